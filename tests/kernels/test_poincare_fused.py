@@ -78,9 +78,9 @@ def test_forms_agree_on_a_single_channel():
 
 @pytest.mark.slow
 def test_programs_walk_over_several_tiles(monkeypatch):
-    monkeypatch.setattr("hypexp.kernels.poincare.fused.chain.MAX_WARPS", 8)
+    monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 8)
     assert_forms_agree(run_layer, layer_inputs((1, 65, 3, 7), statistics="midpoint"), 1e-9)
-    monkeypatch.setattr("hypexp.kernels.poincare.fused.chain.MAX_WARPS", 4)
+    monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 4)
     assert_forms_agree(run_layer, layer_inputs((1, 2, 17, 31), kernel=(1, 1)), 1e-9)
 
 

@@ -7,7 +7,7 @@ import hypexp
 from hypexp.data.images import DataInfo
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
-from hypexp.kernels.head import fused
+from hypexp.kernels.head import triton
 from hypexp.models.build import build_model
 from hypexp.models.statistics import use_statistics
 from hypexp.models.verify import verify_kernels
@@ -140,7 +140,7 @@ def failing_to_compile(logits):
     ],
 )
 def test_a_faulty_kernel_stops_the_run(fault, phrase, monkeypatch):
-    logits = fused.logits
-    monkeypatch.setattr(fused, "logits", lambda *args: fault(logits(*args)))
+    logits = triton.logits
+    monkeypatch.setattr(triton, "logits", lambda *args: fault(logits(*args)))
     with pytest.raises(UserError, match=f"{phrase}.*\n.*kernels=torch"):
         verify(build(size=6, clip=True))

@@ -1,4 +1,4 @@
-"""The one place that chooses between an operation's Triton form and its PyTorch form."""
+"""The one place that chooses between an operation's plain form and its fast forms."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from hypexp.errors import UserError
 from hypexp.settings.checks import one_of
 from hypexp.settings.job import KERNELS
 
+_FAST_FORMS = {"cpu": "cpu", "cuda": "triton"}
 _TRITON_INSTALLED = find_spec("triton") is not None
 # Process-wide, not a context variable: autograd runs CUDA backward passes on threads of its own.
 _choice = "auto"
@@ -18,7 +19,7 @@ _choice = "auto"
 
 @contextmanager
 def use_kernels(choice: str) -> Iterator[None]:
-    """Run the block with `auto` (Triton on CUDA, PyTorch elsewhere), `triton` or `torch` kernels."""
+    """Run the block with `cpu`, `triton` or `torch` kernels, or with `auto`, which chooses by the device."""
     global _choice
     one_of("kernels", choice, KERNELS)
     previous, _choice = _choice, choice
@@ -28,14 +29,19 @@ def use_kernels(choice: str) -> Iterator[None]:
         _choice = previous
 
 
-def uses_triton(device: torch.device) -> bool:
-    """Whether operations on `device` take the Triton form. A choice that cannot run is an error."""
-    if _choice == "torch" or (_choice == "auto" and device.type != "cuda"):
-        return False
-    if not _TRITON_INSTALLED:
+def chosen_form(device: torch.device) -> str:
+    """The form that runs on `device`: "cpu", "triton" or "torch". A choice that cannot run is an error."""
+    form = _FAST_FORMS.get(device.type, "torch") if _choice == "auto" else _choice
+    if form == "cpu" and device.type != "cpu":
+        raise UserError(f"kernels=cpu cannot run on {device.type}. Pass kernels=auto.")
+    if form == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise UserError("kernels=triton needs a CUDA device. Pass kernels=auto to run on the CPU.")
+    if form == "triton" and not _TRITON_INSTALLED:
         raise UserError(
             "The fused kernels need Triton, which is not installed. Install it, or pass kernels=torch."
         )
-    if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
-        raise UserError("kernels=triton needs a CUDA device. Pass kernels=torch to run on the CPU.")
-    return True
+    return form
+
+
+def uses_triton(device: torch.device) -> bool:
+    return chosen_form(device) == "triton"

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hypexp.geometry.elementary import floored_norm
 from hypexp.kernels.head.operation import hyperbolic_logits
-from hypexp.kernels.head.reference import MAX_THETA
+from hypexp.kernels.head.plain import MAX_THETA
 from hypexp.nn.curvature import Curvature, as_curvature
 from hypexp.settings import checks
 

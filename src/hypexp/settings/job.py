@@ -11,7 +11,7 @@ from platformdirs import user_cache_dir
 from hypexp.settings.checks import at_least, one_of, require
 from hypexp.settings.plain import absolute
 
-KERNELS = ("auto", "triton", "torch")
+KERNELS = ("auto", "cpu", "triton", "torch")
 WANDB_MODES = ("auto", "online", "offline", "disabled")
 STATISTICS = ("running", "batch")
 # These say where and how a run executes, not what it computes.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from hypexp.kernels.backend import uses_triton
-from hypexp.kernels.head import fused, reference
+from hypexp.kernels.head import plain, triton
 
 
 def hyperbolic_logits(
@@ -23,6 +23,6 @@ def hyperbolic_logits(
     """
     dtype = torch.promote_types(torch.promote_types(features.dtype, weight.dtype), torch.float32)
     features, weight, position, c = (tensor.to(dtype) for tensor in (features, weight, position, c))
-    form = fused.logits if uses_triton(features.device) else reference.logits
+    form = triton.logits if uses_triton(features.device) else plain.logits
     with torch.autocast(features.device.type, enabled=False):
         return form(features, weight, position, c, clip_radius, riemannian)

@@ -13,10 +13,10 @@ import triton
 import triton.language as tl
 
 from hypexp.geometry import elementary
-from hypexp.kernels.head import reference
+from hypexp.kernels.head import plain
 from hypexp.kernels.triton_math import asinh, at_least, at_most, cosh, sinh
 
-MAX_THETA = tl.constexpr(reference.MAX_THETA)
+MAX_THETA = tl.constexpr(plain.MAX_THETA)
 MIN_NORM = tl.constexpr(elementary.MIN_NORM)
 
 

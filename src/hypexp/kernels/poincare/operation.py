@@ -37,7 +37,7 @@ def _unpack(arguments: tuple[Any, ...]) -> tuple[ModuleType, Operands, Options]:
     form: ModuleType = reference
     if arguments[-1]:
         # Triton may be absent, and takes a while to import.
-        from hypexp.kernels.poincare.fused import chain as form
+        from hypexp.kernels.poincare.triton import chain as form
     return form, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 

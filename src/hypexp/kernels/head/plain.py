@@ -1,4 +1,4 @@
-"""The head in plain PyTorch: the CPU's form, and the reference for the Triton form.
+"""The head under plain autograd: what the CPU runs, and the oracle for the Triton form.
 
 On the unit hyperboloid a class is a hyperplane with a unit normal (b, W), ‖W‖² − b² = 1, and a point
 (X₀, X) lies at the signed distance asinh(⟨X, W⟩ − X₀b)/√c from it. Ganea's head and the HNN++ head differ

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from hypexp.kernels.poincare import arguments
-from hypexp.kernels.poincare.fused.tiles import dot, locate
+from hypexp.kernels.poincare.triton.tiles import dot, locate
 from hypexp.kernels.triton_math import at_least, cosh, sinh
 
 MIN_FILTER_NORM = tl.constexpr(arguments.MIN_FILTER_NORM)

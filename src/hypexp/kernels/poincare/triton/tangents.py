@@ -9,7 +9,7 @@ MAX_GAP is cosh(MAX_THETA) − 1. Backward functions call forward ones again, an
 import triton
 import triton.language as tl
 
-from hypexp.kernels.poincare.fused.tiles import above_rounding, dot
+from hypexp.kernels.poincare.triton.tiles import above_rounding, dot
 from hypexp.kernels.triton_math import at_most, cosh, log1p, sinh
 
 

@@ -23,10 +23,10 @@ from hypexp.kernels.poincare.arguments import (
     total_over_ranks,
 )
 from hypexp.kernels.poincare.frechet import solve_hessian
-from hypexp.kernels.poincare.fused.backward_kernels import output_backward_kernel, points_backward_kernel
-from hypexp.kernels.poincare.fused.convolution import finish_kernel, prepare_kernel
-from hypexp.kernels.poincare.fused.forward_kernels import distances_kernel, output_kernel, points_kernel
-from hypexp.kernels.poincare.fused.tiles import SPARE
+from hypexp.kernels.poincare.triton.backward_kernels import output_backward_kernel, points_backward_kernel
+from hypexp.kernels.poincare.triton.convolution import finish_kernel, prepare_kernel
+from hypexp.kernels.poincare.triton.forward_kernels import distances_kernel, output_kernel, points_kernel
+from hypexp.kernels.poincare.triton.tiles import SPARE
 
 MEMORY_FORMAT = torch.channels_last
 # A program holds whole pixels in its registers.

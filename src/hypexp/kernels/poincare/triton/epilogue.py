@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from hypexp.geometry import hyperboloid
-from hypexp.kernels.poincare.fused.tangents import lift, lift_gain, lift_radial
-from hypexp.kernels.poincare.fused.tiles import dot, load_vector
+from hypexp.kernels.poincare.triton.tangents import lift, lift_gain, lift_radial
+from hypexp.kernels.poincare.triton.tiles import dot, load_vector
 from hypexp.kernels.triton_math import asinh, at_least, at_most, sinh
 
 MAX_EXPONENT = tl.constexpr(hyperboloid.MAX_EXPONENT)

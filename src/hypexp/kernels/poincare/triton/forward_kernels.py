@@ -9,7 +9,7 @@ walks are `while` loops because Triton 3.6's interpreter cannot run a `for` loop
 import triton
 import triton.language as tl
 
-from hypexp.kernels.poincare.fused.batch_norm import (
+from hypexp.kernels.poincare.triton.batch_norm import (
     centre_points,
     load_frame,
     mean_of,
@@ -17,9 +17,9 @@ from hypexp.kernels.poincare.fused.batch_norm import (
     scale_of,
     translate,
 )
-from hypexp.kernels.poincare.fused.epilogue import load_points
-from hypexp.kernels.poincare.fused.tangents import lift, lower, mobius_add
-from hypexp.kernels.poincare.fused.tiles import (
+from hypexp.kernels.poincare.triton.epilogue import load_points
+from hypexp.kernels.poincare.triton.tangents import lift, lower, mobius_add
+from hypexp.kernels.poincare.triton.tiles import (
     SPARE,
     accumulate,
     dot,

@@ -13,7 +13,7 @@ Both rebuild the points from the convolution's output. `totals` is None if nothi
 import triton
 import triton.language as tl
 
-from hypexp.kernels.poincare.fused.batch_norm import (
+from hypexp.kernels.poincare.triton.batch_norm import (
     bend_of,
     bias_gradient,
     centre_points,
@@ -24,15 +24,15 @@ from hypexp.kernels.poincare.fused.batch_norm import (
     scale_of,
     translate,
 )
-from hypexp.kernels.poincare.fused.epilogue import epilogue_backward, load_points
-from hypexp.kernels.poincare.fused.tangents import (
+from hypexp.kernels.poincare.triton.epilogue import epilogue_backward, load_points
+from hypexp.kernels.poincare.triton.tangents import (
     lift,
     lift_backward,
     lower_backward,
     mobius_add,
     mobius_add_backward,
 )
-from hypexp.kernels.poincare.fused.tiles import (
+from hypexp.kernels.poincare.triton.tiles import (
     SPARE,
     accumulate,
     dot,

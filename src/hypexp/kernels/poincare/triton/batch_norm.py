@@ -11,9 +11,9 @@ import triton
 import triton.language as tl
 
 from hypexp.kernels.poincare import arguments
-from hypexp.kernels.poincare.fused.epilogue import MAX_EXPONENT
-from hypexp.kernels.poincare.fused.tangents import invert_cosh, lift
-from hypexp.kernels.poincare.fused.tiles import dot, load_vector
+from hypexp.kernels.poincare.triton.epilogue import MAX_EXPONENT
+from hypexp.kernels.poincare.triton.tangents import invert_cosh, lift
+from hypexp.kernels.poincare.triton.tiles import dot, load_vector
 from hypexp.kernels.triton_math import at_least, at_most, cosh, sinh, sinhc
 
 MIN_GAMMA = tl.constexpr(arguments.MIN_GAMMA)
