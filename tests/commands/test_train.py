@@ -63,7 +63,7 @@ def test_a_run_records_what_it_used(clipped_run):
     assert run.metrics[-1]["geometry/embedding_norm"] <= run.config["r"] + 1e-6
     assert run.metrics[-1]["geometry/clipped_share"] > 0.5
     assert run.metrics[-1]["geometry/boundary_share"] == 0
-    assert (run.record["device"], run.record["kernels"], run.record["cuda_graph"]) == ("cpu", "torch", False)
+    assert (run.record["device"], run.record["kernels"], run.record["cuda_graph"]) == ("cpu", "cpu", False)
     assert torch.__version__.startswith(run.record["versions"]["torch"])
     assert run.record["fingerprint"] == run.results["data/fingerprint"]
     assert "model=clipped_hnn" in run.record["argv"]

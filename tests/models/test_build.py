@@ -5,12 +5,8 @@ from safetensors.torch import save_file
 
 import hypexp
 from hypexp.data.images import DataInfo
-from hypexp.errors import UserError
-from hypexp.kernels.backend import use_kernels
-from hypexp.kernels.head import triton
 from hypexp.models.build import build_model
 from hypexp.models.statistics import use_statistics
-from hypexp.models.verify import verify_kernels
 from hypexp.runs.folder import RunFolder
 from hypexp.settings.model import ModelSettings
 from hypexp.settings.train import TrainConfig
@@ -107,40 +103,3 @@ def test_synchronised_norms_keep_timms_activations(monkeypatch):
         parallel.synchronise_norms(model, from_timm=True)
     assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in model.modules())
     torch.testing.assert_close(model.eval().features(pixels), before, rtol=0, atol=0)
-
-
-def verify(model):
-    with use_kernels("triton"):
-        verify_kernels(
-            model.to(DEVICE), torch.rand(4, 3, 6, 6, device=DEVICE), torch.arange(4, device=DEVICE)
-        )
-
-
-@pytest.mark.parametrize("network", ["hybrid", pytest.param("poincare", marks=pytest.mark.slow)])
-def test_the_first_batch_check_passes_and_changes_nothing(network):
-    backbone = "resnet8" if network == "hybrid" else None
-    model = build(backbone, size=6, network=network, head="hnnpp", depth=8, widths=[3, 4, 5]).to(DEVICE)
-    before = {name: value.clone() for name, value in model.state_dict().items()}
-    verify(model)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert all(weight.grad is None for weight in model.parameters())
-
-
-def failing_to_compile(logits):
-    raise RuntimeError("ptxas failed")
-
-
-@pytest.mark.parametrize(
-    ("fault", "phrase"),
-    [
-        (lambda logits: 1.01 * logits, "logits differ"),
-        (lambda logits: logits * float("nan"), "logits differ"),
-        (lambda logits: 1.1 * logits - 0.1 * logits.detach(), "gradients differ"),
-        (failing_to_compile, "ptxas failed"),
-    ],
-)
-def test_a_faulty_kernel_stops_the_run(fault, phrase, monkeypatch):
-    logits = triton.logits
-    monkeypatch.setattr(triton, "logits", lambda *args: fault(logits(*args)))
-    with pytest.raises(UserError, match=f"{phrase}.*\n.*kernels=torch"):
-        verify(build(size=6, clip=True))

@@ -75,6 +75,13 @@ COMMANDS = {
         ("runs=SWEEP", "runs=SWEEP,ANOTHER"),
         mirrored=False,
     ),
+    "check": Command(
+        "Test this machine's kernels: are they right, and how fast.",
+        "check.CheckConfig",
+        (),
+        ("device=cuda:1", "device=cpu"),
+        mirrored=False,
+    ),
     "dashboard": Command(
         "Save a ready-made W&B workspace.",
         "report.DashboardConfig",

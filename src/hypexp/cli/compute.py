@@ -8,7 +8,8 @@ import torch
 
 from hypexp import distributed
 from hypexp.kernels.allocator import keep_freed_memory
-from hypexp.kernels.backend import use_kernels, uses_triton
+from hypexp.kernels.backend import chosen_form, use_kernels
+from hypexp.kernels.cuda import require_supported_gpu, use_tf32, uses_tf32
 from hypexp.runs.job import Job
 from hypexp.settings.checks import require
 from hypexp.settings.job import ComputeConfig
@@ -18,16 +19,18 @@ from hypexp.settings.job import ComputeConfig
 def computing(config: ComputeConfig, job: Job) -> Iterator[None]:
     job.device = device = choose_device(config.device)
     if device.type == "cuda":
+        require_supported_gpu(device)
         torch.cuda.set_device(device)
     else:
         keep_freed_memory()
     torch.manual_seed(config.seed)
-    with use_kernels(config.kernels):
+    with use_kernels(config.kernels), use_tf32(config.tf32):
         job.describe(
             device=str(device),
             hardware=torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
             threads=torch.get_num_threads(),
-            kernels="triton" if uses_triton(device) else "torch",
+            kernels=chosen_form(device),
+            tf32=device.type == "cuda" and uses_tf32(),
         )
         yield
 

@@ -1,8 +1,9 @@
 """What all the jobs of one command line share. It travels to a launcher's workers."""
 
+import os
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,19 @@ class Launch:
     command: str
     words: tuple[str, ...]  # as typed, after the command
     name: str  # Hydra's job name, and so the default folder's
+    visible_gpus: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def restore_visible_gpus(launch: Launch) -> None:
+    """submitit's local executor overwrites the user's GPUs with 0 to gpus_per_node − 1, or with none."""
+    if os.environ.get("SUBMITIT_EXECUTOR") != "local":
+        return
+    granted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if launch.visible_gpus is not None:
+        count = len(granted.split(",")) if granted else None
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(launch.visible_gpus.split(",")[:count])
+    elif granted == "":
+        del os.environ["CUDA_VISIBLE_DEVICES"]
 
 
 def new_launch_name(command: str) -> str:

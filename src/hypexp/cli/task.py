@@ -16,7 +16,7 @@ from hypexp import distributed
 from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.cli.configure import settle
-from hypexp.cli.launch import Launch
+from hypexp.cli.launch import Launch, restore_visible_gpus
 from hypexp.cli.messages import is_full_disk, short_message
 from hypexp.cli.session import Assignment, conduct, stub_record
 from hypexp.console import console, say
@@ -41,6 +41,7 @@ class _UnrecordedError(UserError):
 
 
 def run_task(launch: Launch, composed: DictConfig) -> float | None:
+    restore_visible_gpus(launch)
     distributed.join()
     console.quiet = not distributed.is_main()
     hydra = HydraConfig.get()

@@ -44,7 +44,7 @@ def open_saved(config: SavedRunConfig, job: Job) -> Subject:
         say(f"These are not the test images that the run was trained beside: {record['data/source']}.")
 
     model = trained.model.to(job.device)
-    verify_on_first_batch(model, test, config.batch_size)
+    verify_on_first_batch(model, test, config.batch_size, config)
     return Subject(
         model,
         trained.info,

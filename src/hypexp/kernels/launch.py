@@ -2,15 +2,24 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import CalledProcessError
 from typing import Any
 
 import torch
+
+from hypexp.errors import UserError
+from hypexp.kernels.cuda import missing_build_tool
 
 _compile_only = False
 
 
 def launch(kernel: Any, grid: tuple[int], *args: Any, **kwargs: Any) -> None:
-    kernel.run(*args, grid=grid, warmup=_compile_only, **kwargs)
+    try:
+        kernel.run(*args, grid=grid, warmup=_compile_only, **kwargs)
+    except (CalledProcessError, FileNotFoundError, RuntimeError) as error:
+        if missing := missing_build_tool():
+            raise UserError(f"{missing}\nOr pass kernels=torch to run without Triton.") from error
+        raise
 
 
 def precompile(step: Callable[[], object]) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hypexp.nn.heads import Head
+from hypexp.settings import checks
 
 
 class Classifier(nn.Module):
@@ -23,6 +24,9 @@ class Classifier(nn.Module):
         temperature: float = 1.0,
     ) -> None:
         super().__init__()
+        checks.positive("temperature", temperature)
+        for value in std:
+            checks.positive("std", value)
         self.backbone = backbone
         self.head = head
         self.temperature = temperature

@@ -1,77 +1,126 @@
-"""Checks the Triton kernels against their PyTorch forms, on a run's own model and first images."""
+"""Checks the fast kernels against the plain form, on every path that a job's model and images will take."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hypexp.data.images import Images
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels, uses_triton
 from hypexp.kernels.launch import precompile
+from hypexp.kernels.parity import Deviation, compare_forms, run_call
+from hypexp.kernels.recording import Call, recorded_calls
 from hypexp.models.classifier import Classifier
-from hypexp.models.statistics import batch_norms
+from hypexp.models.statistics import refresh_statistics, use_statistics
+from hypexp.nn.curvature import Curvature
+from hypexp.settings.job import SavedRunConfig
+from hypexp.settings.train import TrainConfig
 
 MAX_IMAGES = 32
-# Gradients get more room: one ReLU that rounds to the other side of zero changes them by a finite amount.
-TOLERANCE = {"logits": 1e-3, "image gradients": 2e-2, "weight gradients": 2e-2}
-# Where float32 itself is that far off, the kernels may be this many times as far as PyTorch's form is.
-ROUNDING_ALLOWANCE = 10
 REMEDY = "Pass kernels=torch to run without them."
 
 
-def verify_on_first_batch(model: Classifier, images: Images, batch_size: int) -> None:
-    if model.head.curvature is not None and uses_triton(model.mean.device):
+class Pass(NamedTuple):
+    """A way to run a model. Each launches kernels of its own."""
+
+    purpose: str  # "training" differentiates by the weights, "attack" by the pixels, "evaluation" by nothing
+    precision: str = "float32"
+    statistics: str = "running"
+
+
+class Finding(NamedTuple):
+    path: Pass
+    operation: str
+    quantity: str  # "output", "gradient of weight", …
+    deviation: Deviation
+
+
+def passes_of(config: TrainConfig | SavedRunConfig) -> list[Pass]:
+    """Those that stand behind the numbers that this job reports."""
+    passes = [Pass("evaluation", statistics=config.statistics)]
+    if getattr(getattr(config, "attack", None), "name", "none") != "none":
+        passes.append(Pass("attack", statistics=config.statistics))
+    if isinstance(config, TrainConfig):
+        passes.append(Pass("training", config.precision))
+        if config.refresh_batches and config.precision != "float32":
+            passes.append(Pass("evaluation", statistics="batch"))
+        if config.adversarial.name != "none":
+            passes.append(Pass("attack"))
+    return list(dict.fromkeys(passes))
+
+
+def verify_on_first_batch(
+    model: Classifier, images: Images, batch_size: int, config: TrainConfig | SavedRunConfig
+) -> None:
+    """Only Triton is checked in every job: its kernels are compiled for a GPU that no test has seen."""
+    if any(isinstance(module, Curvature) for module in model.modules()) and uses_triton(model.mean.device):
         # Half a batch, since the check works in float64.
         count = min(max(2, batch_size // 2), MAX_IMAGES, len(images))
-        verify_kernels(model, *next(images.batches(count, torch.arange(count))))
+        pixels, _ = next(images.batches(count, torch.arange(count)))
+        verify_kernels(model, pixels, passes_of(config))
 
 
-def verify_kernels(model: Classifier, pixels: Tensor, labels: Tensor) -> None:
-    """Raise if the Triton kernels fail or disagree. The model is left as it was."""
-    # TF32 would round the kernels' last bit up to the tenth.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        with use_kernels("torch"):
-            exact = _trial(model, pixels.double(), labels)
-            plain = _trial(model, pixels, labels)
-        try:
-            if pixels.is_cuda:
-                precompile(lambda: _trial(model, pixels, labels))
-            fused = _trial(model, pixels, labels)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-            raise UserError(f"The Triton kernels did not compile or launch: {cause}\n{REMEDY}") from error
-    for name, truth in exact.items():
-        difference = _relative_error(fused[name], truth)
-        allowed = max(TOLERANCE[name], ROUNDING_ALLOWANCE * _relative_error(plain[name], truth))
-        if truth.isfinite().all() and not difference <= allowed:
+def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> None:
+    """Raise if the kernels fail or disagree. The model is left as it was."""
+    for path, operation, quantity, deviation in measure_kernels(model, pixels, passes):
+        if deviation.excess > 1:
             raise UserError(
-                f"On the first batch, the Triton kernels' {name} differ from PyTorch's by {difference:.1e} "
-                f"(relative; {allowed:.1e} is allowed).\n{REMEDY}"
+                f"On the first batch ({path.purpose}, {path.precision}), the kernels of {operation} are off "
+                f"by {deviation.error:.1e} in the {quantity} (relative; {deviation.allowed:.1e} is allowed)."
+                f"\n{REMEDY} `hypexp check` writes a file for a bug report."
             )
 
 
-def _trial(original: Classifier, pixels: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    model = deepcopy(original).to(pixels.dtype)
-    # Dropout stays off, while the layers that have kernels keep their mode.
-    learning = [module for module in (model.head, *batch_norms(model)) if module.training]
-    model.eval()
-    for module in learning:
-        module.train()
-    weights = [weight for weight in model.parameters() if weight.requires_grad and original.training]
-    pixels = pixels.detach().requires_grad_()
-    with torch.enable_grad():
-        logits = model(pixels)
-        # Not the cross-entropy, whose gradient is all rounding on a confident model.
-        score = logits.gather(1, labels[:, None]).sum()
-        image_gradient, *gradients = torch.autograd.grad(score, [pixels, *weights], materialize_grads=True)
-    results = {"logits": logits.detach(), "image gradients": image_gradient}
-    if gradients:
-        results["weight gradients"] = torch.cat([gradient.flatten() for gradient in gradients])
-    return results
+def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> list[Finding]:
+    """Every call of a fused operation in these passes, compared with its plain form in float64."""
+    with torch.random.fork_rng(devices=[pixels.device] if pixels.is_cuda else []):
+        calls = [(path, call) for path in passes for call in _calls(model, pixels, path)]
+    with _explaining_failures():
+        if pixels.is_cuda and uses_triton(pixels.device):
+            precompile(lambda: _run_all(call for _, call in calls))
+        return [
+            Finding(path, call.operation.__name__, quantity, deviation)
+            for path, call in calls
+            for quantity, deviation in compare_forms(call, path.precision).items()
+        ]
 
 
-def _relative_error(value: Tensor, truth: Tensor) -> float:
-    return float((value.double() - truth).norm() / truth.norm().clamp_min(1e-30))
+def _calls(original: nn.Module, pixels: Tensor, path: Pass) -> list[Call]:
+    model = deepcopy(original)
+    if path.precision == "float64":
+        model, pixels = model.double(), pixels.double()
+    half = getattr(torch, path.precision) if path.precision.endswith("16") else None
+    with use_kernels("torch"):
+        if original.training and path.purpose != "training":
+            refresh_statistics(model, [pixels])  # A new model's, 0 and 1, would hide a kernel's mistakes.
+        model.train(path.purpose == "training")
+        if path.purpose == "attack":
+            model.requires_grad_(False)
+        with (
+            use_statistics(model, path.statistics),
+            torch.set_grad_enabled(path.purpose != "evaluation"),
+            torch.autocast(pixels.device.type, half, enabled=half is not None),
+            recorded_calls() as calls,
+        ):
+            model(pixels.detach().requires_grad_(path.purpose == "attack"))
+    return calls
+
+
+def _run_all(calls: Iterable[Call]) -> None:
+    for call in calls:
+        run_call(call)
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except (torch.OutOfMemoryError, UserError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        raise UserError(f"The kernels did not compile or launch: {cause}\n{REMEDY}") from error

@@ -5,6 +5,9 @@ from collections.abc import Collection
 
 from hypexp.errors import UserError
 
+# Settings end up in float32 tensors, which hold nothing past these.
+SMALLEST, LARGEST = 1.2e-38, 3.4e38
+
 
 def require(condition: bool, message: str) -> None:
     if not condition:
@@ -17,10 +20,12 @@ def one_of(key: str, value: object, choices: Collection[str]) -> None:
 
 def positive(key: str, value: float) -> None:
     require(math.isfinite(value) and value > 0, f"{key} must be a number above 0, not {value}.")
+    _fits_float32(key, value, SMALLEST)
 
 
 def at_least(key: str, value: float, minimum: float) -> None:
     require(math.isfinite(value) and value >= minimum, f"{key} must be {minimum} or more, not {value}.")
+    _fits_float32(key, value, minimum)
 
 
 def fraction(key: str, value: float) -> None:
@@ -31,4 +36,12 @@ def curvature(value: float) -> None:
     require(
         math.isfinite(value) and value > 0,
         f"c must be above 0, not {value}: the ball has curvature -c, so c=1 means curvature -1.",
+    )
+    _fits_float32("c", value, SMALLEST)
+
+
+def _fits_float32(key: str, value: float, least: float) -> None:
+    require(
+        least <= value <= LARGEST,
+        f"{key}={value} is beyond float32. Choose a value between {least:g} and {LARGEST:g}.",
     )

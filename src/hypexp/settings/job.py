@@ -16,7 +16,7 @@ WANDB_MODES = ("auto", "online", "offline", "disabled")
 STATISTICS = ("running", "batch")
 # These say where and how a run executes, not what it computes.
 _CHANGEABLE_ON_RESUME = (
-    "resume", "device", "kernels", "cuda_graph", "accumulate", "data_dir", "report",
+    "resume", "device", "kernels", "tf32", "cuda_graph", "accumulate", "data_dir", "report",
     "dataset.path", "dataset.workers", "hierarchy.path",
 )  # fmt: skip
 
@@ -61,6 +61,7 @@ class ComputeConfig(JobConfig):
     seed: int = 0
     device: str = "auto"
     kernels: str = "auto"
+    tf32: bool | None = None  # for float32 convolutions on CUDA; None leaves it to PyTorch
     data_dir: str = ""
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from hypexp import distributed
 from hypexp.console import progress_bar, say
 from hypexp.data.images import RawBatch, Splits
 from hypexp.errors import UserError
+from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.classifier import Classifier
 from hypexp.models.statistics import refresh_statistics
 from hypexp.models.verify import verify_on_first_batch
@@ -33,7 +34,7 @@ class Trainer:
         self.model, self.splits, self.config, self.job = model, splits, config, job
         self.sizes = batch_sizes(len(splits.train), config.batch_size, distributed.world_size())
         self.piece_size = config.evaluation_batch_size(distributed.world_size())
-        verify_on_first_batch(model.train(), splits.train, self.piece_size)
+        verify_on_first_batch(model.train(), splits.train, self.piece_size, config)
         if config.sync_batch_norm:
             synchronise_norms(model, config.from_timm)
         self.optimizer = ScheduledOptimizer(model, config, len(self.sizes))
@@ -55,7 +56,7 @@ class Trainer:
         while self.epoch < self.config.epochs:
             self.epoch += 1
             # Only here: cuDNN searches anew for every batch size, and attacks keep changing theirs.
-            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with cudnn_benchmark():
                 row = {"epoch": self.epoch, **self._learn(), **self._evaluate()}
             self._require_finite_model(row)
             self.results = row | {"train/seconds": self.results["train/seconds"] + row["train/seconds"]}

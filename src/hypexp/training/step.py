@@ -39,7 +39,9 @@ class Step:
         self.tally = Tally(model.head, self.device)
         self.network: nn.Module = _LogitsAndFeatures(model)
         if distributed.world_size() > 1:
-            self.network = DistributedDataParallel(self.network, broadcast_buffers=False)
+            self.network = DistributedDataParallel(self.network)
+            # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
+            self.network.broadcast_buffers = False
 
     def __call__(self, batch: RawBatch, total: int) -> None:
         """Learn from this rank's share of a batch that has `total` images over all ranks."""

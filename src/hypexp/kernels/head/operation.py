@@ -5,8 +5,10 @@ from torch import Tensor
 
 from hypexp.kernels.backend import uses_triton
 from hypexp.kernels.head import plain, triton
+from hypexp.kernels.recording import recordable
 
 
+@recordable
 def hyperbolic_logits(
     features: Tensor,
     weight: Tensor,

@@ -11,10 +11,12 @@ from torch.autograd.function import once_differentiable
 from hypexp.kernels.backend import uses_triton
 from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout, output_shape
 from hypexp.kernels.poincare.reference import chain as reference
+from hypexp.kernels.recording import recordable
 
 _COUNT = len(Operands._fields)
 
 
+@recordable
 def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
     """Convolution → batch norm → ⊕ shortcut → ReLU, each if asked, from tangent vectors to tangent vectors.
 

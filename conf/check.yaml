@@ -1,0 +1,4 @@
+defaults:
+  - check_schema
+  - job
+  - _self_

@@ -1,0 +1,1 @@
+"""What `hypexp check` measures."""

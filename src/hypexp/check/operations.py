@@ -1,0 +1,52 @@
+"""Each public layer, in a model small enough to be checked on every pass and in every precision."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from hypexp.models.verify import Finding, Pass, measure_kernels
+from hypexp.nn import (
+    Curvature,
+    GaneaHead,
+    HNNPPHead,
+    LorentzHead,
+    PoincareBatchNorm2d,
+    PoincareConv2d,
+    PoincareLinear,
+    PoincareResidualBlock,
+)
+
+PASSES = (
+    *(Pass("training", precision) for precision in ("float32", "bfloat16", "float16", "float64")),
+    Pass("evaluation"),
+    Pass("attack"),
+)
+# None is a multiple of a vector's or a tile's size, so that every kernel works through a remainder.
+IMAGES, SIZE, WIDTH, CLASSES = 7, 9, 12, 10
+
+
+def _pooled(head: nn.Module) -> nn.Module:
+    return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), head)
+
+
+OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
+    "convolution": lambda c: PoincareConv2d(WIDTH, WIDTH, 3, padding=1, c=c),
+    "linear": lambda c: _pooled(PoincareLinear(WIDTH, CLASSES, c=c)),
+    "midpoint norm": lambda c: PoincareBatchNorm2d(WIDTH, c=c),
+    "Fréchet norm": lambda c: PoincareBatchNorm2d(WIDTH, c=c, method="frechet"),
+    "residual block": lambda c: PoincareResidualBlock(WIDTH, WIDTH, stride=2, c=c),
+    "Ganea head": lambda c: _pooled(GaneaHead(WIDTH, CLASSES, c, 3.0, riemannian_gradient=True)),
+    "HNN++ head": lambda c: _pooled(HNNPPHead(WIDTH, CLASSES, c)),
+    "Lorentz head": lambda c: _pooled(LorentzHead(WIDTH, CLASSES, c)),
+}
+
+
+def measure_operation(name: str, path: Pass, device: torch.device) -> list[Finding]:
+    layer = OPERATIONS[name](Curvature(0.3, learnable=True))
+    with torch.no_grad():
+        for parameter in layer.parameters():  # Biases start at zero, which would hide their terms.
+            parameter += 0.05 * torch.randn_like(parameter)
+    # The ordinary convolution makes the layer's input need a gradient, and gives it autocast's precision.
+    model = nn.Sequential(nn.Conv2d(3, WIDTH, 1), layer).to(device)
+    return measure_kernels(model, torch.randn(IMAGES, 3, SIZE, SIZE, device=device), [path])

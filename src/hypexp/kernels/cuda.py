@@ -1,0 +1,71 @@
+"""What a job needs of a CUDA machine, and the cuDNN flags that it sets."""
+
+import os
+import re
+import shutil
+import sysconfig
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+import torch
+
+from hypexp.settings.checks import require
+
+
+def require_supported_gpu(device: torch.device) -> None:
+    """PyTorch sees a GPU that is older than all its machine code, and fails on the first operation."""
+    built_for = [int(number) for number in re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(device)
+    oldest = min(built_for, default=0)
+    require(
+        10 * major + minor >= oldest,
+        f"The {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and this build of "
+        f"PyTorch ({torch.__version__}) needs {oldest / 10:.1f} or more.\n"
+        "Install a build for an older CUDA from pytorch.org/get-started, or pass device=cpu.",
+    )
+
+
+def missing_build_tool() -> str | None:
+    """Triton builds its launchers in C. This names what the machine lacks for that, and the remedy."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        return (
+            f"Triton needs a C compiler, and there is no {' or '.join(compilers)}. "
+            "Install one (on Debian or Ubuntu: apt install gcc), or name it in CC."
+        )
+    header = Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h")
+    if not header.exists():
+        return (
+            f"Triton needs Python's headers, and there is no {header}. "
+            f"Install them (on Debian or Ubuntu: apt install python{sysconfig.get_python_version()}-dev)."
+        )
+    return None
+
+
+def use_tf32(enabled: bool | None) -> AbstractContextManager[None]:
+    """Whether float32 convolutions round their factors to ten bits. None leaves that to PyTorch's flags."""
+    if enabled is None:
+        return nullcontext()
+    return _flag(torch.backends.cudnn.conv, "fp32_precision", "tf32" if enabled else "ieee")  # type: ignore[attr-defined]
+
+
+def uses_tf32() -> bool:
+    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
+
+
+def cudnn_benchmark() -> AbstractContextManager[None]:
+    """Let cuDNN time its algorithms, unless runs must repeat: the winner can differ from run to run."""
+    repeatable = torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    return nullcontext() if repeatable else _flag(torch.backends.cudnn, "benchmark", True)
+
+
+@contextmanager
+def _flag(owner: object, name: str, value: object) -> Iterator[None]:
+    """Set one flag. `cudnn.flags` would reset all the others."""
+    previous = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, previous)
