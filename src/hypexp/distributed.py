@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The first rank may index ImageNet or run AutoAttack while the others wait for it.
-_PATIENCE = timedelta(days=7)
-# Meetings between jobs have a group of their own, so that they never pair with a training step's collectives.
+_TIMEOUT = timedelta(days=7)
+# Barriers between jobs have a group of their own, so that they never pair with a training step's collectives.
 _control: ProcessGroup | None = None
 
 
@@ -38,7 +38,7 @@ def is_main() -> bool:
     return rank() == 0
 
 
-def join() -> None:
+def init_groups() -> None:
     """Create the process groups, once for all of a sweep's jobs."""
     global _control
     _adopt_submitit_tasks()
@@ -48,10 +48,10 @@ def join() -> None:
     import torch.distributed as dist
 
     dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
-    _control = cast("dist.ProcessGroup", dist.new_group(backend="gloo", timeout=_PATIENCE))
+    _control = cast("dist.ProcessGroup", dist.new_group(backend="gloo", timeout=_TIMEOUT))
 
 
-def leave() -> None:
+def destroy_groups() -> None:
     global _control
     if _control is not None:
         import torch.distributed as dist
@@ -60,7 +60,7 @@ def leave() -> None:
         _control = None
 
 
-def from_main(value: T) -> T:
+def broadcast(value: T) -> T:
     """The first rank's value, on every rank."""
     if _control is None:
         return value
@@ -71,7 +71,7 @@ def from_main(value: T) -> T:
     return box[0]
 
 
-def meet(timeout: timedelta = _PATIENCE) -> bool:
+def barrier(timeout: timedelta = _TIMEOUT) -> bool:
     """Wait for the other ranks, and tell whether they all came."""
     if _control is None:
         return True
@@ -85,7 +85,7 @@ def meet(timeout: timedelta = _PATIENCE) -> bool:
 
 
 @contextmanager
-def in_step() -> Iterator[None]:
+def synchronised() -> Iterator[None]:
     """Leave the block together, however long a rank takes. A UserError on one rank is raised on all."""
     refusal = None
     try:

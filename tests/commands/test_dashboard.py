@@ -7,7 +7,7 @@ import pytest
 import wandb
 
 from hypexp.commands import dashboard
-from hypexp.runs.mirror import Mirror
+from hypexp.runs.wandb_logger import WandbLogger
 from tests.cli import run_cli
 
 pytest.importorskip("wandb_workspaces")
@@ -69,7 +69,7 @@ def test_one_view_is_saved_to_the_project_and_its_address_printed(server, tmp_pa
 def test_every_panel_shows_a_key_that_a_job_logs(server, tmp_path, monkeypatch):
     logged = set()
     for method in ("log_image", "log_table"):
-        monkeypatch.setattr(Mirror, method, lambda self, key, *content: logged.add(key))
+        monkeypatch.setattr(WandbLogger, method, lambda self, key, *content: logged.add(key))
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
     tiny = ("epochs=1", "report=false")
     train = ("train", *tiny, "dataset.limit=64", "attack=fgsm")

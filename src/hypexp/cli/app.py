@@ -29,9 +29,9 @@ class Terminated(KeyboardInterrupt):
 
 
 def run_command(command: str, words: Sequence[str]) -> int:
-    distributed.join()
+    distributed.init_groups()
     console.quiet = not distributed.is_main()
-    launch = Launch(command, tuple(words), distributed.from_main(new_launch_name(command)))
+    launch = Launch(command, tuple(words), distributed.broadcast(new_launch_name(command)))
     SweepListener.folder = None
     status = 0
     try:
@@ -52,8 +52,8 @@ def run_command(command: str, words: Sequence[str]) -> int:
         status = _conclude_sweep(launch, status)
     if status < 128:
         # torchrun stops every rank when one exits with an error, so none leaves before the first has spoken.
-        distributed.meet()
-        distributed.leave()
+        distributed.barrier()
+        distributed.destroy_groups()
     return status
 
 

@@ -57,8 +57,8 @@ def conduct(launch: Launch, assignment: Assignment, config: JobConfig | UserErro
         job.write_results()
         job.describe(status="finished", objective=objective, seconds=_seconds(job))
         if config.wandb.log_checkpoint and (job.folder / CHECKPOINT).exists():
-            job.mirror.log_checkpoint(job.folder / CHECKPOINT)
-    job.mirror.finish(job.results, failed=False)
+            job.wandb.log_checkpoint(job.folder / CHECKPOINT)
+    job.wandb.finish(job.results, failed=False)
     if COMMANDS[launch.command].mirrored:
         say(f"Run: {job.folder}")
     if getattr(config, "report", False) and assignment.sweep is None and distributed.is_main():
@@ -119,18 +119,18 @@ def _prepare(launch: Launch, assignment: Assignment, config: JobConfig | UserErr
     except Exception:
         if assignment.sweep:
             with suppress(UserError):
-                _start_mirror(launch, assignment, values, job)
+                _start_wandb(launch, assignment, values, job)
         raise
-    _start_mirror(launch, assignment, values, job)
+    _start_wandb(launch, assignment, values, job)
     return command
 
 
-def _start_mirror(launch: Launch, assignment: Assignment, values: dict[str, Any], job: Job) -> None:
+def _start_wandb(launch: Launch, assignment: Assignment, values: dict[str, Any], job: Job) -> None:
     if not (COMMANDS[launch.command].mirrored and distributed.is_main()):
         return
     settings = from_plain(WandbSettings, values["wandb"])
     chosen = [override for override in job.record["overrides"] if not override.startswith("wandb.")]
-    job.mirror.start(
+    job.wandb.start(
         settings,
         job.folder,
         id=job.record["wandb_id"],
@@ -139,7 +139,7 @@ def _start_mirror(launch: Launch, assignment: Assignment, values: dict[str, Any]
         job_type=launch.command,
         config=values,
     )
-    job.describe(wandb=job.mirror.mode)
+    job.describe(wandb=job.wandb.mode)
 
 
 @contextmanager
@@ -168,7 +168,7 @@ def _recording_failure(job: Job, launch: Launch, assignment: Assignment) -> Iter
         log.exception("The job failed." if failed else "The job was interrupted.")
         with suppress(OSError):  # The disk may be what failed.
             job.describe(status="failed" if failed else "interrupted", error=cause if failed else None)
-        job.mirror.finish(job.results, failed=True)
+        job.wandb.finish(job.results, failed=True)
         if assignment.sweep is None:
             _advise(job, error, resumable="resume" in assignment.values, fresh=not assignment.earlier)
         raise

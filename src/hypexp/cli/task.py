@@ -42,7 +42,7 @@ class _UnrecordedError(UserError):
 
 def run_task(launch: Launch, composed: DictConfig) -> float | None:
     restore_visible_gpus(launch)
-    distributed.join()
+    distributed.init_groups()
     console.quiet = not distributed.is_main()
     hydra = HydraConfig.get()
     proposed = Path(hydra.runtime.output_dir)
@@ -55,7 +55,7 @@ def run_task(launch: Launch, composed: DictConfig) -> float | None:
     try:
         objective = _run(launch, composed, overrides, proposed, sweep)
     except Exception as error:
-        if not distributed.meet(_FAILURE_MEETING):
+        if not distributed.barrier(_FAILURE_MEETING):
             raise RankLeftAloneError(
                 f"Rank {distributed.rank()} failed alone: {_cause(error, launch)}"
             ) from error
@@ -64,11 +64,11 @@ def run_task(launch: Launch, composed: DictConfig) -> float | None:
         say(f"Failed: {_cause(error, launch)}")
         objective = FAILED_OBJECTIVE
     else:
-        distributed.meet()
+        distributed.barrier()
     finally:
         with suppress(OSError):
             proposed.rmdir()  # Hydra made it, and it is empty if the job went elsewhere or never began.
-    return distributed.from_main(objective) if sweep else objective
+    return distributed.broadcast(objective) if sweep else objective
 
 
 def _run(
@@ -80,14 +80,14 @@ def _run(
             identity = identity_of(launch.command, values, _swept_keys(launch) if sweep else ())
             resuming = bool(values.get("resume"))
             folder, earlier = Path(values["resume"]) if resuming else proposed, {}
-            with distributed.in_step():
+            with distributed.synchronised():
                 if distributed.is_main():
                     with _before_any_record(launch):
                         folder = _claim(
                             held, folder, sweep, stub_record(launch, overrides, identity), resuming
                         )
                         earlier = RunFolder(folder).record if is_run(folder) else {}
-        folder, earlier = distributed.from_main((folder, earlier))
+        folder, earlier = distributed.broadcast((folder, earlier))
         if earlier.get("status") == "finished":
             say(f"Already finished: {folder}")
             return earlier.get("objective")

@@ -49,7 +49,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         not config.cuda_graph or job.device.type == "cuda",
         "cuda_graph=true needs a CUDA device. Pass cuda_graph=false.",
     )
-    with distributed.in_step():
+    with distributed.synchronised():
         splits = load_splits(config.dataset, Path(config.data_dir), job.device)
         if config.ood.name != "none" and distributed.is_main():
             from hypexp.commands.ood import check_sets

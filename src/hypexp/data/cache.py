@@ -16,7 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 
 @contextmanager
-def making(path: Path) -> Iterator[None]:
+def write_lock(path: Path) -> Iterator[None]:
     """Hold the sole right to make `path`. The system releases it if the job is killed."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def making(path: Path) -> Iterator[None]:
 def cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
     """The arrays at `path`, made by one job while the others wait."""
     if (arrays := read_arrays(path)) is None:
-        with making(path):
+        with write_lock(path):
             if (arrays := read_arrays(path)) is None:
                 arrays = make()
                 write_arrays(path, arrays)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hypexp.console import say
 from hypexp.data.file_source import FileSource
-from hypexp.data.listing import as_text, images_in, some, subfolders
+from hypexp.data.listing import as_text, first_few, images_in, subfolders
 from hypexp.errors import UserError
 
 
@@ -26,12 +26,12 @@ def read_split(split: Path, classes: Sequence[str], owner: str, data_dir: Path) 
     """The images of a split, labelled by the order of `classes`. `owner` says whose classes those are."""
     folders = _in_class_order(split, classes, owner)
     if loose := images_in(split):
-        say(f"Leaving out the images in {split} that are in no class folder: {some(loose)}")
+        say(f"Leaving out the images in {split} that are in no class folder: {first_few(loose)}")
     source = FileSource.below(split, data_dir, folders)
     counts = np.bincount(source.labels, minlength=len(folders))
     if empty := [folder for folder, count in zip(folders, counts, strict=True) if not count]:
         raise UserError(
-            f"These class folders in {split} are empty of images: {some(empty)}. Fill or remove them."
+            f"These class folders in {split} are empty of images: {first_few(empty)}. Fill or remove them."
         )
     return source
 
@@ -65,7 +65,7 @@ def _in_class_order(split: Path, classes: Sequence[str], owner: str) -> list[str
             if sorted(loosely) == sorted(names):
                 return [loosely[name] for name in names]
     differences = {"missing": set(classes) - set(found), "extra": set(found) - set(classes)}
-    listed = "; ".join(f"{kind}: {some(names)}" for kind, names in differences.items() if names)
+    listed = "; ".join(f"{kind}: {first_few(names)}" for kind, names in differences.items() if names)
     raise UserError(
         f"The classes in {split} differ from those of {owner} ({listed}). Make the folders match."
     )

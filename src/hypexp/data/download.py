@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypexp.console import progress_bar, say
-from hypexp.data.cache import making
+from hypexp.data.cache import write_lock
 from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, atomic_write
 
@@ -35,7 +35,7 @@ def fetch(download: Download, folder: Path) -> Path:
     """The download's file in `folder`, fetched unless it is there."""
     path = folder / download.filename
     if not path.exists():
-        with making(path):
+        with write_lock(path):
             if not path.exists():
                 _save(download, path)
     return path
@@ -45,7 +45,7 @@ def fetch_folder(download: Download, target: Path) -> Path:
     """The folder `target`, unpacked if need be from a tar archive that holds a folder of its name."""
     if not target.exists():
         archive = fetch(download, target.parent)
-        with making(target):
+        with write_lock(target):
             if not target.exists():
                 _check_archive(archive, download)
                 unpack(archive, target)

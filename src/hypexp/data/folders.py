@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hypexp.console import say
 from hypexp.data.image_files import is_image
-from hypexp.data.listing import images_in, some, subfolders
+from hypexp.data.listing import first_few, images_in, subfolders
 from hypexp.errors import UserError
 
 _SPLIT_WORDS = {
@@ -53,7 +53,7 @@ def find_splits(root: Path) -> dict[str, Path]:
                 f"In {root}, {next(iter(named)).name} could be a split, or a class like {rivals[0]}. "
                 "Name the splits train and test, or move all the class folders into a folder called train."
             )
-        say(f"Leaving out the folders in {root} that are not named like a split: {some(rivals)}")
+        say(f"Leaving out the folders in {root} that are not named like a split: {first_few(rivals)}")
     splits: dict[str, Path] = {}
     for folder, split in named.items():
         if splits.setdefault(split, folder) != folder:
@@ -71,7 +71,7 @@ def _named_like_splits(folders: list[Path]) -> dict[Path, str]:
             by_rest.setdefault(rest, {})[folder] = _SPLIT_WORDS[word[0]]
     families = [family for family in by_rest.values() if len(family) > 1 and "train" in family.values()]
     if len(families) > 1:
-        names = some([folder.name for family in families for folder in family])
+        names = first_few([folder.name for family in families for folder in family])
         raise UserError(f"{folders[0].parent} has several sets of splits: {names}. Keep one set.")
     return families[0] if families else by_rest.get(("", ""), {})
 

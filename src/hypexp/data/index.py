@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from hypexp.console import say
-from hypexp.data.cache import Arrays, making, read_arrays, write_arrays
+from hypexp.data.cache import Arrays, read_arrays, write_arrays, write_lock
 from hypexp.data.image_files import unreadable
-from hypexp.data.listing import SHOWN_NAMES, entries, is_image_entry, some
+from hypexp.data.listing import SHOWN_NAMES, entries, first_few, is_image_entry
 from hypexp.errors import UserError
 
 CACHED_ABOVE = 100_000  # files; a shorter list is made afresh, so it notices every change
@@ -25,7 +25,7 @@ def index_images(root: Path, folders: list[str], path: Path) -> Arrays:
     if (index := _current(path, root, folders)) is None:
         index = _build(path, root, folders)
     if count := int(index["other_counts"].sum()):
-        examples = some(index["others"][:SHOWN_NAMES].tolist())
+        examples = first_few(index["others"][:SHOWN_NAMES].tolist())
         say(f"Leaving out what is not an image in {root} ({count:,} in all), such as {examples}")
     return index
 
@@ -46,7 +46,7 @@ def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
             break
     else:
         return _with_sizes(_joined(parts), root)
-    with making(path):
+    with write_lock(path):
         if (index := _current(path, root, folders)) is None:
             say(f"Indexing {root}, once")
             parts.extend(scan)
@@ -137,5 +137,5 @@ def _with_sizes(index: Arrays, root: Path) -> Arrays:
     index["sizes"], index["times"] = _facts(root, index["names"].tolist())
     if empty := index["names"][index["sizes"] == 0].tolist():
         error = unreadable(root / os.fsdecode(empty[0]), "the file is empty")
-        raise UserError(f"{error}\nThese are empty too: {some(empty[1:])}") if empty[1:] else error
+        raise UserError(f"{error}\nThese are empty too: {first_few(empty[1:])}") if empty[1:] else error
     return index

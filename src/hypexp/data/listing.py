@@ -49,7 +49,7 @@ def as_text(name: str | bytes) -> str:
     return _composed(os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def some(names: Collection[str] | Collection[bytes]) -> str:
+def first_few(names: Collection[str] | Collection[bytes]) -> str:
     """The first few names, for a message."""
     shown = ", ".join(sorted(as_text(name) for name in names)[:SHOWN_NAMES])
     return shown if len(names) <= SHOWN_NAMES else f"{shown} and {len(names) - SHOWN_NAMES:,} more"

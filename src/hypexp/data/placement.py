@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from hypexp.console import progress_bar
-from hypexp.data.cache import Arrays, making
+from hypexp.data.cache import Arrays, write_lock
 from hypexp.data.decoding import Decoder, decode_batches
 from hypexp.data.file_source import FileSource
 from hypexp.data.images import TrainingImages
-from hypexp.data.listing import SHOWN_NAMES, as_text, some
+from hypexp.data.listing import SHOWN_NAMES, as_text, first_few
 from hypexp.data.pixels import View
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource, Source
@@ -106,10 +106,10 @@ def _naming_all(unreadable: list[_Unreadable]) -> UserError:
     first, *rest = sorted(failures)
     message = failures[first]
     if rest:
-        message += f"\nThese cannot be read either: {some([str(path) for path in rest])}"
+        message += f"\nThese cannot be read either: {first_few([str(path) for path in rest])}"
     if len(rest) > SHOWN_NAMES:
         listed = unreadable[0].cache / "unreadable.txt"
-        with making(listed):
+        with write_lock(listed):
             write_text(listed, "".join(f"{as_text(str(path))}\n" for path in (first, *rest)))
         message += f". All are listed in {listed}"
     return UserError(message)

@@ -13,7 +13,7 @@ import yaml
 from hypexp import distributed
 from hypexp.files import write_text
 from hypexp.runs.folder import CONFIG, METRICS, RECORD, RESULTS, RunFolder
-from hypexp.runs.mirror import Mirror
+from hypexp.runs.wandb_logger import WandbLogger
 
 if TYPE_CHECKING:
     import torch
@@ -29,7 +29,7 @@ class Job:
         self.record = record
         self.metrics: list[dict[str, Any]] = []
         self.results: dict[str, Any] = {}
-        self.mirror = Mirror()
+        self.wandb = WandbLogger()
 
     def describe(self, **facts: Any) -> None:
         self.record |= facts
@@ -42,7 +42,7 @@ class Job:
         """Add an epoch's row. Do it before saving that epoch's checkpoint, so that no row can be missing."""
         self.metrics.append(_as_json_values(row))
         self._write_metrics()
-        self.mirror.log_metrics(self.metrics[-1])
+        self.wandb.log_metrics(self.metrics[-1])
 
     def keep_metrics(self, epochs: int) -> None:
         """On resuming, keep the rows of the epochs that the checkpoint has seen."""
@@ -50,16 +50,16 @@ class Job:
             self.metrics = [row for row in RunFolder(self.folder).metrics if row["epoch"] <= epochs]
         self._write_metrics()
         for row in self.metrics:
-            self.mirror.log_metrics(row)
+            self.wandb.log_metrics(row)
 
     def add_results(self, results: Mapping[str, Any]) -> None:
         self.results |= _as_json_values(results)
 
     def log_image(self, key: str, png: Path) -> None:
-        self.mirror.log_image(key, png)
+        self.wandb.log_image(key, png)
 
     def log_table(self, key: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        self.mirror.log_table(key, columns, rows)
+        self.wandb.log_table(key, columns, rows)
 
     def write_results(self) -> None:
         self._write_metrics()

@@ -3,7 +3,7 @@ import sys
 import pytest
 import wandb
 
-from hypexp.runs import mirror
+from hypexp.runs import wandb_logger
 from hypexp.runs.folder import RunFolder
 from hypexp.training.loop import Trainer
 from tests.cli import TINY, run_cli, run_process
@@ -75,13 +75,13 @@ def test_the_mode_follows_the_login(requested, variable, logged_in, mode, monkey
     monkeypatch.delenv("WANDB_MODE")
     if variable:
         monkeypatch.setenv("WANDB_MODE", variable)
-    monkeypatch.setattr(mirror, "is_logged_in", lambda: logged_in)
-    assert mirror.choose_mode(requested) == mode
+    monkeypatch.setattr(wandb_logger, "is_logged_in", lambda: logged_in)
+    assert wandb_logger.choose_mode(requested) == mode
 
 
 @pytest.mark.slow
 def test_the_login_check_reads_credentials_and_never_prompts(tmp_path):
-    code = "from hypexp.runs.mirror import is_logged_in; print(is_logged_in())"
+    code = "from hypexp.runs.wandb_logger import is_logged_in; print(is_logged_in())"
     # Should it ever contact a server, that is a closed port on this machine.
     bare = {"HOME": str(tmp_path), "WANDB_ERROR_REPORTING": "false", "WANDB_BASE_URL": "http://127.0.0.1:9"}
     for extra, answer in (({}, "False"), ({"WANDB_API_KEY": "0" * 40}, "True")):

@@ -36,7 +36,7 @@ def choose_mode(requested: str) -> str:
     return "offline"
 
 
-class Mirror:
+class WandbLogger:
     def __init__(self) -> None:
         self._run: Run | None = None
         self._first_new_step = 0
