@@ -22,6 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = f"Did you mean {similar[0]}?" if similar else f"Start with one of: {', '.join(COMMANDS)}."
         print(f"error: {words[0]} is not a command. {remedy}", file=sys.stderr)
         return 2
-    from hypexp.cli.app import run_command
+    try:
+        from hypexp.cli.app import run_command
 
-    return run_command(words[0], words[1:])
+        return run_command(words[0], words[1:])
+    except KeyboardInterrupt:  # Before any job began, or after the last had ended.
+        return 130

@@ -26,7 +26,17 @@ from hypexp.runs.job import Job
 from hypexp.settings.job import ComputeConfig, JobConfig, WandbSettings
 from hypexp.settings.plain import from_plain
 
-_RECORDED_PACKAGES = ("hypexp", "torch", "torchvision", "triton", "torchattacks", "timm", "numpy", "pillow")
+_RECORDED_PACKAGES = (
+    "hypexp",
+    "torch",
+    "torchvision",
+    "triton",
+    "torchattacks",
+    "timm",
+    "numpy",
+    "pillow",
+    "llvmlite",
+)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def prepare(config: DashboardConfig) -> None:
     from hypexp.report.workspace import make_workspace
 
     try:
-        make_workspace("entity", config.wandb.project, config.name)
+        make_workspace("entity", str(config.wandb.project), config.name)
     except ValueError as error:
         raise UserError(f"W&B takes no symbols in a view's name, and {config.name!r} has one.") from error
     if config.save:
@@ -54,9 +54,9 @@ def _save(config: DashboardConfig) -> str:
     from hypexp.report.workspace import make_workspace
 
     try:
-        entity = config.wandb.entity or os.environ.get("WANDB_ENTITY") or wandb.Api().default_entity
+        entity = config.wandb.entity or wandb.Api().default_entity
         require(bool(entity), "Your W&B account has no default team. Add wandb.entity=NAME.")
-        return make_workspace(str(entity), config.wandb.project, config.name).save().url
+        return make_workspace(str(entity), str(config.wandb.project), config.name).save().url
     except UserError:
         raise
     # Its transports raise errors of several unrelated classes.

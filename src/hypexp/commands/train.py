@@ -100,7 +100,7 @@ def _evaluate(model: Classifier, splits: Splits, config: TrainConfig, job: Job) 
         config.dataset.workers,
     )
     if model.head.in_features == 2:
-        from hypexp.report.figures.disk import save_disk
+        from hypexp.runs.disk import save_disk
 
         if picture := save_disk(model, splits.test, splits.info, job.folder):
             job.log_image("geometry/disk", picture)

@@ -1,9 +1,12 @@
-"""Files under data_dir that several jobs may want to make at once."""
+"""What is made once: files under data_dir that several jobs may want, and what one job reads twice."""
 
 import glob
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -13,6 +16,10 @@ from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, atomic_write
 
 Arrays = dict[str, np.ndarray]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_read_ahead: ContextVar[dict[str, Any] | None] = ContextVar("read_ahead", default=None)
 
 
 @contextmanager
@@ -63,3 +70,26 @@ def read_arrays(path: Path) -> Arrays | None:
 def write_arrays(path: Path, arrays: Arrays) -> None:
     with atomic_write(path) as file:
         np.savez(file, _count=len(arrays), **arrays)  # type: ignore[arg-type]
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Within this block, a job digests its data and then loads it for the price of one reading."""
+    token = _read_ahead.set({})
+    try:
+        yield
+    finally:
+        _read_ahead.reset(token)
+
+
+def read_once(read: Callable[P, T]) -> Callable[P, T]:
+    """Under `reading_once`, hand a call's result to the next call with equal arguments, and then free it."""
+
+    @wraps(read)
+    def reader(*args: P.args, **kwargs: P.kwargs) -> T:
+        kept, key = _read_ahead.get(), repr((read, args, kwargs))
+        if kept is None:
+            return read(*args, **kwargs)
+        return kept.pop(key) if key in kept else kept.setdefault(key, read(*args, **kwargs))
+
+    return reader

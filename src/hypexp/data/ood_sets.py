@@ -16,7 +16,7 @@ from hypexp.data.images import DataInfo, Images
 from hypexp.data.named import read_cifar, read_mnist, read_svhn_test
 from hypexp.data.pixels import View
 from hypexp.data.placement import Placement, too_big_for_device
-from hypexp.data.sources import DrawnSource, Source
+from hypexp.data.sources import DatasetSource, DrawnSource, Source, digest_of
 from hypexp.data.subsets import cap
 from hypexp.errors import UserError
 from hypexp.settings.data import OOD_SETS
@@ -55,7 +55,7 @@ ARCHIVED_SETS = {
         Download(f"{_DROPBOX}/ssz7qxfqae0cca5/iSUN.tar.gz", "be77b0f2c26fda898afac5f99645ee70"), "iSUN"
     ),
 }
-ARRAY_SETS: dict[str, Callable[[Path], Source]] = {
+ARRAY_SETS: dict[str, Callable[[Path], DatasetSource]] = {
     "svhn": read_svhn_test,
     "cifar10": lambda data_dir: read_cifar("CIFAR10", data_dir, train=False),
     "cifar100": lambda data_dir: read_cifar("CIFAR100", data_dir, train=False),
@@ -108,7 +108,16 @@ def load_ood_folder(
     return _place(_images_below(folder, data_dir), info, device, seed, limit, workers)
 
 
-def _read(name: str, data_dir: Path) -> Source:
+def digest_of_ood_set(name_or_folder: str | Path, data_dir: Path) -> str:
+    """Of the whole set, since each seed takes another subset. A drawn set has no content but its name."""
+    if isinstance(name_or_folder, Path):
+        content = _images_below(name_or_folder, data_dir).digest()
+    else:
+        content = name_or_folder if name_or_folder in DRAWN_SETS else _read(name_or_folder, data_dir).digest()
+    return digest_of(content)[:10]
+
+
+def _read(name: str, data_dir: Path) -> DatasetSource:
     if name in ARRAY_SETS:
         return ARRAY_SETS[name](data_dir)
     archived = ARCHIVED_SETS[name]

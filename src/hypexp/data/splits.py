@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from hypexp.console import say
+from hypexp.data.cache import read_once
 from hypexp.data.classes import class_names, read_split
 from hypexp.data.folders import find_splits, require_folder, unwrapped
 from hypexp.data.images import DataInfo, Images, Splits
@@ -65,6 +66,7 @@ def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device 
     )
     record = _record(settings, data_dir, info.fingerprint, found.test_split, placement, test_images)
     record |= {
+        "data/class_count": len(found.classes),
         "data/train_count": len(training.labels),
         "data/val_split": validation_split,
         "data/val_count": len(validation.labels) if validation else 0,
@@ -78,9 +80,8 @@ def load_test(
 ) -> tuple[Images, Record]:
     """A saved run's test images, from its own data or from another copy. No training image is opened."""
     test, test_split = _find_test(settings, data_dir, info)
-    test = _capped(test, settings)
+    test, digest = _as_tested(test, settings, info)
     trained_on, _, tested_on = info.fingerprint.partition("-")
-    digest = _digest(test, info.classes)
     if test_split == _HELD_OUT and digest != tested_on:
         raise UserError(
             f"The run's test images were held out of its folder, and {settings.path} does not hold the same "
@@ -89,9 +90,32 @@ def load_test(
         )
     placement = _placement(settings, View(info.size, info.channels, info.crop_fraction), device, test)
     images = placement.place(placement.prepare(test)[0])
-    return images, _record(settings, data_dir, f"{trained_on}-{digest}", test_split, placement, images)
+    record = _record(settings, data_dir, f"{trained_on}-{digest}", test_split, placement, images)
+    return images, record | {"data/class_count": len(info.classes)}
 
 
+def split_digests(settings: DatasetSettings, data_dir: Path) -> dict[str, str]:
+    """The digest of each split that `load_splits` reads. No image is decoded."""
+    found = _find(settings, data_dir)
+    splits = {"train": found.train, "validation": found.validation, "test": found.test}
+    return {name: _digest(_capped(each, settings), found.classes) for name, each in splits.items() if each}
+
+
+def digest_of_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> str:
+    """The digest of the images that `load_test` reads."""
+    return _as_tested(_find_test(settings, data_dir, info)[0], settings, info)[1]
+
+
+def _as_tested(test: DatasetSource, settings: DatasetSettings, info: DataInfo) -> tuple[DatasetSource, str]:
+    """The run's dataset.limit picks its own test images again. Other images are all taken."""
+    capped = _capped(test, settings)
+    digest = _digest(capped, info.classes)
+    if capped is test or info.fingerprint.endswith(digest):
+        return capped, digest
+    return test, _digest(test, info.classes)
+
+
+@read_once
 def _find(settings: DatasetSettings, data_dir: Path) -> _Found:
     named = NAMED_SETS.get(settings.name)
     if named and not settings.path:
@@ -117,6 +141,7 @@ def _find(settings: DatasetSettings, data_dir: Path) -> _Found:
     return _Found(classes, read(train_folder), test, f"{splits['test'].name}/", validation)
 
 
+@read_once
 def _find_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tuple[DatasetSource, str]:
     named = NAMED_SETS.get(settings.name)
     if named and not settings.path:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from hypexp.data.images import DataInfo, Images
-from hypexp.data.ood_sets import DRAWN_SETS, load_ood_folder, load_ood_set
+from hypexp.data.ood_sets import DRAWN_SETS, digest_of_ood_set, load_ood_folder, load_ood_set
 from hypexp.errors import UserError
 from hypexp.settings.ood import FAMILIAR, MEAN, OodSettings
 
@@ -44,6 +44,14 @@ class OodSets:
         return load_ood_folder(
             self.folders[name], self.info, self.data_dir, device, seed=seed, limit=limit, workers=workers
         )
+
+    def digests(self) -> dict[str, str]:
+        sets: dict[str, str | Path] = {name: name for name in self.named} | self.folders
+        try:
+            return {name: digest_of_ood_set(each, self.data_dir) for name, each in sets.items()}
+        except UserError:
+            self.check()  # It names every set that is missing, with the remedy.
+            raise
 
     def check(self) -> None:
         """Fetch and decode every set, into the cache, or name all those that are missing."""

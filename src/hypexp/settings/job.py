@@ -36,14 +36,20 @@ def require_unedited(began: Mapping[str, Any], now: Mapping[str, Any]) -> None:
 @dataclass
 class WandbSettings:
     mode: str = "auto"
-    project: str = "hypexp"
+    # None means W&B's own variable, for these four.
+    project: str | None = None
     entity: str | None = None
     group: str | None = None
-    tags: list[str] = field(default_factory=list)
+    tags: list[str] | None = None
     log_checkpoint: bool = False
 
     def __post_init__(self) -> None:
         one_of("wandb.mode", self.mode, WANDB_MODES)
+        self.project = self.project or os.environ.get("WANDB_PROJECT") or "hypexp"
+        self.entity = self.entity or os.environ.get("WANDB_ENTITY") or None
+        self.group = self.group or os.environ.get("WANDB_RUN_GROUP") or None
+        if self.tags is None:
+            self.tags = [tag for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag]
 
 
 @dataclass

@@ -9,7 +9,7 @@ from hypexp.data.images import DataInfo
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier
 from hypexp.nn.heads import GaneaHead, LinearHead, LorentzHead
-from hypexp.report.figures import disk
+from hypexp.runs import disk
 
 INFO = DataInfo("folder", ("$5 or $10", "_b", "c"), 1, 1, (0.0,), (1.0,))
 
