@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from hypexp.data.named import NAMED_SETS
+from hypexp import registry
 from hypexp.report.published import PAPERS
 from hypexp.report.selection import SEARCHES
 from tests.cli import run_cli
@@ -41,7 +41,9 @@ EVERYDAY = ("vanishing_gradient",)
 @pytest.fixture(scope="module")
 def copies(tmp_path_factory):
     root, generator = tmp_path_factory.mktemp("copies"), np.random.default_rng(0)
-    classes = {name: NAMED_SETS[name].classes for name in ("mnist", "cifar10", "cifar100")}
+    classes = {
+        name: registry.get("dataset", name).traits["classes"] for name in ("mnist", "cifar10", "cifar100")
+    }
     for name, labels in (classes | {"imagenet": ("n01", "n02")}).items():
         for label in labels:
             for split, count in (("train", 2), ("val", 1)):

@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[1]
 # Imports may point down this list, or within a line of it.
 LAYERS = [
     {"cli", "__main__", "__init__"},
-    {"commands"},
-    {"report"},
+    {"commands", "evaluation"},
+    {"report", "check"},
     {"training", "hierarchy"},
     {"attacks", "ood"},
     {"runs"},
@@ -21,7 +21,7 @@ LAYERS = [
     {"nn", "optim"},
     {"kernels"},
     {"geometry"},
-    {"settings", "console", "distributed", "errors", "files"},
+    {"settings", "register", "registry", "console", "distributed", "errors", "files"},
 ]
 
 

@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hypexp import nn as layers
+from hypexp.data.augment import Augmentation
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
 from hypexp.models import PoincareResNet
-from hypexp.models.backbones.backbone import Backbone, named_network
+from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.backbones.cifar_resnet import CifarResNet
+from hypexp.models.backbones.torchvision_resnet import torchvision_resnet
 from hypexp.models.classifier import Classifier
+from hypexp.settings.data import DatasetSettings
 from hypexp.settings.train import TrainConfig
 from hypexp.training.batching import batch_sizes, shuffled_batches
 from hypexp.training.graph import GraphedStep
@@ -92,7 +95,9 @@ class Workloads:
         device, random = self.watch.device, np.random.default_rng(0)
         pixels = random.integers(256, size=(self.epoch_images, 3, self.side, self.side), dtype=np.uint8)
         images = ResidentImages(
-            ArraySource(pixels, random.integers(10, size=len(pixels))), device, "crop_flip"
+            ArraySource(pixels, random.integers(10, size=len(pixels))),
+            device,
+            Augmentation(DatasetSettings("cifar10", size=self.side)),
         )
         sizes = batch_sizes(len(images), self.batch, 1)
         config = TrainConfig(optimizer="adam", lr=1e-3, batch_size=self.batch)
@@ -155,7 +160,7 @@ class Workloads:
         )
         works = {name: _both_passes(head, [features], incoming) for name, head in heads.items()}
         yield self.watch.compare(Row("head", HEADS_ALONE, self.batch), works)
-        backbone = Backbone(*named_network("resnet18", 3, self.side, "cifar", False), None, False)
+        backbone = Backbone(torchvision_resnet("resnet18", 3, "cifar"), 512, None, False)
         models = {
             name: Classifier(deepcopy(backbone), head, [0.5], [0.5]).to(device)
             for name, head in heads.items()

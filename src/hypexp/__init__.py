@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
-__all__ = ["geometry", "load", "models", "nn"]
+    from hypexp.evaluation import evaluate
+
+__all__ = ["evaluate", "geometry", "load", "models", "nn", "optim", "register"]
 
 
-def load(run: str | PathLike[str]) -> Module:
-    """Open a saved run as a module in eval mode on the CPU: pixels in [0, 1] → logits."""
+def load(run: str | PathLike[str], plugins: str | Sequence[str] = ()) -> Module:
+    """Open a saved run as a module in eval mode on the CPU: pixels in [0, 1] → logits.
+
+    `plugins` names the modules, if any, that register its backbone, head or network. The run imports none.
+    """
+    from hypexp.registry import load_plugins
     from hypexp.runs.trained import open_trained_run
 
+    load_plugins(plugins.split(",") if isinstance(plugins, str) else plugins)
     return open_trained_run(run).model
 
 
-def __getattr__(name: str) -> ModuleType:
-    # Subpackages load on first use, so that `hypexp --help` does not wait for torch.
+def __getattr__(name: str) -> Any:
+    # These load on first use, so that `hypexp --help` does not wait for torch.
+    if name == "evaluate":
+        return import_module(f"{__name__}.evaluation").evaluate
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

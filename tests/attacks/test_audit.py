@@ -15,7 +15,7 @@ MASKS = {
 
 def audit(model, eps, count=128, **settings):
     settings = {"audit": True, "audit_steps": 10, "audit_queries": 200} | settings
-    return toys.evaluate(toys.digits_trial(model, count), eps, "fgsm", **settings).audit
+    return toys.evaluate(toys.digits_setup(model, count), eps, "fgsm", **settings).audit
 
 
 @pytest.mark.parametrize("norm", NORM_TITLES)
@@ -69,9 +69,9 @@ def test_too_little_evidence_clears_nothing(eps, count, cause):
 
 
 def test_the_audit_takes_the_first_images_of_the_attack():
-    trial = toys.digits_trial(toys.trained(), 200, batch_size=64)
+    setup = toys.digits_setup(toys.trained(), 200, batch_size=64)
     settings = {"audit": True, "audit_limit": 40, "audit_steps": 2, "audit_queries": 2}
-    evaluation = toys.evaluate(trial, [0.1], "fgsm", **settings)
+    evaluation = toys.evaluate(setup, [0.1], "fgsm", **settings)
     results = evaluation.results(curve=True)
     assert (results["attack/count"], results["attack/audit/count"]) == (200, 40)
     expected = 100 * int(torch.sum(evaluation.outcome.robust[0][:40])) / 40

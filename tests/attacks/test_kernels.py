@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hypexp.attacks.robustness import Trial
+from hypexp.attacks.robustness import AttackSetup
 from hypexp.kernels.backend import use_kernels
+from hypexp.models.modes import use_statistics
 from hypexp.models.poincare_resnet import PoincareResNet
-from hypexp.models.statistics import use_statistics
 from hypexp.ood.scoring import Scorer, select
 from tests.attacks import toys
 from tests.kernels.harness import DEVICE, recorded_launches
@@ -46,12 +46,12 @@ def test_the_triton_form_is_used_and_agrees(build, statistics):
     with use_statistics(model, statistics):
         with use_kernels("torch"):
             images = toys.TensorImages(pixels, model(pixels).argmax(1))
-            trial = Trial(model, images, 3, 10, 3, 0, statistics == "batch")
-            expected = toys.evaluate(trial, 0.5, "fgsm", norm="l2").outcome.examples
+            setup = AttackSetup(model, images, 3, 10, 3, 0, statistics == "batch")
+            expected = toys.evaluate(setup, 0.5, "fgsm", norm="l2").outcome.examples
             (expected_scores,) = Scorer(model, 3, 1.0).score([select(images)], 0, "")
         with use_kernels("triton"):
             with recorded_launches() as attacking, GradientShapes() as gradients:
-                found = toys.evaluate(trial, 0.5, "fgsm", norm="l2").outcome.examples
+                found = toys.evaluate(setup, 0.5, "fgsm", norm="l2").outcome.examples
             with recorded_launches() as scoring:
                 (scores,) = Scorer(model, 3, 1.0).score([select(images)], 0, "")
 

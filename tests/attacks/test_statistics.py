@@ -9,12 +9,12 @@ import torch
 from hypexp.attacks.training import perturb
 from hypexp.models.backbones.cifar_resnet import CifarResNet
 from hypexp.models.classifier import Classifier
+from hypexp.models.modes import use_statistics
 from hypexp.models.poincare_resnet import PoincareResNet
-from hypexp.models.statistics import use_statistics
 from hypexp.nn.heads import LinearHead
 from hypexp.ood.protocol import compare_apart, compare_mixed, summarise
 from hypexp.ood.scoring import Scorer, select
-from hypexp.settings.attack import ATTACK_TITLES, AdversarialSettings
+from hypexp.settings.attack import AdversarialSettings
 from hypexp.training.accuracy import measure_accuracy
 from tests.attacks import toys
 
@@ -33,9 +33,9 @@ def test_an_attack_sees_the_statistics_that_were_asked_for(model):
     test, images = toys.digits()[1], {}
     before = copy.deepcopy(model.state_dict())
     for statistics in ("running", "batch"):
-        trial = toys.digits_trial(model, len(test), batch_statistics=statistics == "batch")
+        setup = toys.digits_setup(model, len(test), batch_statistics=statistics == "batch")
         with use_statistics(model, statistics):
-            evaluation = toys.evaluate(trial, [0, 0.1], "fgsm")
+            evaluation = toys.evaluate(setup, [0, 0.1], "fgsm")
         results = evaluation.results(curve=True)
         clean = measure_accuracy(model, test, "test", 128, statistics, 0)["test/top1"]
         assert results["attack/clean_top1"] == results["attack/eps=0/robust_top1"] == pytest.approx(clean)
@@ -45,13 +45,13 @@ def test_an_attack_sees_the_statistics_that_were_asked_for(model):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ATTACK_TITLES)
+@pytest.mark.parametrize("name", toys.ATTACKS)
 def test_under_batch_statistics_every_pass_sees_a_whole_batch(name):
     network, sizes = toys.trained(norm=True), set()
     network.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
-    trial = toys.digits_trial(network, 40, batch_size=32, batch_statistics=True)
+    setup = toys.digits_setup(network, 40, batch_size=32, batch_statistics=True)
     with use_statistics(network, "batch"):
-        robust = toys.survivors(trial, 0.1, name, steps=2, queries=30)
+        robust = toys.survivors(setup, 0.1, name, steps=2, queries=30)
     assert sizes == {32}
     assert len(robust) == 40 and 0 < robust.sum() < 40
 

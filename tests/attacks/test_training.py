@@ -65,5 +65,5 @@ def test_no_value_is_read_on_the_host(name, norm, batch):
 def test_adversarial_training_buys_robustness(name):
     model, settings = toys.small_classifier(), AdversarialSettings(name, steps=2, eps=0.15)
     toys.fit(model, change=lambda pixels, labels: perturb(model, pixels, labels, settings))
-    hardened, plain = (toys.survivors(toys.digits_trial(each), 0.15) for each in (model, toys.trained()))
+    hardened, plain = (toys.survivors(toys.digits_setup(each), 0.15) for each in (model, toys.trained()))
     assert hardened.float().mean() > plain.float().mean() + 0.15

@@ -7,11 +7,16 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
+from hypexp import registry
 from hypexp.attacks.evaluation import evaluate_attack
-from hypexp.attacks.robustness import Trial
+from hypexp.attacks.robustness import AttackSetup
 from hypexp.models.classifier import Classifier
 from hypexp.nn.heads import GaneaHead, LinearHead
+from hypexp.ood.scoring import Scorer
 from hypexp.settings.attack import AttackSettings, parse_eps_list
+from hypexp.settings.ood import OodSettings
+
+ATTACKS = [*registry.parts("attack")]
 
 
 class TensorImages:
@@ -52,7 +57,7 @@ def with_gradient(change):
     return Apply(forward)
 
 
-def linear_trial(classes=3, count=48, size=5, channels=1, **changes):
+def linear_setup(classes=3, count=48, size=5, channels=1, **changes):
     """A linear model, and mid-grey images that it classifies correctly."""
     generator = torch.Generator().manual_seed(classes)
     pixels = 0.3 + 0.4 * torch.rand(count, channels, size, size, generator=generator)
@@ -61,15 +66,15 @@ def linear_trial(classes=3, count=48, size=5, channels=1, **changes):
     layer.bias.copy_(-layer.weight.sum(1) / 2)
     model = nn.Sequential(nn.Flatten(), layer.requires_grad_())
     images = TensorImages(pixels, model(pixels).argmax(1))
-    return Trial(model, images, count, classes, **{"batch_size": count, "seed": 0} | changes)
+    return AttackSetup(model, images, count, classes, **{"batch_size": count, "seed": 0} | changes)
 
 
 @torch.no_grad()
-def distance_to_a_mistake(trial, norm):
-    """For a linear model, in the trial's order: the margin over the dual norm. Exact up to 0.3."""
-    order = trial.order()
-    pixels, labels = trial.images.pixels[order], trial.images.labels[order]
-    logits, weight = trial.model(pixels).double(), trial.model[1].weight.double()
+def distance_to_a_mistake(setup, norm):
+    """For a linear model, in the setup's order: the margin over the dual norm. Exact up to 0.3."""
+    order = setup.order()
+    pixels, labels = setup.images.pixels[order], setup.images.labels[order]
+    logits, weight = setup.model(pixels).double(), setup.model[1].weight.double()
     margins = logits.gather(1, labels[:, None]) - logits
     slopes = (weight[labels, None] - weight).norm(p=1 if norm == "linf" else 2, dim=2)
     return (margins / slopes).nan_to_num(torch.inf).amin(1)
@@ -112,14 +117,21 @@ def trained(hyperbolic=True, norm=False):
     return copy.deepcopy(_trained(hyperbolic, norm))
 
 
-def digits_trial(model, count=128, **changes):
-    return Trial(model, digits()[1], count, 10, **{"batch_size": 128, "seed": 0} | changes)
+def digits_setup(model, count=128, **changes):
+    return AttackSetup(model, digits()[1], count, 10, **{"batch_size": 128, "seed": 0} | changes)
 
 
-def evaluate(trial, eps, name="pgd", **settings):
+def evaluate(setup, eps, name="pgd", **settings):
     settings = AttackSettings(name, **{"steps": 10, "queries": 20} | settings)
-    return evaluate_attack(trial, settings, parse_eps_list(eps, settings.norm))
+    return evaluate_attack(setup, settings, parse_eps_list(eps, settings.norm))
 
 
-def survivors(trial, eps, name="pgd", **settings):
-    return evaluate(trial, eps, name, **settings).outcome.robust[-1]
+def survivors(setup, eps, name="pgd", **settings):
+    return evaluate(setup, eps, name, **settings).outcome.robust[-1]
+
+
+def scorer(model, batch_size=64, train=None, **settings):
+    """With every score that applies. Those that are fitted need `train`."""
+    made = Scorer(model, OodSettings("default", **{"bank": len(train or ())} | settings), batch_size)
+    made.fit(lambda: train, seed=0)
+    return made

@@ -117,15 +117,15 @@ def test_refreshed_statistics_are_those_of_the_final_weights(tmp_path):
 
 
 def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_checkpoint(tmp_path, monkeypatch):
-    from hypexp.data.resident import ResidentImages
+    from hypexp.data import augment
 
-    augment, steps = ResidentImages.augment, []
+    steps = []
 
-    def poisoned(self, images, draws):
+    def poisoned(images):
         steps.append(None)
-        return augment(self, images, draws) * (float("nan") if len(steps) == 6 else 1)
+        return images / 255 * (float("nan") if len(steps) == 6 else 1)
 
-    monkeypatch.setattr(ResidentImages, "augment", poisoned)
+    monkeypatch.setattr(augment, "to_pixels", poisoned)
     result = run_cli("train", "dataset.limit=64", "batch_size=16", "epochs=3", "device=cpu", folder=tmp_path)
     result.assert_refused("step 6", "epoch 2", "epoch 1 is kept")
     assert all(weight.isfinite().all() for weight in hypexp.load(tmp_path).parameters())

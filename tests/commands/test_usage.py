@@ -114,7 +114,7 @@ def test_a_refused_job_leaves_no_folder(words, tmp_path):
 
 def test_triton_is_not_silently_replaced_on_the_cpu(tmp_path, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    run_cli("train", "kernels=triton", "device=cpu", folder=tmp_path).assert_refused("kernels=torch")
+    run_cli("train", "kernels=triton", "device=cpu", folder=tmp_path).assert_refused("kernels=auto")
 
 
 @pytest.mark.parametrize("name", ["r=1.0,seed=0", "my run (é)", "it's [1]"])

@@ -12,7 +12,7 @@ import torch
 from sklearn.datasets import load_digits
 from torchvision import datasets
 
-from hypexp.data import named
+from hypexp.data.sets import mnist, ood_archives
 from hypexp.data.splits import load_splits, load_test
 from hypexp.settings.data import DatasetSettings
 from tests.data.helpers import as_set, assert_same_images, contents, md5, noise, refused, tar_of, write
@@ -80,25 +80,25 @@ def test_a_missing_mnist_is_downloaded_once(server, data_dir, tmp_path, monkeypa
     assert sorted(dict(published.resources)) == sorted(server.files)
     monkeypatch.setattr(published, "mirrors", [f"{server.url}/"])
     monkeypatch.setattr(published, "resources", [(each.filename, each.md5) for each in offered])
-    monkeypatch.setattr(named, "DEBIAN_FASHION_MNIST", tmp_path / "absent")
+    monkeypatch.setattr(mnist, "DEBIAN_FASHION_MNIST", tmp_path / "absent")
     for _ in range(2):
         np.testing.assert_array_equal(
-            named.read_mnist(kind, data_dir, False).images[:, 0], noise("t10k", (10, 28, 28))
+            mnist.read_mnist(kind, data_dir, False).images[:, 0], noise("t10k", (10, 28, 28))
         )
     assert len(server.requests) == 2 and (data_dir / kind / "raw/t10k-images-idx3-ubyte.gz").exists()
 
 
 def test_a_failed_download_says_what_to_put_where(server, data_dir, monkeypatch):
     monkeypatch.setattr(datasets.MNIST, "mirrors", [f"{server.url}/"])
-    with refused(data_dir / "MNIST/raw/train-images-idx3-ubyte.gz", "other .gz files"):
+    with refused(data_dir / "MNIST/raw/t10k-images-idx3-ubyte.gz", "other .gz files"):
         load("mnist", data_dir)
 
 
 def test_debians_fashion_mnist_needs_no_download(data_dir, tmp_path, monkeypatch):
     for name, content in MNIST_FILES.items():
         write(tmp_path / "debian" / f"{name}.gz", gzip.compress(content))
-    monkeypatch.setattr(named, "DEBIAN_FASHION_MNIST", tmp_path / "debian")
-    assert named.read_mnist("FashionMNIST", data_dir, False).images.shape == (10, 1, 28, 28)
+    monkeypatch.setattr(mnist, "DEBIAN_FASHION_MNIST", tmp_path / "debian")
+    assert mnist.read_mnist("FashionMNIST", data_dir, False).images.shape == (10, 1, 28, 28)
 
 
 IMAGES, LABELS = "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"
@@ -166,6 +166,6 @@ def test_svhn_is_downloaded_and_read_upright(server, data_dir, monkeypatch):
     scipy.io.savemat(file, {"X": pixels, "y": np.array([[1], [10], [3], [3]], np.uint8)})
     offered = server.offer("test_32x32.mat", file.getvalue())
     monkeypatch.setitem(datasets.SVHN.split_list, "test", [offered.url, offered.filename, offered.md5])
-    np.testing.assert_array_equal(named.read_svhn_test(data_dir).picture(2), pixels[..., 2])
+    np.testing.assert_array_equal(ood_archives.svhn(data_dir).picture(2), pixels[..., 2])
     with refused(write(data_dir / offered.filename, b"cut"), "damaged"):
-        named.read_svhn_test(data_dir)
+        ood_archives.svhn(data_dir)

@@ -5,26 +5,19 @@ import pytest
 import torch
 from torchvision.datasets import DTD, Places365
 
-from hypexp.data import ood_sets
+from hypexp import registry
 from hypexp.data.images import DataInfo
-from hypexp.data.ood_sets import ARCHIVED_SETS, DRAWN_SETS, load_ood_folder, load_ood_set
+from hypexp.data.sets import ood_archives
+from hypexp.data.sets.ood_archives import ARCHIVES
 from hypexp.data.sources import ArraySource
 from hypexp.data.streaming import StreamedImages
-from hypexp.settings.data import DATASETS, OOD_SETS
-from tests.data.helpers import (
-    as_set,
-    assert_same_images,
-    contents,
-    encode,
-    load,
-    make_classes,
-    make_splits,
-    noise,
-    refused,
-    tar_of,
-    write,
-)
+from hypexp.ood.sets import OodSets
+from hypexp.settings.data import training_sets
+from hypexp.settings.ood import OodSettings, ood_sets
+from tests.data import helpers
+from tests.data.helpers import as_set, assert_same_images, contents, encode, noise, refused, write
 
+DRAWN_SETS = ["letters", "photo_patches", "gaussian", "uniform"]
 COLOUR = DataInfo("folder", ("a", "b"), 3, 16, (0.5,) * 3, (0.5,) * 3)
 GREY = replace(COLOUR, channels=1, size=8)
 # Where the published archives keep their images.
@@ -38,33 +31,36 @@ ARCHIVE_FOLDERS = {
 
 
 def named_set(name, info, data_dir, seed=0, limit=0):
-    return load_ood_set(name, info, data_dir, "cpu", seed=seed, limit=limit, workers=0)
+    return OodSets(OodSettings("default", name, limit=limit), info, data_dir, seed, 0).load(name, "cpu")
 
 
 def folder_set(folder, info, data_dir, seed=0, limit=0):
-    return load_ood_folder(folder, info, data_dir, "cpu", seed=seed, limit=limit, workers=0)
+    return OodSets(OodSettings("folder", path=folder, limit=limit), info, data_dir, seed, 0).load(
+        folder.name, "cpu"
+    )
 
 
-def test_every_name_has_one_reader_and_no_set_is_unfamiliar_to_itself():
-    assert sorted([*ARCHIVED_SETS, *ood_sets.ARRAY_SETS, *DRAWN_SETS]) == sorted(OOD_SETS)
-    for name, defaults in DATASETS.items():
-        assert set() < set(defaults.ood_sets) <= set(OOD_SETS) - {name}
-    assert set(DATASETS["digits"].ood_sets + DATASETS["folder"].ood_sets) <= set(DRAWN_SETS)
+def test_every_usual_set_exists_and_none_is_the_training_set():
+    usual = {name: set(registry.get("dataset", name).traits["ood_sets"]) for name in training_sets()}
+    for name, sets in usual.items():
+        assert set() < sets <= set(ood_sets()) - {name}
+    assert usual["digits"] | usual["folder"] <= set(DRAWN_SETS)
 
 
 def test_addresses_and_checksums_are_torchvisions():
-    textures, places = ARCHIVED_SETS["textures"].download, ARCHIVED_SETS["places365"].download
+    textures, places = ARCHIVES["dtd/dtd"], ARCHIVES["val_256"]
     assert (textures.url, textures.md5) == (DTD._URL, DTD._MD5)
     filename, md5 = Places365._IMAGES_META["val", True]
     assert (places.url, places.md5) == (Places365._BASE_URL + filename, md5)
 
 
-@pytest.mark.parametrize("name", ARCHIVED_SETS)
+@pytest.mark.parametrize("name", ARCHIVE_FOLDERS)
 def test_an_archived_set_is_downloaded_once_or_named(server, data_dir, monkeypatch, name):
     images = {f"{ARCHIVE_FOLDERS[name]}/{n}.jpg": encode(noise(n, (30, 40, 3)), "JPEG") for n in range(3)}
-    filename = ARCHIVED_SETS[name].download.filename
-    offered = server.offer(filename, tar_of(images))
-    monkeypatch.setitem(ARCHIVED_SETS, name, ARCHIVED_SETS[name]._replace(download=offered))
+    folder = ARCHIVE_FOLDERS[name].partition("/")[0].replace("dtd", "dtd/dtd")
+    filename = ARCHIVES[folder].filename
+    offered = server.offer(filename, helpers.tar_of(images))
+    monkeypatch.setitem(ARCHIVES, folder, offered)
     archive = server.files.pop(filename)
     with refused(f"OOD set {name}", offered.url, data_dir):
         named_set(name, GREY, data_dir)
@@ -78,14 +74,15 @@ def test_a_set_unpacked_by_hand_needs_no_archive_but_must_hold_images(data_dir):
     (data_dir / "iSUN").mkdir(parents=True)
     with refused("OOD set isun", "no images", data_dir / "iSUN"):
         named_set("isun", GREY, data_dir)
-    assert len(named_set("isun", GREY, make_classes(data_dir / "iSUN").parent)) == 10
+    assert len(named_set("isun", GREY, helpers.make_classes(data_dir / "iSUN").parent)) == 10
 
 
 def test_a_set_of_arrays_gets_the_runs_size_and_channels(data_dir, monkeypatch):
     red = np.zeros((2, 3, 32, 32), np.uint8)
     red[:, 0] = 255
-    monkeypatch.setitem(ood_sets.ARRAY_SETS, "svhn", lambda data_dir: ArraySource(red, np.zeros(2, np.int64)))
-    assert torch.equal(contents(named_set("svhn", GREY, data_dir))[0], torch.full((2, 1, 8, 8), 76).byte())
+    monkeypatch.setattr(ood_archives, "images_below", lambda *_: ArraySource(red, np.zeros(2, np.int64)))
+    (data_dir / "iSUN").mkdir(parents=True)
+    assert torch.equal(contents(named_set("isun", GREY, data_dir))[0], torch.full((2, 1, 8, 8), 76).byte())
 
 
 def test_an_unknown_set_lists_the_choices(data_dir):
@@ -121,14 +118,14 @@ def test_a_flat_folder_and_a_nested_one_give_the_same_images(root, tmp_path, dat
 
 @pytest.mark.parametrize("name", ["folder", "imagenet"])
 def test_ood_images_are_prepared_exactly_as_test_images(root, data_dir, name):
-    splits = load(make_splits(root), data_dir, name, size=7, channels=1)
+    splits = helpers.load(helpers.make_splits(root), data_dir, name, size=7, channels=1)
     images = folder_set(root / "test", splits.info, data_dir)
     assert torch.equal(contents(images)[0], contents(splits.test)[0])
     assert isinstance(images, StreamedImages) == (name == "imagenet")
 
 
 def test_limit_takes_a_seeded_subset(root, data_dir):
-    whole = as_set(folder_set(make_classes(root), GREY, data_dir))
+    whole = as_set(folder_set(helpers.make_classes(root), GREY, data_dir))
     first, again, other = (as_set(folder_set(root, GREY, data_dir, seed, limit=4)) for seed in (0, 0, 1))
     assert len(first) == 4 and other != first == again < whole
 

@@ -44,7 +44,7 @@ def epoch_of(images, batches, seed=0, epoch=1):
     assert [(batch.images.dtype, len(batch.labels)) for batch in raw] == [
         (torch.uint8, len(b)) for b in batches
     ]
-    return torch.cat([images.augment(batch.images, batch.draws) for batch in raw])
+    return torch.cat([images.augment(batch)[0] for batch in raw])
 
 
 @pytest.mark.parametrize("workers", [0, 2])

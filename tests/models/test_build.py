@@ -6,9 +6,9 @@ from safetensors.torch import save_file
 import hypexp
 from hypexp.data.images import DataInfo
 from hypexp.models.build import build_model
-from hypexp.models.statistics import use_statistics
+from hypexp.models.modes import use_statistics
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.model import ModelSettings
+from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
 from hypexp.training import parallel
 from tests.cli import TINY, run_cli
@@ -19,7 +19,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def build(backbone="lenet", classes=10, channels=3, size=32, **model):
     info = DataInfo("made", tuple(map(str, range(classes))), channels, size, (0.5,), (0.25,))
     torch.manual_seed(0)
-    return build_model(TrainConfig(backbone=backbone, model=ModelSettings(**model)), info)
+    return build_model(from_plain(TrainConfig, {"backbone": backbone, "model": model}), info)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,6 @@ def test_synchronised_norms_keep_timms_activations(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("WORLD_SIZE", "2")
         patch.setattr(parallel, "require", lambda *_: None)
-        parallel.synchronise_norms(model, from_timm=True)
+        parallel.synchronise_norms(model)
     assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in model.modules())
     torch.testing.assert_close(model.eval().features(pixels), before, rtol=0, atol=0)

@@ -5,8 +5,8 @@ from sklearn import metrics
 from hypexp.ood.metrics import ood_positive_metrics, protocol_metrics
 
 
-def every_metric(familiar, unfamiliar):
-    return protocol_metrics(familiar, unfamiliar) | ood_positive_metrics(familiar, unfamiliar)
+def every_metric(in_distribution, ood):
+    return protocol_metrics(in_distribution, ood) | ood_positive_metrics(in_distribution, ood)
 
 
 def overlapping(decimals=12):
@@ -29,22 +29,22 @@ def test_the_worked_example():
 
 @pytest.mark.parametrize("decimals", [12, 1, 0])
 def test_against_scikit_learn_and_by_counting(decimals):
-    familiar, unfamiliar = overlapping(decimals)
-    truth, scores = np.arange(1200) < 1000, np.concatenate([familiar, unfamiliar])
-    assert every_metric(familiar, unfamiliar) == pytest.approx(
+    in_distribution, ood = overlapping(decimals)
+    truth, scores = np.arange(1200) < 1000, np.concatenate([in_distribution, ood])
+    assert every_metric(in_distribution, ood) == pytest.approx(
         {
             "auroc": 100 * metrics.roc_auc_score(truth, scores),
             "aupr": 100 * metrics.average_precision_score(truth, scores),
             "aupr_ood_positive": 100 * metrics.average_precision_score(~truth, -scores),
-            "fpr95": 100 * np.mean(unfamiliar >= np.sort(familiar)[-950]),
-            "fpr95_ood_positive": 100 * np.mean(familiar <= np.sort(unfamiliar)[189]),
+            "fpr95": 100 * np.mean(ood >= np.sort(in_distribution)[-950]),
+            "fpr95_ood_positive": 100 * np.mean(in_distribution <= np.sort(ood)[189]),
         }
     )
 
 
 def test_adding_1000_to_every_score_changes_nothing():
-    familiar, unfamiliar = overlapping()
-    assert every_metric(familiar + 1000, unfamiliar + 1000) == every_metric(familiar, unfamiliar)
+    in_distribution, ood = overlapping()
+    assert every_metric(in_distribution + 1000, ood + 1000) == every_metric(in_distribution, ood)
 
 
 def test_scores_that_all_tie_are_no_better_than_chance():
@@ -54,6 +54,8 @@ def test_scores_that_all_tie_are_no_better_than_chance():
 
 
 def test_a_small_set_does_not_flatter_aupr():
-    familiar, unfamiliar = overlapping()
-    few = unfamiliar[:20]
-    assert protocol_metrics(familiar, few) == pytest.approx(protocol_metrics(familiar, np.tile(few, 10)))
+    in_distribution, ood = overlapping()
+    few = ood[:20]
+    assert protocol_metrics(in_distribution, few) == pytest.approx(
+        protocol_metrics(in_distribution, np.tile(few, 10))
+    )

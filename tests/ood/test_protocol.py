@@ -5,8 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from hypexp.errors import UserError
 from hypexp.ood.protocol import compare_apart, compare_mixed, score_arrays, summarise
-from hypexp.ood.scores import score_batch
-from hypexp.ood.scoring import Scorer, select
+from hypexp.ood.scoring import select
 from tests.attacks import toys
 
 
@@ -16,7 +15,7 @@ def noise(count, seed=0):
 
 @pytest.fixture
 def scorer():
-    return Scorer(toys.trained(), batch_size=64, temperature=1.0)
+    return toys.scorer(toys.trained())
 
 
 @pytest.fixture
@@ -26,9 +25,9 @@ def test():
 
 def test_shuffled_scores_return_to_their_images(scorer, test):
     selections = [select(test), select(noise(300), 70, seed=1)]
-    for (images, indices), found in zip(selections, scorer.score(selections, 0, ""), strict=True):
+    for each, found in zip(selections, scorer.score(selections, 0, ""), strict=True):
         with torch.no_grad():
-            expected = score_batch(scorer.model, images.pixels[indices], 1.0, None)
+            expected = scorer.score_batch(each.images.pixels[each.indices])
         for name, values in expected.items():
             np.testing.assert_allclose(found[name], values, atol=1e-5)
 
@@ -44,10 +43,10 @@ def test_each_image_is_read_once_a_batch_at_a_time(scorer, test):
 def test_all_the_test_images_meet_seeded_draws_of_a_fifth(compare, scorer, test):
     first, again, other = (compare(scorer, test, [("noise", noise(300))], 3, seed) for seed in (0, 0, 1))
     draws = first["noise"].draws
-    assert [(len(draw.familiar["msp"]), len(set(draw.unfamiliar["msp"]))) for draw in draws] == [
+    assert [(len(draw.in_distribution["msp"]), len(set(draw.ood["msp"]))) for draw in draws] == [
         (297, 59)
     ] * 3
-    assert len({draw.unfamiliar["msp"].sum() for draw in draws}) == 3
+    assert len({draw.ood["msp"].sum() for draw in draws}) == 3
     assert summarise(first) == summarise(again) != summarise(other)
 
 
@@ -68,9 +67,7 @@ def test_the_summary_is_the_mean_and_deviation_over_draws_and_the_mean_over_sets
 
 @pytest.mark.parametrize("hyperbolic", [False, True])
 def test_higher_means_more_familiar(hyperbolic, test):
-    scorer = Scorer(toys.trained(hyperbolic), 128, 1.0)
-    bank = scorer.fill_bank(select(toys.digits()[0], 500), neighbours=5, seed=0)
-    assert (len(bank.embeddings), bank.c) == (500, 1.0 if hyperbolic else None)
+    scorer = toys.scorer(toys.trained(hyperbolic), 128, toys.digits()[0], bank=500, neighbours=5)
     results = summarise(compare_apart(scorer, test, [("noise", noise(100))], 1, 0))
     assert all(results[f"noise/{score}/auroc"] > 70 for score in ("msp", "energy", "max_logit", "knn"))
 

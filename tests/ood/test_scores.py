@@ -5,8 +5,9 @@ from torch import nn
 
 from hypexp.models.classifier import Classifier
 from hypexp.nn.heads import GaneaHead, HNNPPHead, LinearHead, LorentzHead
-from hypexp.ood import scores
-from hypexp.ood.scores import Bank, logit_scores, pairwise_distances, score_batch
+from hypexp.ood.scores import knn
+from hypexp.ood.scoring import Outputs
+from tests.attacks import toys
 
 
 def normal(*shape):
@@ -20,6 +21,14 @@ def ball(c):
 def bare(head):
     """A classifier whose features are its pixels."""
     return Classifier(nn.Flatten(), head, [0.0], [1.0]).eval().requires_grad_(False)
+
+
+def logit_scores(logits, temperature):
+    return toys.scorer(nn.Identity(), temperature=temperature).score_batch(logits)
+
+
+def distance_to_kth(queries, entries, c, k):
+    return -knn.knn(Outputs(None, entries, None), c, k)(queries)
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 1000])
@@ -41,36 +50,29 @@ def test_a_very_confident_model_does_not_tie(scale):
         assert len(values.unique()) > 9950
 
 
-@pytest.mark.parametrize("c", [0.1, 1.0, 4.0])
-def test_distances_are_those_of_geoopt(c):
-    left, right = normal(7, 5) / 3, normal(9, 5) / 3
-    left[0] = 0
-    expected = ball(c).dist(ball(c).expmap0(left)[:, None], ball(c).expmap0(right))
-    torch.testing.assert_close(pairwise_distances(left, right, c), expected)
-
-
 def test_a_point_on_the_boundary_is_at_no_distance_from_itself():
     points = 3.1 * nn.functional.normalize(normal(20, 64))
-    assert pairwise_distances(points, points, 1.0).diagonal().max() < 1e-4
+    assert distance_to_kth(points, points, 1.0, 1).max() < 1e-4
 
 
-@pytest.mark.parametrize("c", [None, 1.0])
+@pytest.mark.parametrize("c", [None, 0.1, 4.0])
 @pytest.mark.parametrize("neighbours", [1, 10, 500])
 def test_the_bank_finds_the_kth_neighbour_across_chunks(neighbours, c, monkeypatch):
-    monkeypatch.setattr(scores, "BANK_CHUNK", 7)
+    monkeypatch.setattr(knn, "CHUNK", 7)
     queries, entries = normal(6, 3) / 2, normal(40, 3) / 2
+    queries[0] = 0
     if c is None:
         distances = (queries[:, None] - entries).norm(dim=2)
     else:
         distances = ball(c).dist(ball(c).expmap0(queries)[:, None], ball(c).expmap0(entries))
     expected = distances.sort().values[:, min(neighbours, 40) - 1]
-    torch.testing.assert_close(Bank(entries, c, neighbours).distance(queries), expected)
+    torch.testing.assert_close(distance_to_kth(queries, entries, c, neighbours), expected)
 
 
 @pytest.mark.parametrize("kind", [GaneaHead, HNNPPHead, LorentzHead])
 def test_the_origin_score_is_the_distance_in_the_heads_own_space(kind):
     features = normal(8, 4).float() / 2
-    found = score_batch(bare(kind(4, 3, c=0.5)), features.view(8, 1, 2, 2), 1, None)["origin"]
+    found = toys.scorer(bare(kind(4, 3, c=0.5))).score_batch(features.view(8, 1, 2, 2))["origin"]
     if kind is LorentzHead:
         space = geoopt.Lorentz(torch.tensor(2.0, dtype=torch.float64))
         expected = space.dist0(space.expmap0(nn.functional.pad(features.double(), (1, 0))))
@@ -82,14 +84,17 @@ def test_the_origin_score_is_the_distance_in_the_heads_own_space(kind):
 @pytest.mark.parametrize("clip_radius", [0.7, None])
 def test_features_beyond_the_clip_or_the_boundary_tie_exactly(clip_radius):
     pixels = 100 * normal(500, 1, 4, 4).float()
-    assert len(score_batch(bare(GaneaHead(16, 3, 0.3, clip_radius)), pixels, 1, None)["origin"].unique()) == 1
+    assert (
+        len(toys.scorer(bare(GaneaHead(16, 3, 0.3, clip_radius))).score_batch(pixels)["origin"].unique()) == 1
+    )
 
 
 @pytest.mark.parametrize(("head", "extra"), [(LinearHead(4, 3), set()), (GaneaHead(4, 3), {"origin"})])
 def test_one_forward_pass_serves_every_score(head, extra):
     model, passes = bare(head), []
+    scorer = toys.scorer(model, train=toys.TensorImages(normal(10, 1, 2, 2).float()))
     model.backbone.register_forward_hook(lambda *_: passes.append(1))
-    found = score_batch(model, normal(5, 1, 2, 2).float(), 1, Bank(normal(9, 4), None, 2))
+    found = scorer.score_batch(normal(5, 1, 2, 2).float())
     assert set(found) == {"msp", "energy", "max_logit", "knn"} | extra
     assert all(values.dtype == torch.float64 for values in found.values())
     assert len(passes) == 1

@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hypexp.data import ood_sets
+from hypexp.data import download
 from hypexp.data.images import DataInfo
 from hypexp.data.streaming import StreamedImages
 from hypexp.errors import UserError
 from hypexp.ood.protocol import compare_apart, compare_mixed
-from hypexp.ood.scoring import Scorer
 from hypexp.ood.sets import OodSets, name_folders
 from hypexp.settings.ood import OodSettings
 from tests.attacks import toys
@@ -35,15 +34,14 @@ def test_every_folder_gets_a_name_of_its_own(folders, names):
     ("sets", "phrases"),
     [
         (["svhn", "uniform", "cifar100"], ["sets: svhn, cifar100.", "ood.sets=[uniform]"]),
-        (["svhn"], ["sets: svhn.", "no download: letters"]),
+        (["svhn"], ["sets: svhn.", "no download: gaussian"]),
     ],
 )
 def test_every_missing_set_is_named(sets, phrases, tmp_path, monkeypatch):
-    def offline(data_dir):
+    def offline(*_):
         raise UserError("The download failed.")
 
-    for name in ("svhn", "cifar100"):
-        monkeypatch.setitem(ood_sets.ARRAY_SETS, name, offline)
+    monkeypatch.setattr(download, "_save", offline)
     with refused("OOD set svhn: The download failed.", *phrases):
         OodSets(OodSettings("default", sets), INFO, tmp_path, 0).check()
 
@@ -56,6 +54,6 @@ def test_a_streamed_set_scores_as_a_resident_one(compare, tmp_path):
         for info in (INFO, replace(INFO, name="imagenet"))
     )
     assert isinstance(streamed, StreamedImages) and not isinstance(resident, StreamedImages)
-    scorer, sets = Scorer(toys.trained(), 16, 1.0), [("resident", resident), ("streamed", streamed)]
+    scorer, sets = toys.scorer(toys.trained(), 16), [("resident", resident), ("streamed", streamed)]
     found = compare(scorer, streamed, sets, 2, 0)
     np.testing.assert_equal(found["streamed"].draws, found["resident"].draws)

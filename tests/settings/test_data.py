@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from hypexp.errors import UserError
-from hypexp.settings.data import DATASETS, DatasetSettings
+from hypexp.settings.data import DatasetSettings, training_sets
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", training_sets())
 @pytest.mark.parametrize("channels", [None, 1, 3])
 def test_recorded_settings_are_complete_and_read_back_unchanged(name, channels):
     settings = DatasetSettings(name, "images", channels=channels)

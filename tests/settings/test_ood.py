@@ -26,7 +26,7 @@ def test_completed_settings_read_back_unchanged():
     [
         ({"name": "folder"}, "ood.path=FOLDER"),
         ({"path": "cats"}, "ood=folder"),
-        ({"name": "default", "sets": ["svhm"]}, "Choose from: svhn"),
+        ({"name": "default", "sets": ["svhm"]}, "Choose from: .*svhn"),
         ({"name": "default", "sets": ["svhn", "svhn"]}, "twice"),
         ({"name": "default", "temperature": 0}, "ood.temperature"),
         ({"name": "default", "repeats": 0}, "ood.repeats"),

@@ -66,7 +66,7 @@ def test_training_is_the_textbook_loop(settings, make_optimizer):
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 2 * len(SIZES))
     for batch, total in batches(step):
         step(batch, total)
-        features = plain.features(step.images.augment(batch.images, batch.draws))
+        features = plain.features(step.images.augment(batch)[0])
         loss = (
             F.cross_entropy(plain.head(features) / 2, batch.labels) + 0.01 * features.square().sum(1).mean()
         )
@@ -85,11 +85,11 @@ def test_the_diagnostics_are_means_over_images():
     plain = deepcopy(step.model)
     batch, total = next(batches(step))
     step(batch, total)
-    features = plain.features(step.images.augment(batch.images, batch.draws))
+    features = plain.features(step.images.augment(batch)[0])
     losses = F.cross_entropy(plain.head(features), batch.labels, reduction="none")
     (gradient,) = torch.autograd.grad(losses.sum(), features)
     norms = features.detach().norm(dim=1)
-    means = step.tally.take_means(total)
+    means = step.metrics.take_means(total)
     assert means["train/loss"] == pytest.approx(losses.mean().item())
     assert means["geometry/backbone_grad_norm"] == pytest.approx(gradient.norm(dim=1).mean().item())
     assert means["geometry/feature_norm"] == pytest.approx(norms.mean().item())
@@ -177,8 +177,8 @@ def assert_graph_matches_eager(device, settings, **tolerance):
         eager(batch, total)
         graphed(batch, total)
     torch.testing.assert_close(inner.model.state_dict(), eager.model.state_dict(), **tolerance)
-    torch.testing.assert_close(inner.tally.sums, eager.tally.sums, **tolerance)
+    torch.testing.assert_close(inner.metrics.sums, eager.metrics.sums, **tolerance)
     inner.model.mean.fill_(float("nan"))
     graphed(*next(batches(eager)))
-    assert inner.tally.first_bad_step() == 2 * len(SIZES)
+    assert inner.metrics.first_bad_step() == 2 * len(SIZES)
     return graphed

@@ -8,11 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from hypexp.attacks.methods import fgsm, pgd, square
-from hypexp.attacks.plans import Attempt, Plan, targeted_apgd
-from hypexp.attacks.robustness import Outcome, Trial, percent, run_plans
+from hypexp.attacks.methods.apgd import targeted_apgd
+from hypexp.attacks.methods.pgd import TRAVEL, ascend, fgsm
+from hypexp.attacks.methods.square import square
+from hypexp.attacks.plans import Attempt, Plan
+from hypexp.attacks.robustness import AttackSetup, Outcome, percent, run_plans
 from hypexp.attacks.target import Budget
-from hypexp.settings.attack import PGD_TRAVEL, AttackSettings, Eps
+from hypexp.settings.attack import AttackSettings, Eps
 
 # Attacks are random, so a weaker one wins on a few images of any model. A sign must exceed both of these.
 TOLERATED_PERCENT = 2.0
@@ -61,36 +63,38 @@ class Audit:
         return explanation
 
 
-def run_audit(trial: Trial, settings: AttackSettings, reported: Mapping[Eps, Tensor]) -> Audit:
-    """`reported` says, for each eps, which of the trial's images survived the attack being audited."""
-    trial = replace(trial, count=min(trial.count, settings.audit_limit))
-    descent = partial(pgd, steps=settings.audit_steps, step_size=PGD_TRAVEL / settings.audit_steps)
+def run_audit(setup: AttackSetup, settings: AttackSettings, reported: Mapping[Eps, Tensor]) -> Audit:
+    """`reported` says, for each eps, which of the setup's images survived the attack being audited."""
+    setup = replace(setup, count=min(setup.count, settings.audit_limit))
+    descent = partial(
+        ascend, steps=settings.audit_steps, step_size=TRAVEL / settings.audit_steps, random_start=True
+    )
     attacks: dict[str, list[Attempt]] = {
         "fgsm": [fgsm],
         "pgd": [descent],
-        "targeted": targeted_apgd(settings.audit_steps, trial.num_classes, TARGETS),
-        "square": [partial(square, queries=settings.audit_queries, whole_batch=trial.batch_statistics)],
+        "targeted": targeted_apgd(settings.audit_steps, setup.num_classes, TARGETS),
+        "square": [partial(square, queries=settings.audit_queries, whole_batch=setup.batch_statistics)],
     }
     budgets = [eps for eps in reported if eps.value > 0]
     # No random start: at this eps it would fool the model by itself, whatever the gradient.
-    plans = [Plan(_unbounded(trial, settings.norm), [partial(descent, random_start=False)])]
+    plans = [Plan(_unbounded(setup, settings.norm), [partial(descent, random_start=False)])]
     plans += [Plan(Budget(settings.norm, eps.value), each) for eps in budgets for each in attacks.values()]
-    outcome = run_plans(trial, plans, "Auditing")
+    outcome = run_plans(setup, plans, "Auditing")
 
     results = iter(outcome.robust)
     unbounded = next(results)
     signs, top1 = _signs_at_any_eps(outcome, unbounded), {}
     for eps in budgets:
-        robust = {"reported": reported[eps][: trial.count]} | {name: next(results) for name in attacks}
+        robust = {"reported": reported[eps][: setup.count]} | {name: next(results) for name in attacks}
         signs += [f"at eps {eps.label} {sign}" for sign in _signs_at_one_eps(robust)]
         robust["worst"] = torch.stack(list(robust.values())).all(0)
         top1[eps.label] = {name: percent(flags) for name, flags in robust.items()}
-    return Audit(trial.count, int(outcome.correct.sum()), percent(unbounded), top1, signs)
+    return Audit(setup.count, int(outcome.correct.sum()), percent(unbounded), top1, signs)
 
 
-def _unbounded(trial: Trial, norm: str) -> Budget:
+def _unbounded(setup: AttackSetup, norm: str) -> Budget:
     """A budget within which any image can become any other."""
-    pixels, _ = next(trial.images.batches(1, torch.tensor([0])))
+    pixels, _ = next(setup.images.batches(1, torch.tensor([0])))
     return Budget(norm, 1.0 if norm == "linf" else math.sqrt(pixels.numel()))
 
 

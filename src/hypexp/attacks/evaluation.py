@@ -7,8 +7,10 @@ from torch import Tensor
 
 from hypexp.attacks.audit import Audit, run_audit
 from hypexp.attacks.plans import plan_attack
-from hypexp.attacks.robustness import Outcome, Trial, confidence_interval, percent, run_plans
-from hypexp.settings.attack import AttackSettings, Eps
+from hypexp.attacks.robustness import AttackSetup, Outcome, confidence_interval, percent, run_plans
+from hypexp.models.modes import use_statistics
+from hypexp.models.tested import ModelUnderTest
+from hypexp.settings.attack import AttackSettings, Eps, parse_eps_list
 
 Results = dict[str, float | str]
 
@@ -40,11 +42,33 @@ class Evaluation:
         return results
 
 
-def evaluate_attack(trial: Trial, settings: AttackSettings, budgets: Sequence[Eps]) -> Evaluation:
-    plans = [plan_attack(settings, eps.value, trial.num_classes, trial.batch_statistics) for eps in budgets]
-    outcome = run_plans(trial, plans)
+def attack_model(tested: ModelUnderTest, settings: AttackSettings, eps: object) -> tuple[Evaluation, Results]:
+    """The outcome, and the keys of results.json. `eps` is a number, a fraction, or a list of them."""
+    count = min(settings.limit or len(tested.test), len(tested.test))
+    setup = AttackSetup(
+        tested.model,
+        tested.test,
+        count,
+        tested.num_classes,
+        tested.batch_size,
+        tested.seed,
+        tested.statistics == "batch",
+    )
+    with use_statistics(tested.model, tested.statistics):
+        evaluation = evaluate_attack(setup, settings, parse_eps_list(eps, settings.norm))
+    facts: Results = {
+        "attack/name": settings.name,
+        "attack/norm": settings.norm,
+        "attack/statistics": tested.statistics,
+    }
+    return evaluation, facts | evaluation.results(curve=isinstance(eps, list))
+
+
+def evaluate_attack(setup: AttackSetup, settings: AttackSettings, budgets: Sequence[Eps]) -> Evaluation:
+    plans = [plan_attack(settings, eps.value, setup.num_classes, setup.batch_statistics) for eps in budgets]
+    outcome = run_plans(setup, plans)
     robust = dict(zip(budgets, outcome.robust, strict=True))
-    return Evaluation(outcome, robust, run_audit(trial, settings, robust) if settings.audit else None)
+    return Evaluation(outcome, robust, run_audit(setup, settings, robust) if settings.audit else None)
 
 
 def _with_interval(key: str, flags: Tensor) -> Results:

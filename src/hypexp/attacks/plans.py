@@ -2,58 +2,51 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from hypexp.attacks.methods import apgd, fab, fgsm, pgd, square
+from hypexp import registry
 from hypexp.attacks.target import Budget
-from hypexp.settings.attack import AttackSettings
+from hypexp.registry.outputs import require_shape
+from hypexp.settings.attack import AnyAttackSettings, AttackSettings
 
-# The standard AutoAttack aims at the nine likeliest wrong classes, however many there are.
-MAX_TARGETS = 9
+# (model, pixels, labels, budget) → adversarial pixels
+Attempt = Callable[..., Tensor]
 
-Attempt = Callable[[nn.Module, Tensor, Tensor, Budget], Tensor]
+
+class Round(NamedTuple):
+    """What an attack that returns a list of attempts may depend on."""
+
+    num_classes: int
+    restart: int  # from 0
+    batch_statistics: bool  # if so, no image may leave its batch
 
 
 @dataclass(frozen=True)
 class Plan:
     budget: Budget
     attempts: list[Attempt]
+    part: registry.Part | None = None  # to be named if an attempt breaks its limits
 
 
 def plan_attack(settings: AttackSettings, eps: float, num_classes: int, batch_statistics: bool) -> Plan:
-    attempts = [
-        attempt
-        for restart in range(1 if settings.name == "fgsm" else settings.restarts)
-        for attempt in _one_round(settings, restart, num_classes, batch_statistics)
-    ]
-    return Plan(Budget(settings.norm, eps), attempts)
+    part, attempts = settings.part, []
+    for restart in range(1 if part.traits["deterministic"] else settings.restarts):
+        if part.takes("pixels"):
+            attempts.append(single_attempt(settings))
+        else:
+            attempts += part.bind(settings)(round=Round(num_classes, restart, batch_statistics))
+    return Plan(Budget(settings.norm, eps), attempts, part)
 
 
-def targeted_apgd(steps: int, num_classes: int, targets: int = MAX_TARGETS) -> list[Attempt]:
-    return [partial(apgd, steps=steps, rank=rank) for rank in range(min(num_classes - 1, targets))]
+def single_attempt(settings: AnyAttackSettings) -> Attempt:
+    part = settings.part
+    attack = part.bind(settings)
 
+    def attempt(model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget) -> Tensor:
+        # A copy, since an attack may well write to its input or have it require a gradient.
+        found = attack(model=model, pixels=pixels.clone(), labels=labels, budget=budget, eps=budget.eps)
+        return require_shape(part, found, pixels.shape).detach()
 
-def _one_round(settings: AttackSettings, restart: int, num_classes: int, whole_batch: bool) -> list[Attempt]:
-    steps = settings.steps
-    untargeted = partial(apgd, steps=steps)
-    black_box = partial(square, queries=settings.queries, whole_batch=whole_batch)
-    match settings.name:
-        case "fgsm":
-            return [fgsm]
-        case "pgd":
-            assert settings.step_size is not None
-            return [partial(pgd, steps=steps, step_size=settings.step_size)]
-        case "apgd":
-            return [untargeted]
-        case "square":
-            return [black_box]
-        case "autoattack":
-            targeted = targeted_apgd(steps, num_classes)
-            nearest = [
-                partial(fab, steps=steps, rank=rank, random_start=restart > 0)
-                for rank in range(len(targeted))
-            ]
-            return [untargeted, *targeted, *nearest, black_box]
-    raise ValueError(f"There is no plan for attack={settings.name}.")
+    return attempt

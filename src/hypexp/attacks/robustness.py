@@ -15,12 +15,13 @@ from hypexp.attacks.target import Target, frozen
 from hypexp.console import progress_bar
 from hypexp.data.images import Images, shuffled_order
 from hypexp.errors import UserError
+from hypexp.models.modes import device_of
 
 EXAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Trial:
+class AttackSetup:
     """A model and the images to attack it on: the first `count` of a seeded order."""
 
     model: nn.Module
@@ -38,7 +39,7 @@ class Trial:
 
 
 class Examples(NamedTuple):
-    """The first few images of a trial, with what the last plan made of them."""
+    """The first few images of a setup, with what the last plan made of them."""
 
     clean: Tensor
     adversarial: Tensor
@@ -49,7 +50,7 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """One boolean for each image, in the trial's order."""
+    """One boolean for each image, in the setup's order."""
 
     correct: Tensor
     zero_gradient: Tensor
@@ -57,33 +58,33 @@ class Outcome:
     examples: Examples
 
 
-def run_plans(trial: Trial, plans: Sequence[Plan], title: str = "Attacking") -> Outcome:
+def run_plans(setup: AttackSetup, plans: Sequence[Plan], title: str = "Attacking") -> Outcome:
     """A plan's result depends on the seed and batch size, but not on the other plans."""
-    device = next(trial.model.parameters()).device
-    target = Target(trial.model, device)
-    order = trial.order()
+    device = device_of(setup.model)
+    target = Target(setup.model, device)
+    order = setup.order()
     flags, shown = [], []
     with (
-        frozen(trial.model),
+        frozen(setup.model),
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         progress_bar() as bar,
     ):
-        task = bar.add_task(title, total=math.ceil(len(order) / trial.batch_size) * len(plans))
-        for number, (pixels, labels) in enumerate(trial.images.batches(trial.batch_size, order)):
+        task = bar.add_task(title, total=math.ceil(len(order) / setup.batch_size) * len(plans))
+        for number, (pixels, labels) in enumerate(setup.images.batches(setup.batch_size, order)):
             pixels = pixels.contiguous()
             predictions, zero_gradient = _probe(target, pixels, labels)
             columns = [predictions == labels, zero_gradient]
             for plan in plans:
-                _seed_generators(device, trial.seed, number)
-                worst, judged = worst_case(target, plan, pixels, labels, predictions, trial.batch_statistics)
+                _seed_generators(device, setup.seed, number)
+                worst, judged = worst_case(target, plan, pixels, labels, predictions, setup.batch_statistics)
                 columns.append(judged == labels)
                 bar.advance(task)
             flags.append(torch.stack(columns).cpu())
-            if number * trial.batch_size < EXAMPLES:
+            if number * setup.batch_size < EXAMPLES:
                 shown.append([part[:EXAMPLES].cpu() for part in (pixels, worst, labels, predictions, judged)])
-    correct, zero_gradient, *robust = torch.cat(flags, dim=1)[:, : trial.count]
+    correct, zero_gradient, *robust = torch.cat(flags, dim=1)[:, : setup.count]
     examples = Examples(
-        *(torch.cat(parts)[: min(EXAMPLES, trial.count)] for parts in zip(*shown, strict=True))
+        *(torch.cat(parts)[: min(EXAMPLES, setup.count)] for parts in zip(*shown, strict=True))
     )
     return Outcome(correct, zero_gradient, robust, examples)
 
@@ -104,7 +105,11 @@ def worst_case(
             judged = target(adversarial).argmax(1)
         _require_finite(target)
         if not plan.budget.admits(pixels[rows], adversarial).all():
-            raise RuntimeError(f"An attack returned an image outside [0, 1] or outside {plan.budget}.")
+            name = plan.part.name if plan.part else "of the audit"
+            raise (UserError if plan.part and not plan.part.built_in else RuntimeError)(
+                f"The attack {name} returned an image outside [0, 1], or beyond eps={plan.budget.eps:g} "
+                f"in {plan.budget.norm}. Clamp its result to both."
+            )
         worst[standing], predictions[standing] = adversarial[standing[rows]], judged[standing[rows]]
     return worst, predictions
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from hypexp.models.modes import evaluating
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -52,16 +54,30 @@ class Target(nn.Module):
 @contextmanager
 def frozen(model: nn.Module) -> Iterator[None]:
     """Evaluation mode, which gives the true gradient, and no weight gradients. Both are undone exactly."""
-    modes = [(module, module.training) for module in model.modules()]
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    model.eval()
     for parameter in learning:
         parameter.requires_grad_(False)
     try:
-        with torch.enable_grad():
+        with evaluating(model), torch.enable_grad():
             yield
     finally:
-        for module, training in modes:
-            module.training = training
         for parameter in learning:
             parameter.requires_grad_(True)
+
+
+class UnitGradient(nn.Module):
+    """Scales each image's gradient to a largest entry of 1.
+
+    The library's L2 steps divide by ‖gradient‖ + 1e-10, so they stall on the images a model is surest of.
+    """
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.view_as(pixels)
+        if pixels.requires_grad:
+            pixels.register_hook(self._rescale)
+        return pixels
+
+    @staticmethod
+    def _rescale(gradient: Tensor) -> Tensor:
+        largest = gradient.abs().amax((1, 2, 3), keepdim=True)
+        return gradient / torch.where(largest > 0, largest, 1)

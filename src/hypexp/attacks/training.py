@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from hypexp.attacks.plans import single_attempt
 from hypexp.attacks.target import Budget, Target, frozen
 from hypexp.settings.attack import AdversarialSettings
 
@@ -13,18 +14,10 @@ def perturb(model: nn.Module, pixels: Tensor, labels: Tensor, settings: Adversar
     Nothing here waits for the device, so a CUDA graph can hold it. A failed check therefore cannot raise:
     it turns the batch into NaN, and training stops at that step on its non-finite loss.
     """
-    from hypexp.attacks.methods import fgsm, pgd  # Plain training should not wait for torchattacks.
-
     budget = Budget(settings.norm, settings.radius)
     target = Target(model, pixels.device)
     pixels = pixels.contiguous()
     # In float16, with no loss scaling, the gradient of a confident image would underflow.
     with frozen(model), torch.autocast(pixels.device.type, enabled=False):
-        if settings.name == "fgsm":
-            adversarial = fgsm(target, pixels, labels, budget)
-        else:
-            assert settings.step_size is not None
-            adversarial = pgd(
-                target, pixels, labels, budget, steps=settings.steps, step_size=settings.step_size
-            )
+        adversarial = single_attempt(settings)(target, pixels, labels, budget)
     return torch.where(target.finite & budget.admits(pixels, adversarial).all(), adversarial, torch.nan)

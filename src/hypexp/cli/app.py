@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import hydra
-from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hypexp import distributed
 from hypexp.cli.arguments import for_hydra
-from hypexp.cli.catalogue import COMMANDS, CONF, introduction
-from hypexp.cli.configure import schema_node
+from hypexp.cli.catalogue import COMMANDS, CONF
+from hypexp.cli.choices import introduction
 from hypexp.cli.launch import Launch, new_launch_name
 from hypexp.cli.messages import short_message
 from hypexp.cli.sweeps import SweepListener, close_sweep, repeat_command
@@ -58,8 +57,7 @@ def run_command(command: str, words: Sequence[str]) -> int:
 
 
 def _run_hydra(launch: Launch) -> None:
-    ConfigStore.instance().store(f"{launch.command}_schema", schema_node(COMMANDS[launch.command].schema))
-    arguments = for_hydra(launch.words, launch.name, COMMANDS[launch.command].groups)
+    arguments = for_hydra(launch.words, launch.name, launch.command)
     if {"-h", "--help"} & set(arguments):
         print(introduction(launch.command))
 

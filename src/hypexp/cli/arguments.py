@@ -7,8 +7,13 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from hypexp.cli.catalogue import choices_of
+from hypexp import registry
+from hypexp.cli.catalogue import COMMANDS
+from hypexp.cli.choices import choices_of, store_choices
+from hypexp.console import say
 from hypexp.errors import UserError
+from hypexp.settings.checks import require
+from hypexp.settings.job import ClassifierConfig
 from hypexp.settings.plain import absolute
 
 MULTIRUN_FLAGS = ("-m", "--multirun")
@@ -17,8 +22,14 @@ _PATH_LISTS = ("runs", "ood.path")
 _PATHS = ("run", "resume", "data_dir", "dataset.path", "hierarchy.path", "hydra.run.dir", "hydra.sweep.dir")
 
 
-def for_hydra(words: Sequence[str], job_name: str, groups: Sequence[str]) -> list[str]:
-    """Hydra wants the overrides in one unbroken row, and quotes around a path that holds = ( , or é."""
+def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:
+    """Hydra wants the overrides in one unbroken row, and quotes around a path that holds = ( , or é.
+
+    It must also know the plugins' parts before it composes anything.
+    """
+    if issubclass(COMMANDS[command].schema, ClassifierConfig):
+        registry.load_plugins([name for word in words for name in _plugins_in(word)])
+    store_choices(command)
     sweeping = any(word in MULTIRUN_FLAGS for word in words)
     overrides, flags = [f"hydra.job.name={job_name}"], []
     for previous, word in zip(["", *words], words, strict=False):
@@ -27,8 +38,12 @@ def for_hydra(words: Sequence[str], job_name: str, groups: Sequence[str]) -> lis
         elif "=" not in word and not word.startswith("~"):
             raise UserError(f"{word} is not a setting. Write settings as key=value, with no space around =.")
         else:
-            _check_choice(word, groups)
+            _check_choice(word, command)
             overrides.append(_with_quoted_paths(word, sweeping))
+    keys = [key_of(word) for word in overrides]
+    read, idle = ("sweep", "run") if sweeping else ("run", "sweep")
+    if f"hydra.{idle}.dir" in keys and "hydra.mode" not in keys:
+        say(f"hydra.{idle}.dir has no effect {'with' if sweeping else 'without'} -m. Use hydra.{read}.dir.")
     return overrides + flags
 
 
@@ -36,21 +51,34 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _check_choice(override: str, groups: Sequence[str]) -> None:
+def _plugins_in(override: str) -> list[str]:
+    """Commas make a list, even in a sweep."""
+    items = override.partition("=")[2].strip("[]'\"").split(",") if key_of(override) == "plugins" else []
+    return [name for item in items if (name := item.strip(" '\"")) not in ("", "null")]
+
+
+def _check_choice(override: str, command: str) -> None:
     """Hydra would merge a list of choices into one, and crash on one that reads as a number or a boolean."""
     key, _, value = override.partition("=")
     if key == "wandb" and not value.startswith("{"):
         raise UserError("wandb is a group of settings. To turn it off, pass wandb.mode=disabled.")
-    if key not in groups or override == "experiment=null":
+    if key not in COMMANDS[command].groups or override == "experiment=null":
         return
     if value.startswith("["):
         raise UserError(f"A job takes one {key}. To run a job for each, add -m and leave out the brackets.")
     if re.fullmatch(r"null|true|false|[-\d.]*", value, re.IGNORECASE):
-        raise UserError(f"{override} is unknown. Choose from: {', '.join(choices_of(key))}.")
+        raise UserError(f"{override} is unknown. Choose from: {', '.join(choices_of(key, command))}.")
+    if key == "experiment" and value not in choices_of(key, command):
+        for other in (name for name, each in COMMANDS.items() if key in each.groups):
+            require(
+                value not in choices_of(key, other), f"{override} belongs to another command: hypexp {other}."
+            )
 
 
 def _with_quoted_paths(override: str, sweeping: bool) -> str:
     key, _, value = override.partition("=")
+    if key == "plugins":
+        return f"plugins=[{','.join(map(_quoted, _plugins_in(override)))}]"
     if key not in (*_PATHS, *_PATH_LISTS) or value in ("", "null"):
         return override
     if Path(absolute(value)).exists():

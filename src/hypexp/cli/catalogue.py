@@ -27,13 +27,14 @@ COMMANDS = {
     "train": Command(
         "Train a classifier; optionally attack it and score it on unfamiliar images.",
         "train.TrainConfig",
-        ("dataset", "model", "attack", "adversarial", "ood", "experiment"),
+        ("dataset", "model", "loss", "attack", "adversarial", "ood", "experiment"),
         (
             "model=clipped_hnn r=1.0",
             "model=poincare_resnet dataset=cifar10 epochs=100",
             "dataset=folder dataset.path=my_images",
             "dataset=mnist attack=fgsm eps=0.1 ood=default",
             "-m model=euclidean,vanilla_hnn,clipped_hnn seed=0,1,2",
+            "plugins=my_parts backbone=my_net dataset=my_set",
             "-m experiment=clip_radius",
             "resume=RUN",
         ),
@@ -61,7 +62,7 @@ COMMANDS = {
     "embed": Command(
         "Embed a hierarchy: WordNet, or your own child-parent table.",
         "embed.EmbedConfig",
-        ("hierarchy", "geometry"),
+        ("hierarchy", "geometry", "experiment"),
         (
             "hierarchy=mammals geometry=poincare dim=5",
             "hierarchy=file hierarchy.path=edges.csv dim=2",
@@ -92,10 +93,6 @@ COMMANDS = {
 }
 
 
-def choices_of(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
-
-
 def overview() -> str:
     return "\n".join(
         [
@@ -105,15 +102,3 @@ def overview() -> str:
             "\n`hypexp COMMAND --help` lists its settings. To try it, offline: hypexp train",
         ]
     )
-
-
-def introduction(name: str) -> str:
-    """What stands above the settings in a command's help."""
-    command = COMMANDS[name]
-    lines = [f"usage: hypexp {name} [-m] [setting=value ...]\n", command.summary, "\nExamples:"]
-    lines += [f"  hypexp {name} {example}" for example in command.examples]
-    if command.groups:
-        lines.append("\nChoices:")
-    for group in command.groups:
-        lines.append(f"  {group}: {', '.join(choices_of(group))}")
-    return "\n".join(lines) + "\n"

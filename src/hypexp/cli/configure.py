@@ -2,57 +2,101 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import is_dataclass
+from contextlib import chdir
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.hydra_config import HydraConfig
 
+from hypexp import registry
 from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.checks import require
-from hypexp.settings.job import JobConfig, SavedRunConfig, may_change_on_resume
-from hypexp.settings.plain import flatten, from_plain
+from hypexp.settings.data import for_channels
+from hypexp.settings.idle import idle_settings, plugin_parts, require_loaded, switched_off
+from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig, may_change_on_resume
+from hypexp.settings.plain import as_texts, flatten, from_plain, from_saved
 from hypexp.settings.train import TrainConfig
 
-
-def schema_node(schema: type) -> DictConfig:
-    """The declared defaults. OmegaConf would take a section's from an instance, already filled in."""
-    node = OmegaConf.structured(schema)
-    for name, section in get_type_hints(schema).items():
-        if isinstance(section, type) and is_dataclass(section):
-            node[name] = schema_node(section)
-    return node
+# Asking for one of these where the model has no place for it is a mistake, not a leftover.
+_ADDITIONS = ("backbone", "model.clip", "model.learn_c", "model.riemannian_gradient", "model.embedding_dim")
+_SHAPES = ("model.widths", "model.depth", "model.norm", "model.init", "model.max_theta")
 
 
-def settle(command: str, composed: dict[str, Any], overrides: Sequence[str], sweeping: bool) -> JobConfig:
-    schema = COMMANDS[command].schema
-    typed = [key_of(override) for override in overrides]
-    if composed.get("resume"):
-        composed = _resumed(command, composed, typed)
-    elif issubclass(schema, SavedRunConfig) and composed["run"]:
-        composed = composed | {
-            key: value for key, value in _inherited(composed["run"]).items() if key not in typed
-        }
-        if "dataset.path" in typed:
-            composed["dataset"]["path"] = composed["dataset"]["path"] or ""
-    config: JobConfig = from_plain(schema, composed)
-    if isinstance(config, TrainConfig):
-        for key in typed:
-            if reason := config.why_unused(key):
-                # A sweep's other jobs may need it.
-                require(sweeping, f"{key} does nothing while {reason}. Change that, or leave {key} out.")
-                say(f"{key} does nothing in this job, since {reason}.")
+def resolve_config(
+    command: str, composed: dict[str, Any], overrides: Sequence[str], sweeping: bool
+) -> JobConfig:
+    schema, typed = COMMANDS[command].schema, [key_of(override) for override in overrides]
+    # Paths and plugins are found from where the command was typed, even under hydra.job.chdir.
+    with chdir(HydraConfig.get().runtime.cwd):
+        if issubclass(schema, ClassifierConfig):
+            registry.load_plugins(as_texts(composed["plugins"]))
+        if composed.get("resume"):
+            return from_saved(schema, _resumed(command, composed, typed))
+        if issubclass(schema, SavedRunConfig) and composed["run"]:
+            composed = composed | {
+                key: value for key, value in _inherited(composed["run"]).items() if key not in typed
+            }
+            if "dataset.path" in typed:
+                composed["dataset"]["path"] = composed["dataset"]["path"] or ""
+        config: JobConfig = from_plain(schema, composed)
+        _point_out_idle(config, flatten(composed), typed, sweeping)
+        if isinstance(config, TrainConfig):
+            config = _with_image_format(config, composed)
+            _note_plugins(config)
     return config
+
+
+def _point_out_idle(config: JobConfig, given: dict[str, Any], typed: list[str], sweeping: bool) -> None:
+    flat = flatten(asdict(config))
+    idle = idle_settings(flat)
+    for key in (key for key in typed if key in idle):
+        refused = (key in _ADDITIONS and given[key]) or (key in _SHAPES and flat["backbone"])
+        # A sweep's other jobs may need it.
+        if not sweeping and isinstance(config, TrainConfig) and (refused or key in switched_off(flat)):
+            raise UserError(f"{key} does nothing, since {idle[key]}. Change that, or leave {key} out.")
+        say(f"{key} has no effect in this job, since {idle[key]}.")
+
+
+def _with_image_format(config: TrainConfig, composed: dict[str, Any]) -> TrainConfig:
+    """What the user left out comes from the pretrained weights, or else from the first image."""
+    given, part = composed["dataset"], registry.get("dataset", config.dataset.name)
+    found: dict[str, Any] = {}
+    if any(given[key] is None and part.traits[key] is None for key in ("size", "channels")):
+        from hypexp.data.splits import natural_format
+
+        found = natural_format(config.dataset, Path(config.data_dir))
+        found = {key: value for key, value in found.items() if part.traits[key] is None}
+    backbone = registry.get("backbone", config.backbone) if config.backbone else None
+    if (
+        backbone
+        and backbone.traits["preprocessing"]
+        and (config.model.pretrained or not backbone.takes("pretrained"))
+    ):
+        found |= backbone.traits["preprocessing"](config.backbone)
+    channels = given["channels"] or found.get("channels") or config.dataset.channels
+    for key in {"mean", "std"} & set(found):
+        # A pair: the user's mean does not go with the weights' deviation.
+        found[key] = None if given["mean"] or given["std"] else for_channels(found[key], channels)
+    filled = given | {key: value for key, value in found.items() if given.get(key) is None}
+    return from_plain(TrainConfig, composed | {"dataset": filled}) if found else config
+
+
+def _note_plugins(config: TrainConfig) -> None:
+    """Add the modules that were not named, such as installed ones, so that the run can say what it needs."""
+    named = {Path(name).name.partition(".")[0] for name in config.plugins} | {"__main__"}
+    modules = dict.fromkeys(part["module"] for part in plugin_parts(asdict(config)))
+    config.plugins += [module for module in modules if module.partition(".")[0] not in named]
 
 
 def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[str, Any]:
     run = RunFolder(composed["resume"])
     if run.record.get("command") != command:
         raise UserError(f"{run.path} was made by `hypexp {run.record.get('command')}`, not by {command}.")
+    require_loaded(run.config, recorded=run.record.get("parts", []))
     config: dict[str, Any] = run.config | {"data_dir": _data_dir_of(run)}
     given = flatten(composed)
     for key in typed:
@@ -73,7 +117,8 @@ def _inherited(path: str) -> dict[str, Any]:
             f"{run.path} was made by `hypexp {run.record.get('command')}` and holds no classifier. "
             "Give the folder of a `hypexp train` job."
         )
-    trained = from_plain(TrainConfig, run.config)
+    require_loaded(run.config, "backbone", "head", "network", "dataset")
+    trained = from_saved(TrainConfig, run.config)
     inherited = {
         "seed": trained.seed,
         "batch_size": trained.evaluation_batch_size(run.record.get("ranks", 1)),

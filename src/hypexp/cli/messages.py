@@ -7,7 +7,10 @@ import sys
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException, ValidationError
 
+from hypexp.cli.catalogue import COMMANDS
+from hypexp.cli.choices import choices_of
 from hypexp.errors import UserError
+from hypexp.registry import KINDS
 from hypexp.settings.plain import unknown_setting
 
 _LAUNCHER_EXTRAS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
@@ -55,7 +58,7 @@ def _config_message(error: BaseException, schema: type) -> str:
             f"Cannot read {error.override}. Put a value with special characters in quotes: \"key='value'\"."
         )
     if isinstance(error, MissingConfigException):
-        return _unknown_choice(error)
+        return _unknown_choice(error, schema)
     if swept := re.match(r"Ambiguous value for argument '(.*)'", text):
         return f"{swept[1]} has several values. Add -m to run a job for each; a list of eps is [a,b]."
     if unknown := re.search(r"Could not override '([^']*)'", text):
@@ -68,10 +71,15 @@ def _config_message(error: BaseException, schema: type) -> str:
     return "\n".join(text.splitlines()[:2])
 
 
-def _unknown_choice(error: MissingConfigException) -> str:
+def _unknown_choice(error: MissingConfigException, schema: type) -> str:
     group, _, choice = str(error.missing_cfg_file).rpartition("/")
     for word, package in _LAUNCHER_EXTRAS.items():
         if group == "hydra/launcher" and choice.startswith(word):
             return f"This launcher is not installed. Install it with: pip install {package}"
-    options = f" Choose from: {', '.join(error.options)}." if error.options else ""
-    return f"{group or 'config'}={choice} is unknown.{options}"
+    options = set(error.options or ())
+    if group == "experiment":  # Hydra lists every command's.
+        offered = {each.schema: choices_of(group, name) for name, each in COMMANDS.items()}
+        options -= {name for names in offered.values() for name in names} - {*offered[schema]}
+    remedy = f" Choose from: {', '.join(sorted(options))}." if options else ""
+    own = "\nFor one of your own, add plugins=MODULE." if group in ("model", "adversarial", *KINDS) else ""
+    return f"{group or 'config'}={choice} is unknown.{remedy}{own}"

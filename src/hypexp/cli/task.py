@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from hypexp import distributed
 from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
-from hypexp.cli.configure import settle
+from hypexp.cli.configure import resolve_config
 from hypexp.cli.launch import Launch, restore_visible_gpus
 from hypexp.cli.messages import is_full_disk, short_message
 from hypexp.cli.session import Assignment, conduct, stub_record
@@ -110,7 +110,7 @@ def _settle(
         f"hypexp {launch.command} runs in one process. Start it without torchrun.",
     )
     try:
-        config = settle(launch.command, values, overrides, sweeping)
+        config = resolve_config(launch.command, values, overrides, sweeping)
     except UserError as error:
         if sweeping:
             return error, values

@@ -1,14 +1,16 @@
 """`hypexp attack`, and the attack at the end of `hypexp train`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from hypexp.attacks.audit import TOLERATED_PERCENT, Audit
-from hypexp.attacks.evaluation import Evaluation, evaluate_attack
-from hypexp.attacks.robustness import Examples, Trial, confidence_interval, percent
-from hypexp.commands.saved import Subject, open_saved
+from hypexp.attacks.evaluation import Evaluation, attack_model
+from hypexp.attacks.robustness import Examples, confidence_interval, percent
+from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.files import atomic_write
-from hypexp.models.statistics import use_statistics
+from hypexp.models.tested import ModelUnderTest
 from hypexp.report.figures.adversarial import draw_eps_curve, draw_examples
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
@@ -20,7 +22,6 @@ from hypexp.settings.attack import (
     AttackSettings,
     Eps,
     default_eps,
-    parse_eps_list,
 )
 
 AUDIT_HEADINGS = {
@@ -38,46 +39,31 @@ def prepare(config: AttackConfig) -> None:
 
 
 def run(config: AttackConfig, job: Job) -> None:
-    attack_subject(open_saved(config, job), config.attack, config.eps, job)
+    tested, info = open_saved(config, job)
+    run_attack(tested, info.classes, config.attack, config.eps, job)
 
 
-def attack_subject(subject: Subject, settings: AttackSettings, eps: object, job: Job) -> None:
-    """`eps` is a number, a fraction, or a list of them."""
-    budgets = parse_eps_list(eps, settings.norm)
-    trial = Trial(
-        subject.model,
-        subject.test,
-        count=min(settings.limit or len(subject.test), len(subject.test)),
-        num_classes=len(subject.info.classes),
-        batch_size=subject.batch_size,
-        seed=subject.seed,
-        batch_statistics=subject.statistics == "batch",
-    )
-    with use_statistics(subject.model, subject.statistics):
-        evaluation = evaluate_attack(trial, settings, budgets)
-    facts = {
-        "attack/name": settings.name,
-        "attack/norm": settings.norm,
-        "attack/statistics": subject.statistics,
-    }
-    results = facts | evaluation.results(curve=isinstance(eps, list))
+def run_attack(
+    tested: ModelUnderTest, classes: Sequence[str], settings: AttackSettings, eps: object, job: Job
+) -> None:
+    evaluation, results = attack_model(tested, settings, eps)
     job.add_results(results)
-
-    _show_accuracies(evaluation, settings, trial, job)
+    budgets = [*evaluation.robust]
+    _show_accuracies(evaluation, settings, tested.statistics, job)
     if evaluation.audit:
         _show_audit(evaluation.audit, job)
-    _show_examples(evaluation.outcome.examples, subject.info.classes, settings, budgets[-1], job)
+    _show_examples(evaluation.outcome.examples, classes, settings, budgets[-1], job)
     if len(budgets) > 1:
         curve = draw_eps_curve([(settings.title, results)])
         job.log_image("attack/curve", save_figure(curve, job.folder / "figures" / "attack_curve"))
 
 
-def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, trial: Trial, job: Job) -> None:
+def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistics: str, job: Job) -> None:
     survivors = {Eps("clean", 0.0): evaluation.outcome.correct} | evaluation.robust
     rows = [(*eps, percent(flags), *confidence_interval(flags)) for eps, flags in survivors.items()]
     job.log_table("attack/table", ["label", "eps", "top1", "low", "high"], [list(row) for row in rows])
-    statistics = ", with batch statistics" if trial.batch_statistics else ""
-    say(f"\n{settings.title} in {NORM_TITLES[settings.norm]} on {trial.count:,} test images{statistics}")
+    count, remark = len(evaluation.outcome.correct), ", with batch statistics" * (statistics == "batch")
+    say(f"\n{settings.title} in {NORM_TITLES[settings.norm]} on {count:,} test images{remark}")
     print_table(
         "",
         ["eps", "top-1 %", "95% interval"],
@@ -106,7 +92,7 @@ def _show_audit(audit: Audit, job: Job) -> None:
 
 
 def _show_examples(
-    examples: Examples, classes: tuple[str, ...], settings: AttackSettings, eps: Eps, job: Job
+    examples: Examples, classes: Sequence[str], settings: AttackSettings, eps: Eps, job: Job
 ) -> None:
     arrays = {name: tensor.numpy() for name, tensor in examples._asdict().items()}
     path = job.folder / EXAMPLES_FILE

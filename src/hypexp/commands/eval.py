@@ -8,11 +8,9 @@ from hypexp.training.accuracy import measure_accuracy
 
 
 def run(config: SavedRunConfig, job: Job) -> None:
-    subject = open_saved(config, job)
+    tested, _ = open_saved(config, job)
     job.add_results(
-        measure_accuracy(
-            subject.model, subject.test, "test", config.batch_size, config.statistics, config.seed
-        )
+        measure_accuracy(tested.model, tested.test, "test", config.batch_size, config.statistics, config.seed)
     )
     show_accuracy(job)
 

@@ -6,24 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from hypexp.commands.saved import Subject, open_saved
+from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.data.folders import require_folder
-from hypexp.data.images import DataInfo, Images
 from hypexp.data.splits import WHOLE_FOLDER
-from hypexp.errors import UserError
 from hypexp.files import atomic_write
-from hypexp.models.statistics import use_statistics
+from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.metrics import draw_size
-from hypexp.ood.protocol import Comparison, compare_apart, compare_mixed, score_arrays, summarise
-from hypexp.ood.scoring import Scorer, select
+from hypexp.ood.protocol import Comparison, score_arrays, score_model
 from hypexp.ood.sets import OodSets
 from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
 from hypexp.runs.trained import open_trained_run
 from hypexp.settings.checks import require
-from hypexp.settings.ood import MEAN, SCORE_TITLES, SCORES_FILE, OodConfig, OodSettings
+from hypexp.settings.ood import MEAN, SCORES_FILE, OodConfig
 
 HEADINGS = {"fpr95": "FPR95 ↓", "auroc": "AUROC ↑", "aupr": "AUPR ↑"}
 LOGGED = (*HEADINGS, *(f"{metric}_std" for metric in HEADINGS), "fpr95_ood_positive", "aupr_ood_positive")
@@ -36,68 +33,38 @@ def prepare(config: OodConfig) -> None:
 
 
 def run(config: OodConfig, job: Job) -> None:
-    subject = open_saved(config, job)
+    tested, info = open_saved(config, job)
     require(
-        not config.ood.bank or job.results["data/test_split"] != WHOLE_FOLDER,
-        "dataset.path holds test images only, so the knn score would find each among its own neighbours. "
-        "Point it at a copy with train/ and test/, or omit that score with ood.bank=0.",
+        not (config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()))
+        or job.results["data/test_split"] != WHOLE_FOLDER,
+        "dataset.path holds test images only, so a score would be fitted on the images that it is tested on. "
+        "Point it at a copy with train/ and test/, or omit such scores with ood.bank=0.",
     )
-    OodSets(config.ood, subject.info, subject.data_dir, subject.seed, subject.workers).check()
-    score_subject(subject, config.ood, job)
+    sets = OodSets(config.ood, info, Path(config.data_dir), config.seed, config.dataset.workers)
+    sets.check()
+    run_ood(tested, sets, job)
 
 
-def check_sets(settings: OodSettings, info: DataInfo, data_dir: Path, seed: int = 0) -> None:
-    """Name the missing sets before any long work. With the job's seed, what is decoded here is reused."""
-    OodSets(settings, info, data_dir, seed).check()
+def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job) -> None:
+    loaded = ((name, sets.load(name, job.device)) for name in sets.sources())
+    comparisons, results = score_model(tested, sets.settings, loaded, sets.sources())
+    job.add_results(results)
+
+    count, batches = len(tested.test), results["ood/batches"]
+    remark = f", with the statistics of {batches} batches" if tested.statistics == "batch" else ""
+    say(f"\nOOD detection, %: {count:,} test images against draws of {draw_size(count):,}{remark}")
+    _show_table(comparisons, results, job)
+    _show_caveats(comparisons, draw_size(count))
+    _show_figures(score_arrays(comparisons, batches == "mixed"), job)
 
 
-def score_subject(subject: Subject, settings: OodSettings, job: Job) -> None:
-    sets = OodSets(settings, subject.info, subject.data_dir, subject.seed, subject.workers)
-    mixed = subject.statistics == "batch" and settings.batches == "mixed"
-    scorer = Scorer(subject.model, subject.batch_size, settings.temperature)
-    with use_statistics(subject.model, subject.statistics):
-        if settings.bank:
-            reference = select(_training_images(subject), settings.bank, subject.seed)
-            scorer.fill_bank(reference, settings.neighbours, subject.seed)
-        loaded = ((name, sets.load(name, job.device)) for name in sets.sources())
-        compare = compare_mixed if mixed else compare_apart
-        comparisons = compare(scorer, subject.test, loaded, settings.repeats, subject.seed)
-
-    metrics = summarise(comparisons)
-    facts: dict[str, str | float] = {
-        "sets": ", ".join(comparisons),
-        "statistics": subject.statistics,
-        "batches": "mixed" if mixed else "separate",
-        "test_count": len(subject.test),
-    }
-    for name, source in sets.sources().items():
-        facts |= {f"{name}/source": source, f"{name}/count": comparisons[name].count}
-    job.add_results({f"ood/{key}": value for key, value in (facts | metrics).items()})
-
-    statistics = (
-        f", with the statistics of {facts['batches']} batches" if subject.statistics == "batch" else ""
-    )
-    size = draw_size(len(subject.test))
-    say(f"\nOOD detection, %: {len(subject.test):,} test images against draws of {size:,}{statistics}")
-    _show_table(comparisons, metrics, job)
-    _show_caveats(comparisons, size)
-    _show_figures(score_arrays(comparisons, mixed), job)
-
-
-def _training_images(subject: Subject) -> Images:
-    try:
-        return subject.reference()
-    except UserError as error:
-        raise UserError(f"{error} Only the knn score needs training images: ood.bank=0 omits it.") from error
-
-
-def _show_table(comparisons: Mapping[str, Comparison], metrics: Mapping[str, float], job: Job) -> None:
+def _show_table(comparisons: Mapping[str, Comparison], results: Mapping[str, Any], job: Job) -> None:
     names = [*comparisons, MEAN] if len(comparisons) > 1 else list(comparisons)
     logged, printed = [], []
-    for score in (score for score in SCORE_TITLES if f"{MEAN}/{score}/auroc" in metrics):
+    for score in comparisons[names[0]].whole.in_distribution:
         printed.append([""])
         for name in names:
-            values = {metric: metrics[f"{name}/{score}/{metric}"] for metric in LOGGED}
+            values = {metric: results[f"ood/{name}/{score}/{metric}"] for metric in LOGGED}
             logged.append([score, name, *values.values()])
             cells = [f"{values[metric]:.2f} ± {values[f'{metric}_std']:.2f}" for metric in HEADINGS]
             printed.append([score if name == names[0] else "", name, *cells])
@@ -108,7 +75,7 @@ def _show_table(comparisons: Mapping[str, Comparison], metrics: Mapping[str, flo
 def _show_caveats(comparisons: Mapping[str, Comparison], size: int) -> None:
     if small := [f"{name} ({each.count:,})" for name, each in comparisons.items() if each.count <= size]:
         say(f"Every draw takes the whole of {', '.join(small)}, so the deviation there understates chance.")
-    for score, values in next(iter(comparisons.values())).whole.familiar.items():
+    for score, values in next(iter(comparisons.values())).whole.in_distribution.items():
         tied = int(np.unique(values, return_counts=True)[1].max())
         if tied > max(1, len(values) / 2):
             say(f"{100 * tied / len(values):.0f}% of the test images tie on the {score} score.")

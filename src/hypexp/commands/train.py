@@ -2,46 +2,36 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
 
 from hypexp import distributed
 from hypexp.commands.eval import show_accuracy
-from hypexp.commands.saved import Subject
 from hypexp.console import say
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Splits
 from hypexp.data.splits import load_splits
-from hypexp.models.backbones.library import timm_normalisation
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
+from hypexp.models.tested import ModelUnderTest
+from hypexp.ood.sets import OodSets
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.job import Job
 from hypexp.runs.trained import open_trained_run
 from hypexp.settings.checks import require
-from hypexp.settings.data import DatasetSettings
+from hypexp.settings.idle import plugin_parts
 from hypexp.settings.job import require_unedited
-from hypexp.settings.model import TIMM_PREFIX
 from hypexp.settings.plain import flatten
 from hypexp.settings.train import TrainConfig
 from hypexp.training.loop import Trainer
 
 
 def prepare(config: TrainConfig) -> None:
-    dataset = config.dataset
-    if dataset.path:
-        require_folder(Path(dataset.path), "dataset.path")
+    # What else a set's path may be, such as a file, is for its part to say.
+    if config.dataset.path and not Path(config.dataset.path).exists():
+        require_folder(Path(config.dataset.path), "dataset.path")
     require(
         not config.cuda_graph or distributed.world_size() == 1,
         "A step over several ranks is not captured in a CUDA graph. Pass cuda_graph=false.",
     )
-    if config.model.pretrained:
-        # Pretrained weights expect their own normalisation, unless the user has set another.
-        mean, std = timm_normalisation(str(config.backbone).removeprefix(TIMM_PREFIX))
-        usual = DatasetSettings(dataset.name, dataset.path, channels=dataset.channels)
-        if (dataset.mean, dataset.std) == (usual.mean, usual.std):
-            dataset.mean, dataset.std = (
-                [fmean(each)] if dataset.channels == 1 else each for each in (mean, std)
-            )
 
 
 def run(config: TrainConfig, job: Job) -> float | None:
@@ -49,12 +39,11 @@ def run(config: TrainConfig, job: Job) -> float | None:
         not config.cuda_graph or job.device.type == "cuda",
         "cuda_graph=true needs a CUDA device. Pass cuda_graph=false.",
     )
+    job.describe(parts=plugin_parts(asdict(config)))
     with distributed.synchronised():
         splits = load_splits(config.dataset, Path(config.data_dir), job.device)
         if config.ood.name != "none" and distributed.is_main():
-            from hypexp.commands.ood import check_sets
-
-            check_sets(config.ood, splits.info, Path(config.data_dir), config.seed)
+            _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
     trainer = _trainer(config, splits, job)
     parameters = sum(parameter.numel() for parameter in trainer.model.parameters())
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
@@ -68,6 +57,10 @@ def run(config: TrainConfig, job: Job) -> float | None:
     if distributed.is_main():
         _evaluate(trainer.model.eval(), splits, config, job)
     return job.results.get("val/top1")
+
+
+def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:
+    return OodSets(config.ood, splits.info, Path(config.data_dir), config.seed, config.dataset.workers)
 
 
 def _trainer(config: TrainConfig, splits: Splits, job: Job) -> Trainer:
@@ -88,16 +81,9 @@ def _trainer(config: TrainConfig, splits: Splits, job: Job) -> Trainer:
 
 def _evaluate(model: Classifier, splits: Splits, config: TrainConfig, job: Job) -> None:
     """Each part is imported only if it runs: matplotlib and torchattacks take seconds."""
-    subject = Subject(
-        model,
-        splits.info,
-        splits.test,
-        lambda: splits.train,
-        config.evaluation_batch_size(distributed.world_size()),
-        config.statistics,
-        config.seed,
-        Path(config.data_dir),
-        config.dataset.workers,
+    batch_size, classes = config.evaluation_batch_size(distributed.world_size()), splits.info.classes
+    tested = ModelUnderTest(
+        model, splits.test, lambda: splits.train, len(classes), batch_size, config.statistics, config.seed
     )
     if model.head.in_features == 2:
         from hypexp.runs.disk import save_disk
@@ -105,10 +91,10 @@ def _evaluate(model: Classifier, splits: Splits, config: TrainConfig, job: Job) 
         if picture := save_disk(model, splits.test, splits.info, job.folder):
             job.log_image("geometry/disk", picture)
     if config.attack.name != "none":
-        from hypexp.commands.attack import attack_subject
+        from hypexp.commands.attack import run_attack
 
-        attack_subject(subject, config.attack, config.eps, job)
+        run_attack(tested, classes, config.attack, config.eps, job)
     if config.ood.name != "none":
-        from hypexp.commands.ood import score_subject
+        from hypexp.commands.ood import run_ood
 
-        score_subject(subject, config.ood, job)
+        run_ood(tested, _ood_sets(config, splits), job)

@@ -1,9 +1,13 @@
-"""Shifts and flips on the device, as one gather with no host sync."""
+"""Applies a run's augmentations: those of pictures in the data workers, then the others on the device."""
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
+
+from hypexp.data.images import RawBatch
+from hypexp.registry.outputs import blamed_on, require_shape, require_type
+from hypexp.settings.data import DatasetSettings
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -11,29 +15,45 @@ def to_pixels(images: Tensor) -> Tensor:
 
 
 class Augmentation:
-    def __init__(self, name: str, size: int, device: torch.device) -> None:
-        # 2 pixels on MNIST and 4 on CIFAR. The imagenet recipe needs the originals: the workers apply it.
-        self.reach = {"shift": max(1, size // 14), "crop_flip": max(1, size // 8)}.get(name, 0)
-        self.flips = name == "crop_flip"
-        self.device = device
-        steps = torch.arange(size, device=device)
-        rows = steps[:, None] * (size + 2 * self.reach)
-        # Where a crop's pixels lie in the flattened padded image, from its corner: as it is, and mirrored.
-        self._offsets = torch.stack([rows + steps, rows + steps.flip(0)]).flatten(1)
+    """With no settings, it only scales the pixels."""
 
-    def draws(self, count: int, seed: int, epoch: int) -> Tensor:
-        """One row for each image of the set: its crop's top and left, and whether it is flipped."""
-        if not self.reach:
-            return torch.zeros(3, dtype=torch.int64, device=self.device).expand(count, 3)
-        choices = [2 * self.reach + 1, 2 * self.reach + 1, 1 + self.flips]
-        table = np.random.default_rng([seed, epoch]).integers(choices, size=(count, 3))
-        return torch.from_numpy(table).to(self.device)
+    def __init__(self, settings: DatasetSettings | None = None, num_classes: int = 0) -> None:
+        steps = [(part, part.bind(settings)) for part in (settings.augmentations() if settings else [])]
+        self.of_pictures = [step for step in steps if step[0].takes("picture")]
+        self.of_pixels = [step for step in steps if not step[0].takes("picture")]
+        self.num_classes, size = num_classes, settings and settings.size
+        self.choices = [
+            part.traits["draws"](size) if part.traits["draws"] else [] for part, _ in self.of_pixels
+        ]
 
-    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
-        if not self.reach:
-            return to_pixels(images)
-        padded = F.pad(images, (self.reach,) * 4)
-        top, left, flipped = draws.unbind(1)
-        index = self._offsets.index_select(0, flipped) + (top * padded.shape[-1] + left)[:, None]
-        crops = padded.flatten(2).gather(2, index[:, None].expand(-1, images.shape[1], -1))
-        return to_pixels(crops).view(images.shape)
+    def draws(self, count: int, seed: int, epoch: int, device: torch.device) -> Tensor:
+        """(count, choices): the random choices for each image of the set."""
+        choices = np.array([number for each in self.choices for number in each], np.int64)
+        table = np.random.default_rng([seed, epoch]).integers(choices, size=(count, len(choices)))
+        return torch.from_numpy(table).to(device)
+
+    def picture(self, picture: Image.Image, seed: int) -> Image.Image:
+        """torchvision's transforms draw from the global generator, so that is seeded, and then put back."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            for part, apply in self.of_pictures:
+                with blamed_on(part):
+                    picture = apply(picture=picture)
+                require_type(part, picture, Image.Image, "a PIL image")
+        return picture
+
+    def __call__(self, batch: RawBatch) -> tuple[Tensor, Tensor]:
+        """Pixels in [0, 1], and labels: (batch,), or (batch, classes) of probabilities if mixed."""
+        pixels, labels = to_pixels(batch.images), batch.labels
+        own_draws = batch.draws.split([len(each) for each in self.choices], dim=1) if self.choices else ()
+        for (part, apply), draws in zip(self.of_pixels, own_draws, strict=True):
+            with blamed_on(part):
+                result = apply(pixels=pixels, labels=labels, num_classes=self.num_classes, draws=draws)
+            if isinstance(result, tuple):
+                result, labels = result
+                if getattr(labels, "shape", None) != batch.labels.shape:
+                    require_shape(
+                        part, labels, (len(pixels), self.num_classes), "its labels as probabilities"
+                    )
+            pixels = require_shape(part, result, pixels.shape)
+        return pixels, labels

@@ -22,9 +22,9 @@ def class_names(split: Path) -> tuple[str, ...]:
     return names
 
 
-def read_split(split: Path, classes: Sequence[str], owner: str, data_dir: Path) -> FileSource:
+def read_split(split: Path, classes: Sequence[str], owner: str, data_dir: Path, numbered: bool) -> FileSource:
     """The images of a split, labelled by the order of `classes`. `owner` says whose classes those are."""
-    folders = _in_class_order(split, classes, owner)
+    folders = _in_class_order(split, classes, owner, numbered)
     if loose := images_in(split):
         say(f"Leaving out the images in {split} that are in no class folder: {first_few(loose)}")
     source = FileSource.below(split, data_dir, folders)
@@ -51,7 +51,7 @@ def _class_folders(split: Path) -> dict[str, str]:
     return found
 
 
-def _in_class_order(split: Path, classes: Sequence[str], owner: str) -> list[str]:
+def _in_class_order(split: Path, classes: Sequence[str], owner: str, numbered: bool) -> list[str]:
     """Copies name a class's folder in other cases, with spaces for underscores, or by its label."""
     found = _class_folders(split)
     if set(found) == set(classes):
@@ -59,7 +59,7 @@ def _in_class_order(split: Path, classes: Sequence[str], owner: str) -> list[str
     if len(found) == len(classes):
         loosely = {_loose(name): folder for name, folder in found.items()}
         spellings = [[_loose(name) for name in classes]]
-        if owner in ("cifar10", "cifar100"):  # Only a published set's labels mean the same in every copy.
+        if numbered:  # Only a published set's labels mean the same in every copy.
             spellings.append([str(label) for label in range(len(classes))])
         for names in spellings:
             if sorted(loosely) == sorted(names):

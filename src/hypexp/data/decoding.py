@@ -3,16 +3,17 @@
 import gc
 import os
 import signal
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from hypexp.data.pixels import View
+from hypexp.data.pixels import ImageFormat
 from hypexp.data.sources import Source
 from hypexp.errors import UserError
 
@@ -30,11 +31,11 @@ class Decoder(Dataset):
     """Maps a batch of indices to its images, or to None if a worker has no shared memory for them."""
 
     source: Source
-    view: View
-    crop_seed: tuple[int, int] | None = None  # seed and epoch for random crops; None for centre crops
+    image_format: ImageFormat
+    augment: Callable[[Image.Image, int], Image.Image] | None = None  # of a picture and its index
 
     def __getitem__(self, indices: np.ndarray) -> Decoded | None:
-        batch = Decoded(torch.empty((len(indices), *self.view.shape), dtype=torch.uint8), {})
+        batch = Decoded(torch.empty((len(indices), *self.image_format.shape), dtype=torch.uint8), {})
         if get_worker_info() is not None:
             try:
                 # Left to the worker's queue, a failure would lose the batch and hang the job.
@@ -50,9 +51,9 @@ class Decoder(Dataset):
 
     def _pixels(self, index: int) -> np.ndarray:
         picture = self.source.picture(index)
-        if self.crop_seed is None:
-            return self.view.centre(picture)
-        return self.view.random(picture, np.random.default_rng([*self.crop_seed, index]))
+        if self.augment is None:
+            return self.image_format.centre(picture)
+        return replace(self.image_format, crop_fraction=1.0).centre(self.augment(picture, index))
 
 
 def decode_batches(

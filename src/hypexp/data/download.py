@@ -136,3 +136,7 @@ def _failed(download: Download, path: Path, reason: str) -> UserError:
         f"{path.name} is missing and its download failed: {reason}. "
         f"Try again, or get {download.url} another way and save it as {path}."
     )
+
+
+def damaged(path: Path) -> UserError:
+    return UserError(f"{path} is incomplete or damaged. Delete it, and the next run will fetch it again.")

@@ -50,7 +50,7 @@ def open_image(path: Path) -> Image.Image:
             image.load()
             # Not ImageOps.exif_transpose: it rewrites the other tags too, and fails on malformed ones.
             turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            return _plain(image if turn is None else image.transpose(turn))
+            return as_8_bit(image if turn is None else image.transpose(turn))
     except Image.DecompressionBombError as error:
         raise UserError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Shrink or remove it.") from error
     except UnidentifiedImageError as error:
@@ -65,7 +65,7 @@ def unreadable(path: Path, reason: str) -> UserError:
     return UserError(f"Cannot read the image {path}: {reason}. Replace or remove it.")
 
 
-def _plain(image: Image.Image) -> Image.Image:
+def as_8_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > 65535:

@@ -1,7 +1,7 @@
 """What the rest of the package sees of a data set."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -43,8 +43,9 @@ class TrainingImages(Images, Protocol):
     def training_batches(self, index_batches: Sequence[Tensor], seed: int, epoch: int) -> Iterator[RawBatch]:
         """Yield a batch for each index tensor. An image's randomness depends only on seed, epoch, index."""
 
-    def augment(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Turn a raw batch into float32 pixels in [0, 1], with no host sync: a CUDA graph can hold it."""
+    @property
+    def augment(self) -> Callable[[RawBatch], tuple[Tensor, Tensor]]:
+        """From a raw batch to pixels in [0, 1] and labels, with no host sync: a CUDA graph can hold it."""
 
 
 def shuffled_order(images: int, count: int, seed: int, full_batches_of: int | None = None) -> Tensor:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from hypexp.console import progress_bar
+from hypexp.data.augment import Augmentation
 from hypexp.data.cache import Arrays, write_lock
 from hypexp.data.decoding import Decoder, decode_batches
 from hypexp.data.file_source import FileSource
 from hypexp.data.images import TrainingImages
 from hypexp.data.listing import SHOWN_NAMES, as_text, first_few
-from hypexp.data.pixels import View
+from hypexp.data.pixels import ImageFormat
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource, Source
 from hypexp.data.streaming import StreamedImages
@@ -32,7 +33,7 @@ class _Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Placement:
-    view: View
+    image_format: ImageFormat
     device: torch.device
     streamed: bool
     workers: int | None = None
@@ -49,11 +50,11 @@ class Placement:
             raise _naming_all(unreadable)
         return prepared
 
-    def place(self, prepared: Source, augment: str = "none") -> TrainingImages:
+    def place(self, prepared: Source, augmentation: Augmentation | None = None) -> TrainingImages:
         if self.streamed:
-            return StreamedImages(prepared, self.view, self.device, self.workers, augment)
+            return StreamedImages(prepared, self.image_format, self.device, self.workers, augmentation)
         assert isinstance(prepared, ArraySource)
-        return ResidentImages(prepared, self.device, augment)
+        return ResidentImages(prepared, self.device, augmentation)
 
     def _prepare(self, source: Source) -> Source:
         if self.streamed:
@@ -62,22 +63,24 @@ class Placement:
                 checked.derived("checked", lambda: self._check(checked))
             return source
         if isinstance(source, FileSource):
-            pixels = source.derived("pixels", lambda: {"images": self._decode(source)}, repr(self.view))
+            pixels = source.derived(
+                "pixels", lambda: {"images": self._decode(source)}, repr(self.image_format)
+            )
             return ArraySource(pixels["images"], source.labels)
-        if isinstance(source, ArraySource) and source.fits(self.view):
+        if isinstance(source, ArraySource) and source.fits(self.image_format):
             return source
         return ArraySource(self._decode(source), source.labels)
 
     def _decode(self, source: Source) -> np.ndarray:
-        images = np.empty((len(source.labels), *self.view.shape), np.uint8)
-        for batch, pixels in self._read_all(source, self.view):
+        images = np.empty((len(source.labels), *self.image_format.shape), np.uint8)
+        for batch, pixels in self._read_all(source, self.image_format):
             images[batch] = pixels
         return images
 
     def _check(self, source: FileSource) -> Arrays:
-        return {"count": np.array(sum(len(batch) for batch, _ in self._read_all(source, View(1, 1))))}
+        return {"count": np.array(sum(len(batch) for batch, _ in self._read_all(source, ImageFormat(1, 1))))}
 
-    def _read_all(self, source: Source, view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _read_all(self, source: Source, image_format: ImageFormat) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield indices and their pixels. Go on past a bad file, so that one message names them all."""
         count = len(source.labels)
         batches = np.split(np.arange(count), range(_DECODED_AT_ONCE, count, _DECODED_AT_ONCE))
@@ -86,19 +89,20 @@ class Placement:
         with progress_bar() as bar:
             task = bar.add_task("Reading images", total=count)
             for batch, decoded in zip(
-                batches, decode_batches(Decoder(source, view), batches, workers), strict=True
+                batches, decode_batches(Decoder(source, image_format), batches, workers), strict=True
             ):
                 failures |= decoded.failures
                 yield batch, decoded.images.numpy()
                 bar.advance(task, len(batch))
         if failures:
-            assert isinstance(source, FileSource)
+            if not isinstance(source, FileSource):
+                raise UserError(next(iter(failures.values())))
             named = {source.path(index): message for index, message in failures.items()}
             raise _Unreadable(named, source.cache)
 
 
-def too_big_for_device(view: View, *sources: Source) -> bool:
-    return sum(len(source.labels) for source in sources) * math.prod(view.shape) > MAX_RESIDENT_BYTES
+def too_big_for_device(image_format: ImageFormat, *sources: Source) -> bool:
+    return sum(len(source.labels) for source in sources) * math.prod(image_format.shape) > MAX_RESIDENT_BYTES
 
 
 def _naming_all(unreadable: list[_Unreadable]) -> UserError:

@@ -11,10 +11,12 @@ from hypexp.data.sources import ArraySource
 
 
 class ResidentImages:
-    def __init__(self, source: ArraySource, device: torch.device, augment: str = "none") -> None:
+    def __init__(
+        self, source: ArraySource, device: torch.device, augmentation: Augmentation | None = None
+    ) -> None:
         self.images = torch.from_numpy(source.images).contiguous().to(device)
         self.labels = torch.from_numpy(source.labels).to(device)
-        self.augmentation = Augmentation(augment, self.images.shape[-1], device)
+        self.augment = augmentation or Augmentation()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -31,9 +33,6 @@ class ResidentImages:
         # The whole epoch's order goes to the device at once: a copy at each step would wait for the GPU.
         order = torch.cat(list(index_batches)).to(self.images.device)
         sizes = [len(batch) for batch in index_batches]
-        labels, draws = self.labels[order], self.augmentation.draws(len(self), seed, epoch)[order]
+        labels, draws = self.labels[order], self.augment.draws(len(self), seed, epoch, order.device)[order]
         for batch, *rest in zip(order.split(sizes), labels.split(sizes), draws.split(sizes), strict=True):
             yield RawBatch(self.images.index_select(0, batch), *rest)
-
-    def augment(self, images: Tensor, draws: Tensor) -> Tensor:
-        return self.augmentation(images, draws)

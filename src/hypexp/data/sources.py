@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 from PIL import Image
 
-from hypexp.data.pixels import View
+from hypexp.data.pixels import ImageFormat
 
 
 class Source(Protocol):
@@ -41,8 +41,8 @@ class ArraySource:
     def digest(self) -> str:
         return digest_of(self.images, self.labels)
 
-    def fits(self, view: View) -> bool:
-        return self.images.shape[1:] == view.shape and view.crop_fraction == 1
+    def fits(self, image_format: ImageFormat) -> bool:
+        return self.images.shape[1:] == image_format.shape and image_format.crop_fraction == 1
 
 
 @dataclass(frozen=True)

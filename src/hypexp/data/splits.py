@@ -5,13 +5,13 @@ from pathlib import Path
 
 import torch
 
+from hypexp import registry
 from hypexp.console import say
+from hypexp.data.augment import Augmentation
 from hypexp.data.cache import read_once
-from hypexp.data.classes import class_names, read_split
-from hypexp.data.folders import find_splits, require_folder, unwrapped
 from hypexp.data.images import DataInfo, Images, Splits
-from hypexp.data.named import NAMED_SETS
-from hypexp.data.pixels import View
+from hypexp.data.layout import Classes, Layout, Split, layout_of
+from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source, digest_of
 from hypexp.data.subsets import cap, hold_out
@@ -20,12 +20,14 @@ from hypexp.settings.data import DatasetSettings
 
 Record = dict[str, str | int]
 
-IMAGENET_CROP_FRACTION = 224 / 256
-_STANDARD, _HELD_OUT, WHOLE_FOLDER = "standard", "held out", "whole folder"
+_HELD_OUT, WHOLE_FOLDER = "held out", "whole folder"
+# A set that names no size keeps its images' own, up to ImageNet's.
+LARGEST_NATURAL_SIZE = 224
 
 
 @dataclass(frozen=True)
 class _Found:
+    source: str
     classes: tuple[str, ...]
     train: DatasetSource
     test: DatasetSource
@@ -34,13 +36,15 @@ class _Found:
 
 
 def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device | str) -> Splits:
-    assert settings.size and settings.channels and settings.mean and settings.std and settings.augment
+    assert settings.size and settings.channels and settings.mean and settings.std
     found = _find(settings, data_dir)
     train, test = _capped(found.train, settings), _capped(found.test, settings)
     own_validation = [_capped(found.validation, settings)] if found.validation else []
-    crop_fraction = IMAGENET_CROP_FRACTION if settings.augment == "imagenet" else 1.0
-    view = View(settings.size, settings.channels, crop_fraction)
-    placement = _placement(settings, view, device, train, test, *own_validation)
+    crop_fraction = settings.crop_fraction or min(
+        (part.traits["crop_fraction"] for part in settings.augmentations()), default=1.0
+    )
+    image_format = ImageFormat(settings.size, settings.channels, crop_fraction)
+    placement = _placement(settings, image_format, device, train, test, *own_validation)
 
     training, testing, *validating = placement.prepare(train, test, *own_validation)
     validation, validation_split = None, "none"
@@ -64,7 +68,7 @@ def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device 
         fingerprint=f"{_digest(train, found.classes)}-{_digest(test, found.classes)}",
         held_out=found.test_split == _HELD_OUT,
     )
-    record = _record(settings, data_dir, info.fingerprint, found.test_split, placement, test_images)
+    record = _record(settings, found.source, info.fingerprint, found.test_split, placement, test_images)
     record |= {
         "data/class_count": len(found.classes),
         "data/train_count": len(training.labels),
@@ -72,14 +76,15 @@ def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device 
         "data/val_count": len(validation.labels) if validation else 0,
     }
     validation_images = placement.place(validation) if validation else None
-    return Splits(info, placement.place(training, settings.augment), validation_images, test_images, record)
+    training_images = placement.place(training, Augmentation(settings, len(found.classes)))
+    return Splits(info, training_images, validation_images, test_images, record)
 
 
 def load_test(
     settings: DatasetSettings, data_dir: Path, device: torch.device | str, info: DataInfo
 ) -> tuple[Images, Record]:
     """A saved run's test images, from its own data or from another copy. No training image is opened."""
-    test, test_split = _find_test(settings, data_dir, info)
+    test, test_split, source = _find_test(settings, data_dir, info)
     test, digest = _as_tested(test, settings, info)
     trained_on, _, tested_on = info.fingerprint.partition("-")
     if test_split == _HELD_OUT and digest != tested_on:
@@ -88,9 +93,16 @@ def load_test(
             "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
             "or at a folder whose test/ holds the class folders to evaluate."
         )
-    placement = _placement(settings, View(info.size, info.channels, info.crop_fraction), device, test)
+    placement = _placement(settings, ImageFormat(info.size, info.channels, info.crop_fraction), device, test)
     images = placement.place(placement.prepare(test)[0])
-    record = _record(settings, data_dir, f"{trained_on}-{digest}", test_split, placement, images)
+    record = _record(
+        settings,
+        source,
+        f"{trained_on}-{digest}",
+        test_split,
+        placement,
+        images,
+    )
     return images, record | {"data/class_count": len(info.classes)}
 
 
@@ -115,72 +127,57 @@ def _as_tested(test: DatasetSource, settings: DatasetSettings, info: DataInfo) -
     return test, _digest(test, info.classes)
 
 
+def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
+    """The first training image's size and channels."""
+    layout = layout_of(settings, data_dir)
+    picture = _training_split(layout).read(layout.classes()).picture(0)
+    return {"size": min(*picture.size, LARGEST_NATURAL_SIZE), "channels": len(picture.getbands())}
+
+
+def _training_split(layout: Layout) -> Split:
+    if split := layout.splits.get("train") or layout.splits.get("all"):
+        return split
+    raise UserError(
+        f"{layout.place} has no train folder. Put the training images' class folders in {layout.place}/train."
+    )
+
+
 @read_once
 def _find(settings: DatasetSettings, data_dir: Path) -> _Found:
-    named = NAMED_SETS.get(settings.name)
-    if named and not settings.path:
-        return _Found(named.classes, named.read(data_dir, True), named.read(data_dir, False), _STANDARD)
-    root, splits = _layout(settings, data_dir)
-    if splits and "train" not in splits:
-        raise UserError(
-            f"{root} has no train folder. Put the training images' class folders in {root / 'train'}."
-        )
-    train_folder = unwrapped(splits["train"]) if splits else root
-    classes = named.classes if named else class_names(train_folder)
-
-    def read(folder: Path) -> DatasetSource:
-        return read_split(folder, classes, settings.name if named else str(train_folder), data_dir)
-
+    layout = layout_of(settings, data_dir)
+    training, classes, splits = _training_split(layout), layout.classes(), layout.splits
     if "test" not in splits:
-        train, test = _make_test_split(read(train_folder), settings)
-        say(f"{root} has no test split, so {len(test.labels):,} of its images are held out as one.")
-        return _Found(classes, train, test, _HELD_OUT)
+        train, test = _make_test_split(training.read(classes), settings)
+        say(f"{layout.place} has no test split, so {len(test.labels):,} of its images are held out as one.")
+        return _Found(layout.source, classes.names, train, test, _HELD_OUT)
     # The small splits first: their mistakes should not wait for the training set's index.
-    test = read(unwrapped(splits["test"]))
-    validation = read(unwrapped(splits["val"])) if "val" in splits and not settings.val_fraction else None
-    return _Found(classes, read(train_folder), test, f"{splits['test'].name}/", validation)
+    test = splits["test"].read(classes)
+    validation = splits["val"].read(classes) if "val" in splits and not settings.val_fraction else None
+    return _Found(
+        layout.source, classes.names, training.read(classes), test, splits["test"].origin, validation
+    )
 
 
 @read_once
-def _find_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tuple[DatasetSource, str]:
-    named = NAMED_SETS.get(settings.name)
-    if named and not settings.path:
-        return named.read(data_dir, False), _STANDARD
-    root, splits = _layout(settings, data_dir)
-    folder = splits.get("test") or splits.get("train") or root
-    if folder == splits.get("train") and not info.held_out:
-        raise UserError(f"{root} has no test or val folder. Point dataset.path at a copy that has one.")
-    source = read_split(unwrapped(folder), info.classes, settings.name if named else "the run", data_dir)
+def _find_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tuple[DatasetSource, str, str]:
+    """The images, their split and their source."""
+    layout, published = (
+        layout_of(settings, data_dir),
+        registry.get("dataset", settings.name).traits["classes"],
+    )
+    classes = Classes(info.classes, settings.name if published else "the run", bool(published))
+    splits = layout.splits
     if "test" in splits:
-        return source, f"{folder.name}/"
-    if info.held_out:
-        return _make_test_split(source, settings)[1], _HELD_OUT
-    say(f"{root} has no splits, so all its {len(source.labels):,} images are taken as test images.")
-    return source, WHOLE_FOLDER
-
-
-def _layout(settings: DatasetSettings, data_dir: Path) -> tuple[Path, dict[str, Path]]:
-    """The data set's folder and its splits, with val standing in for a missing test."""
-    root = _root(settings, data_dir)
-    if not settings.path and not root.is_dir():
+        return splits["test"].read(classes), splits["test"].origin, layout.source
+    if "train" in splits and not info.held_out:
         raise UserError(
-            f"ImageNet cannot be downloaded. Put its train/ and val/ folders, each with a folder for every "
-            f"class, in {root}, or say where they are with dataset.path=FOLDER."
+            f"{layout.place} has no test or val folder. Point dataset.path at a copy that has one."
         )
-    require_folder(root, "dataset.path")
-    root = unwrapped(root)
-    splits = find_splits(root)
-    # ImageNet's own test images have no labels.
-    if "val" in splits and ("test" not in splits or settings.name == "imagenet"):
-        splits["test"] = splits.pop("val")
-    return root, splits
-
-
-def _root(settings: DatasetSettings, data_dir: Path) -> Path:
-    if settings.path:
-        return Path(settings.path)
-    # torchvision's ImageNet keeps train/ and val/ in the root that it is given.
-    return data_dir if (data_dir / "train" / "n01440764").is_dir() else data_dir / "imagenet"
+    source = _training_split(layout).read(classes)
+    if info.held_out:
+        return _make_test_split(source, settings)[1], _HELD_OUT, layout.source
+    say(f"{layout.place} has no splits, so all its {len(source.labels):,} images are taken as test images.")
+    return source, WHOLE_FOLDER, layout.source
 
 
 def _make_test_split(source: DatasetSource, settings: DatasetSettings) -> tuple[DatasetSource, DatasetSource]:
@@ -202,10 +199,14 @@ def _capped(source: DatasetSource, settings: DatasetSettings) -> DatasetSource:
 
 
 def _placement(
-    settings: DatasetSettings, view: View, device: torch.device | str, *sources: Source
+    settings: DatasetSettings, image_format: ImageFormat, device: torch.device | str, *sources: Source
 ) -> Placement:
-    streamed = "imagenet" in (settings.name, settings.augment) or too_big_for_device(view, *sources)
-    return Placement(view, torch.device(device), streamed, settings.workers)
+    streamed = (
+        registry.get("dataset", settings.name).traits["streamed"]
+        or any(part.takes("picture") for part in settings.augmentations())
+        or too_big_for_device(image_format, *sources)
+    )
+    return Placement(image_format, torch.device(device), streamed, settings.workers)
 
 
 def _digest(source: DatasetSource, classes: tuple[str, ...]) -> str:
@@ -213,17 +214,8 @@ def _digest(source: DatasetSource, classes: tuple[str, ...]) -> str:
 
 
 def _record(
-    settings: DatasetSettings,
-    data_dir: Path,
-    fingerprint: str,
-    split: str,
-    placement: Placement,
-    test: Images,
+    settings: DatasetSettings, source: str, fingerprint: str, split: str, placement: Placement, test: Images
 ) -> Record:
-    if settings.name not in NAMED_SETS:
-        source = f"{settings.name} at {_root(settings, data_dir)}"
-    else:
-        source = f"copy of {settings.name} at {settings.path}" if settings.path else settings.name
     if split == _HELD_OUT:
         split = f"{settings.test_fraction:g} held out, split_seed {settings.split_seed}"
     return {

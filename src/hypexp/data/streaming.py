@@ -2,25 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from hypexp.data.augment import Augmentation, to_pixels
 from hypexp.data.decoding import Decoder, decode_batches
 from hypexp.data.images import RawBatch
-from hypexp.data.pixels import View
+from hypexp.data.pixels import ImageFormat
 from hypexp.data.sources import Source
 from hypexp.errors import UserError
 
 
 class StreamedImages:
     def __init__(
-        self, source: Source, view: View, device: torch.device, workers: int | None, augment: str = "none"
+        self,
+        source: Source,
+        image_format: ImageFormat,
+        device: torch.device,
+        workers: int | None,
+        augmentation: Augmentation | None = None,
     ) -> None:
-        self.source, self.view, self.device, self.workers = source, view, device, workers
+        self.source, self.image_format, self.device, self.workers = source, image_format, device, workers
         self.labels = torch.from_numpy(source.labels)
-        self.random_crops = augment == "imagenet"
-        self.augmentation = Augmentation(augment, view.size, device)
+        self.augment = augmentation or Augmentation()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -28,17 +34,19 @@ class StreamedImages:
     def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.arange(len(self)) if indices is None else indices
         index_batches = order.split(batch_size) if len(order) else ()
-        for images, labels, _ in self._stream(Decoder(self.source, self.view), index_batches):
+        for images, labels, _ in self._stream(Decoder(self.source, self.image_format), index_batches):
             yield to_pixels(images), labels
 
     def training_batches(self, index_batches: Sequence[Tensor], seed: int, epoch: int) -> Iterator[RawBatch]:
-        decoder = Decoder(self.source, self.view, (seed, epoch) if self.random_crops else None)
-        draws = self.augmentation.draws(len(self), seed, epoch)
+        def augment(picture: Image.Image, index: int) -> Image.Image:
+            return self.augment.picture(
+                picture, int(np.random.default_rng([seed, epoch, index]).integers(2**32))
+            )
+
+        decoder = Decoder(self.source, self.image_format, augment if self.augment.of_pictures else None)
+        draws = self.augment.draws(len(self), seed, epoch, self.device)
         for images, labels, batch in self._stream(decoder, index_batches):
             yield RawBatch(images, labels, draws[batch])
-
-    def augment(self, images: Tensor, draws: Tensor) -> Tensor:
-        return self.augmentation(images, draws)
 
     def _stream(self, decoder: Decoder, index_batches: Sequence[Tensor]) -> Iterator[list[Tensor]]:
         """Yield images, labels and indices, on the device."""

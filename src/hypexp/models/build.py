@@ -1,53 +1,88 @@
-"""Settings in, a classifier out."""
+"""Settings in, a classifier out: calls the chosen parts, and checks what they return."""
 
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hypexp import registry
 from hypexp.data.images import DataInfo
-from hypexp.models.backbones.backbone import Backbone, named_network
-from hypexp.models.backbones.cifar_resnet import CifarResNet
+from hypexp.kernels.backend import use_kernels
+from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
+from hypexp.models.modes import evaluating
 from hypexp.nn.curvature import Curvature
-from hypexp.nn.heads import GaneaHead, Head, HNNPPHead, LinearHead, LorentzHead
+from hypexp.nn.heads import Head, ModuleHead
+from hypexp.registry import Part
+from hypexp.registry.outputs import blamed_on, require_shape, require_type
 from hypexp.settings.train import TrainConfig
 
-HYPERBOLIC_HEADS = {"ganea": GaneaHead, "hnnpp": HNNPPHead, "lorentz": LorentzHead}
+# Not 1, which hides a lost batch axis.
+TRIAL_BATCH = 2
 
 
 def build_model(config: TrainConfig, info: DataInfo, fetch_weights: bool = True) -> Classifier:
     """`fetch_weights=False` skips the pretrained weights, for a model that a checkpoint will fill."""
-    model = config.model
-    assert model.stem is not None
-    if model.network == "poincare":
-        from hypexp.models.poincare_resnet import PoincareResNet
+    return _Builder(config, info, fetch_weights).classifier()
 
-        return PoincareResNet(
-            len(info.classes),
-            tuple(model.widths),
-            model.depth,
-            in_channels=info.channels,
-            c=config.c,
-            learn_c=model.learn_c,
-            norm=model.norm,
-            init=model.init,
-            stem=model.stem,
-            max_theta=model.max_theta,
-            mean=info.mean,
-            std=info.std,
-            temperature=model.temperature,
+
+class _Builder:
+    def __init__(self, config: TrainConfig, info: DataInfo, fetch_weights: bool) -> None:
+        self.config, self.info, self.classes = config, info, len(info.classes)
+        self.images = torch.zeros(TRIAL_BATCH, info.channels, info.size, info.size)
+        self.inputs: dict[str, Any] = {
+            "channels": info.channels,
+            "size": info.size,
+            "num_classes": self.classes,
+        }
+        self.inputs |= {"info": info, "fetch_weights": fetch_weights}
+
+    def classifier(self) -> Classifier:
+        part = registry.get("network", self.config.model.network)
+        built = self._call(part, name=self.config.model.network, backbone=self.backbone, head=self.head)
+        if isinstance(built, Classifier):
+            return built
+        body, head = built if isinstance(built, tuple) and len(built) == 2 else (built, nn.Identity())
+        head = self._as_head(part, head, self._width(part, body), None)
+        return Classifier(body, head, self.info.mean, self.info.std, self.config.model.temperature)
+
+    def backbone(self) -> Backbone:
+        name, model = str(self.config.backbone), self.config.model
+        part = registry.get("backbone", name)
+        network = self._call(part, name=name)
+        width = self._width(part, network)
+        return Backbone(network, width, model.embedding_dim, model.freeze, part.traits["channels_last"])
+
+    def head(self, body: nn.Module) -> Head:
+        model = self.config.model
+        part, width = (
+            registry.get("head", model.head),
+            self._width(registry.get("network", model.network), body),
         )
-    if config.backbone is None:
-        twin = CifarResNet(info.channels, model.widths, model.depth, model.stem)
-        backbone = Backbone(twin, twin.out_features, model.embedding_dim, freeze=False)
-    else:
-        pretrained = bool(model.pretrained) and fetch_weights
-        network, width = named_network(config.backbone, info.channels, info.size, model.stem, pretrained)
-        backbone = Backbone(network, width, model.embedding_dim, model.freeze)
-    head = _head(config, backbone.out_features, len(info.classes))
-    return Classifier(backbone, head, info.mean, info.std, model.temperature)
+        curvature = Curvature(self.config.c, model.learn_c) if part.takes("curvature") else None
+        head = self._as_head(part, self._call(part, in_features=width, curvature=curvature), width, curvature)
+        head.clip_radius = self.config.r if model.clip else None
+        return head
+
+    def _call(self, part: Part, **inputs: Any) -> Any:
+        with blamed_on(part):
+            return part.bind(self.config.model, self.config)(**self.inputs, **inputs)
+
+    def _width(self, part: Part, body: nn.Module) -> int:
+        if isinstance(body, Backbone):
+            return body.out_features
+        return _try(part, body, self.images, (TRIAL_BATCH, "features")).shape[1]
+
+    def _as_head(self, part: Part, module: nn.Module, width: int, curvature: Curvature | None) -> Head:
+        require_type(part, module, nn.Module, "a torch.nn.Module")
+        head = module if isinstance(module, Head) else ModuleHead(module, width, self.classes, curvature)
+        _try(part, head, torch.zeros(TRIAL_BATCH, width), (TRIAL_BATCH, self.classes))
+        return head
 
 
-def _head(config: TrainConfig, width: int, num_classes: int) -> Head:
-    model = config.model
-    radius = config.r if model.clip else None
-    if model.head == "linear":
-        return LinearHead(width, num_classes, radius)
-    curvature = Curvature(config.c, model.learn_c)
-    return HYPERBOLIC_HEADS[model.head](width, num_classes, curvature, radius, model.riemannian_gradient)
+def _try(part: Part, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]) -> Tensor:
+    """The module's output in evaluation mode, which changes nothing in it."""
+    require_type(part, module, nn.Module, "a torch.nn.Module")
+    with evaluating(module), torch.no_grad(), use_kernels("torch"), blamed_on(part, inputs.shape):
+        outputs = module(inputs)
+    return require_shape(part, outputs, expected)

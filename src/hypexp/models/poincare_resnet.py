@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from hypexp import register
+from hypexp.data.images import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.models.classifier import Classifier
 from hypexp.nn.convolution import PoincareLinear
@@ -12,7 +14,8 @@ from hypexp.nn.heads import Head
 from hypexp.nn.poincare import PoincareModule
 from hypexp.nn.residual import ConvNormReLU, PoincareResidualBlock
 from hypexp.settings import checks
-from hypexp.settings.model import STEMS, is_resnet_depth
+from hypexp.settings.checks import Positive
+from hypexp.settings.model import STEMS, Init, Norm, ResNetDepth, StageWidths, is_resnet_depth
 
 
 class _Cap(PoincareModule):
@@ -83,3 +86,33 @@ class PoincareResNet(Classifier):
         backbone = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
         head = _FullyConnectedHead(width, num_classes, curvature, max_theta, init)
         super().__init__(backbone, head, mean, std, temperature)
+
+
+@register.network("poincare", "Poincaré ResNet")
+def poincare_resnet(
+    info: DataInfo,
+    c: float,
+    learn_c: bool,
+    stem: str,
+    temperature: float,
+    widths: StageWidths = (8, 16, 32),
+    depth: ResNetDepth = 20,
+    norm: Norm = "midpoint",
+    init: Init = "orthogonal",
+    max_theta: Positive = 6.21,
+) -> Classifier:
+    return PoincareResNet(
+        len(info.classes),
+        widths,
+        depth,
+        in_channels=info.channels,
+        c=c,
+        learn_c=learn_c,
+        norm=norm,
+        init=init,
+        stem=stem,
+        max_theta=max_theta,
+        mean=info.mean,
+        std=info.std,
+        temperature=temperature,
+    )

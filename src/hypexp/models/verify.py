@@ -15,7 +15,7 @@ from hypexp.kernels.launch import precompile
 from hypexp.kernels.parity import Deviation, compare_forms, run_call
 from hypexp.kernels.recording import Call, recorded_calls
 from hypexp.models.classifier import Classifier
-from hypexp.models.statistics import refresh_statistics, use_statistics
+from hypexp.models.modes import refresh_statistics, use_statistics
 from hypexp.nn.curvature import Curvature
 from hypexp.settings.job import SavedRunConfig
 from hypexp.settings.train import TrainConfig

@@ -87,6 +87,18 @@ class LinearHead(Head):
             return nn.functional.linear(self.embedding(features), weight, bias)
 
 
+class ModuleHead(Head):
+    """Any module from features to logits, behind the clip. With a curvature, it gets tangent vectors."""
+
+    def __init__(self, module: nn.Module, in_features: int, num_classes: int, c: Curvature | None) -> None:
+        super().__init__(in_features, num_classes, c)
+        self.module = module
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return self.module(self.embedding(features))
+
+
 class _HyperplaneHead(Head):
     """Logits are 2‖weight‖ times the signed distance from exp₀(features) to each class's hyperplane."""
 

@@ -1,9 +1,9 @@
-"""Detection metrics in percent, from scores that are higher for familiar images."""
+"""Detection metrics in percent, from scores that are higher for in-distribution images."""
 
 import numpy as np
 from sklearn.metrics import auc, average_precision_score, roc_curve
 
-# The papers' protocol sets all the test images against a fifth as many unfamiliar ones.
+# The papers' protocol sets all the test images against a fifth as many OOD ones.
 TEST_IMAGES_PER_OOD_IMAGE = 5
 
 
@@ -17,14 +17,14 @@ def roc(positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndar
     return false_rate, true_rate
 
 
-def protocol_metrics(familiar: np.ndarray, unfamiliar: np.ndarray) -> dict[str, float]:
+def protocol_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, float]:
     """The test images are the positive class.
 
     AUPR depends on the ratio of the classes, so a set too small for a whole draw is weighted up to one.
     """
-    false_rate, true_rate = roc(familiar, unfamiliar)
-    labels, scores = _labelled(familiar, unfamiliar)
-    weights = np.where(labels, 1, draw_size(len(familiar)) / len(unfamiliar))
+    false_rate, true_rate = roc(in_distribution, ood)
+    labels, scores = _labelled(in_distribution, ood)
+    weights = np.where(labels, 1, draw_size(len(in_distribution)) / len(ood))
     return {
         "fpr95": _fpr95(false_rate, true_rate),
         "auroc": 100 * float(auc(false_rate, true_rate)),
@@ -32,11 +32,11 @@ def protocol_metrics(familiar: np.ndarray, unfamiliar: np.ndarray) -> dict[str, 
     }
 
 
-def ood_positive_metrics(familiar: np.ndarray, unfamiliar: np.ndarray) -> dict[str, float]:
-    """The unfamiliar images are the positive class, as in OpenOOD."""
+def ood_positive_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, float]:
+    """The OOD images are the positive class, as in OpenOOD."""
     return {
-        "fpr95_ood_positive": _fpr95(*roc(-unfamiliar, -familiar)),
-        "aupr_ood_positive": 100 * float(average_precision_score(*_labelled(-unfamiliar, -familiar))),
+        "fpr95_ood_positive": _fpr95(*roc(-ood, -in_distribution)),
+        "aupr_ood_positive": 100 * float(average_precision_score(*_labelled(-ood, -in_distribution))),
     }
 
 

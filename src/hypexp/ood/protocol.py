@@ -1,23 +1,26 @@
-"""The papers' protocol: all the test images against repeated random draws from each unfamiliar set."""
+"""The papers' protocol: all the test images against repeated random draws from each OOD set."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from hypexp.data.images import Images
+from hypexp.models.modes import use_statistics
+from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.metrics import draw_size, ood_positive_metrics, protocol_metrics
 from hypexp.ood.scoring import Scorer, Scores, select
-from hypexp.settings.ood import FAMILIAR, MEAN
+from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
 
 # Pairs, so that a caller can load one set at a time.
 NamedSets = Iterable[tuple[str, Images]]
 
 
 class Pair(NamedTuple):
-    familiar: Scores
-    unfamiliar: Scores
+    in_distribution: Scores
+    ood: Scores
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,41 @@ class Comparison:
     count: int  # the images that the draws were made from
 
 
+def score_model(
+    tested: ModelUnderTest,
+    settings: OodSettings,
+    sets: NamedSets,
+    sources: Mapping[str, str],
+    features: Callable[[Tensor], Tensor] | None = None,
+) -> tuple[dict[str, Comparison], dict[str, Any]]:
+    """The scores of each set, and the keys of results.json. `sources` says where each set came from."""
+    mixed = tested.statistics == "batch" and settings.batches == "mixed"
+    scorer = Scorer(tested.model, settings, tested.batch_size, features)
+    with use_statistics(tested.model, tested.statistics):
+        scorer.fit(tested.train, tested.seed)
+        compare = compare_mixed if mixed else compare_apart
+        comparisons = compare(scorer, tested.test, sets, settings.repeats, tested.seed)
+    facts: dict[str, Any] = {"sets": ", ".join(comparisons), "statistics": tested.statistics}
+    facts |= {"batches": "mixed" if mixed else "separate", "test_count": len(tested.test)}
+    for name, source in sources.items():
+        facts |= {f"{name}/source": source, f"{name}/count": comparisons[name].count}
+    return comparisons, {f"ood/{key}": value for key, value in (facts | summarise(comparisons)).items()}
+
+
 def compare_apart(
     scorer: Scorer, test: Images, sets: NamedSets, repeats: int, seed: int
 ) -> dict[str, Comparison]:
     """Score each image once, in batches of its own set, and draw from the scores."""
-    (familiar,) = scorer.score([select(test)], seed, "Test images")
+    (in_distribution,) = scorer.score([select(test)], seed, "Test images")
     size = draw_size(len(test))
     comparisons = {}
     for name, images in sets:
-        (unfamiliar,) = scorer.score([select(images)], seed, name)
+        (ood,) = scorer.score([select(images)], seed, name)
         draws = []
         for draw_seed in _draw_seeds(seed, repeats if len(images) > size else 1):
             chosen = select(images, size, draw_seed).indices.numpy()
-            draws.append(Pair(familiar, {score: values[chosen] for score, values in unfamiliar.items()}))
-        comparisons[name] = Comparison(Pair(familiar, unfamiliar), draws, len(images))
+            draws.append(Pair(in_distribution, {score: values[chosen] for score, values in ood.items()}))
+        comparisons[name] = Comparison(Pair(in_distribution, ood), draws, len(images))
     return comparisons
 
 
@@ -83,20 +107,20 @@ def score_arrays(comparisons: Mapping[str, Comparison], mixed: bool) -> Scores:
     """The scores to save. In mixed batches the test images score differently beside each set."""
     arrays = {}
     for name, comparison in comparisons.items():
-        familiar, unfamiliar = comparison.whole
-        prefix = f"{FAMILIAR}/{name}" if mixed else FAMILIAR
-        for score in familiar:
-            arrays[f"{prefix}/{score}"], arrays[f"{name}/{score}"] = familiar[score], unfamiliar[score]
+        in_distribution, ood = comparison.whole
+        prefix = f"{IN_DISTRIBUTION}/{name}" if mixed else IN_DISTRIBUTION
+        for score in in_distribution:
+            arrays[f"{prefix}/{score}"], arrays[f"{name}/{score}"] = in_distribution[score], ood[score]
     return arrays
 
 
 def _measure(comparison: Comparison) -> dict[str, np.ndarray]:
     """A value for each draw under the protocol; a single value, with no axis, for OpenOOD's metrics."""
     values: dict[str, np.ndarray] = {}
-    for score, familiar in comparison.whole.familiar.items():
-        rows = [protocol_metrics(draw.familiar[score], draw.unfamiliar[score]) for draw in comparison.draws]
+    for score, in_distribution in comparison.whole.in_distribution.items():
+        rows = [protocol_metrics(draw.in_distribution[score], draw.ood[score]) for draw in comparison.draws]
         values |= {f"{score}/{metric}": np.array([row[metric] for row in rows]) for metric in rows[0]}
-        whole = ood_positive_metrics(familiar, comparison.whole.unfamiliar[score])
+        whole = ood_positive_metrics(in_distribution, comparison.whole.ood[score])
         values |= {f"{score}/{metric}": np.array(value) for metric, value in whole.items()}
     return values
 

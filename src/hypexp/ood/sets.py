@@ -1,4 +1,4 @@
-"""The unfamiliar sets that the settings ask for, and what each is called in keys, tables and figures."""
+"""The OOD sets that the settings ask for, and what each is called in keys, tables and figures."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -7,10 +7,14 @@ from pathlib import Path
 
 import torch
 
+from hypexp import registry
+from hypexp.data.folders import require_folder
 from hypexp.data.images import DataInfo, Images
-from hypexp.data.ood_sets import DRAWN_SETS, digest_of_ood_set, load_ood_folder, load_ood_set
+from hypexp.data.ood_sets import images_below, like_test_images, read_ood_set
+from hypexp.data.sources import DatasetSource, DrawnSource, Source, digest_of
+from hypexp.data.subsets import cap
 from hypexp.errors import UserError
-from hypexp.settings.ood import FAMILIAR, MEAN, OodSettings
+from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
 
 
 @dataclass(frozen=True)
@@ -35,30 +39,41 @@ class OodSets:
             name: f"folder at {path}" for name, path in self.folders.items()
         }
 
+    def read(self, name: str) -> DatasetSource | DrawnSource:
+        """The whole set, with no image decoded yet."""
+        if name not in self.named:
+            require_folder(self.folders[name], "ood.path")
+            return images_below(self.folders[name], self.data_dir)
+        try:
+            return read_ood_set(name, self.info, self.data_dir, self.seed)
+        except UserError as error:
+            raise UserError(f"OOD set {name}: {error}") from error
+
     def load(self, name: str, device: torch.device | str) -> Images:
-        seed, limit, workers = self.seed, self.settings.limit, self.workers
-        if name in self.named:
-            return load_ood_set(
-                name, self.info, self.data_dir, device, seed=seed, limit=limit, workers=workers
-            )
-        return load_ood_folder(
-            self.folders[name], self.info, self.data_dir, device, seed=seed, limit=limit, workers=workers
-        )
+        source: Source = self.read(name)
+        return like_test_images(cap(source, self.settings.limit, self.seed), self.info, device, self.workers)
 
     def digests(self) -> dict[str, str]:
-        sets: dict[str, str | Path] = {name: name for name in self.named} | self.folders
+        """Of whole sets, since each seed takes another subset. A drawn set has no content but its name."""
         try:
-            return {name: digest_of_ood_set(each, self.data_dir) for name, each in sets.items()}
+            sets = {name: self.read(name) for name in self.sources()}
         except UserError:
             self.check()  # It names every set that is missing, with the remedy.
             raise
+        return {
+            name: digest_of(name if isinstance(each, DrawnSource) else each.digest())[:10]
+            for name, each in sets.items()
+        }
 
     def check(self) -> None:
         """Fetch and decode every set, into the cache, or name all those that are missing."""
         for name in self.folders:
             self.load(name, "cpu")
         missing = {}
-        for name in (name for name in self.named if name not in DRAWN_SETS):
+        drawn = [
+            name for name, part in registry.parts("dataset").items() if part.built_in and part.takes("seed")
+        ]
+        for name in (name for name in self.named if name not in drawn):
             try:
                 self.load(name, "cpu")
             except UserError as error:
@@ -68,7 +83,7 @@ class OodSets:
             remedy = (
                 f"To score only the others, add ood.sets=[{','.join(present)}]."
                 if present
-                else "Sets that need no download: " + ", ".join(DRAWN_SETS) + "."
+                else "Sets that need no download: " + ", ".join(drawn) + "."
             )
             first = next(iter(missing.values()))
             raise UserError(f"{first}\nMissing OOD sets: {', '.join(missing)}. {remedy}") from first
@@ -78,7 +93,7 @@ def name_folders(folders: Sequence[str], named_sets: Collection[str]) -> dict[st
     """A folder goes by its own name. Where that is taken, its parent's is put first, then a number last."""
     paths = [Path(os.path.normpath(folder)) for folder in folders]
     own_names = [_printable(path.name) for path in paths]
-    taken = {"", MEAN, FAMILIAR, *named_sets}
+    taken = {"", MEAN, IN_DISTRIBUTION, *named_sets}
     ambiguous = taken | {name for name in own_names if own_names.count(name) > 1}
     taken.update(own_names)
     named = {}

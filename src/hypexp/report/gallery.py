@@ -9,6 +9,7 @@ from zipfile import is_zipfile
 
 from matplotlib.figure import Figure
 
+from hypexp import registry
 from hypexp.report.figures.adversarial import draw_examples
 from hypexp.report.figures.curves import draw_curves, history
 from hypexp.report.figures.embeddings import DISK_FILE, draw_embeddings
@@ -20,7 +21,7 @@ from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.text import describe, setting_name, slug
 from hypexp.settings.attack import EXAMPLES_FILE
 from hypexp.settings.checks import require
-from hypexp.settings.ood import SCORE_TITLES, SCORES_FILE
+from hypexp.settings.ood import SCORES_FILE
 
 MAX_LINES = 10
 MAX_ROWS = 40
@@ -149,7 +150,7 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
 
         for score in (score for score in ood_scores(section) if score in PAPERS_SCORES):
             for name, draw in (("ood_histograms", draw_histograms), ("ood_roc", draw_roc_curves)):
-                caption = f"{SCORE_TITLES[score].capitalize()}. {CAPTIONS[name]}{remark}"
+                caption = f"{registry.titles('score')[score].capitalize()}. {CAPTIONS[name]}{remark}"
                 yield Picture(f"{name}_{score}", caption, partial(draw, runs, score))
     runs, remark = first_seeds(DISK_FILE, MAX_DISKS)
     if runs:

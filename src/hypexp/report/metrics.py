@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hypexp import registry
 from hypexp.report.sections import Section
 from hypexp.report.tables import Column
 from hypexp.report.text import printable
-from hypexp.settings.ood import MEAN, SCORE_TITLES
+from hypexp.settings.ood import MEAN
 
 OOD_METRICS = {"fpr95": "FPR95 ↓", "auroc": "AUROC ↑", "aupr": "AUPR ↑"}
 PAPERS_SCORES = ("msp", "energy")
@@ -83,7 +84,7 @@ def robust_metrics(section: Section, kind: str = "robust") -> list[str]:
 
 
 def ood_scores(section: Section) -> list[str]:
-    return [score for score in SCORE_TITLES if present(section, [f"ood/{MEAN}/{score}/auroc"])]
+    return [score for score in registry.titles("score") if present(section, [f"ood/{MEAN}/{score}/auroc"])]
 
 
 def ood_sets(results: Mapping[str, Any]) -> dict[str, str]:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hypexp import registry
 from hypexp.report import metrics as names
 from hypexp.report.published import citation, departures, published
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.selection import OBJECTIVE
 from hypexp.report.tables import Cell, Column, Table, setting_column
 from hypexp.report.text import MISSING, MODEL_KEYS, setting_name, setting_value
-from hypexp.settings.ood import MEAN, SCORE_TITLES
+from hypexp.settings.ood import MEAN
 
 OVER_SEEDS = "Mean ± standard deviation over n seeds."
 GEOMETRY = ("feature_norm", "embedding_norm", "clipped_share", "boundary_share", "backbone_grad_norm")
@@ -104,7 +105,7 @@ def _ood_tables(section: Section) -> list[Table]:
             for group in section.groups
             if group.values(f"ood/{name}/{score}/auroc")
         ]
-        title = f"OOD detection by {SCORE_TITLES[score]}, %"
+        title = f"OOD detection by {registry.titles('score')[score]}, %"
         table = _table(section, f"ood_{score}", title, [Column("set", "OOD set")], columns, rows)
         table.notes.append("The test images are the positive class.")
         if len({frozenset(own.items()) for own in sets.values() if own}) > 1:

@@ -13,7 +13,8 @@ from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.runs.checkpoint import has_checkpoint, load_checkpoint, save_checkpoint
 from hypexp.runs.folder import CHECKPOINT, RunFolder
-from hypexp.settings.plain import from_plain
+from hypexp.settings.idle import require_loaded
+from hypexp.settings.plain import from_plain, from_saved
 from hypexp.settings.train import TrainConfig
 
 KIND = "classifier"
@@ -38,7 +39,8 @@ def open_trained_run(run: str | PathLike[str]) -> TrainedRun:
     folder = Path(run).expanduser()
     content = load_checkpoint(folder if has_checkpoint(folder) else RunFolder(folder).path, KIND)
     try:
-        config, info = from_plain(TrainConfig, content["config"]), from_plain(DataInfo, content["data"])
+        config, info = from_saved(TrainConfig, content["config"]), from_plain(DataInfo, content["data"])
+        require_loaded(content["config"], "backbone", "head", "network")
         with torch.random.fork_rng(devices=[]):
             model = build_model(config, info, fetch_weights=False)
         model.load_state_dict(content["model"])

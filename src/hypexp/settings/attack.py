@@ -4,24 +4,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hypexp import registry
 from hypexp.errors import UserError
 from hypexp.settings.checks import at_least, one_of, positive, require
 from hypexp.settings.job import SavedRunConfig
+from hypexp.settings.sections import Section, for_parts
 
 EXAMPLES_FILE = "attack_examples.npz"
-ATTACK_TITLES = {"fgsm": "FGSM", "pgd": "PGD", "apgd": "APGD", "square": "Square", "autoattack": "AutoAttack"}
 NORM_TITLES = {"linf": "L∞", "l2": "L2"}
-ATTACKS = ("none", *ATTACK_TITLES)
-TRAINING_ATTACKS = ("none", "fgsm", "pgd")
-STANDARD_STEPS = 100
-STANDARD_QUERIES = 5000
-# PGD's steps add up to this many times eps, enough to cross the ball from any start.
-PGD_TRAVEL = 2.5
-
-DEFAULT_EPS = {
-    "linf": {"digits": "0.1", "mnist": "0.1", "imagenet": "4/255", "other": "8/255"},
-    "l2": {"mnist": "2", "imagenet": "3", "other": "0.5"},
-}
+DEFAULT_EPS = {"linf": "8/255", "l2": "0.5"}
 
 
 class Eps(NamedTuple):
@@ -55,33 +46,47 @@ def parse_eps_list(typed: object, norm: str) -> list[Eps]:
 
 
 def default_eps(dataset: str, norm: str) -> str:
-    return DEFAULT_EPS[norm].get(dataset, DEFAULT_EPS[norm]["other"])
+    part = registry.find("dataset", dataset)
+    return (DEFAULT_EPS | dict((part and part.traits["eps"]) or {}))[norm]
 
 
 @dataclass
-class StepSettings:
+class AnyAttackSettings(Section):
     """What an attack at evaluation and one in training have in common."""
+
+    kinds = ("attack",)
 
     name: str = "none"
     norm: str = "linf"
-    steps: int = STANDARD_STEPS
-    step_size: float | None = None  # PGD's, as a share of eps; None means PGD_TRAVEL / steps
+    # None means the attack's own default, for these two.
+    steps: int | None = for_parts(None)
+    step_size: float | None = for_parts(None)  # as a share of eps
 
-    def complete(self, group: str, names: tuple[str, ...]) -> None:
-        one_of(group, self.name, names)
+    def __post_init__(self) -> None:
         self.norm = self.norm.lower()
-        one_of(f"{group}.norm", self.norm, NORM_TITLES)
-        at_least(f"{group}.steps", self.steps, 1)
+        one_of(f"{self.prefix}.norm", self.norm, NORM_TITLES)
+        if self.steps is not None:
+            at_least(f"{self.prefix}.steps", self.steps, 1)
         if self.step_size is not None:
-            positive(f"{group}.step_size", self.step_size)
-        elif self.name == "pgd":
-            self.step_size = PGD_TRAVEL / self.steps
+            positive(f"{self.prefix}.step_size", self.step_size)
+        if self.name != "none":
+            self.complete_for(self.part)
+
+    @classmethod
+    def choices(cls) -> list[str]:
+        return ["none", *registry.parts("attack")]
+
+    @property
+    def part(self) -> registry.Part:
+        return registry.get("attack", self.name, self.prefix, self.choices())
 
 
 @dataclass
-class AttackSettings(StepSettings):
+class AttackSettings(AnyAttackSettings):
+    prefix = "attack"
+
     restarts: int = 1
-    queries: int = STANDARD_QUERIES
+    queries: int | None = for_parts(None)
     limit: int = 0  # a seeded subset of the test images; 0 means all
     audit: bool = False
     audit_limit: int = 256
@@ -89,10 +94,11 @@ class AttackSettings(StepSettings):
     audit_queries: int = 1000
 
     def __post_init__(self) -> None:
-        self.complete("attack", ATTACKS)
+        super().__post_init__()
         at_least("attack.limit", self.limit, 0)
         for key in ("restarts", "queries", "audit_limit", "audit_steps", "audit_queries"):
-            at_least(f"attack.{key}", getattr(self, key), 1)
+            if getattr(self, key) is not None:
+                at_least(f"attack.{key}", getattr(self, key), 1)
         require(
             self.name != "none" or not self.audit,
             "attack.audit=true needs an attack to audit. Add attack=pgd, for example.",
@@ -100,19 +106,29 @@ class AttackSettings(StepSettings):
 
     @property
     def title(self) -> str:
-        """An AutoAttack below its standard strength is never called just that."""
-        shortened = self.steps < STANDARD_STEPS or self.queries < STANDARD_QUERIES
-        return f"{'shortened ' if self.name == 'autoattack' and shortened else ''}{ATTACK_TITLES[self.name]}"
+        """A standard attack below its standard strength is never called just that."""
+        part = self.part
+        shortened = part.traits["standard"] and any(
+            getattr(self, name) < default for name, default in part.settings.items() if type(default) is int
+        )
+        return f"shortened {part.title}" if shortened else part.title
 
 
 @dataclass
-class AdversarialSettings(StepSettings):
-    steps: int = 7
+class AdversarialSettings(AnyAttackSettings):
+    prefix = "adversarial"
+
+    steps: int = for_parts(7)
     eps: Any = 0.05
 
     def __post_init__(self) -> None:
-        self.complete("adversarial", TRAINING_ATTACKS)
+        super().__post_init__()
         require(self.radius > 0, "adversarial.eps must be above 0. For plain training use adversarial=none.")
+
+    @classmethod
+    def choices(cls) -> list[str]:
+        attacks = registry.parts("attack").items()
+        return ["none", *(name for name, part in attacks if part.traits["training"] and part.takes("pixels"))]
 
     @property
     def radius(self) -> float:
@@ -138,6 +154,7 @@ class AttackConfig(SavedRunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            self.attack.name != "none", f"attack=none does nothing. Choose from: {', '.join(ATTACK_TITLES)}."
+            self.attack.name != "none",
+            f"attack=none does nothing. Choose from: {', '.join(registry.parts('attack'))}.",
         )
         check_eps(self.eps, self.attack)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Annotated
 
 from hypexp.errors import UserError
 
@@ -45,3 +46,7 @@ def _fits_float32(key: str, value: float, least: float) -> None:
         least <= value <= LARGEST,
         f"{key}={value} is beyond float32. Choose a value between {least:g} and {LARGEST:g}.",
     )
+
+
+# The type of a part's own setting that must be above 0.
+Positive = Annotated[float, positive]

@@ -1,74 +1,55 @@
 """Which images a run learns from, and how they are prepared."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
-from hypexp.settings.checks import at_least, fraction, one_of, positive, require
-from hypexp.settings.plain import absolute
+from hypexp import registry
+from hypexp.registry import Part
+from hypexp.settings.checks import at_least, fraction, positive, require
+from hypexp.settings.plain import absolute, as_texts
+from hypexp.settings.sections import Section
 
-AUGMENTATIONS = ("none", "shift", "crop_flip", "imagenet")
 MAX_SIZE = 2048
+DEFAULT_SIZE = 64
 
 
-class Defaults(NamedTuple):
-    size: int
-    mean: tuple[float, ...]  # one value a channel
-    std: tuple[float, ...]
-    augment: str
-    ood_sets: tuple[str, ...]
-
-
-_IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_FAR_FROM_CIFAR = ("svhn", "textures", "places365", "lsun_crop", "lsun_resize", "isun")
-DATASETS = {
-    "digits": Defaults(8, (0.305,), (0.376,), "none", ("letters", "photo_patches", "uniform")),
-    "mnist": Defaults(28, (0.1307,), (0.3081,), "shift", ("fashion_mnist",)),
-    "cifar10": Defaults(
-        32, (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616), "crop_flip", (*_FAR_FROM_CIFAR, "cifar100")
-    ),
-    "cifar100": Defaults(
-        32, (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762), "crop_flip", (*_FAR_FROM_CIFAR, "cifar10")
-    ),
-    "imagenet": Defaults(224, *_IMAGENET_STATISTICS, "imagenet", ("textures", "places365")),
-    "folder": Defaults(64, *_IMAGENET_STATISTICS, "crop_flip", ("photo_patches", "gaussian", "uniform")),
-}
-OOD_SETS = (
-    *_FAR_FROM_CIFAR,
-    "cifar10",
-    "cifar100",
-    "fashion_mnist",
-    "letters",
-    "photo_patches",
-    "gaussian",
-    "uniform",
-)
+def training_sets() -> list[str]:
+    return [name for name, part in registry.parts("dataset").items() if not part.traits["ood_only"]]
 
 
 @dataclass
-class DatasetSettings:
+class DatasetSettings(Section):
+    prefix, kinds = "dataset", ("dataset", "augmentation")
+
     name: str = "digits"
-    path: str | None = None  # a folder of class folders
+    path: str | None = None  # for a set that takes no path, a copy of it in class folders
     # None means the set's own, for these five.
     size: int | None = None
     channels: int | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
-    augment: str | None = None
+    augment: Any = None  # a name, or a list of names to apply in turn
+    crop_fraction: float | None = None  # of a test image's shorter side; None means the augmentation's
     val_fraction: float = 0.0  # of the training images; 0 = no validation split
-    test_fraction: float = 0.2  # held out of a folder that has no test split
+    test_fraction: float = 0.2  # held out of a set that has no test split
     limit: int = 0  # images in each split; 0 = all
     split_seed: int = 0
     workers: int | None = None  # processes that decode images; None = one a core, up to 8
 
     def __post_init__(self) -> None:
-        one_of("dataset.name", self.name, DATASETS)
-        require(
-            self.name != "folder" or bool(self.path),
-            "dataset=folder needs dataset.path=FOLDER, which holds a folder of images for each class.",
-        )
+        part = registry.get("dataset", self.name, "dataset.name", training_sets())
         self.path = absolute(self.path) if self.path else None
-        self._fill_image_format(DATASETS[self.name])
+        self._fill_image_format(part.traits)
+        names = as_texts(part.traits.get("augment") if self.augment is None else self.augment) or ["none"]
+        self.augment = names[0] if len(names) == 1 else names
+        self.complete_for(part, *self.augmentations())
+        if self.crop_fraction is not None:
+            require(
+                0 < self.crop_fraction <= 1,
+                f"dataset.crop_fraction must be above 0 and at most 1, not {self.crop_fraction}.",
+            )
         fraction("dataset.val_fraction", self.val_fraction)
         positive("dataset.test_fraction", self.test_fraction)
         fraction("dataset.test_fraction", self.test_fraction)
@@ -79,24 +60,32 @@ class DatasetSettings:
             f"dataset.split_seed must be between 0 and 2^32 - 1, not {self.split_seed}.",
         )
 
-    def _fill_image_format(self, own: Defaults) -> None:
-        self.size = own.size if self.size is None else self.size
+    def augmentations(self) -> list[Part]:
+        choices = ["none", *registry.parts("augmentation")]
+        names = (name for name in as_texts(self.augment) if name != "none")
+        return [registry.get("augmentation", name, choices=choices) for name in names]
+
+    def _fill_image_format(self, own: Any) -> None:
+        self.size = own.get("size") or DEFAULT_SIZE if self.size is None else self.size
         require(1 <= self.size <= MAX_SIZE, f"dataset.size must be from 1 to {MAX_SIZE}, not {self.size}.")
-        self.channels = len(own.mean) if self.channels is None else self.channels
+        self.channels = own.get("channels") or 3 if self.channels is None else self.channels
         require(self.channels in (1, 3), f"dataset.channels must be 1 (grey) or 3, not {self.channels}.")
-        self.mean = _per_channel("dataset.mean", self.mean, own.mean, self.channels)
-        self.std = _per_channel("dataset.std", self.std, own.std, self.channels)
+        self.mean = _per_channel("dataset.mean", self.mean, own.get("mean"), self.channels)
+        self.std = _per_channel("dataset.std", self.std, own.get("std"), self.channels)
         for value in self.mean:
             require(0 <= value <= 1, f"dataset.mean is for pixels from 0 to 1, so {value} is out of range.")
         for value in self.std:
             positive("dataset.std", value)
-        self.augment = own.augment if self.augment is None else self.augment
-        one_of("dataset.augment", self.augment, AUGMENTATIONS)
 
 
-def _per_channel(key: str, given: list[float] | None, own: tuple[float, ...], channels: int) -> list[float]:
+def for_channels(values: Sequence[float], channels: int) -> list[float]:
+    """A mean or deviation that was given for another number of channels becomes its average."""
+    return list(values) if len(values) == channels else [round(math.fsum(values) / len(values), 4)] * channels
+
+
+def _per_channel(key: str, given: list[float] | None, own: Sequence[float], channels: int) -> list[float]:
     if given is None:
-        return list(own) if len(own) == channels else [round(math.fsum(own) / len(own), 4)] * channels
+        return for_channels(own, channels)
     require(
         len(given) in (1, channels),
         f"{key} has {len(given)} values, but dataset.channels is {channels}. Give one, or one a channel.",

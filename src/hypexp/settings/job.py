@@ -9,14 +9,14 @@ from typing import Any
 from platformdirs import user_cache_dir
 
 from hypexp.settings.checks import at_least, one_of, require
-from hypexp.settings.plain import absolute
+from hypexp.settings.plain import absolute, as_texts
 
 KERNELS = ("auto", "cpu", "triton", "torch")
 WANDB_MODES = ("auto", "online", "offline", "disabled")
 STATISTICS = ("running", "batch")
 # These say where and how a run executes, not what it computes.
 _CHANGEABLE_ON_RESUME = (
-    "resume", "device", "kernels", "tf32", "cuda_graph", "accumulate", "data_dir", "report",
+    "resume", "plugins", "device", "kernels", "tf32", "cuda_graph", "accumulate", "data_dir", "report",
     "dataset.path", "dataset.workers", "hierarchy.path",
 )  # fmt: skip
 
@@ -83,6 +83,17 @@ class ComputeConfig(JobConfig):
 
 
 @dataclass
+class ClassifierConfig(ComputeConfig):
+    """A job that is put together from parts."""
+
+    plugins: Any = None  # a module or a list of modules that register parts
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.plugins = as_texts(self.plugins)
+
+
+@dataclass
 class CopySettings:
     """Where a saved run's data is now, if not where it was."""
 
@@ -91,7 +102,7 @@ class CopySettings:
 
 
 @dataclass
-class SavedRunConfig(ComputeConfig):
+class SavedRunConfig(ClassifierConfig):
     """A job on a saved run. Its seed, batch size, statistics and data_dir default to that run's."""
 
     run: str = ""

@@ -3,37 +3,46 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hypexp import registry
+from hypexp.registry.part import REQUIRED
 from hypexp.settings.checks import at_least, one_of, positive, require
-from hypexp.settings.data import DATASETS, OOD_SETS
 from hypexp.settings.job import SavedRunConfig
 from hypexp.settings.plain import absolute, as_texts
+from hypexp.settings.sections import Section, for_parts
 
 SCORES_FILE = "ood_scores.npz"
 SOURCES = ("none", "default", "folder")
 BATCHES = ("mixed", "separate")
 # These stand where a set's name does, in results.json and in the file of scores.
 MEAN = "mean"
-FAMILIAR = "in_distribution"
-SCORE_TITLES = {
-    "msp": "maximum softmax",
-    "energy": "energy",
-    "max_logit": "maximum logit",
-    "knn": "nearest neighbour",
-    "origin": "distance from the origin",
-}
+IN_DISTRIBUTION = "in_distribution"
+
+
+def ood_sets() -> list[str]:
+    """Any data set's test images can serve, unless it needs settings of its own to be found."""
+    return [
+        name
+        for name, part in registry.parts("dataset").items()
+        if all(
+            value is not REQUIRED for key, value in part.settings.items() if key not in ("size", "channels")
+        )
+    ]
 
 
 @dataclass
-class OodSettings:
+class OodSettings(Section):
+    prefix, kinds = "ood", ("score",)
+
     name: str = "none"
     sets: Any = None  # a name or a list of names, in place of the data set's usual ones
     path: Any = None  # a folder or a list of folders, beside the named sets
     limit: int = 10_000  # a seeded subset of each set; 0 means all
     repeats: int = 10
-    temperature: float = 1.0
-    bank: int = 10_000  # training images among which neighbours are sought; 0 leaves that score out
-    neighbours: int = 10
+    temperature: float = for_parts(1.0)
+    bank: int = 10_000  # training images that scores are fitted on; 0 leaves such scores out
+    neighbours: int = for_parts(10)
     batches: str = "mixed"  # under batch statistics: whether OOD images share batches with test images
+    scores: Any = None  # a name or a list of names; None means all
 
     def __post_init__(self) -> None:
         one_of("ood", self.name, SOURCES)
@@ -43,7 +52,10 @@ class OodSettings:
             at_least(f"ood.{key}", getattr(self, key), minimum)
         self.sets = as_texts(self.sets)
         for name in self.sets:
-            one_of("ood.sets", name, OOD_SETS)
+            registry.get("dataset", name, "ood.sets", ood_sets())
+        self.scores = as_texts(self.scores) or None
+        if self.name != "none":
+            self.complete_for(*self.score_parts())
         self.path = [absolute(folder) for folder in as_texts(self.path)]
         for key, items in (("sets", self.sets), ("path", self.path)):
             require(len(set(items)) == len(items), f"ood.{key} holds an entry twice. Remove one.")
@@ -58,7 +70,12 @@ class OodSettings:
         )
 
     def named_sets(self, dataset: str) -> list[str]:
-        return self.sets or (list(DATASETS[dataset].ood_sets) if self.name == "default" else [])
+        if self.sets or self.name != "default":
+            return self.sets
+        return list(registry.get("dataset", dataset).traits.get("ood_sets", ()))
+
+    def score_parts(self) -> list[registry.Part]:
+        return [registry.get("score", name) for name in self.scores or registry.parts("score")]
 
 
 @dataclass

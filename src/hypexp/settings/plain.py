@@ -1,13 +1,16 @@
 """Settings from plain values. Nothing is interpolated or instantiated, so a stranger's config is data."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 from hypexp.errors import UserError
+from hypexp.registry.table import may_be_missing, parts_may_be_missing
+from hypexp.settings.sections import Section, with_own_settings
+from hypexp.settings.values import absolute, as_type
+
+__all__ = ["absolute", "as_texts", "field_types", "flatten", "from_plain", "from_saved", "unknown_setting"]
 
 T = TypeVar("T")
 
@@ -16,20 +19,31 @@ def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
     """Fill and validate a dataclass. A missing key takes its default, which lets older runs open."""
     if not isinstance(values, Mapping):
         raise UserError(f"{prefix.rstrip('.') or 'A config'} must hold keys and values, not {values!r}.")
-    types = get_type_hints(schema)
-    arguments = {}
-    for key, value in values.items():
+    if issubclass(schema, Section):
+        # Null is what a plugin that was loaded, but not chosen, leaves in a saved config.
+        known = field_types(schema)
+        others = [key for key in values if key not in known and (values[key] is None or may_be_missing())]
+        schema = with_own_settings(schema, filter(str.isidentifier, map(str, others)))  # type: ignore[assignment]
+    types, arguments = field_types(schema), {}
+    for key, value in ({name: {} for name in types if is_dataclass(types[name])} | dict(values)).items():
         if key not in types:
             raise UserError(unknown_setting(f"{prefix}{key}", schema))
-        arguments[key] = (
-            from_plain(types[key], value, f"{prefix}{key}.") if is_dataclass(types[key]) else value
-        )
-    try:
-        return schema(**arguments)
-    except (TypeError, AttributeError) as error:
-        raise UserError(
-            f"A value in {prefix.rstrip('.') or 'the config'} has the wrong type: {error}."
-        ) from error
+        if is_dataclass(types[key]):
+            arguments[key] = from_plain(types[key], value, f"{prefix}{key}.")
+        else:
+            arguments[key] = as_type(f"{prefix}{key}", value, types[key])
+    return schema(**arguments)
+
+
+def from_saved(schema: type[T], values: object) -> T:
+    """A saved run's settings, whether or not its plugins are loaded. It imports none."""
+    with parts_may_be_missing(isinstance(values, Mapping) and bool(values.get("plugins"))):
+        return from_plain(schema, values)
+
+
+def field_types(schema: Any) -> dict[str, Any]:
+    hints = get_type_hints(schema)
+    return {item.name: hints[item.name] for item in fields(schema)}
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -42,12 +56,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def as_texts(typed: object) -> list[str]:
     """A setting that takes one name or a list of them."""
-    return [str(item) for item in (typed if isinstance(typed, list) else [typed]) if item not in (None, "")]
-
-
-def absolute(path: str) -> str:
-    # Unlike pathlib's, this expanduser leaves an unknown ~name alone.
-    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
+    items = typed if isinstance(typed, list | tuple) else [typed]
+    return [str(item) for item in items if item not in (None, "")]
 
 
 def unknown_setting(key: str, schema: type) -> str:
@@ -58,10 +68,12 @@ def unknown_setting(key: str, schema: type) -> str:
     return f"There is no setting {key}. {remedy}"
 
 
-def _keys(schema: Any, prefix: str = "") -> list[str]:
-    keys, types = [], get_type_hints(schema)
-    for name in (item.name for item in fields(schema)):
+def _keys(schema: type, prefix: str = "") -> list[str]:
+    keys = []
+    for name, hint in field_types(
+        with_own_settings(schema) if issubclass(schema, Section) else schema
+    ).items():
         keys.append(prefix + name)
-        if is_dataclass(types[name]):
-            keys += _keys(types[name], f"{prefix}{name}.")
+        if isinstance(hint, type) and is_dataclass(hint):
+            keys += _keys(hint, f"{prefix}{name}.")
     return keys

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hypexp import registry
 from hypexp.settings.attack import AdversarialSettings, AttackSettings, check_eps, default_eps
 from hypexp.settings.checks import at_least, curvature, fraction, one_of, positive, require
 from hypexp.settings.data import DatasetSettings
-from hypexp.settings.job import STATISTICS, ComputeConfig
-from hypexp.settings.model import TIMM_PREFIX, ModelSettings, check_backbone
+from hypexp.settings.job import STATISTICS, ClassifierConfig
+from hypexp.settings.model import LossSettings, ModelSettings
 from hypexp.settings.ood import OodSettings
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
@@ -17,12 +18,13 @@ LARGEST_SIZE_FOR_CIFAR_STEM = 64
 
 
 @dataclass
-class TrainConfig(ComputeConfig):
+class TrainConfig(ClassifierConfig):
     dataset: DatasetSettings = field(default_factory=DatasetSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     backbone: str | None = "lenet"
     r: float = 1.0
     c: float = 1.0
+    loss: LossSettings = field(default_factory=LossSettings)
 
     epochs: int = 10
     batch_size: int = 128  # images in one update, over all ranks
@@ -64,51 +66,34 @@ class TrainConfig(ComputeConfig):
         if self.eps is None and self.attack.name != "none":
             self.eps = default_eps(self.dataset.name, self.attack.norm)
 
-    @property
-    def from_timm(self) -> bool:
-        return str(self.backbone).startswith(TIMM_PREFIX)
-
     def evaluation_batch_size(self, ranks: int) -> int:
         """What fits in memory: one rank's piece of a training batch."""
         return max(1, self.batch_size // (ranks * self.accumulate))
-
-    def why_unused(self, key: str) -> str | None:
-        """The reason that this run ignores a setting, if it does."""
-        group, _, name = key.partition(".")
-        if name and group in ("attack", "adversarial", "ood") and getattr(self, group).name == "none":
-            return f"{group}=none"
-        if group == "model" and name in ("widths", "depth", "norm", "init", "max_theta") and self.backbone:
-            return f"the network is backbone={self.backbone}"
-        if key in ("milestones", "decay") and self.schedule != "step":
-            return f"schedule={self.schedule}"
-        if key in ("momentum", "nesterov") and self.optimizer != "sgd":
-            return f"optimizer={self.optimizer}"
-        return None
 
     def _check_network(self) -> None:
         positive("r", self.r)
         curvature(self.c)
         model = self.model
-        if model.network == "hybrid":
-            check_backbone(str(self.backbone))
-        else:
-            require(
-                self.backbone is None,
-                f"model={model.name} is a whole network and takes no backbone. "
-                "Size it with model.widths and model.depth.",
-            )
-        model.pretrained = self.from_timm if model.pretrained is None else model.pretrained
-        require(
-            self.from_timm or not model.pretrained,
-            "Pretrained weights come from timm, by name. Add backbone=timm/resnet18.a1_in1k, for example.",
-        )
-        require(
-            not model.freeze or model.pretrained,
-            "model.freeze=true would keep random weights. Add backbone=timm/resnet18.a1_in1k, for example.",
-        )
         assert self.dataset.size is not None
-        model.stem = model.stem or (
-            "cifar" if self.dataset.size <= LARGEST_SIZE_FOR_CIFAR_STEM else "imagenet"
+        small = self.dataset.size <= LARGEST_SIZE_FOR_CIFAR_STEM
+        model.stem = model.stem or ("cifar" if small else "imagenet")
+        chosen = [network := registry.get("network", model.network)]
+        if network.takes("backbone"):
+            chosen.append(registry.get("backbone", str(self.backbone)))
+        elif not network.missing:
+            self.backbone = None
+        if network.takes("head"):
+            chosen.append(registry.get("head", model.head))
+        model.complete_for(*chosen)
+        model.pretrained = bool(model.pretrained)
+        has_weights = any(part.takes("pretrained") or part.missing for part in chosen)
+        example = "Add backbone=timm/resnet18.a1_in1k, for example."
+        require(has_weights or not model.pretrained, f"This backbone has no pretrained weights. {example}")
+        # A user's backbone may well load weights of its own.
+        own = not all(part.built_in and not part.missing for part in chosen[:2])
+        require(
+            model.pretrained or own or not model.freeze,
+            f"model.freeze=true would keep random weights. {example}",
         )
 
     def _check_recipe(self) -> None:

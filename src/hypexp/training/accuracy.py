@@ -2,16 +2,22 @@
 
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from hypexp import distributed
 from hypexp.data.images import Images, shuffled_order
-from hypexp.models.classifier import Classifier
-from hypexp.models.statistics import use_statistics
+from hypexp.models.modes import device_of, use_statistics
 
 
 @torch.no_grad()
 def measure_accuracy(
-    model: Classifier, images: Images, split: str, batch_size: int, statistics: str, seed: int
+    model: nn.Module,
+    images: Images,
+    split: str,
+    batch_size: int,
+    statistics: str,
+    seed: int,
+    shared: bool = True,
 ) -> dict[str, float]:
     """Always in float32, so that a saved run repeats its figure whatever precision trained it."""
     count = len(images)
@@ -22,9 +28,10 @@ def measure_accuracy(
         # last batch. Attacks make the same batches, so their clean accuracy is this one.
         order = shuffled_order(count, count, seed, batch_size)
     places = torch.arange(len(order))
-    places = places[places // batch_size % distributed.world_size() == distributed.rank()]
+    if shared:
+        places = places[places // batch_size % distributed.world_size() == distributed.rank()]
 
-    sums = torch.zeros(3, dtype=torch.float64, device=model.mean.device)
+    sums = torch.zeros(3, dtype=torch.float64, device=device_of(model))
     with use_statistics(model.eval(), statistics):
         for number, (pixels, labels) in enumerate(images.batches(batch_size, order[places])):
             counted = count - int(places[number * batch_size])
@@ -33,5 +40,5 @@ def measure_accuracy(
             among_five = (logits.topk(min(5, logits.shape[1])).indices == labels[:, None]).any(1) | right
             loss = F.cross_entropy(logits.double(), labels, reduction="sum")
             sums += torch.stack([100 * right.sum().double(), 100 * among_five.sum().double(), loss])
-    top1, top5, loss = (total / count for total in distributed.reduce(sums).tolist())
+    top1, top5, loss = (total / count for total in (distributed.reduce(sums) if shared else sums).tolist())
     return {f"{split}/top1": top1, f"{split}/top5": top5, f"{split}/loss": loss}

@@ -13,7 +13,7 @@ from hypexp.data.images import RawBatch, Splits
 from hypexp.errors import UserError
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.classifier import Classifier
-from hypexp.models.statistics import refresh_statistics
+from hypexp.models.modes import refresh_statistics
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
 from hypexp.runs.trained import TrainedRun, save_trained_run
@@ -36,10 +36,10 @@ class Trainer:
         self.piece_size = config.evaluation_batch_size(distributed.world_size())
         verify_on_first_batch(model.train(), splits.train, self.piece_size, config)
         if config.sync_batch_norm:
-            synchronise_norms(model, config.from_timm)
+            synchronise_norms(model)
         self.optimizer = ScheduledOptimizer(model, config, len(self.sizes))
-        step = Step(model, splits.train, self.optimizer, config)
-        self.tally, self.inputs = step.tally, step.inputs
+        step = Step(model, splits.train, self.optimizer, config, splits.info)
+        self.metrics, self.inputs = step.metrics, step.inputs
         self.step: Callable[[RawBatch, int], None] = (
             GraphedStep(step, self.sizes[0]) if config.cuda_graph else step
         )
@@ -78,7 +78,7 @@ class Trainer:
                 if number % STEPS_BETWEEN_CHECKS == 0 or number == len(self.sizes):
                     self._require_finite_losses()
         self._refresh_statistics()
-        metrics = self.tally.take_means(sum(self.sizes))
+        metrics = self.metrics.take_means(sum(self.sizes))
         if self.model.head.curvature is not None:
             metrics["geometry/c"] = self.model.head.curvature().item()
         return metrics | {"train/lr": self.optimizer.lr.item(), "train/seconds": time.perf_counter() - start}
@@ -113,7 +113,7 @@ class Trainer:
             save_trained_run(self.job.folder, run)
 
     def _require_finite_losses(self) -> None:
-        step = self.tally.first_bad_step()
+        step = self.metrics.first_bad_step()
         if step is not None:
             raise self._diverged("The loss", step + 1)
 

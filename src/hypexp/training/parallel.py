@@ -5,12 +5,12 @@ from torch import nn
 
 from hypexp import distributed
 from hypexp.models.classifier import Classifier
-from hypexp.models.statistics import batch_norms
+from hypexp.models.modes import batch_norms
 from hypexp.nn import synchronise_batch_norm
 from hypexp.settings.checks import require
 
 
-def synchronise_norms(model: Classifier, from_timm: bool) -> None:
+def synchronise_norms(model: Classifier) -> None:
     """Make every batch norm take its statistics over all ranks' images."""
     if distributed.world_size() == 1:
         return
@@ -20,7 +20,7 @@ def synchronise_norms(model: Classifier, from_timm: bool) -> None:
             "PyTorch synchronises Euclidean batch norms on CUDA only. Pass sync_batch_norm=false.",
         )
         convert = nn.SyncBatchNorm.convert_sync_batchnorm
-        if from_timm:
+        if any(type(norm).__module__.startswith("timm.") for norm in batch_norms(model)):
             # Many of timm's norms hold their activation too, which PyTorch's converter would drop.
             from timm.layers import convert_sync_batchnorm as convert
         convert(model)

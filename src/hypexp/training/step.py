@@ -1,20 +1,20 @@
 """One update: augment, attack, forward, backward, optimise. Nothing in it waits for the device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from hypexp import distributed
+from hypexp import distributed, registry
 from hypexp.attacks.training import perturb
-from hypexp.data.images import RawBatch, TrainingImages
+from hypexp.data.images import DataInfo, RawBatch, TrainingImages
 from hypexp.models.classifier import Classifier
+from hypexp.registry.outputs import require_shape
 from hypexp.settings.train import TrainConfig
+from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
-from hypexp.training.tally import Tally
 
 
 class _LogitsAndFeatures(nn.Module):
@@ -32,11 +32,17 @@ class _LogitsAndFeatures(nn.Module):
 
 class Step:
     def __init__(
-        self, model: Classifier, images: TrainingImages, optimizer: ScheduledOptimizer, config: TrainConfig
+        self,
+        model: Classifier,
+        images: TrainingImages,
+        optimizer: ScheduledOptimizer,
+        config: TrainConfig,
+        info: DataInfo | None = None,
     ) -> None:
         self.model, self.images, self.optimizer, self.config = model, images, optimizer, config
         self.device = model.mean.device
-        self.tally = Tally(model.head, self.device)
+        self.metrics = EpochMetrics(model.head, self.device)
+        self.loss = _chosen_loss(config, info, self.device)
         self.network: nn.Module = _LogitsAndFeatures(model)
         if distributed.world_size() > 1:
             self.network = DistributedDataParallel(self.network)
@@ -59,14 +65,14 @@ class Step:
         return (self._attacked(*piece) for piece in self._pieces(batch, total))
 
     def _pieces(self, batch: RawBatch, total: int) -> list[tuple[Tensor, Tensor]]:
-        pixels = self.images.augment(batch.images, batch.draws)
+        pixels, labels = self.images.augment(batch)
         # The same number on every rank, and none of a single image.
         count = max(1, min(self.config.accumulate, total // distributed.world_size() // 2))
-        return list(zip(pixels.tensor_split(count), batch.labels.tensor_split(count), strict=True))
+        return list(zip(pixels.tensor_split(count), labels.tensor_split(count), strict=True))
 
     def _attacked(self, pixels: Tensor, labels: Tensor) -> Tensor:
         settings = self.config.adversarial
-        return pixels if settings.name == "none" else perturb(self.model, pixels, labels, settings)
+        return pixels if settings.name == "none" else perturb(self.model, pixels, _classes(labels), settings)
 
     def _add_gradients(self, pixels: Tensor, labels: Tensor, weight: float) -> None:
         config = self.config
@@ -76,10 +82,29 @@ class Step:
         # The cache of cast weights would go stale in a CUDA graph.
         with torch.autocast(self.device.type, dtype, enabled=mixed, cache_enabled=False):
             logits, features = self.network(pixels)
-        losses = F.cross_entropy(logits, labels, reduction="none")
+        losses = self.loss(logits, labels, features)
         if config.model.norm_penalty:
             losses = losses + config.model.norm_penalty * features.float().square().sum(1)
         scale = self.optimizer.scaler.scale(losses.new_full((), weight))
         (losses.sum() * scale).backward()
-        correct = logits.argmax(1) == labels
-        self.tally.add(losses, correct, features, features.grad.float() / scale, self.optimizer.steps_done)
+        correct = logits.argmax(1) == _classes(labels)
+        self.metrics.add(losses, correct, features, features.grad.float() / scale, self.optimizer.steps_done)
+
+
+def _chosen_loss(config: TrainConfig, info: DataInfo | None, device: torch.device) -> Callable[..., Tensor]:
+    part = registry.get("loss", config.loss.name)
+    function = part.bind(config.loss, config)
+    if not part.takes("logits"):
+        made = function(info=info)
+        function = registry.call_by_name(made.to(device) if isinstance(made, nn.Module) else made)
+
+    def loss(logits: Tensor, labels: Tensor, features: Tensor) -> Tensor:
+        losses = function(logits=logits, labels=labels, features=features, info=info)
+        return require_shape(part, losses, (len(logits),), "each image's loss, as a tensor")
+
+    return loss
+
+
+def _classes(labels: Tensor) -> Tensor:
+    """A mixed image counts as its likeliest class."""
+    return labels if labels.dim() == 1 else labels.argmax(1)

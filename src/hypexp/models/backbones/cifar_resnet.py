@@ -1,9 +1,15 @@
 """The ResNet of depth 6n + 2 (He et al., 2016), which is also the Poincaré ResNet's Euclidean twin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from hypexp import register
+from hypexp.models.backbones.backbone import Backbone
+from hypexp.settings.model import ResNetDepth, StageWidths, is_resnet_depth
+
+HE_WIDTHS = (16, 32, 64)
 
 
 class Block(nn.Module):
@@ -42,4 +48,26 @@ class CifarResNet(nn.Sequential):
                 layers.append(Block(width, stage_width, stride=2 if stage > 0 and block == 0 else 1))
                 width = stage_width
         super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        self.out_features = width
+
+
+def _is_named_so(name: str) -> bool:
+    depth = name.removeprefix("resnet")
+    return name != depth and depth.isdecimal() and is_resnet_depth(int(depth))
+
+
+@register.backbone("resnet20 (or any depth 6n + 2)", "CIFAR ResNet", matches=_is_named_so, channels_last=True)
+def cifar_resnet(name: str, channels: int, stem: str) -> nn.Module:
+    return CifarResNet(channels, HE_WIDTHS, int(name.removeprefix("resnet")), stem)
+
+
+@register.network("twin", "the Poincaré ResNet's Euclidean twin")
+def twin(
+    channels: int,
+    head: Callable[[nn.Module], nn.Module],
+    stem: str,
+    embedding_dim: int | None,
+    widths: StageWidths = (8, 16, 32),
+    depth: ResNetDepth = 20,
+) -> tuple[nn.Module, nn.Module]:
+    body = Backbone(CifarResNet(channels, widths, depth, stem), widths[-1], embedding_dim, freeze=False)
+    return body, head(body)

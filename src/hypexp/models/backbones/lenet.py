@@ -4,6 +4,8 @@ import math
 
 from torch import nn
 
+from hypexp import register
+
 CHANNELS = (16, 32)
 HIDDEN = 128
 KERNEL = 5
@@ -27,4 +29,8 @@ class LeNet(nn.Sequential):
             size = LARGEST_GRID
             layers.append(nn.AdaptiveAvgPool2d(size))
         super().__init__(*layers, nn.Flatten(), nn.Linear(in_channels * size**2, HIDDEN), nn.ReLU())
-        self.out_features = HIDDEN
+
+
+@register.backbone("lenet", "LeNet", channels_last=True)
+def lenet(channels: int, size: int) -> nn.Module:
+    return LeNet(channels, size)

@@ -1,6 +1,10 @@
 """The pre-activation WideResNet (Zagoruyko and Komodakis, 2016), without dropout."""
 
+import re
+
 from torch import Tensor, nn
+
+from hypexp import register
 
 STEM_WIDTH = 16
 
@@ -35,7 +39,19 @@ class WideResNet(nn.Sequential):
         super().__init__(
             *layers, nn.BatchNorm2d(width), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten()
         )
-        self.out_features = width
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+
+
+def _is_named_so(name: str) -> bool:
+    match = re.fullmatch(r"wrn_(\d+)_[1-9]\d*", name)
+    return match is not None and int(match[1]) >= 10 and int(match[1]) % 6 == 4
+
+
+@register.backbone(
+    "wrn_40_2 (or any depth 6n + 4 and width)", "WideResNet", matches=_is_named_so, channels_last=True
+)
+def wide_resnet(name: str, channels: int) -> nn.Module:
+    _, depth, widening = name.split("_")
+    return WideResNet(channels, int(depth), int(widening))

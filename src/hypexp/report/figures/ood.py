@@ -12,20 +12,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from hypexp import registry
 from hypexp.ood.metrics import roc
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.settings.ood import FAMILIAR, SCORE_TITLES
+from hypexp.settings.ood import IN_DISTRIBUTION
 
 BINS = 41  # odd, so that scores that all tie fall inside one bin
 FAMILIAR_COLOUR = "#C8C8C8"
 PANEL_INCHES = 2.1
-AXIS_LABELS = {
-    "msp": "log-odds of the top class",
-    "energy": "− energy",
-    "max_logit": "logit",
-    "knn": "− distance",
-    "origin": "distance",
-}
 
 Runs = Sequence[tuple[str, Path]]
 
@@ -53,7 +47,9 @@ def _draw_grid(
     saved = [_read(path) for _, path in runs]
     names = dict.fromkeys(name for run in saved for sets in run.values() for name in sets)
     colours = dict(zip(names, cycle(PALETTE)))
-    scores = [score] if score else [each for each in SCORE_TITLES if any(each in run for run in saved)]
+    scores = (
+        [score] if score else [each for each in registry.titles("score") if any(each in run for run in saved)]
+    )
     rows, columns = (1, len(runs)) if score else (len(runs), len(scores))
     handles = [*legend, *(Line2D([], [], color=colour, label=name) for name, colour in colours.items())]
     width = max(PANEL_INCHES * columns + 0.4, 3.4)
@@ -67,7 +63,7 @@ def _draw_grid(
             panel.set_axis_off()
             continue
         draw(panel, each, [Curve(*pair, colours[name]) for name, pair in run[each].items()])
-        panel.set_title(f"{label}\n{SCORE_TITLES[each]}".strip())
+        panel.set_title(f"{label}\n{registry.titles('score')[each]}".strip())
     for panel in axes[:, 1:].flat:
         panel.set_ylabel("")
     figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns)
@@ -81,9 +77,9 @@ def _read(path: Path) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
     pairs: dict[str, dict[str, tuple[np.ndarray, np.ndarray]]] = {}
     for key, values in arrays.items():
         name, _, score = key.partition("/")
-        if name != FAMILIAR:
-            mixed_key = f"{FAMILIAR}/{key}"
-            familiar = arrays[mixed_key if mixed_key in arrays else f"{FAMILIAR}/{score}"]
+        if name != IN_DISTRIBUTION:
+            mixed_key = f"{IN_DISTRIBUTION}/{key}"
+            familiar = arrays[mixed_key if mixed_key in arrays else f"{IN_DISTRIBUTION}/{score}"]
             pairs.setdefault(score, {})[name] = (familiar, values)
     return pairs
 
@@ -99,7 +95,7 @@ def _histogram(panel: Axes, score: str, curves: list[Curve]) -> None:
         panel.stairs(_shares(curve.unfamiliar, edges), edges, color=curve.colour, linewidth=1.1)
     if tied:
         panel.text(0.56, 0.5, "every\nimage\nties", transform=panel.transAxes, va="center")
-    panel.set(xlabel=AXIS_LABELS[score], ylabel="images, %")
+    panel.set(xlabel=registry.axis_labels()[score], ylabel="images, %")
     panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 

@@ -1,29 +1,34 @@
-"""OOD pictures that need no download. Each function returns a way to draw one from a generator."""
-
-from collections.abc import Callable
+"""OOD pictures that need no download. Each is drawn from the job's seed and its own number."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hypexp.data.pixels import View
-
-Draw = Callable[[np.random.Generator], Image.Image]
+from hypexp import register
+from hypexp.data.sources import DrawnSource
 
 # Capitals that nobody writes a digit as: no B, D, G, I, O, Q, S, T or Z.
 LETTERS = "AEFHKMNRUVWXY"
 _CANVAS = 64
 
 
-def gaussian(view: View) -> Draw:
+@register.dataset("gaussian", "Gaussian noise", ood_only=True)
+def gaussian(size: int, channels: int, seed: int) -> DrawnSource:
     """Mean 0.5 and deviation 0.25, clipped to [0, 1]."""
-    return lambda rng: _picture(np.clip(rng.normal(127.5, 63.75, _shape(view)), 0, 255).round())
+
+    def draw(rng: np.random.Generator) -> Image.Image:
+        return _picture(np.clip(rng.normal(127.5, 63.75, (size, size, channels)), 0, 255).round())
+
+    return DrawnSource(draw, seed, np.arange(10_000))
 
 
-def uniform(view: View) -> Draw:
-    return lambda rng: _picture(rng.integers(256, size=_shape(view)))
+@register.dataset("uniform", "uniform noise", ood_only=True)
+def uniform(size: int, channels: int, seed: int) -> DrawnSource:
+    shape = size, size, channels
+    return DrawnSource(lambda rng: _picture(rng.integers(256, size=shape)), seed, np.arange(10_000))
 
 
-def letters(view: View) -> Draw:
+@register.dataset("letters", ood_only=True)
+def letters(size: int, seed: int) -> DrawnSource:
     """Bright tilted capitals, as tall and as narrow as scikit-learn's digits: a near set for them."""
     glyphs = [_glyph(letter, weight) for letter in LETTERS for weight in (1, 2)]
 
@@ -33,12 +38,13 @@ def letters(view: View) -> Draw:
         # The digits are 32 × 32 bitmaps, averaged over blocks.
         bitmap = Image.new("L", (32, 32))
         bitmap.paste(glyph.crop(glyph.getbbox()).resize((width, 32)), ((32 - width) // 2, 0))
-        return bitmap.resize((view.size, view.size), Image.Resampling.BOX)
+        return bitmap.resize((size, size), Image.Resampling.BOX)
 
-    return draw
+    return DrawnSource(draw, seed, np.arange(2_000))
 
 
-def photo_patches(view: View) -> Draw:
+@register.dataset("photo_patches", "photo patches", ood_only=True)
+def photo_patches(seed: int) -> DrawnSource:
     """Square crops of the two photographs that ship with scikit-learn."""
     from sklearn.datasets import load_sample_images
 
@@ -50,7 +56,7 @@ def photo_patches(view: View) -> Draw:
         left, top = (int(rng.integers(length - side + 1)) for length in photo.size)
         return photo.crop((left, top, left + side, top + side))
 
-    return draw
+    return DrawnSource(draw, seed, np.arange(2_000))
 
 
 def _glyph(letter: str, weight: int) -> Image.Image:
@@ -60,9 +66,5 @@ def _glyph(letter: str, weight: int) -> Image.Image:
     return image
 
 
-def _shape(view: View) -> tuple[int, ...]:
-    return (view.size, view.size) if view.channels == 1 else (view.size, view.size, view.channels)
-
-
 def _picture(values: np.ndarray) -> Image.Image:
-    return Image.fromarray(values.astype(np.uint8))
+    return Image.fromarray((values[..., 0] if values.shape[2] == 1 else values).astype(np.uint8))

@@ -1,13 +1,30 @@
-"""Evaluation with each batch's own statistics, for Euclidean and Poincaré batch norms alike."""
+"""A model's modes: evaluation, and the statistics of its batch norms, Euclidean and Poincaré alike."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 _RUNNING = ("running_mean", "running_var")
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which every layer has the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:

@@ -18,7 +18,7 @@ NAMES = (
 _NEVER = torch.iinfo(torch.int64).max
 
 
-class Tally:
+class EpochMetrics:
     def __init__(self, head: Head, device: torch.device) -> None:
         self.head = head
         self.sums = torch.zeros(len(NAMES), dtype=torch.float64, device=device)

@@ -1,2 +1,0 @@
-name: pgd
-steps: 40

@@ -1,0 +1,101 @@
+"""Which splits a data set has and how to read each, whatever its part returned."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from hypexp import registry
+from hypexp.data.classes import class_names, read_split
+from hypexp.data.folders import find_splits, require_folder, unwrapped
+from hypexp.data.sources import DatasetSource
+from hypexp.data.torch_source import Indexable, TorchSource
+from hypexp.registry.outputs import blamed_on, require_type
+from hypexp.settings.data import DatasetSettings
+
+
+class Classes(NamedTuple):
+    names: tuple[str, ...]
+    owner: str  # whose they are, for a message
+    published: bool = False  # if so, a label means the same in every copy
+
+
+class Split(NamedTuple):
+    origin: str  # for results.json: "standard", or the split's folder
+    read: Callable[[Classes], DatasetSource]  # labelled in the order of those classes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a data set's part returns if it takes no `split`. Missing test images are then held out for it."""
+
+    source: str  # for results.json
+    place: Path | str  # for messages
+    splits: Mapping[str, Split]  # some of "train", "val" and "test"; or "all", if it is undivided
+    classes: Callable[[], Classes]  # those of the training images
+
+
+def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
+    part = registry.get("dataset", settings.name)
+    names = part.traits["classes"]
+    published = Classes(tuple(names), part.name, published=True) if names else None
+    if settings.path and not part.takes("path"):
+        source = f"copy of {part.name} at {settings.path}"
+        return class_folders(Path(settings.path), data_dir, source, published)
+    if not part.takes("split"):
+        layout = part.bind(settings)(data_dir=data_dir)
+        require_type(part, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
+        return layout
+    read = cache(partial(read_part, part, settings, data_dir))
+
+    def labelled(split: str, classes: Classes) -> DatasetSource:
+        source = read(split)
+        if isinstance(source, TorchSource):
+            source.require_classes(classes.names, classes.owner)
+        return source
+
+    splits = {split: Split("standard", partial(labelled, split)) for split in ("train", "test")}
+    return Layout(
+        part.name,
+        part.name,
+        splits,
+        lambda: published or Classes(read("train").classes, "its training split"),
+    )
+
+
+def read_part(part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0) -> Any:
+    """One split, as a source. What the part draws from torch's generator is the same in every job."""
+    with torch.random.fork_rng(devices=[]), blamed_on(part):
+        torch.default_generator.manual_seed(int(split == "test"))
+        found = part.bind(settings)(split=split, data_dir=data_dir, seed=seed)
+        if hasattr(found, "picture"):
+            return found
+        require_type(part, found, Indexable, "a Dataset with a length, of (image, label) pairs")
+        return TorchSource.of(found, f"the {split} split of {part.name}")
+
+
+def class_folders(
+    path: Path, data_dir: Path, source: str, classes: Classes | None = None, unlabelled_test: bool = False
+) -> Layout:
+    """A folder of class folders, or of splits that hold them. `val` stands in for a missing `test`."""
+    require_folder(path, "dataset.path")
+    root = unwrapped(path)
+    folders = find_splits(root)
+    if "val" in folders and ("test" not in folders or unlabelled_test):
+        folders["test"] = folders.pop("val")
+    inner = cache(unwrapped) if folders else lambda folder: folder
+
+    def read(folder: Path, classes: Classes) -> DatasetSource:
+        return read_split(inner(folder), classes.names, classes.owner, data_dir, numbered=classes.published)
+
+    def own_classes() -> Classes:
+        train = inner(folders.get("train", root))
+        return Classes(class_names(train), str(train))
+
+    splits = {
+        name: Split(f"{each.name}/", partial(read, each)) for name, each in (folders or {"all": root}).items()
+    }
+    return Layout(source, root, splits, lambda: classes or own_classes())

@@ -1,0 +1,188 @@
+"""A user's `torch.utils.data.Dataset` of (image, label) pairs."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from hypexp.console import progress_bar
+from hypexp.data.file_source import READ_WHOLE_BYTES
+from hypexp.data.image_files import as_8_bit
+from hypexp.data.index import evenly_spaced
+from hypexp.data.sources import digest_of
+from hypexp.errors import UserError
+from hypexp.settings.checks import require
+
+# Resizing a tensor can overshoot [0, 1] by a rounding error.
+_ROUNDING = 1e-5
+
+
+@runtime_checkable
+class Indexable(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class TorchSource:
+    """A data set to train on: its images become 8-bit pictures, like every other set's."""
+
+    dataset: Indexable
+    what: str  # for messages
+    indices: np.ndarray
+    labels: np.ndarray
+    digests: np.ndarray  # of each image; empty for those that a large set's sample left out
+
+    @classmethod
+    def of(cls, dataset: Indexable, what: str) -> "TorchSource":
+        count = len(dataset)
+        require(count > 0, f"There are no images in {what}.")
+        first = _picture(dataset, 0, what)[0].tobytes()
+        require(
+            all(_picture(dataset, 0, what)[0].tobytes() == first for _ in range(8)),
+            f"The first image of {what} changes from one reading to the next. "
+            "Take the random transforms out of the Dataset, and choose dataset.augment instead.",
+        )
+        targets = getattr(dataset, "targets", None)
+        large = count * len(first) > READ_WHOLE_BYTES and targets is not None and len(targets) == count
+        if large and (sampled := cls._read(dataset, what, evenly_spaced(count), np.array(targets))):
+            return sampled
+        source = cls._read(dataset, what, np.arange(count), None)
+        assert source
+        return source
+
+    @classmethod
+    def _read(
+        cls, dataset: Indexable, what: str, indices: np.ndarray, targets: np.ndarray | None
+    ) -> "TorchSource | None":
+        """None if `targets` are not the labels, as under a `target_transform`."""
+        labels, digests = np.zeros(len(dataset), np.int64), np.zeros(len(dataset), "S16")
+        with progress_bar() as bar:
+            for index in bar.track(indices.tolist(), description="Reading labels"):
+                picture, labels[index] = _picture(dataset, index, what)
+                digests[index] = digest_of(str(picture.size), np.asarray(picture))[:16]
+        if targets is not None and not np.array_equal(targets[indices], labels[indices]):
+            return None
+        labels = labels if targets is None else targets.astype(np.int64)
+        return cls(dataset, what, np.arange(len(dataset)), labels, digests)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        names = tuple(map(str, getattr(self.dataset, "classes", range(self.labels.max() + 1))))
+        require(len(names) > 1, f"There is one class in {self.what}, and a classifier needs two or more.")
+        return names
+
+    def require_classes(self, names: Sequence[str], owner: str) -> None:
+        own = [*map(str, getattr(self.dataset, "classes", names))]
+        require(
+            own == list(names), f"The classes of {self.what} differ from those of {owner}. Make them match."
+        )
+        require(
+            self.labels.max() < len(names),
+            f"The label {self.labels.max()} in {self.what} is beyond the {len(names)} classes of {owner}. "
+            "Number the classes from 0.",
+        )
+
+    def picture(self, index: int) -> Image.Image:
+        return _picture(self.dataset, int(self.indices[index]), self.what)[0]
+
+    def take(self, indices: np.ndarray) -> "TorchSource":
+        return replace(
+            self, **{name: getattr(self, name)[indices] for name in ("indices", "labels", "digests")}
+        )
+
+    def digest(self) -> str:
+        return digest_of(self.digests, self.labels)
+
+
+@dataclass(frozen=True)
+class TorchImages:
+    """A data set to evaluate on: its images reach the model as they are, with no rounding or resizing."""
+
+    dataset: Indexable
+    what: str
+    like: Tensor  # has the model's device and dtype
+    labelled: bool = True
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        shape = _item(self.dataset, 0, self.what, self.labelled)[0].shape
+        for batch in (torch.arange(len(self)) if indices is None else indices).split(batch_size):
+            items = [_item(self.dataset, index, self.what, self.labelled) for index in batch.tolist()]
+            for pixels, _ in items:
+                require(
+                    pixels.shape == shape,
+                    f"The images of {self.what} have the shapes {tuple(shape)} and {tuple(pixels.shape)}. "
+                    "Give the Dataset a transform that makes them alike.",
+                )
+            images, labels = zip(*items, strict=True)
+            yield torch.stack(images).to(self.like), torch.tensor(labels, device=self.like.device)
+
+
+def _picture(dataset: Indexable, index: int, what: str) -> tuple[Image.Image, int]:
+    image, label = _pair(dataset[index], what, labelled=True)
+    if isinstance(image, Image.Image):
+        return as_8_bit(image), label
+    pixels = (_as_pixels(image, what) * 255).round().byte().permute(1, 2, 0).squeeze(2)
+    require(
+        pixels.dim() == 2 or pixels.shape[2] == 3,
+        f"An image of {what} has {pixels.shape[-1]} channels. Return (1 or 3, height, width).",
+    )
+    return Image.fromarray(pixels.numpy()), label
+
+
+def _item(dataset: Indexable, index: int, what: str, labelled: bool) -> tuple[Tensor, int]:
+    image, label = _pair(dataset[index], what, labelled)
+    return _as_pixels(np.array(as_8_bit(image)) if isinstance(image, Image.Image) else image, what), label
+
+
+def _pair(item: Any, what: str, labelled: bool) -> tuple[Any, int]:
+    if not labelled:
+        return item[0] if isinstance(item, tuple | list) else item, 0
+    require(
+        isinstance(item, tuple | list) and len(item) == 2,
+        f"An item of {what} is not an (image, label) pair, but a {type(item).__name__}. Return those two.",
+    )
+    try:
+        label = operator.index(item[1].item() if hasattr(item[1], "item") else item[1])
+    except (TypeError, ValueError, RuntimeError):
+        label = -1
+    if label < 0:
+        shown = " ".join(repr(item[1]).split())[:40]
+        raise UserError(f"A label of {what} is {shown}. Return a whole number from 0 up for each image.")
+    return item[0], label
+
+
+def _as_pixels(image: Any, what: str) -> Tensor:
+    """(channels, height, width), in [0, 1]. Only an array may come with its channels last."""
+    if not isinstance(image, Tensor | np.ndarray) or image.ndim not in (2, 3):
+        given = (
+            f"has the shape {tuple(image.shape)}"
+            if hasattr(image, "shape")
+            else f"is a {type(image).__name__}"
+        )
+        raise UserError(
+            f"An image of {what} {given}. Return a PIL image, or a (channels, height, width) tensor."
+        )
+    pixels = image.detach().cpu() if isinstance(image, Tensor) else torch.from_numpy(image.copy())
+    if pixels.dim() == 2:
+        pixels = pixels[None]
+    elif isinstance(image, np.ndarray) and pixels.shape[2] in (1, 3) and len(pixels) not in (1, 3):
+        pixels = pixels.permute(2, 0, 1)
+    if pixels.dtype == torch.uint8:
+        return pixels / 255
+    low, high = float(pixels.min()), float(pixels.max())
+    require(
+        low >= -_ROUNDING and high <= 1 + _ROUNDING,
+        f"An image of {what} has pixels from {low:.3g} to {high:.3g}. "
+        "Return them in [0, 1] or as uint8: normalising belongs in the model.",
+    )
+    return (pixels if pixels.is_floating_point() else pixels.float()).clamp(0, 1)

@@ -1,0 +1,36 @@
+"""Minus the distance to the k-th nearest training image, in the head's own space."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from hypexp import register
+from hypexp.geometry import PoincareBall
+from hypexp.ood.scoring import Outputs
+
+# Distances are found to this many training images at a time, so that memory is not batch × bank.
+CHUNK = 4096
+
+
+@register.score("knn", "nearest neighbour", axis="− distance")
+def knn(train: Outputs, curvature: float | None, neighbours: int) -> Callable[[Tensor], Tensor]:
+    k = min(neighbours, len(train.embedding))
+
+    def score(embedding: Tensor) -> Tensor:
+        nearest = embedding.new_full((len(embedding), k), math.inf)
+        for chunk in train.embedding.split(CHUNK):
+            candidates = torch.cat([nearest, _distances(embedding, chunk.double(), curvature)], dim=1)
+            nearest = candidates.topk(k, largest=False).values
+        return -nearest[:, -1]
+
+    return score
+
+
+def _distances(left: Tensor, right: Tensor, c: float | None) -> Tensor:
+    """(rows, dim) and (columns, dim), as tangent vectors at the origin → (rows, columns)."""
+    if c is None:
+        return torch.cdist(left, right)
+    ball = PoincareBall(c, margin=0)  # The head has capped them already.
+    return ball.dist(ball.expmap0(left)[:, None], ball.expmap0(right))

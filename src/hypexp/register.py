@@ -1,0 +1,139 @@
+"""Decorators that make a function a part, to be chosen by its name. docs/extending.md has an example of each.
+
+A parameter named after one of its kind's inputs gets that input. Any other is a setting: its annotation is
+checked and its default is the setting's. `title` is the part's name in tables and figures.
+"""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from hypexp.errors import UserError
+from hypexp.registry.part import Part
+from hypexp.registry.table import add
+
+__all__ = ["attack", "augmentation", "backbone", "dataset", "head", "loss", "network", "score"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Decorator = Callable[[_Function], _Function]
+
+
+def backbone(
+    name: str,
+    title: str | None = None,
+    *,
+    matches: Callable[[str], object] | None = None,
+    preprocessing: Callable[[str], Mapping[str, Any]] | None = None,
+    channels_last: bool = False,
+) -> _Decorator[_Function]:
+    """(channels, size) → a module from normalised images to (batch, features).
+
+    With `matches`, it is a family, and is passed the `name` that was typed. `preprocessing` maps that name to
+    the `dataset.` settings that its pretrained weights expect. `channels_last` is faster, but breaks `.view`.
+    """
+    return _decorator("backbone", **locals())
+
+
+def head(
+    name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None
+) -> _Decorator[_Function]:
+    """(in_features, num_classes) → a module from features to logits. A hyperbolic one takes `curvature`.
+
+    `recipe` holds the settings that `model=NAME` brings with it, by their dotted keys.
+    """
+    return _decorator("head", **locals())
+
+
+def network(
+    name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None
+) -> _Decorator[_Function]:
+    """(channels, size, num_classes) → a module from normalised images to logits, or a (body, head) pair.
+
+    `backbone()` builds the chosen backbone and `head(body)` the chosen head. `recipe` is as for a head.
+    """
+    return _decorator("network", **locals())
+
+
+def dataset(
+    name: str,
+    title: str | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    size: int | None = None,
+    channels: int | None = None,
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    std: Sequence[float] = (0.229, 0.224, 0.225),
+    augment: str = "none",
+    eps: Mapping[str, str] | None = None,
+    ood_sets: Sequence[str] = ("photo_patches", "gaussian", "uniform"),
+    recipe: Mapping[str, Any] | None = None,
+    streamed: bool = False,
+    ood_only: bool = False,
+) -> _Decorator[_Function]:
+    """(split) → a `Dataset` of (PIL image or tensor, label), for "train" and for "test".
+
+    The arguments are its defaults. Without `size` and `channels`, the first image decides. `eps` is by norm.
+    A `streamed` set is never held on the device. An `ood_only` set is asked for "test" alone.
+    """
+    return _decorator("dataset", **locals())
+
+
+def augmentation(
+    name: str,
+    title: str | None = None,
+    *,
+    draws: Callable[[int], Sequence[int]] | None = None,
+    crop_fraction: float = 1.0,
+) -> _Decorator[_Function]:
+    """(pixels) → pixels, on the device; or (pixels, labels, num_classes) → (pixels, class probabilities).
+
+    One that takes `picture` maps a PIL image at its own size to another, in the data workers.
+    `draws` maps the image size to how many values each of an image's random choices has; it is then passed
+    `draws`, (batch, choices). `crop_fraction` is the share of a test image's shorter side that goes with it.
+    """
+    return _decorator("augmentation", **locals())
+
+
+def loss(name: str, title: str | None = None) -> _Decorator[_Function]:
+    """(logits, labels) → each image's loss. One that takes no `logits` returns such a function, made once."""
+    return _decorator("loss", **locals())
+
+
+def attack(
+    name: str,
+    title: str | None = None,
+    *,
+    deterministic: bool = False,
+    training: bool = True,
+    standard: bool = False,
+    derived: Mapping[str, Callable[[Any], Any]] | None = None,
+) -> _Decorator[_Function]:
+    """(model, pixels, labels, eps, norm) → adversarial pixels. One that takes no `pixels` returns several.
+
+    A `deterministic` one is never restarted. `training` offers it to `adversarial=`. A `standard` one is
+    called "shortened" below its defaults. `derived` fills settings that are left out, from the others.
+    """
+    return _decorator("attack", **locals())
+
+
+def score(
+    name: str, title: str | None = None, *, axis: str = "score", hyperbolic: bool = False
+) -> _Decorator[_Function]:
+    """(logits, embedding) → one number an image, higher for those like the training images.
+
+    One that takes `train`, the training images' logits, embeddings and labels, returns such a function.
+    `axis` labels its histogram. A `hyperbolic` score is left out for a Euclidean head.
+    """
+    return _decorator("score", **locals())
+
+
+def _decorator(kind: str, name: str, title: str | None, **traits: Any) -> _Decorator[_Function]:
+    if not isinstance(name, str):
+        raise UserError(f'register.{kind} needs a name. Write it like @register.{kind}("my_{kind}").')
+
+    def decorate(function: _Function) -> _Function:
+        namespace = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
+        add(Part(kind, name, title or name, function, traits, namespace.get("__spec__")))
+        return function
+
+    return decorate

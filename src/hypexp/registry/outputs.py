@@ -1,0 +1,50 @@
+"""Checks on what a part returns. Each message names the part."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hypexp.errors import UserError
+from hypexp.registry.part import Part
+from hypexp.registry.plugins import describe
+
+
+def require_shape(part: Part, tensor: Any, expected: Sequence[int | str], what: str = "") -> Any:
+    """A word in `expected` stands for any size."""
+    shape = getattr(tensor, "shape", None) if hasattr(tensor, "requires_grad") else None
+    if (
+        shape is None
+        or len(shape) != len(expected)
+        or any(
+            isinstance(wanted, int) and size != wanted for size, wanted in zip(shape, expected, strict=True)
+        )
+    ):
+        given = f"a {type(tensor).__name__}" if shape is None else f"the shape {tuple(shape)}"
+        raise UserError(
+            f"The {part.kind} {part.name} returned {given} for a batch of {expected[0]}. "
+            f"It must return {what or 'a tensor'} of shape ({', '.join(map(str, expected))})."
+        )
+    return tensor
+
+
+def require_type(part: Part, value: object, expected: Any, description: str) -> None:
+    if not isinstance(value, expected):
+        raise UserError(
+            f"The {part.kind} {part.name} returned a {type(value).__name__}. It must return {description}."
+        )
+
+
+@contextmanager
+def blamed_on(part: Part, shape: Sequence[int] | None = None) -> Iterator[None]:
+    """A failure in a plugin is its author's to mend, and gets one line. One of ours keeps its traceback."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        if part.built_in:
+            raise
+        where = f" on an input of shape {tuple(shape)}" if shape else ""
+        file = getattr(inspect.getmodule(part.function), "__file__", None)
+        raise UserError(f"The {part.kind} {part.name} failed{where}: {describe(error, file)}") from error
