@@ -32,6 +32,8 @@ def sealed_off(tmp_path_factory):
             patch.delenv(name)
         for name in ("HYPEXP_DATA", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        # One level up, pytest's workers share what they compile.
+        patch.setenv("HYPEXP_KERNEL_CACHE", str(tmp_path_factory.getbasetemp().parent / "kernels"))
         patch.chdir(tmp_path_factory.mktemp("working_folder"))
         yield
 

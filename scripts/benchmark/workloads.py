@@ -15,6 +15,7 @@ from hypexp import nn as layers
 from hypexp.data.augment import Augmentation
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
+from hypexp.kernels.backend import use_kernels
 from hypexp.models import PoincareResNet
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.backbones.cifar_resnet import CifarResNet
@@ -28,7 +29,6 @@ from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.step import Step
 from scripts.benchmark.breakdown import KINDS, Breakdown
 from scripts.benchmark.peer import Peer
-from scripts.benchmark.plain import Plain
 from scripts.benchmark.timing import FIRST_TWIN, HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, Work
 
 WIDTHS = (8, 16, 32)
@@ -39,6 +39,18 @@ STEP, TENFOLD, WHOLE_RESNET18, HEADS_ALONE = (
     "ResNet-18 step",
     "Head alone",
 )
+
+
+class Plain(nn.Module):
+    """A copy of one of our layers, or of the whole ResNet, that runs its plain form."""
+
+    def __init__(self, ours: nn.Module) -> None:
+        super().__init__()
+        self.copy = deepcopy(ours)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with use_kernels("torch"):
+            return self.copy(*inputs)
 
 
 @dataclass

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from hypexp.geometry import hyperboloid
-from hypexp.geometry.hyperboloid import capped_sinh, distance, lift, lower, midpoint, mobius_add
+from hypexp.geometry.hyperboloid import capped_sinh, distance, expmap0, logmap0, midpoint, mobius_add
 
 
 def normal(*shape, seed=0):
@@ -29,11 +29,17 @@ def test_operations_match_geoopt(c):
     ball = geoopt.PoincareBall(torch.tensor(c, dtype=torch.float64))
     v, w = normal(20, 5) / 3, normal(20, 5, seed=1) / 3
     x, y = ball.expmap0(v), ball.expmap0(w)
-    first, second = lift(v, c), lift(w, c)
+    first, second = expmap0(v, c), expmap0(w, c)
     torch.testing.assert_close(first / (1 + hyperboloid.time_part(first)) / c**0.5, x)
-    torch.testing.assert_close(lower(mobius_add(first, second), c), ball.logmap0(ball.mobius_add(x, y)))
+    torch.testing.assert_close(logmap0(mobius_add(first, second), c), ball.logmap0(ball.mobius_add(x, y)))
     torch.testing.assert_close(distance(first, second) / c**0.5, ball.dist(x, y))
-    torch.testing.assert_close(lower(midpoint(first), c), ball.logmap0(ball.weighted_midpoint(x)))
+    torch.testing.assert_close(logmap0(midpoint(first), c), ball.logmap0(ball.weighted_midpoint(x)))
+    weights, vectors = normal(20, 1, seed=2).abs(), normal(20, 5, seed=3)
+    weighted = ball.weighted_midpoint(x, weights[:, 0])
+    torch.testing.assert_close(logmap0(midpoint(first, weights), c), ball.logmap0(weighted))
+    torch.testing.assert_close(hyperboloid.transport(vectors, first, second), ball.gyration(y, -x, vectors))
+    delta = c**0.5 * ball.dist(x, y, keepdim=True)
+    torch.testing.assert_close(hyperboloid.distance_ratio(first, second), delta / delta.sinh())
 
 
 def test_gradients_are_right_at_the_origin_too():
@@ -42,7 +48,7 @@ def test_gradients_are_right_at_the_origin_too():
     inputs = [tensor.requires_grad_() for tensor in (v, w, torch.tensor(0.3, dtype=torch.float64))]
 
     def chain(v, w, c):
-        return lower(mobius_add(lift(v, c), lift(w, c)), c), distance(lift(v, c), lift(w, c))
+        return logmap0(mobius_add(expmap0(v, c), expmap0(w, c)), c), distance(expmap0(v, c), expmap0(w, c))
 
     assert torch.autograd.gradcheck(chain, inputs)
 
@@ -54,17 +60,20 @@ def test_a_point_is_at_zero_distance_from_itself_with_a_zero_gradient():
     assert not torch.autograd.grad(distances.sum(), points)[0].any()
 
 
-def test_the_cap_holds_in_lift_and_lower():
+def test_the_cap_holds_in_both_maps():
     far = 100 * normal(4, 3)
-    torch.testing.assert_close(lift(far, 1.0, 2.0), math.sinh(2.0) * normalize(far))
-    torch.testing.assert_close(lower(far, 0.25, 2.0), 2.0 * normalize(far))
+    torch.testing.assert_close(expmap0(far, 1.0, 2.0), math.sinh(2.0) * normalize(far))
+    torch.testing.assert_close(logmap0(far, 0.25, 2.0), 2.0 * normalize(far))
 
 
 @pytest.mark.parametrize("length", [1, 2, 4, 8])
 def test_float32_addition_stays_accurate_where_the_ball_has_no_room(length):
     v, w = (length * normalize(normal(50, 16, seed=seed)) for seed in (0, 1))
-    exact = lower(mobius_add(lift(v, 1.0), lift(w, 1.0)), 1.0)
-    assert worst_row_error(lower(mobius_add(lift(v.float(), 1.0), lift(w.float(), 1.0)), 1.0), exact) < 1e-6
+    exact = logmap0(mobius_add(expmap0(v, 1.0), expmap0(w, 1.0)), 1.0)
+    assert (
+        worst_row_error(logmap0(mobius_add(expmap0(v.float(), 1.0), expmap0(w.float(), 1.0)), 1.0), exact)
+        < 1e-6
+    )
 
 
 def test_near_pairs_far_out_keep_their_distance_in_float32():

@@ -1,4 +1,4 @@
-"""Compare an operation's Triton form with its PyTorch form: on CUDA if there is one, else interpreted."""
+"""Compare an operation's forms with its plain form in float64. Triton runs on CUDA, or else interpreted."""
 
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,6 +9,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hypexp.kernels.backend import use_kernels
+from hypexp.kernels.cuda import use_tf32
+from hypexp.kernels.simd import plan
 
 triton = pytest.importorskip("triton")
 from triton.runtime.interpreter import InterpretedFunction  # noqa: E402
@@ -42,6 +44,23 @@ def recorded_launches():
 
 
 @contextmanager
+def recorded_cpu_kernels():
+    """Yield a list that grows by the name of each compiled CPU kernel that runs in the block."""
+    names, run = [], plan.run
+
+    def recording_run(kernels, *args):
+        names.extend(kernel.signature.function.__name__ for kernel in kernels)
+        run(kernels, *args)
+
+    with patch.object(plan, "run", recording_run):
+        yield names
+
+
+def device_of(kernels):
+    return torch.device("cpu") if kernels == "cpu" else DEVICE
+
+
+@contextmanager
 def nan_filled_buffers():
     """Make `torch.empty` and its kin return NaN, so that an element that no kernel wrote shows."""
     before = torch.are_deterministic_algorithms_enabled()
@@ -56,7 +75,7 @@ def nan_filled_buffers():
 def relative_error(actual, expected):
     """‖actual − expected‖/‖expected‖, or the plain norm of the difference if `expected` is all zero."""
     assert actual.shape == expected.shape
-    actual, expected = actual.detach().double(), expected.detach().double()
+    actual, expected = actual.detach().double().cpu(), expected.detach().double().cpu()
     return float((actual - expected).norm() / (expected.norm() or 1.0))
 
 
@@ -68,12 +87,14 @@ def outputs_and_gradients(operation, inputs, kernels, dtype=None):
 
     def copy(tensor):
         floating = dtype if tensor.is_floating_point() else None
-        return tensor.detach().to(DEVICE, floating, copy=True).requires_grad_(tensor.requires_grad)
+        return (
+            tensor.detach().to(device_of(kernels), floating, copy=True).requires_grad_(tensor.requires_grad)
+        )
 
     inputs = tree_map_only(torch.Tensor, copy, inputs)
     wanted = {name: value for name, value in inputs.items() if getattr(value, "requires_grad", False)}
     # cuDNN's convolutions default to TF32, whose rounding would drown the kernels' own.
-    with use_kernels(kernels), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with use_kernels(kernels), use_tf32(False):
         outputs = [leaf for leaf in tree_leaves(operation(**inputs)) if isinstance(leaf, torch.Tensor)]
         results = {f"output {index}" if index else "output": output for index, output in enumerate(outputs)}
         if wanted:
@@ -93,16 +114,16 @@ def _backward(outputs, inputs):
     return gradients
 
 
-def assert_forms_agree(operation, inputs, tolerance):
-    """Check the Triton form, in the inputs' own dtypes, against the PyTorch form in float64.
+def assert_forms_agree(operation, inputs, tolerance, kernels="triton", dtype=None):
+    """Check a form, in the inputs' own dtypes or in `dtype`, against the plain form in float64.
 
     `operation(**inputs)` must choose its form through `kernels.backend`. `tolerance` bounds the relative
     error of each output and gradient. Returns the errors by name.
     """
     expected = outputs_and_gradients(operation, inputs, "torch", torch.float64)
-    with nan_filled_buffers(), recorded_launches() as launches:
-        actual = outputs_and_gradients(operation, inputs, "triton")
-    assert launches, "the operation launched no Triton kernel"
+    with nan_filled_buffers(), recorded_launches() as launches, recorded_cpu_kernels() as compiled:
+        actual = outputs_and_gradients(operation, inputs, kernels, dtype)
+    assert (bool(launches), bool(compiled)) == (kernels == "triton", kernels == "cpu"), "another form ran"
     errors = {name: relative_error(actual[name], expected[name]) for name in expected}
     assert all(error <= tolerance for error in errors.values()), f"past {tolerance}: {errors}"
     return errors

@@ -22,12 +22,13 @@ CHAINS = {
     "frechet block": {"kernel": (3, 3), "statistics": "frechet", "shortcut": True, "relu": True},
     "evaluated block": {"kernel": (3, 3), "statistics": "given", "shortcut": True, "relu": True},
 }
+BLOCK = CHAINS["block's second half"]
 
 
-def run_layer(options, form=poincare_layer, **tensors):
+def run_layer(options, **tensors):
     if options["convolution_dtype"] is None or tensors["inputs"].dtype == torch.float64:
         options = options | {"convolution_dtype": tensors["inputs"].dtype}
-    return form(Operands(**tensors), Options(**options))
+    return poincare_layer(Operands(**tensors), Options(**options))
 
 
 def layer_inputs(
@@ -84,7 +85,7 @@ def layer_inputs(
 
 def _at_zero():
     """Zero pixels, patches and shortcuts, as ReLU makes them, and parameters as they start."""
-    inputs = layer_inputs((2, 3, 5, 5), 4, **CHAINS["block's second half"])
+    inputs = layer_inputs((2, 3, 5, 5), 4, **BLOCK)
     inputs["inputs"].data[0] = inputs["shortcut"].data[:, :, :2] = 0
     inputs["offset"].data[:] = inputs["bias"].data[:] = 0
     return inputs
@@ -131,7 +132,7 @@ def _tight_batch():
     inputs = layer_inputs((16, 8, 8, 8), statistics="midpoint", c=1.0)
     steps = inputs["inputs"].detach().movedim(1, -1) / 8
     points = hyperboloid.mobius_add(math.sinh(5.8) * normalize(torch.ones(1, 8).double()), steps)
-    return inputs | {"inputs": hyperboloid.lower(points, 1.0).movedim(-1, 1).float().double()}
+    return inputs | {"inputs": hyperboloid.logmap0(points, 1.0).movedim(-1, 1).float().double()}
 
 
 def _opposed_points():
@@ -152,7 +153,7 @@ EDGES = {
     "far parameters and a negative gamma": _far_parameters,
     "capped convolution": lambda: layer_inputs(kernel=(3, 3), max_theta=1.5),
     "capped residual": lambda: layer_inputs(shortcut=True, max_theta=1.2),
-    "capped block": lambda: layer_inputs(max_theta=1.0, **CHAINS["block's second half"]),
-    "far block": lambda: layer_inputs(length=3.0, **CHAINS["block's second half"]),
-    "nearly flat": lambda: layer_inputs(c=1e-3, **CHAINS["block's second half"]),
+    "capped block": lambda: layer_inputs(max_theta=1.0, **BLOCK),
+    "far block": lambda: layer_inputs(length=3.0, **BLOCK),
+    "nearly flat": lambda: layer_inputs(c=1e-3, **BLOCK),
 }

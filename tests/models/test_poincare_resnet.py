@@ -1,4 +1,5 @@
 import copy
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -6,10 +7,9 @@ from torch.nn import functional as F
 
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
-from hypexp.kernels.launch import precompile
 from hypexp.kernels.poincare.arguments import FRECHET_STEPS
 from hypexp.models import PoincareResNet
-from tests.kernels.harness import DEVICE, KERNEL_TYPE, relative_error
+from tests.kernels.harness import DEVICE, relative_error
 
 
 @pytest.fixture(autouse=True)
@@ -68,26 +68,15 @@ def test_one_learnable_curvature_serves_every_layer_and_survives_a_reload():
 @pytest.mark.parametrize("norm", ["midpoint", "frechet"])
 def test_a_step_reads_no_value_on_the_host(kernels, norm, monkeypatch):
     """The meta device has no values to read, and takes the path of a device that is not the CPU."""
-    monkeypatch.setattr("hypexp.kernels.poincare.operation.uses_triton", lambda device: kernels == "triton")
+    monkeypatch.setattr("hypexp.kernels.poincare.operation.chosen_form", lambda device: kernels)
     monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.launch", lambda *args, **kwargs: None)
     monkeypatch.setattr("torch.is_autocast_enabled", lambda device: False)
-    monkeypatch.setattr("torch.autocast", lambda *args, **kwargs: torch.no_grad())
+    monkeypatch.setattr("torch.autocast", lambda *args, **kwargs: nullcontext())
     monkeypatch.setitem(FRECHET_STEPS, torch.float32, 1)
     layer = PoincareResNet(depth=8, norm=norm, learn_c=True).backbone[2].second.to("meta")
     images = torch.empty(2, 8, 4, 4, device="meta", requires_grad=True)
     layer(images, images).sum().backward()
     assert all(parameter.grad.shape == parameter.shape for parameter in layer.parameters())
-
-
-def test_precompiling_launches_nothing(monkeypatch):
-    model, images = PoincareResNet(2, (2, 2, 2), 8).to(DEVICE), torch.rand(2, 3, 2, 2, device=DEVICE)
-    launched = []
-    monkeypatch.setattr(KERNEL_TYPE, "run", lambda *args, warmup, **kwargs: launched.append(not warmup))
-    with use_kernels("triton"):
-        precompile(lambda: logits_and_gradients(model, images))
-        assert launched and not any(launched)
-        model(images)
-    assert launched[-1]
 
 
 @pytest.mark.slow

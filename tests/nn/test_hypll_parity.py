@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from hypexp import nn
+from hypexp.kernels.backend import use_kernels
 from hypexp.models import PoincareResNet
 from scripts.benchmark.peer import FLOAT64_MAX_THETA, Peer, as_theirs
 
@@ -34,9 +35,10 @@ def assert_parity(ours, *shapes, perturb=True, scale=0.4):
         assert (value - reference).abs().max() <= TOLERANCE * max(1, reference.abs().max())
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+@pytest.fixture(autouse=True, params=["torch", "cpu"])
+def form(request):
+    with use_kernels(request.param):
+        yield
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 2, 0), (5, 1, 0)])

@@ -10,10 +10,9 @@ from hypexp.kernels.backend import use_kernels
 from hypexp.nn import Curvature, PoincareResidualBlock, synchronise_batch_norm
 
 SHARES = (slice(0, 1), slice(1, 4))
+CASES = [(method, kernels) for method in ("midpoint", "frechet") for kernels in ("torch", "cpu")]
 # Triton runs on CPU tensors only in its interpreter.
-CASES = [("midpoint", "torch"), ("frechet", "torch")] + [("midpoint", "triton")] * (
-    not torch.cuda.is_available()
-)
+CASES += [] if torch.cuda.is_available() else [("midpoint", "triton")]
 
 
 def step(method, kernels, share=slice(None)):

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
-from hypexp.kernels.poincare.reference.convolution import Convolution
+from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
 from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
@@ -157,9 +157,9 @@ def test_a_replayed_step_trains_as_the_eager_one(name, monkeypatch):
     stand_ins = {"Stream": lambda: stream, "current_stream": lambda: stream, "stream": nullcontext}
     for attribute, stand_in in (stand_ins | {"CUDAGraph": RecordedGraph, "graph": capture}).items():
         monkeypatch.setattr(torch.cuda, attribute, stand_in)
-    # Only on the CPU does the convolution look at a value to save work. A GPU always takes this branch.
-    monkeypatch.setattr(Convolution, "_may_overflow", lambda self: True)
-    graphed = assert_graph_matches_eager("cpu", GRAPHED[name], rtol=0, atol=0)
+    # The compiled CPU kernels run outside PyTorch's dispatcher, where the stand-in cannot record them.
+    with use_kernels("torch"):
+        graphed = assert_graph_matches_eager("cpu", GRAPHED[name], rtol=0, atol=0)
     assert graphed.captured[0].replays == 10
 
 

@@ -2,15 +2,15 @@
 
 A point is its space part X, on the last axis. Its time part is X₀ = √(1 + ‖X‖²), its conformal factor is
 λ = 1 + X₀, and x = X/λ is the same point in the unit ball. θ = asinh‖X‖ is √c times its distance from the
-origin, and a cap on θ takes the place of the ball's projection. Autograd differentiates these functions.
+origin, and a cap on θ takes the place of the ball's projection. Autograd differentiates these functions,
+twice if asked, also at the origin.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
-
-from hypexp.geometry.elementary import floored_norm
 
 # Where other libraries project in float32: 4e-3 of the ball's radius short of its boundary.
 DEFAULT_MAX_THETA = 6.21
@@ -20,30 +20,47 @@ MAX_EXPONENT = 28.0
 LARGEST_MAX_THETA = MAX_EXPONENT / 2
 
 
-def _square(vectors: Tensor) -> Tensor:
-    return vectors.square().sum(-1, keepdim=True)
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum(-1, keepdim=True)
+
+
+def _root(squares: Tensor) -> Tensor:
+    """A norm, floored where sinh(x)/x and asinh(x)/x are 1 to the last bit."""
+    return squares.clamp_min(torch.finfo(squares.dtype).eps).sqrt()
 
 
 def time_part(points: Tensor) -> Tensor:
     """X₀, with the last axis kept."""
-    return (1 + _square(points)).sqrt()
+    return (1 + _dot(points, points)).sqrt()
 
 
-def lift(tangents: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
-    """exp₀: sinh θ · v/‖v‖, with θ = min(2√c‖v‖, `max_theta`)."""
-    norm = floored_norm(tangents)
-    return tangents * ((2 * c**0.5 * norm).clamp_max(max_theta).sinh() / norm)
+def to_ball(points: Tensor) -> tuple[Tensor, Tensor]:
+    """x and λ."""
+    factor = 1 + time_part(points)
+    return points / factor, factor
 
 
-def lower(points: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
-    """log₀: θ · X/(2√c‖X‖), with θ = min(asinh‖X‖, `max_theta`)."""
-    norm = floored_norm(points)
-    return points * (norm.asinh().clamp_max(max_theta) / (2 * c**0.5 * norm))
+def expmap0_gain(squares: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
+    """X/v, for tangent vectors v of these squared norms."""
+    theta = _root(4 * c * squares)
+    return 2 * c**0.5 * theta.clamp_max(max_theta).sinh() / theta
+
+
+def expmap0(tangents: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
+    """sinh θ · v/‖v‖, with θ = min(2√c‖v‖, `max_theta`)."""
+    return tangents * expmap0_gain(_dot(tangents, tangents), c, max_theta)
+
+
+def logmap0(points: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
+    """θ · X/(2√c‖X‖), with θ = min(asinh‖X‖, `max_theta`)."""
+    norm = _root(_dot(points, points))
+    return points * (norm.asinh().clamp_max(max_theta) / norm / (2 * c**0.5))
 
 
 def cap(points: Tensor, max_theta: float) -> Tensor:
     """Draw the points past `max_theta` back to it, along their rays."""
-    return points * (math.sinh(max_theta) / floored_norm(points)).clamp_max(1)
+    limit = math.sinh(max_theta)
+    return points * (limit / _dot(points, points).clamp_min(limit**2).sqrt())
 
 
 def capped_sinh(exponents: Tensor, max_theta: float) -> Tensor:
@@ -54,9 +71,17 @@ def capped_sinh(exponents: Tensor, max_theta: float) -> Tensor:
 
 def mobius_add(left: Tensor, right: Tensor) -> Tensor:
     """X ⊕ Y = λ_Y·(s + ‖s‖²X/2), with s = x + y. Nearly opposed points cancel in s alone."""
-    right_factor = 1 + time_part(right)
-    total = left / (1 + time_part(left)) + right / right_factor
-    return right_factor * (total + _square(total) / 2 * left)
+    y, right_factor = to_ball(right)
+    total = to_ball(left)[0] + y
+    return right_factor * (total + _dot(total, total) / 2 * left)
+
+
+def transport(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """gyr[end, −start]: how parallel transport turns vectors, each as seen from its own point."""
+    (x, start_factor), (y, end_factor) = to_ball(start), to_ball(end)
+    on_x, on_y = _dot(vectors, x), _dot(vectors, y)
+    turn = x * (on_y - _dot(y, y) * on_x) + y * ((2 * _dot(x, y) - 1) * on_x - _dot(x, x) * on_y)
+    return vectors + 2 * turn / (4 / (start_factor * end_factor) + _dot(x - y, x - y))
 
 
 def distance(first: Tensor, second: Tensor) -> Tensor:
@@ -64,13 +89,34 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
 
     It is exactly 0, with a gradient of 0, from a point to itself.
     """
-    first_factor, second_factor = 1 + time_part(first), 1 + time_part(second)
-    gap = torch.linalg.vector_norm(first / first_factor - second / second_factor, dim=-1)
-    return 2 * (gap * (first_factor * second_factor).sqrt().squeeze(-1) / 2).asinh()
+    (x, first_factor), (y, second_factor) = to_ball(first), to_ball(second)
+    chord = torch.linalg.vector_norm(x - y, dim=-1)
+    return 2 * (chord * (first_factor * second_factor).sqrt().squeeze(-1) / 2).asinh()
 
 
-def midpoint(points: Tensor) -> Tensor:
-    """m/√(m₀² − ‖m‖²), where m is the mean over the first axis. In float64, since that difference cancels."""
-    exact = points.double()
-    space, time = exact.mean(0), time_part(exact).mean(0)
-    return (space * (time.square() - _square(space)).rsqrt()).to(points.dtype)
+def distance_ratio(first: Tensor, second: Tensor) -> Tensor:
+    """δ/sinh δ, with the last axis kept."""
+    (x, first_factor), (y, second_factor) = to_ball(first), to_ball(second)
+    half_sinh = _root(_dot(x - y, x - y) * first_factor * second_factor / 4)
+    return half_sinh.asinh() / (half_sinh * (1 + half_sinh.square()).sqrt())
+
+
+def _sum_rows(rows: Tensor) -> Tensor:
+    return rows.sum(0)
+
+
+def midpoint(
+    points: Tensor, weights: Tensor | None = None, total: Callable[[Tensor], Tensor] = _sum_rows
+) -> Tensor:
+    """m/√(m₀² − ‖m‖²), for the sum m of (count, dim) points with (count, 1) weights. `total` sums rows.
+
+    That difference cancels far out, so it is taken as (Σw)² + Σwλ · Σwλ‖x − x̄‖², with x̄ = m/Σwλ.
+    """
+    x, factor = to_ball(points)
+    weights = torch.ones_like(factor) if weights is None else weights
+    mass = total(weights * factor)
+    mean = total(weights * points) / mass
+    spread = total(weights * factor * _dot(x - mean, x - mean)) / mass
+    # Rounding moves that mean by more than a tight batch's size can bear, so its residue is added back.
+    mean = mean + total(weights * factor * (x - mean)) / mass
+    return mean * ((total(weights) / mass).square() + spread).rsqrt()

@@ -5,7 +5,7 @@ from torch import Tensor, distributed, nn
 
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
-from hypexp.nn.poincare import PoincareModule
+from hypexp.nn.poincare import NormStage, PoincareModule
 from hypexp.settings import checks
 from hypexp.settings.model import NORMS
 
@@ -59,7 +59,7 @@ class PoincareBatchNorm(PoincareModule):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input(input, self.num_features, self._dimensions)
         images = input.reshape(*input.shape, *[1] * (4 - input.dim()))
-        return self._run(images, norm=self).reshape(input.shape)
+        return self._run(images, norm=self.stage(images)).reshape(input.shape)
 
     def reset_running_stats(self) -> None:
         if self.running_mean is not None and self.running_var is not None:
@@ -67,12 +67,16 @@ class PoincareBatchNorm(PoincareModule):
             self.running_var.fill_(1)
             self.num_batches_tracked.zero_()
 
-    def given_statistics(self) -> tuple[Tensor | None, Tensor | None]:
-        """The mean and variance to use, or None for the batch's own."""
-        return (None, None) if self.training else (self.running_mean, self.running_var)
-
-    def spans_ranks(self) -> bool:
-        return self.synchronised and self.training and distributed.is_initialized()
+    def stage(self, images: Tensor) -> NormStage:
+        """This norm as a part of the fused operation, for a batch as large as `images`."""
+        synchronise = self.synchronised and self.training and distributed.is_initialized()
+        stage = NormStage(self.weight, self.bias, eps=self.eps)
+        if images.shape[0] == 0 and not synchronise:
+            # An empty batch has no statistics, and any will do for it.
+            return stage._replace(mean=torch.zeros_like(self.bias), variance=torch.ones_like(self.weight))
+        if not self.training and self.running_mean is not None:
+            return stage._replace(mean=self.running_mean, variance=self.running_var)
+        return stage._replace(method=self.method, synchronise=synchronise, track=self.track)
 
     def track(self, statistics: Tensor) -> None:
         if (

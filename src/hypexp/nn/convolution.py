@@ -8,7 +8,7 @@ from torch.nn.common_types import _size_2_t
 from hypexp.errors import UserError
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
-from hypexp.nn.poincare import PoincareModule
+from hypexp.nn.poincare import ConvolutionStage, PoincareModule
 from hypexp.settings import checks
 from hypexp.settings.model import INITS
 
@@ -49,8 +49,10 @@ class Hyperplanes(PoincareModule):
         if self.bias is not None:
             self.bias.zero_()
 
-    def filters(self) -> Tensor:
-        return self.weight if self.weight.dim() == 4 else self.weight[:, :, None, None]
+    def stage(self) -> ConvolutionStage:
+        """This layer as a part of the fused operation."""
+        filters = self.weight if self.weight.dim() == 4 else self.weight[:, :, None, None]
+        return ConvolutionStage(filters, self.bias, self.stride, self.zero_padding, self.dilation)
 
 
 class PoincareLinear(Hyperplanes):
@@ -73,7 +75,7 @@ class PoincareLinear(Hyperplanes):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input(input, self.in_features, (input.dim(),), axis=-1)
-        output = self._run(input.reshape(-1, self.in_features, 1, 1), self)
+        output = self._run(input.reshape(-1, self.in_features, 1, 1), self.stage())
         return output.reshape(*input.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
@@ -120,14 +122,14 @@ class PoincareConv2d(Hyperplanes):
             images = F.pad(
                 images, self._margins, "constant" if self.padding_mode == "zeros" else self.padding_mode
             )
-        for side, size, pad, gap in zip(
+        for side, size, pad, dilation in zip(
             images.shape[2:], self.kernel_size, self.zero_padding, self.dilation, strict=True
         ):
-            if side + 2 * pad <= gap * (size - 1):
+            if side + 2 * pad <= dilation * (size - 1):
                 raise UserError(
                     f"The kernel {self.kernel_size} is larger than the input {tuple(input.shape)}."
                 )
-        output = self._run(images, self)
+        output = self._run(images, self.stage())
         return output if input.dim() == 4 else output[0]
 
     def extra_repr(self) -> str:

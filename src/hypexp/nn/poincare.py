@@ -1,8 +1,7 @@
 """What the Poincaré layers share: a ball, and the fused operation that runs any chain of them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +13,31 @@ from hypexp.kernels.poincare.operation import poincare_layer
 from hypexp.nn.curvature import Curvature, as_curvature
 from hypexp.settings import checks
 
-if TYPE_CHECKING:
-    from hypexp.nn.batch_norm import PoincareBatchNorm
-    from hypexp.nn.convolution import Hyperplanes
+
+class ConvolutionStage(NamedTuple):
+    """A convolution's part in the fused operation. Without filters there is none."""
+
+    weight: Tensor | None = None
+    offset: Tensor | None = None
+    stride: tuple[int, ...] = (1, 1)
+    padding: tuple[int, ...] = (0, 0)
+    dilation: tuple[int, ...] = (1, 1)
+
+
+class NormStage(NamedTuple):
+    """A norm's part. Without a mean and a variance it takes the batch's, and hands them to `track`."""
+
+    gamma: Tensor | None = None
+    bias: Tensor | None = None
+    mean: Tensor | None = None
+    variance: Tensor | None = None
+    method: str = "given"
+    eps: float = 0.0
+    synchronise: bool = False
+    track: Callable[[Tensor], None] | None = None
+
+
+_NO_CONVOLUTION, _NO_NORM = ConvolutionStage(), NormStage()
 
 
 class PoincareModule(nn.Module):
@@ -35,39 +56,42 @@ class PoincareModule(nn.Module):
     def _run(
         self,
         inputs: Tensor,
-        convolution: Hyperplanes | None = None,
-        norm: PoincareBatchNorm | None = None,
+        convolution: ConvolutionStage = _NO_CONVOLUTION,
+        norm: NormStage = _NO_NORM,
         shortcut: Tensor | None = None,
         relu: bool = False,
     ) -> Tensor:
         """Convolution → norm → ⊕ shortcut → ReLU on (batch, channels, height, width), as one operation."""
-        weight, offset = (convolution.filters(), convolution.bias) if convolution else (None, None)
-        gamma, bias = (norm.weight, norm.bias) if norm else (None, None)
-        mean, variance = norm.given_statistics() if norm else (None, None)
-        empty = norm is not None and inputs.shape[0] == 0 and not norm.spans_ranks()
-        if empty and gamma is not None and bias is not None:
-            # An empty batch has no statistics, and any will do for it.
-            mean, variance = torch.zeros_like(bias), torch.ones_like(gamma)
-        operands = Operands(inputs, self.curvature(), weight, offset, gamma, bias, shortcut, mean, variance)
-
+        weight, offset, stride, padding, dilation = convolution
+        operands = Operands(
+            inputs,
+            self.curvature(),
+            weight,
+            offset,
+            norm.gamma,
+            norm.bias,
+            shortcut,
+            norm.mean,
+            norm.variance,
+        )
         narrowest = inputs.dtype if weight is None else torch.promote_types(inputs.dtype, weight.dtype)
         dtype = torch.promote_types(narrowest, torch.float32)
         device = inputs.device.type
         autocast = torch.is_autocast_enabled(device) and dtype != torch.float64
         options = Options(
-            stride=list(convolution.stride if convolution else (1, 1)),
-            padding=list(convolution.zero_padding if convolution else (0, 0)),
-            dilation=list(convolution.dilation if convolution else (1, 1)),
+            stride=list(stride),
+            padding=list(padding),
+            dilation=list(dilation),
             convolution_dtype=torch.get_autocast_dtype(device) if autocast else dtype,
-            statistics=norm.method if norm and mean is None else "given",
-            eps=norm.eps if norm else 0.0,
-            synchronise=norm.spans_ranks() if norm else False,
+            statistics=norm.method,
+            eps=norm.eps,
+            synchronise=norm.synchronise,
             relu=relu,
             max_theta=self.max_theta,
         )
         converted = [None if tensor is None else tensor.to(dtype) for tensor in operands]
         output, statistics = poincare_layer(Operands(*converted), options)  # type: ignore[arg-type]
-        if norm and not empty:
+        if norm.track is not None:
             norm.track(statistics)
         return output
 

@@ -62,7 +62,7 @@ class ConvNormReLU(PoincareModule):
 
     def forward(self, input: Tensor, shortcut: Tensor | None = None) -> Tensor:
         self._check_input(input, self.conv.in_channels, (4,))
-        return self._run(input, self.conv, self.norm, shortcut, relu=True)
+        return self._run(input, self.conv.stage(), self.norm.stage(input), shortcut, relu=True)
 
 
 class PoincareResidualBlock(PoincareModule):

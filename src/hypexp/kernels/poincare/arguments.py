@@ -1,4 +1,4 @@
-"""What the fused layer takes and gives, in either form."""
+"""What the fused layer takes and gives, in every form."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from torch import Tensor
 MIN_FILTER_NORM = 1e-15
 MIN_GAMMA = 1e-12
 # The least cosh δ − 1: it keeps δ/sinh δ off 0/0, and is too small for any scale of the norm to show.
-MIN_GAP = 1e-24
+MIN_VERSINE = 1e-24
 # A fixed count, so that no device waits for a test of convergence. Each step typically gains half a digit.
 FRECHET_STEPS = {torch.float32: 16, torch.float64: 48}
 
@@ -59,7 +59,8 @@ def output_shape(operands: Operands, options: Options) -> tuple[int, ...]:
     batch, _, *sides = operands.inputs.shape
     channels, _, *kernel = operands.weight.shape
     axes = zip(sides, kernel, options.stride, options.padding, options.dilation, strict=True)
-    return batch, channels, *((n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes)
+    sides = [(n + 2 * pad - dilation * (k - 1) - 1) // stride + 1 for n, k, stride, pad, dilation in axes]
+    return batch, channels, *sides
 
 
 def filter_layout(weight: Tensor) -> torch.memory_format:

@@ -1,19 +1,41 @@
 """The fused layer's one entry point."""
 
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from importlib import import_module
+from typing import Any, NoReturn, Protocol, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from hypexp.kernels.backend import uses_triton
+from hypexp.errors import UserError
+from hypexp.kernels.backend import chosen_form
+from hypexp.kernels.poincare import plain
 from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout, output_shape
-from hypexp.kernels.poincare.reference import chain as reference
 from hypexp.kernels.recording import recordable
 
 _COUNT = len(Operands._fields)
+_LAYOUTS = {"cpu": torch.contiguous_format, "triton": torch.channels_last}
+
+
+class FastForm(Protocol):
+    """What a form's `chain` module offers: the function of `plain.forward`, with its gradients by hand."""
+
+    def forward(self, operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The output, the norm's statistics, and the tensors that `backward` needs besides."""
+
+    def describe_saved(self, operands: Operands, options: Options) -> list[Tensor]:
+        """Empty tensors like those, for the compiler."""
+
+    def backward(
+        self,
+        grad_output: Tensor,
+        results: list[Tensor],
+        operands: Operands,
+        options: Options,
+        for_inputs: bool,
+        for_parameters: bool,
+    ) -> Gradients:
+        """`results` are those of `forward`, in one list. The operands lack the running statistics."""
 
 
 @recordable
@@ -23,23 +45,23 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     Also returns the statistics that the norm used: the mean's tangent vector, then the variance. A
     convolution takes its input pixels as they are; every other point is capped at `max_theta`.
     """
-    triton = uses_triton(operands.inputs.device)
-    layout = torch.channels_last if triton else torch.contiguous_format
+    form = chosen_form(operands.inputs.device)
+    if form == "torch":
+        return plain.forward(operands, options)
+    layout = _LAYOUTS[form]
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
     inputs = inputs.contiguous(memory_format=layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=layout)
-    arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, triton)
+    arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, form)
     # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
     output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
     # The backward pass reads the output. Only after a ReLU does torch.nn forbid changing it in place.
     return output.clone() if output.requires_grad and not options.relu else output, statistics
 
 
-def _unpack(arguments: tuple[Any, ...]) -> tuple[ModuleType, Operands, Options]:
-    form: ModuleType = reference
-    if arguments[-1]:
-        # Triton may be absent, and takes a while to import.
-        from hypexp.kernels.poincare.triton import chain as form
+def _unpack(arguments: tuple[Any, ...]) -> tuple[FastForm, Operands, Options]:
+    # Each form imports its compiler, which may be absent where the other form runs.
+    form = cast(FastForm, import_module(f"hypexp.kernels.poincare.{arguments[-1]}.chain"))
     return form, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 
@@ -56,7 +78,7 @@ def _backward(
     """The gradients of the `wanted` operands. An attack, which wants no parameter's, pays for none."""
     form, operands, options = _unpack(arguments)
     for_inputs, for_c, *for_parameters = wanted[:6]
-    grad_output = grad_output.contiguous(memory_format=form.MEMORY_FORMAT)
+    grad_output = grad_output.contiguous(memory_format=_LAYOUTS[arguments[-1]])
     with torch.autocast(grad_output.device.type, enabled=False), torch.cuda.device_of(grad_output):
         gradients = form.backward(
             grad_output, results, operands, options, for_inputs or for_c, any(for_parameters) or for_c
@@ -111,15 +133,34 @@ class _Eager(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        return _differentiate(ctx, grads[0], _backward)
+        return _differentiate(ctx, grads[0], _first_derivatives if torch.is_grad_enabled() else _backward)
+
+
+def _first_derivatives(grad_output: Tensor, results: list[Tensor], *rest: Any) -> list[Tensor]:
+    """Under `create_graph`. Through the output, these depend on all that the true ones depend on."""
+    with torch.no_grad():
+        gradients = _backward(grad_output, results, *rest)
+    return [_NoSecondDerivative.apply(gradient, grad_output, results[0]) for gradient in gradients]
+
+
+class _NoSecondDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *dependencies: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        raise UserError(
+            "The Poincaré layers' fast kernels have no second derivative. Pass kernels=torch or, in Python, "
+            'run the forward pass inside `with hypexp.kernels.backend.use_kernels("torch"):`.'
+        )
 
 
 def _describe_forward(*arguments: Any) -> list[Tensor]:
     form, operands, options = _unpack(arguments)
     shape, like = output_shape(operands, options), operands.inputs
-    output = torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=form.MEMORY_FORMAT)
+    output = torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAYOUTS[arguments[-1]])
     statistics = like.new_empty(0 if operands.gamma is None else shape[1] + 1)
     return [output, statistics, *form.describe_saved(operands, options)]
 
@@ -127,8 +168,8 @@ def _describe_forward(*arguments: Any) -> list[Tensor]:
 def _describe_backward(
     grad_output: Tensor, results: list[Tensor], wanted: list[bool], *arguments: Any
 ) -> list[Tensor]:
-    form, operands, _ = _unpack(arguments)
-    layouts = {"inputs": form.MEMORY_FORMAT, "shortcut": form.MEMORY_FORMAT}
+    operands = Operands(*arguments[:_COUNT])
+    layouts = dict.fromkeys(("inputs", "shortcut"), _LAYOUTS[arguments[-1]])
     if operands.weight is not None:
         layouts["weight"] = filter_layout(operands.weight)
     return [
@@ -142,7 +183,7 @@ _ARGUMENTS = (
     "Tensor inputs, Tensor c, Tensor? weight, Tensor? offset, Tensor? gamma, Tensor? bias, Tensor? shortcut, "
     "Tensor? mean, Tensor? variance, int[] stride, int[] padding, int[] dilation, "
     "ScalarType convolution_dtype, str statistics, float eps, bool synchronise, bool relu, float max_theta, "
-    "bool triton"
+    "str form"
 )
 _operator = torch.library.custom_op(
     "hypexp::poincare_layer", _forward, mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor[]"

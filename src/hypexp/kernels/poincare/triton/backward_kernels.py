@@ -26,9 +26,9 @@ from hypexp.kernels.poincare.triton.batch_norm import (
 )
 from hypexp.kernels.poincare.triton.epilogue import epilogue_backward, load_points
 from hypexp.kernels.poincare.triton.tangents import (
-    lift,
-    lift_backward,
-    lower_backward,
+    expmap0,
+    expmap0_backward,
+    logmap0_backward,
     mobius_add,
     mobius_add_backward,
 )
@@ -48,12 +48,12 @@ def output_backward_kernel(
     source, patch_squares, filter_table, c, gamma, bias, sums, statistics, shortcut, grad_output,
     grad_points, grad_shortcut, totals, hessian_rows, count,
     EPS: tl.constexpr, RELU: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
     """The output's gradient → the shortcut's, and that of the points (centred, if there is a norm)."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
     if gamma is not None:
-        frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP)
+        frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
         t = scale_of(gamma, tl.load(statistics + CHANNELS) + EPS)
     centre_step, bias_step = tl.zeros((ROWS, BLOCK), two_s.dtype), tl.zeros((ROWS, BLOCK), two_s.dtype)
     grad_t, isotropic = tl.zeros((ROWS, 1), two_s.dtype), tl.zeros((ROWS, 1), two_s.dtype)
@@ -61,40 +61,40 @@ def output_backward_kernel(
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
         _row, row_exists, cell, exists = tile
-        points, gap = load_points(
-            source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP
+        points, versine = load_points(
+            source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
         )
-        left, left_gap = points, gap
+        left, left_versine = points, versine
         if gamma is not None:
-            left, left_gap = normalise(points, gap, frame, t)
+            left, left_versine = normalise(points, versine, frame, t)
         grad = tl.load(grad_output + cell, exists, 0.0)
         if shortcut is None:
-            grad, grad_gap = lower_backward(grad, left, left_gap, two_s, RELU, MAX_THETA)
+            grad, grad_versine = logmap0_backward(grad, left, left_versine, two_s, RELU, MAX_THETA)
         else:
             tangents = tl.load(shortcut + cell, exists, 0.0)
-            right, right_gap = lift(tangents, two_s, MAX_THETA)
-            total, total_gap = mobius_add(left, left_gap, right, right_gap, MAX_GAP)
-            grad, grad_gap = lower_backward(grad, total, total_gap, two_s, RELU, MAX_THETA)
-            grad, grad_gap, grad_right, grad_right_gap = mobius_add_backward(
-                grad, grad_gap, left, left_gap, right, right_gap, total_gap, MAX_GAP
+            right, right_versine = expmap0(tangents, two_s, MAX_THETA)
+            total, total_versine = mobius_add(left, left_versine, right, right_versine, MAX_VERSINE)
+            grad, grad_versine = logmap0_backward(grad, total, total_versine, two_s, RELU, MAX_THETA)
+            grad, grad_versine, grad_right, grad_right_versine = mobius_add_backward(
+                grad, grad_versine, left, left_versine, right, right_versine, total_versine, MAX_VERSINE
             )
             tl.store(
                 grad_shortcut + cell,
-                lift_backward(grad_right, grad_right_gap, tangents, two_s, MAX_THETA),
+                expmap0_backward(grad_right, grad_right_versine, tangents, two_s, MAX_THETA),
                 exists,
             )
         if gamma is None:
-            grad += points * (grad_gap / (gap + 1.0))
+            grad += points * (grad_versine / (versine + 1.0))
         else:
             grad, t_terms, bias_terms, centre_terms = normalise_backward(
-                grad, grad_gap, points, gap, frame, t
+                grad, grad_versine, points, versine, frame, t
             )
             grad_t += t_terms
             bias_step += bias_terms
             centre_step += centre_terms
         tl.store(grad_points + cell, grad, exists)
         if hessian_rows is not None:
-            centred, delta, sinh_delta, cosh_delta = centre_points(points, gap, frame[0], frame[1])
+            centred, delta, sinh_delta, cosh_delta = centre_points(points, versine, frame[0], frame[1])
             tl.store(hessian_rows + cell, centred * tl.sqrt(bend_of(delta, sinh_delta, cosh_delta)), exists)
             isotropic += tl.where(row_exists, delta * cosh_delta / sinh_delta, 0.0)
         start += tl.num_programs(0) * ROWS
@@ -108,9 +108,9 @@ def output_backward_kernel(
 
 
 @triton.jit
-def _midpoint_response(sums, totals, rate, BLOCK: tl.constexpr, MAX_GAP: tl.constexpr):
+def _midpoint_response(sums, totals, rate, BLOCK: tl.constexpr, MAX_VERSINE: tl.constexpr):
     """What every centred point's gradient gains through the midpoint, the variance's pull on it included."""
-    m, m_factor, length = mean_of(sums, BLOCK, MAX_GAP)
+    m, m_factor, length = mean_of(sums, BLOCK, MAX_VERSINE)
     weighted = sums + (BLOCK + SPARE)
     logs, _time = translate(load_vector(weighted, BLOCK, BLOCK), tl.load(weighted + BLOCK), -m, m_factor)
     return (load_vector(totals, BLOCK, BLOCK) + rate * logs) / length
@@ -121,12 +121,12 @@ def points_backward_kernel(
     source, patch_squares, filter_table, c, gamma, bias, sums, statistics, grad_points, totals,
     frechet_response, grad_source, patch_radial, grad_gamma, grad_bias, count,
     EPS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
     """Add the statistics' share, and go back to the source. The first program also finishes γ and β."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
     if gamma is not None:
-        frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP)
+        frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
         m, m_factor = frame[0], frame[1]
         spread = tl.load(statistics + CHANNELS) + EPS
         t = scale_of(gamma, spread)
@@ -148,7 +148,7 @@ def points_backward_kernel(
         )
         rate = exact_rate.to(two_s.dtype)
         if frechet_response is None:
-            response = _midpoint_response(sums, totals, exact_rate, BLOCK, MAX_GAP).to(two_s.dtype)
+            response = _midpoint_response(sums, totals, exact_rate, BLOCK, MAX_VERSINE).to(two_s.dtype)
         else:
             response = load_vector(frechet_response, CHANNELS, BLOCK).to(two_s.dtype)
     grad_power, grad_sinh_phi = tl.zeros((ROWS, BLOCK), two_s.dtype), tl.zeros((ROWS, BLOCK), two_s.dtype)
@@ -156,12 +156,12 @@ def points_backward_kernel(
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
         row, row_exists, cell, exists = tile
-        grad, grad_gap = tl.load(grad_points + cell, exists, 0.0), tl.zeros((ROWS, 1), two_s.dtype)
+        grad, grad_versine = tl.load(grad_points + cell, exists, 0.0), tl.zeros((ROWS, 1), two_s.dtype)
         if sums is not None:
-            points, gap = load_points(
-                source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP
+            points, versine = load_points(
+                source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
             )
-            centred, delta, sinh_delta, cosh_delta = centre_points(points, gap, m, m_factor)
+            centred, delta, sinh_delta, cosh_delta = centre_points(points, versine, m, m_factor)
             weight, radial = delta / sinh_delta, rate * delta / sinh_delta
             if frechet_response is None:
                 grad += response
@@ -170,16 +170,16 @@ def points_backward_kernel(
                 radial += bend_of(delta, sinh_delta, cosh_delta) * dot(centred, response)
             grad = tl.where(row_exists, grad - centred * (radial / cosh_delta), 0.0)
         if gamma is not None:
-            grad, grad_gap = translate(grad, grad_gap, -m, m_factor)
+            grad, grad_versine = translate(grad, grad_versine, -m, m_factor)
         values = tl.load(source + cell, exists, 0.0).to(two_s.dtype)
         if patch_squares is None:
-            grad = lift_backward(grad, grad_gap, values, two_s, MAX_THETA)
+            grad = expmap0_backward(grad, grad_versine, values, two_s, MAX_THETA)
         else:
             power = load_vector(filter_table, CHANNELS, BLOCK)
             sinh_phi = load_vector(filter_table + CHANNELS, CHANNELS, BLOCK)
             squares = tl.load(patch_squares + row, row_exists, 0.0)
             grad, outward, power_terms, sinh_phi_terms = epilogue_backward(
-                grad, grad_gap, values, squares, power, sinh_phi, two_s, MAX_THETA, MAX_GAP
+                grad, grad_versine, values, squares, power, sinh_phi, two_s, MAX_THETA, MAX_VERSINE
             )
             tl.store(patch_radial + row, outward, row_exists)
             grad_power += power_terms

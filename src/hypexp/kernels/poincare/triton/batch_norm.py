@@ -1,4 +1,4 @@
-"""Batch norm on a tile. The PyTorch form explains the formulas.
+"""Batch norm on a tile. The CPU form explains the formulas.
 
 A row of `sums` holds Σ wX, then Σ wX₀, Σ δ² and the count. Each row is taken at the mean that the row before
 it gives, and the kernels get the last two. Every program derives the few shared vectors for itself, which is
@@ -12,39 +12,39 @@ import triton.language as tl
 
 from hypexp.kernels.poincare import arguments
 from hypexp.kernels.poincare.triton.epilogue import MAX_EXPONENT
-from hypexp.kernels.poincare.triton.tangents import invert_cosh, lift
+from hypexp.kernels.poincare.triton.tangents import expmap0, invert_cosh
 from hypexp.kernels.poincare.triton.tiles import dot, load_vector
 from hypexp.kernels.triton_math import at_least, at_most, cosh, sinh, sinhc
 
 MIN_GAMMA = tl.constexpr(arguments.MIN_GAMMA)
-MIN_GAP = tl.constexpr(arguments.MIN_GAP)
+MIN_VERSINE = tl.constexpr(arguments.MIN_VERSINE)
 
 
 @triton.jit
-def mean_of(sums, BLOCK: tl.constexpr, MAX_GAP: tl.constexpr):
+def mean_of(sums, BLOCK: tl.constexpr, MAX_VERSINE: tl.constexpr):
     """The centre that a row of sums gives, and the length Σ w·cosh δ that normalises it, all in float64."""
     space, time = load_vector(sums, BLOCK, BLOCK), tl.load(sums + BLOCK)
-    least = time / (MAX_GAP + 1.0)
+    least = time / (MAX_VERSINE + 1.0)
     length = tl.sqrt(at_least(time * time - dot(space, space), least * least))
     return space / (time + length), 1.0 + time / length, length
 
 
 @triton.jit
 def _load_ball_point(tangent, two_s, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr):
-    point, gap = lift(load_vector(tangent, CHANNELS, BLOCK), two_s, MAX_THETA)
-    return point / (gap + 2.0), gap + 2.0
+    point, versine = expmap0(load_vector(tangent, CHANNELS, BLOCK), two_s, MAX_THETA)
+    return point / (versine + 2.0), versine + 2.0
 
 
 @triton.jit
 def load_frame(
     sums, mean, bias, two_s,
-    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
     """With the batch's mean, or with the given `mean` if there are no `sums`."""
     if sums is None:
         m, m_factor = _load_ball_point(mean, two_s, CHANNELS, BLOCK, MAX_THETA)
     else:
-        exact_m, exact_factor, _length = mean_of(sums, BLOCK, MAX_GAP)
+        exact_m, exact_factor, _length = mean_of(sums, BLOCK, MAX_VERSINE)
         m, m_factor = exact_m.to(two_s.dtype), exact_factor.to(two_s.dtype)
     b, b_factor = _load_ball_point(bias, two_s, CHANNELS, BLOCK, MAX_THETA)
     inverse = 2.0 / (4.0 / (m_factor * b_factor) + dot(m - b, m - b))
@@ -58,12 +58,12 @@ def scale_of(gamma, spread):
 
 
 @triton.jit
-def centre_points(points, gap, m, m_factor):
+def centre_points(points, versine, m, m_factor):
     """Y = (−μ) ⊕ X, with δ, sinh δ and cosh δ."""
-    near = points - m * (gap + 2.0)
-    centred_gap = at_least(0.5 * dot(near, near) * m_factor / (gap + 2.0), MIN_GAP)
-    delta, sinh_delta = invert_cosh(centred_gap)
-    return near - m * centred_gap, delta, sinh_delta, centred_gap + 1.0
+    near = points - m * (versine + 2.0)
+    centred_versine = at_least(0.5 * dot(near, near) * m_factor / (versine + 2.0), MIN_VERSINE)
+    delta, sinh_delta = invert_cosh(centred_versine)
+    return near - m * centred_versine, delta, sinh_delta, centred_versine + 1.0
 
 
 @triton.jit
@@ -90,22 +90,22 @@ def _scaled_distance(delta, sinh_delta, t):
 
 
 @triton.jit
-def normalise(points, gap, frame, t):
+def normalise(points, versine, frame, t):
     m, m_factor, b, b_factor, _mm, _mb, _bb, _inverse = frame
-    centred, delta, sinh_delta, _cosh_delta = centre_points(points, gap, m, m_factor)
+    centred, delta, sinh_delta, _cosh_delta = centre_points(points, versine, m, m_factor)
     stretch, _sinh_tau, cosh_tau = _scaled_distance(delta, sinh_delta, t)
     placed, time = translate(_rotate(centred, frame) * stretch, cosh_tau, b, b_factor)
     return placed, time - 1.0
 
 
 @triton.jit
-def normalise_backward(grad, grad_gap, points, gap, frame, t):
+def normalise_backward(grad, grad_versine, points, versine, frame, t):
     """With the statistics held fixed: Y's gradient, and the terms for t and for unit steps of β and μ."""
     m, m_factor, b, b_factor, mm, mb, bb, inverse = frame
-    centred, delta, sinh_delta, cosh_delta = centre_points(points, gap, m, m_factor)
+    centred, delta, sinh_delta, cosh_delta = centre_points(points, versine, m, m_factor)
     stretch, sinh_tau, cosh_tau = _scaled_distance(delta, sinh_delta, t)
     # A translation's matrix is symmetric, and the rotation's transpose swaps the roles of m and b.
-    grad_rotated, grad_cosh = translate(grad, grad_gap, b, b_factor)
+    grad_rotated, grad_cosh = translate(grad, grad_versine, b, b_factor)
     grad_scaled = _rotate(grad_rotated, (b, b_factor, m, m_factor, bb, mb, mm, inverse))
     grad_stretch = dot(grad_scaled, centred) / sinh_delta
     grad_tau = tl.where(t * delta < MAX_EXPONENT, grad_stretch * cosh_tau + grad_cosh * sinh_tau, 0.0)

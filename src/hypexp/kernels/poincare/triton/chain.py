@@ -28,7 +28,6 @@ from hypexp.kernels.poincare.triton.convolution import finish_kernel, prepare_ke
 from hypexp.kernels.poincare.triton.forward_kernels import distances_kernel, output_kernel, points_kernel
 from hypexp.kernels.poincare.triton.tiles import SPARE
 
-MEMORY_FORMAT = torch.channels_last
 # A program holds whole pixels in its registers.
 MAX_CHANNELS = 8192
 # Sixteen on each of an H100's 132 multiprocessors.
@@ -50,7 +49,7 @@ def _walk(shape: tuple[int, ...], options: Options) -> tuple[tuple[int], dict[st
     """The grid of a kernel that walks over the output's pixels, and the arguments that all such share."""
     count, tiling = shape[0] * shape[2] * shape[3], _tiling(shape[1])
     programs = min(-(-count // tiling["ROWS"]), MAX_WARPS // tiling["num_warps"])
-    cap = {"MAX_THETA": options.max_theta, "MAX_GAP": math.cosh(options.max_theta) - 1}
+    cap = {"MAX_THETA": options.max_theta, "MAX_VERSINE": math.cosh(options.max_theta) - 1}
     return (max(programs, 1),), {"count": count, **tiling, **cap}
 
 
@@ -65,7 +64,7 @@ def _patches(
         ("out_height", "out_width"): output_shape(operands, options)[2:],
         ("ROW_STEP", "COLUMN_STEP"): options.stride,
         ("row_pad", "column_pad"): options.padding,
-        ("row_gap", "column_gap"): options.dilation,
+        ("row_dilation", "column_dilation"): options.dilation,
         ("KERNEL_HEIGHT", "KERNEL_WIDTH"): operands.weight.shape[2:],
     }
     arguments = {
@@ -80,7 +79,9 @@ def _patches(
 
 
 def _empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=MEMORY_FORMAT)
+    return torch.empty(
+        shape, dtype=dtype or like.dtype, device=like.device, memory_format=torch.channels_last
+    )
 
 
 def _dense(operands: Operands) -> Operands:
@@ -155,7 +156,7 @@ def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[
         linear = F.conv2d(
             inputs.to(filters.dtype), filters, None, options.stride, options.padding, options.dilation
         )
-        linear = linear.contiguous(memory_format=MEMORY_FORMAT)
+        linear = linear.contiguous(memory_format=torch.channels_last)
         source, saved = (linear, patch_squares, table), [linear, patch_squares, table, backward_filters]
 
     output, statistics, last_sums = (
@@ -232,12 +233,12 @@ def backward(
     )  # fmt: skip
     grad_inputs = grad_filters = filter_totals = None
     if for_inputs:
-        grad_inputs = linear_grads[0].contiguous(memory_format=MEMORY_FORMAT)
+        grad_inputs = linear_grads[0].contiguous(memory_format=torch.channels_last)
         gradients = gradients._replace(
             inputs=grad_inputs if source.dtype == c.dtype else _empty(inputs.shape, c)
         )
     if for_parameters and totals is not None:
-        grad_filters, filter_totals = linear_grads[1].contiguous(memory_format=MEMORY_FORMAT), totals[2]
+        grad_filters, filter_totals = linear_grads[1].contiguous(memory_format=torch.channels_last), totals[2]
         gradients = gradients._replace(weight=torch.empty_like(weight), offset=c.new_empty(channels))
     pixels = inputs.numel() // inputs.shape[1]
     patch_grid, patches = _patches(operands, options, channels * for_parameters, pixels * for_inputs)

@@ -18,7 +18,7 @@ SPAN = tl.constexpr(512)
 # One compilation serves every batch, image size and number of filters.
 _SIZES = [
     "filter_count", "count", "height", "width", "out_height", "out_width",
-    "row_pad", "column_pad", "row_gap", "column_gap",
+    "row_pad", "column_pad", "row_dilation", "column_dilation",
 ]  # fmt: skip
 
 
@@ -47,7 +47,7 @@ def _describe_filter(weight, offset, two_s, CHANNELS: tl.constexpr, TAPS: tl.con
 def prepare_kernel(
     inputs, weight, offset, c, patch_squares, forward_filters, backward_filters, filter_table,
     filter_count, count, height, width, out_height, out_width,
-    row_pad, column_pad, row_gap, column_gap, ROW_STEP: tl.constexpr, COLUMN_STEP: tl.constexpr,
+    row_pad, column_pad, row_dilation, column_dilation, ROW_STEP: tl.constexpr, COLUMN_STEP: tl.constexpr,
     KERNEL_HEIGHT: tl.constexpr, KERNEL_WIDTH: tl.constexpr, RHO: tl.constexpr, CHANNELS_LAST: tl.constexpr,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
@@ -73,7 +73,7 @@ def prepare_kernel(
         squares = tl.zeros((ROWS, BLOCK), inputs.dtype.element_ty)
         for down in range(KERNEL_HEIGHT):
             for across in tl.static_range(KERNEL_WIDTH):
-                y, x = top + down * row_gap, left + across * column_gap
+                y, x = top + down * row_dilation, left + across * column_dilation
                 inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
                 pixel = ((image * height + y) * width + x).to(tl.int64)
                 values = tl.load(
@@ -88,7 +88,7 @@ def finish_kernel(
     inputs, weight, offset, c, patch_radial, linear_grad_inputs, grad_filters, filter_totals,
     grad_inputs, grad_weight, grad_offset, totals_width,
     filter_count, count, height, width, out_height, out_width,
-    row_pad, column_pad, row_gap, column_gap, ROW_STEP: tl.constexpr, COLUMN_STEP: tl.constexpr,
+    row_pad, column_pad, row_dilation, column_dilation, ROW_STEP: tl.constexpr, COLUMN_STEP: tl.constexpr,
     KERNEL_HEIGHT: tl.constexpr, KERNEL_WIDTH: tl.constexpr, RHO: tl.constexpr, CHANNELS_LAST: tl.constexpr,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
@@ -124,7 +124,7 @@ def finish_kernel(
         radial = tl.zeros((ROWS, 1), inputs.dtype.element_ty)
         for down in range(KERNEL_HEIGHT):
             for across in tl.static_range(KERNEL_WIDTH):
-                top, left = y - down * row_gap, x - across * column_gap
+                top, left = y - down * row_dilation, x - across * column_dilation
                 out_y, out_x = top // ROW_STEP, left // COLUMN_STEP
                 holds = (top >= 0) & (out_y * ROW_STEP == top) & (out_y < out_height)
                 holds &= (left >= 0) & (out_x * COLUMN_STEP == left) & (out_x < out_width)

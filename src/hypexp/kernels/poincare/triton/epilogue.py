@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from hypexp.geometry import hyperboloid
-from hypexp.kernels.poincare.triton.tangents import lift, lift_gain, lift_radial
+from hypexp.kernels.poincare.triton.tangents import expmap0, expmap0_gain, expmap0_radial
 from hypexp.kernels.poincare.triton.tiles import dot, load_vector
 from hypexp.kernels.triton_math import asinh, at_least, at_most, sinh
 
@@ -15,7 +15,7 @@ MAX_EXPONENT = tl.constexpr(hyperboloid.MAX_EXPONENT)
 
 @triton.jit
 def _uncapped(linear, squares, power, sinh_phi, two_s, MAX_THETA: tl.constexpr):
-    gain, cosh_theta = lift_gain(squares, two_s, MAX_THETA)
+    gain, cosh_theta = expmap0_gain(squares, two_s, MAX_THETA)
     a = linear * gain - cosh_theta * sinh_phi
     asinh_a = asinh(a)
     size = tl.abs(asinh_a) * power
@@ -26,51 +26,59 @@ def _uncapped(linear, squares, power, sinh_phi, two_s, MAX_THETA: tl.constexpr):
 
 
 @triton.jit
-def _cap(points, MAX_GAP: tl.constexpr):
+def _cap(points, MAX_VERSINE: tl.constexpr):
     """The factor that caps the points, their time parts then, and which lie within the cap."""
     squares = dot(points, points)
-    shrink = 1.0 / tl.sqrt(at_least(squares / (MAX_GAP * (MAX_GAP + 2.0)), 1.0))
-    time = tl.sqrt(1.0 + at_most(squares, MAX_GAP * (MAX_GAP + 2.0)))
-    return shrink, time, squares < MAX_GAP * (MAX_GAP + 2.0)
+    shrink = 1.0 / tl.sqrt(at_least(squares / (MAX_VERSINE * (MAX_VERSINE + 2.0)), 1.0))
+    time = tl.sqrt(1.0 + at_most(squares, MAX_VERSINE * (MAX_VERSINE + 2.0)))
+    return shrink, time, squares < MAX_VERSINE * (MAX_VERSINE + 2.0)
 
 
 @triton.jit
 def load_points(
     source, patch_squares, filter_table, tile, two_s,
-    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
-    """The points and their gaps. `source` holds ℓ after a convolution, and otherwise tangent vectors."""
+    """The points and their versines. `source` holds ℓ after a convolution, and otherwise tangent vectors."""
     row, row_exists, cell, exists = tile
     values = tl.load(source + cell, exists, 0.0).to(two_s.dtype)
     if patch_squares is None:
-        points, gap = lift(values, two_s, MAX_THETA)
+        points, versine = expmap0(values, two_s, MAX_THETA)
     else:
         power = load_vector(filter_table, CHANNELS, BLOCK)
         sinh_phi = load_vector(filter_table + CHANNELS, CHANNELS, BLOCK)
         squares = tl.load(patch_squares + row, row_exists, 0.0)
         points, _a, _asinh_a = _uncapped(values, squares, power, sinh_phi, two_s, MAX_THETA)
-        shrink, time, _live = _cap(points, MAX_GAP)
-        points, gap = points * shrink, time - 1.0
-    return points, gap
+        shrink, time, _live = _cap(points, MAX_VERSINE)
+        points, versine = points * shrink, time - 1.0
+    return points, versine
 
 
 @triton.jit
 def epilogue_backward(
-    grad, grad_gap, linear, squares, power, sinh_phi, two_s, MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr
+    grad,
+    grad_versine,
+    linear,
+    squares,
+    power,
+    sinh_phi,
+    two_s,
+    MAX_THETA: tl.constexpr,
+    MAX_VERSINE: tl.constexpr,
 ):
     """The gradient of ℓ, the patch's multiple in its own gradient, and the terms for 2‖z‖ and sinh φ.
 
     The first and the last lack the factor 2‖z‖, which is 0 for a filter that must still learn.
     """
     uncapped, a, asinh_a = _uncapped(linear, squares, power, sinh_phi, two_s, MAX_THETA)
-    shrink, time, live = _cap(uncapped, MAX_GAP)
+    shrink, time, live = _cap(uncapped, MAX_VERSINE)
     points = uncapped * shrink
-    radial = tl.where(live, grad_gap / time, -dot(grad, points) / (MAX_GAP * (MAX_GAP + 2.0)))
+    radial = tl.where(live, grad_versine / time, -dot(grad, points) / (MAX_VERSINE * (MAX_VERSINE + 2.0)))
     grad_exponent = (grad + points * radial) * tl.sqrt(shrink * shrink + points * points)
     grad_a = grad_exponent / tl.sqrt(1.0 + a * a)
-    gain, cosh_theta = lift_gain(squares, two_s, MAX_THETA)
+    gain, cosh_theta = expmap0_gain(squares, two_s, MAX_THETA)
     weighted = grad_a * power
-    patch_radial = lift_radial(
+    patch_radial = expmap0_radial(
         dot(weighted, linear) * gain, -dot(weighted, sinh_phi), squares, two_s, MAX_THETA
     )
     return grad_a * gain, patch_radial, grad_exponent * asinh_a, -grad_a * cosh_theta

@@ -18,7 +18,7 @@ from hypexp.kernels.poincare.triton.batch_norm import (
     translate,
 )
 from hypexp.kernels.poincare.triton.epilogue import load_points
-from hypexp.kernels.poincare.triton.tangents import lift, lower, mobius_add
+from hypexp.kernels.poincare.triton.tangents import expmap0, logmap0, mobius_add
 from hypexp.kernels.poincare.triton.tiles import (
     SPARE,
     accumulate,
@@ -41,7 +41,7 @@ def _reload(stored_points, tile):
 def points_kernel(
     source, patch_squares, filter_table, c, stored_points, sums, count,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
     """Store the points, and add them up."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
@@ -50,8 +50,8 @@ def points_kernel(
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
         _row, row_exists, cell, exists = tile
-        points, _gap = load_points(
-            source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP
+        points, _versine = load_points(
+            source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
         )
         tl.store(stored_points + cell, points, exists)
         space += tl.where(row_exists, points, 0.0)
@@ -66,19 +66,21 @@ def points_kernel(
 def distances_kernel(
     stored_points, sums, count,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
     """Fill the next row of sums, with w = δ/sinh δ: the variance, and one step towards the Fréchet mean."""
     dtype: tl.constexpr = stored_points.dtype.element_ty
-    m, m_factor, _length = mean_of(sums, BLOCK, MAX_GAP)
+    m, m_factor, _length = mean_of(sums, BLOCK, MAX_VERSINE)
     space, time = tl.zeros((ROWS, BLOCK), dtype), tl.zeros((ROWS, 1), dtype)
     squares, seen = tl.zeros((ROWS, 1), dtype), tl.zeros((ROWS, 1), tl.int32)
     start = tl.program_id(0) * ROWS
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
         row_exists = tile[1]
-        points, gap = _reload(stored_points, tile)
-        centred, delta, sinh_delta, cosh_delta = centre_points(points, gap, m.to(dtype), m_factor.to(dtype))
+        points, versine = _reload(stored_points, tile)
+        centred, delta, sinh_delta, cosh_delta = centre_points(
+            points, versine, m.to(dtype), m_factor.to(dtype)
+        )
         weight = tl.where(row_exists, delta / sinh_delta, 0.0)
         space += centred * weight
         time += cosh_delta * weight
@@ -99,16 +101,16 @@ def output_kernel(
     source, patch_squares, filter_table, c, gamma, bias, sums, mean, variance, shortcut,
     output, statistics, count,
     EPS: tl.constexpr, RELU: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    MAX_THETA: tl.constexpr, MAX_GAP: tl.constexpr,
+    MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
     """Norm, ⊕, log₀ and ReLU. With `sums`, the points wait in `output` itself."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
     if gamma is not None:
-        frame = load_frame(sums, mean, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP)
+        frame = load_frame(sums, mean, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
         if sums is None:
             used_mean, used_variance = load_vector(mean, CHANNELS, BLOCK), tl.load(variance)
         else:
-            used_mean = lower(frame[0] * frame[1], frame[1] - 2.0, two_s, MAX_THETA)
+            used_mean = logmap0(frame[0] * frame[1], frame[1] - 2.0, two_s, MAX_THETA)
             scalars = sums + (2 * BLOCK + SPARE)
             used_variance = (tl.load(scalars + 1) / tl.load(scalars + 2)).to(two_s.dtype) / tl.load(c)
         t = scale_of(gamma, used_variance + EPS)
@@ -120,16 +122,16 @@ def output_kernel(
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
         _row, _row_exists, cell, exists = tile
         if sums is None:
-            points, gap = load_points(
-                source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_GAP
+            points, versine = load_points(
+                source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
             )
         else:
-            points, gap = _reload(output, tile)
+            points, versine = _reload(output, tile)
         if gamma is not None:
-            points, gap = normalise(points, gap, frame, t)
+            points, versine = normalise(points, versine, frame, t)
         if shortcut is not None:
-            right, right_gap = lift(tl.load(shortcut + cell, exists, 0.0), two_s, MAX_THETA)
-            points, gap = mobius_add(points, gap, right, right_gap, MAX_GAP)
-        tangents = lower(points, gap, two_s, MAX_THETA)
+            right, right_versine = expmap0(tl.load(shortcut + cell, exists, 0.0), two_s, MAX_THETA)
+            points, versine = mobius_add(points, versine, right, right_versine, MAX_VERSINE)
+        tangents = logmap0(points, versine, two_s, MAX_THETA)
         tl.store(output + cell, tl.where(tangents < 0.0, 0.0, tangents) if RELU else tangents, exists)
         start += tl.num_programs(0) * ROWS

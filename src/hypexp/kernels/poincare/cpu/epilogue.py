@@ -1,0 +1,133 @@
+"""The kernels that make a record's points, from a convolution's output or from tangent vectors, and go back.
+
+For a patch p with θ = 2√c·ρ‖p‖, a filter z and its offset r, with φ = 2√c·r:
+
+    a = sinh θ·⟨p, z⟩/(‖p‖‖z‖)·cosh φ − cosh θ·sinh φ,   X = sinh(2‖z‖·asinh a)
+"""
+
+from dataclasses import dataclass
+
+from hypexp.geometry.hyperboloid import MAX_EXPONENT
+from hypexp.kernels.poincare.cpu.record import EXCESS, PATCH_SQUARES, VERSINE, read_gradient
+from hypexp.kernels.poincare.cpu.tangents import Ball, Expmap, Exponential, sinh_of
+from hypexp.kernels.simd.functions import (
+    at_least,
+    at_most,
+    copysign,
+    hyperbolic_angle,
+    sinh_and_versine,
+    sqrt,
+)
+from hypexp.kernels.simd.tiles import Channel, Planes, Tiles, Totals, Vector, elementwise, per_channel
+from hypexp.kernels.simd.tracing import Pointer, Value, where
+
+
+@dataclass
+class FilterTable:
+    """2√c·ρ, and for each filter 2‖z‖, its reciprocal and sinh φ."""
+
+    scale: Value
+    power: Pointer
+    inverse_power: Pointer
+    sinh_phi: Pointer
+
+
+def _asinh(a: Value) -> Value:
+    size = abs(a)
+    # The bound acts only where a² overflows.
+    return copysign(hyperbolic_angle(size, at_most(sqrt(a * a + 1), size + 1)), a)
+
+
+def _lowered_sinh(exponent: Value, excess: Value) -> Value:
+    return copysign(sinh_and_versine(at_least(abs(exponent) - excess, 0.0))[0], exponent)
+
+
+def _shrink(versine: Value, ball: Ball) -> Value:
+    """The factor that draws a point back to the cap."""
+    return where(versine < ball.max_versine, 1.0, ball.max_sinh / sinh_of(versine))
+
+
+def epilogue(
+    tiles: Tiles, linear: Planes, patch_squares: Planes, filters: FilterTable, ball: Ball, record: Planes
+) -> None:
+    """`linear` is ⟨p, z⟩·cosh φ/‖z‖. It and `patch_squares` may lie in the record, which replaces them."""
+    for tile in tiles:
+        squares = patch_squares.load(tile, 0)
+        patch = Exponential(squares, filters.scale, ball)
+        products = Vector(lambda at, tile=tile: linear.load(tile, at.index))  # type: ignore[misc]
+        a = products * patch.gain - per_channel(filters.sinh_phi) * (patch.versine + 1)
+        exponents = tile.keep(elementwise(_asinh, a) * per_channel(filters.power))
+        # A point that would overflow is far past the cap, where only its direction matters.
+        excess = at_least(tile.largest(elementwise(abs, exponents)) - MAX_EXPONENT, 0.0)
+        uncapped = tile.keep(elementwise(_lowered_sinh, exponents, excess))
+        versine = sqrt(tile.dot(uncapped, uncapped) + 1) - 1
+        tile.evaluate(tile.written(record, uncapped * _shrink(versine, ball)))
+        for row, value in ((PATCH_SQUARES, squares), (VERSINE, versine), (EXCESS, excess)):
+            record.store(tile, tile.channels + row, value)
+
+
+def epilogue_backward(
+    tiles: Tiles, record: Planes, filters: FilterTable, ball: Ball, gradients: Planes, totals: Totals | None
+) -> None:
+    """In `gradients`, the points' become that of `linear`, and then the patch's multiple in its own gradient.
+
+    `totals` gains the gradients of 2‖z‖, and then of −sinh φ. The latter and that of `linear` lack the factor
+    2‖z‖, which is 0 for a filter that must still learn.
+    """
+    for tile in tiles:
+        squares, versine, excess = (
+            record.load(tile, tile.channels + row) for row in (PATCH_SQUARES, VERSINE, EXCESS)
+        )
+        points, grad = tile.read(record), read_gradient(tile, gradients)
+        within, shrink = versine < ball.max_versine, _shrink(versine, ball)
+        radial = where(within, grad.versine, -tile.dot(grad.space, points))
+        radial = radial / where(within, versine + 1, ball.max_sinh * ball.max_sinh)
+        grad_uncapped = (grad.space + points * radial) * shrink
+
+        # The forward pass is undone from its result, which is all that was kept.
+        uncapped = points * (1 / shrink)
+        cosh = elementwise(lambda x: sqrt(x * x + 1), uncapped)
+        grad_exponent = tile.keep(grad_uncapped * cosh)
+        asinh_a = tile.keep(
+            elementwise(_exponent, uncapped, cosh, excess) * per_channel(filters.inverse_power)
+        )
+        tile.evaluate(grad_exponent, asinh_a)
+        a, cosh_a = _sinh_and_cosh(asinh_a)
+        grad_a = elementwise(lambda top, bottom: top / bottom, grad_exponent, cosh_a)
+
+        patch = Exponential(squares, filters.scale, ball)
+        cosh_theta, weighted = patch.versine + 1, grad_a * per_channel(filters.power)
+        results = [tile.written(gradients, grad_a * patch.gain)]
+        if totals is not None:
+            results.append(totals.added(tile, 0, grad_exponent * asinh_a))
+            results.append(totals.added(tile, tile.channels, grad_a * cosh_theta))
+        along, offset = tile.sums(weighted * a, weighted * per_channel(filters.sinh_phi), also=tuple(results))
+        projection = (along + offset * cosh_theta) / patch.gain
+        gradients.store(tile, tile.channels, patch.radial_gradient(projection, -offset))
+
+
+def _exponent(sinh: Value, cosh: Value, excess: Value) -> Value:
+    """The inverse of `_lowered_sinh`. What that took to 0 is too small a part of its point to matter."""
+    size = abs(sinh)
+    return copysign(hyperbolic_angle(size, cosh) + where(size > 0, excess, 0.0), sinh)
+
+
+def _sinh_and_cosh(x: Vector) -> tuple[Vector, Vector]:
+    def both(at: Channel) -> tuple[Value, Value]:
+        return sinh_and_versine(at_most(abs(at.of(x)), 80.0))
+
+    # The compiler merges the two evaluations.
+    return Vector(lambda at: copysign(both(at)[0], at.of(x))), Vector(lambda at: both(at)[1] + 1)
+
+
+def expmap(tiles: Tiles, tangents: Planes, ball: Ball, record: Planes) -> None:
+    for tile in tiles:
+        points = Expmap(tile, tile.read(tangents), ball).output
+        tile.evaluate(tile.written(record, points.space))
+        record.store(tile, tile.channels + VERSINE, points.versine)
+
+
+def expmap_backward(tiles: Tiles, tangents: Planes, ball: Ball, gradients: Planes, into: Planes) -> None:
+    for tile in tiles:
+        grad = Expmap(tile, tile.read(tangents), ball).backward(read_gradient(tile, gradients))
+        tile.evaluate(tile.written(into, grad))

@@ -1,0 +1,115 @@
+"""exp₀, log₀ and the Möbius residual on a tile of pixels, each with its gradient."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hypexp.kernels.simd.functions import at_least, at_most, epsilon, hyperbolic_angle, sinh_and_versine, sqrt
+from hypexp.kernels.simd.tiles import Pixels, Vector, elementwise
+from hypexp.kernels.simd.tracing import Value, where
+
+
+class Points(NamedTuple):
+    """Points X of the unit hyperboloid with their versines X₀ − 1, or the gradients of both.
+
+    The two are differentiated as if they were independent. Carrying the versine saves a sum over channels
+    wherever a norm is needed.
+    """
+
+    space: Vector
+    versine: Value
+
+
+@dataclass
+class Ball:
+    """2√c, and the cap as a θ, its sinh and its versine."""
+
+    two_s: Value
+    max_theta: Value
+    max_sinh: Value
+    max_versine: Value
+
+
+def sinh_of(versine: Value) -> Value:
+    return sqrt(versine * (versine + 2))
+
+
+class Exponential:
+    """exp₀ for vectors v of given squared norms: X = gain·v, at θ = min(scale·‖v‖, cap)."""
+
+    def __init__(self, squares: Value, scale: Value, ball: Ball) -> None:
+        self.scale, self.ball = scale, ball
+        # Below this floor the gain and cosh θ are constant to the last bit.
+        self.theta = sqrt(at_least(squares * (scale * scale), epsilon()))
+        self.inverse = 1 / self.theta
+        self.sinh, self.versine = sinh_and_versine(at_most(self.theta, ball.max_theta))
+        self.gain = self.sinh * self.inverse * scale
+
+    def radial_gradient(self, projection: Value, grad_versine: Value) -> Value:
+        """The multiple of v in v's gradient, besides gain·∇X. `projection` is ⟨∇X, v⟩."""
+        along = projection * self.inverse
+        grad_theta = along * self.scale * (self.versine + 1) + grad_versine * self.sinh
+        grad_theta = where(self.theta < self.ball.max_theta, grad_theta, 0.0)
+        return (grad_theta - along * self.gain) * self.inverse * (self.scale * self.scale)
+
+
+class Expmap:
+    def __init__(self, tile: Pixels, tangents: Vector, ball: Ball) -> None:
+        self.tile, self.tangents = tile, tangents
+        self.map = Exponential(tile.dot(tangents, tangents), ball.two_s, ball)
+        self.output = Points(tangents * self.map.gain, self.map.versine)
+
+    def backward(self, grad: Points) -> Vector:
+        radial = self.map.radial_gradient(self.tile.dot(grad.space, self.tangents), grad.versine)
+        return grad.space * self.map.gain + self.tangents * radial
+
+
+class Logmap:
+    """log₀, then ReLU if asked: v = gain·X."""
+
+    def __init__(self, tile: Pixels, points: Points, ball: Ball, relu: bool) -> None:
+        self.tile, self.space, self.ball, self.relu = tile, points.space, ball, relu
+        versine = at_least(points.versine, epsilon())
+        sinh, self.cosh = sinh_of(versine), versine + 1
+        self.theta, self.inverse = hyperbolic_angle(sinh, self.cosh), 1 / sinh
+        self.gain = at_most(self.theta, ball.max_theta) * self.inverse * (1 / ball.two_s)
+        self.output = self.space * self.gain
+        if relu:
+            self.output = elementwise(at_least, self.output, 0.0)
+
+    def backward(self, grad: Vector) -> Points:
+        if self.relu:
+            grad = self.tile.keep(elementwise(lambda g, x: where(x <= 0, 0.0, g), grad, self.space))
+        slope = where(self.theta < self.ball.max_theta, 1 / self.theta, 0.0) - self.cosh * self.inverse
+        return Points(grad * self.gain, self.tile.dot(grad, self.space) * self.gain * slope * self.inverse)
+
+
+class MobiusSum:
+    """X ⊕ Z = Z + κ·x, where x is the capped X in the unit ball, and κ is λ_Z plus the sum's versine."""
+
+    def __init__(self, tile: Pixels, left: Points, right: Points, ball: Ball) -> None:
+        self.tile, self.left, self.right = tile, left.space, right.space
+        self.versine = at_least(left.versine, epsilon())
+        self.within = self.versine < ball.max_versine
+        self.left_factor, self.right_factor = at_most(self.versine, ball.max_versine) + 2, right.versine + 2
+        # x = shrink·X
+        radius = where(self.within, 1.0, ball.max_sinh / (ball.max_versine + 2))
+        self.shrink = radius / where(self.within, self.left_factor, sinh_of(self.versine))
+        # λ_Z·(x + z): nearly opposed points cancel here, before anything large multiplies them.
+        total = right.space + left.space * (self.shrink * self.right_factor)
+        versine = tile.dot(total, total) * self.left_factor / (self.right_factor * 2)
+        self.output = Points(total + left.space * (self.shrink * versine), versine)
+
+    def backward(self, grad: Points) -> tuple[Points, Points]:
+        """The gradients of X and Z, through κ = λ_X·(Z₀ + ⟨x, Z⟩)."""
+        tile, kappa = self.tile, self.output.versine + self.right_factor
+        along, crossed = tile.sums(grad.space * self.left, self.right * self.left)
+        grad_kappa = along * self.shrink + grad.versine
+        pull = grad_kappa * self.left_factor
+        grad_left = tile.keep(grad.space * (kappa * self.shrink) + self.right * (pull * self.shrink))
+        grad_log_shrink = (along * kappa + crossed * pull) * self.shrink
+        # Within the cap, the shrink is 1/λ_X. Past it, λ_X is fixed and the shrink goes as 1/‖X‖.
+        within = grad_kappa * kappa - grad_log_shrink
+        past = grad_log_shrink * (-1 - 1 / self.versine)
+        grad_versine = where(self.within, within, past) / (self.versine + 2)
+        grad_right = grad.space + self.left * (pull * self.shrink)
+        return Points(grad_left, grad_versine), Points(grad_right, pull - grad.versine)

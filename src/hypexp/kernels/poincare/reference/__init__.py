@@ -1,1 +1,0 @@
-"""The layer in plain PyTorch: the CPU's form, and the reference for the Triton form."""

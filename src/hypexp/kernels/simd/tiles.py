@@ -1,0 +1,243 @@
+"""Feature maps as a kernel sees them: a tile of neighbouring pixels at a time, one pixel to a lane.
+
+A `Value` is then one number a pixel, and a `Vector` is one number a pixel and channel. The channel count is
+known only at run time, so a `Vector` is a formula, evaluated in a loop over channels when a result needs it.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from hypexp.kernels.simd.compiler import processor
+from hypexp.kernels.simd.functions import at_least, at_most, fold
+from hypexp.kernels.simd.tracing import (
+    BITS,
+    CHUNK,
+    WORKER,
+    Number,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+    constant,
+    integers,
+    loop,
+    real_type,
+    when,
+    where,
+)
+
+# The vectors that one tile can keep.
+SCRATCH_VECTORS = 8
+# A sum over pixels is carried in this many float64 lanes.
+SUM_LANES = 4
+
+
+def register_lanes(element: str) -> int:
+    return processor().register_bytes * 8 // BITS[element]
+
+
+def tile_lanes(element: str) -> int:
+    """Several registers side by side, whose independent chains of arithmetic hide each other's latency."""
+    return register_lanes(element) * processor().register_count // 8
+
+
+def worker_part(start: Pointer, size: Value) -> Pointer:
+    """This thread's part of a buffer."""
+    return start + WORKER * size
+
+
+def chunk_range(per_chunk: Value, count: Value) -> Iterator[Value]:
+    first = CHUNK * per_chunk
+    return loop(at_most(first + per_chunk, count), first)
+
+
+class Tile:
+    """The `index`th run of pixels in an `image`. Lanes past the image's last pixel are dead."""
+
+    def __init__(self, image: Value, index: Value, pixels: Value) -> None:
+        self.image, self.index, self.lanes = image, index, tile_lanes(real_type())
+        self.live_count = at_most(pixels - index * self.lanes, self.lanes)
+
+    def live(self) -> Value:
+        return integers(range(self.lanes)) < self.live_count.cast("trunc", "i32")
+
+    def zeros(self) -> Value:
+        return constant(Type(real_type(), self.lanes), 0)
+
+
+@dataclass
+class Planes:
+    """A feature map. Unless it is `padded` to whole tiles, dead lanes read as 0 and are not written."""
+
+    start: Pointer
+    image_stride: Value
+    tile_stride: Value
+    channel_stride: Value
+    padded: bool
+
+    def address(self, tile: Tile, channel: Value | int) -> Pointer:
+        first = self.start + (tile.image * self.image_stride + tile.index * self.tile_stride)
+        return first + self.channel_stride * channel
+
+    def load(self, tile: Tile, channel: Value | int) -> Value:
+        address = self.address(tile, channel)
+        if self.padded:
+            return address.load(tile.lanes)
+        # Masks are slow on some processors, so only an image's last tile uses one.
+        value = Variable(tile.zeros())
+        with when(tile.live_count > tile.lanes - 1):
+            value.set(address.load(tile.lanes))
+        with when(tile.live_count < tile.lanes):
+            value.set(address.load(tile.lanes, tile.live()))
+        return value.get()
+
+    def store(self, tile: Tile, channel: Value | int, value: Value) -> None:
+        address = self.address(tile, channel)
+        if self.padded:
+            address.store(value)
+            return
+        with when(tile.live_count > tile.lanes - 1):
+            address.store(value)
+        with when(tile.live_count < tile.lanes):
+            address.store(value, tile.live())
+
+
+class Channel:
+    """One turn of a loop over channels, in which each vector is evaluated once."""
+
+    def __init__(self, index: Value) -> None:
+        self.index = index
+        self._values: dict[Vector, Value] = {}
+
+    def of(self, vector: "Vector") -> Value:
+        if vector not in self._values:
+            self._values[vector] = vector.formula(self)
+        return self._values[vector]
+
+
+class Vector:
+    def __init__(self, formula: Callable[[Channel], Value]) -> None:
+        self.formula = formula
+
+    def __add__(self, other: "Operand") -> "Vector":
+        return elementwise(operator.add, self, other)
+
+    def __sub__(self, other: "Operand") -> "Vector":
+        return elementwise(operator.sub, self, other)
+
+    def __mul__(self, other: "Operand") -> "Vector":
+        return elementwise(operator.mul, self, other)
+
+
+Operand = Vector | Number
+
+
+def elementwise(function: Callable[..., Value], *operands: Operand) -> Vector:
+    return Vector(lambda at: function(*(at.of(x) if isinstance(x, Vector) else x for x in operands)))
+
+
+def per_channel(numbers: Pointer) -> Vector:
+    """The vector that is the same for every pixel."""
+    return Vector(lambda at: numbers[at.index])
+
+
+class Pixels(Tile):
+    """A tile with its channels, and room to keep vectors between loops over them."""
+
+    def __init__(self, image: Value, index: Value, pixels: Value, channels: Value, scratch: Pointer) -> None:
+        super().__init__(image, index, pixels)
+        self.channels, self._scratch, self._kept = channels, scratch, 0
+
+    def keep(self, vector: Vector) -> Vector:
+        """The same vector, which the first loop that needs it stores for the later ones."""
+        assert self._kept < SCRATCH_VECTORS
+        slot, stored = self._scratch + self.channels * (self._kept * self.lanes), False
+        self._kept += 1
+
+        def formula(at: Channel) -> Value:
+            nonlocal stored
+            address = slot + at.index * self.lanes
+            if stored:
+                return address.load(self.lanes)
+            address.store(at.of(vector))
+            stored = True
+            return at.of(vector)
+
+        return Vector(formula)
+
+    def read(self, planes: Planes) -> Vector:
+        vector = Vector(lambda at: planes.load(self, at.index))
+        # Planes of a power of two in size all fall into one set of the cache, so they are read once.
+        return vector if planes.padded else self.keep(vector)
+
+    def written(self, planes: Planes, vector: Vector) -> Vector:
+        """The same vector, which is written to the planes when it is evaluated."""
+
+        def formula(at: Channel) -> Value:
+            planes.store(self, at.index, at.of(vector))
+            return at.of(vector)
+
+        return Vector(formula)
+
+    def evaluate(self, *vectors: Vector) -> None:
+        self.sums(also=vectors)
+
+    def sums(self, *vectors: Vector, also: tuple[Vector, ...] = ()) -> list[Value]:
+        """Each pixel's sum over channels of each vector, in one loop that evaluates those in `also` too."""
+        totals = [Variable(self.zeros()) for _ in vectors]
+        for at in map(Channel, loop(self.channels)):
+            for total, vector in zip(totals, vectors, strict=True):
+                total.add(at.of(vector))
+            for vector in also:
+                at.of(vector)
+        return [total.get() for total in totals]
+
+    def dot(self, left: Vector, right: Vector) -> Value:
+        return self.sums(left * right)[0]
+
+    def largest(self, sizes: Vector) -> Value:
+        largest = Variable(self.zeros())
+        for at in map(Channel, loop(self.channels)):
+            largest.set(at_least(largest.get(), at.of(sizes)))
+        return largest.get()
+
+
+@dataclass
+class Tiles:
+    """Iterating gives the tiles of this thread's chunk."""
+
+    channels: Value
+    pixels: Value
+    per_image: Value
+    per_chunk: Value
+    count: Value
+    scratch: Pointer
+
+    def __iter__(self) -> Iterator[Pixels]:
+        for position in chunk_range(self.per_chunk, self.count):
+            image = position // self.per_image
+            yield Pixels(image, position - image * self.per_image, self.pixels, self.channels, self.scratch)
+
+
+@dataclass
+class Totals:
+    """Float64 sums over live pixels. Each chunk has its own, so the threads cannot change their order."""
+
+    start: Pointer
+    rows: Value
+
+    def add(self, tile: Tile, row: Value | int, value: Value) -> None:
+        address = self.start + (CHUNK * self.rows + row) * SUM_LANES
+        live = value * where(tile.live(), 1.0, 0.0)
+        total = fold(live, SUM_LANES).cast("fpext", "double")
+        address.store(address.load(total.type.lanes) + total)
+
+    def added(self, tile: Tile, first_row: Value | int, vector: Vector) -> Vector:
+        """The same vector, whose channels are added to these rows when it is evaluated."""
+
+        def formula(at: Channel) -> Value:
+            self.add(tile, at.index + first_row, at.of(vector))
+            return at.of(vector)
+
+        return Vector(formula)
