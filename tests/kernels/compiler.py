@@ -36,7 +36,7 @@ def compile_for_sm90(launches):
     return [Usage(*json.loads(line)) for line in process.stdout.splitlines()]
 
 
-class _Sm90Driver:
+class Sm90Driver:
     """Enough of a driver to compile. Going through it specialises arguments as a real launch does."""
 
     def get_current_device(self):
@@ -56,7 +56,7 @@ def _compile(launches):
     import triton
     from torch.utils._pytree import tree_map_only
 
-    triton.runtime.driver.set_active(_Sm90Driver())
+    triton.runtime.driver.set_active(Sm90Driver())
     for module, name, *arguments in launches:
         args, kwargs = tree_map_only(torch.dtype, triton.MockTensor, arguments)
         compiled = getattr(import_module(module), name).warmup(*args, grid=(1,), **kwargs)

@@ -44,6 +44,7 @@ def test_two_ranks_make_one_folder_and_one_wandb_run(tmp_path):
     result = torchrun("train", *SHARED, *words, cwd=tmp_path)
     assert result.code == 0, result.out
     assert result.out.count("epoch 2/2") == 1
+    assert "FutureWarning" not in result.out
     (folder,) = (tmp_path / "outputs").iterdir()
     assert read_offline_run(folder).summary["attack/clean_top1"] == RunFolder(folder).results["test/top1"]
     assert_matches_one_process(folder, words[:1], tmp_path)

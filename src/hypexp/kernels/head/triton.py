@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hypexp.kernels.launch import launch
+
 # A program's tile: enough work for four warps, and few enough rows to spread a batch over the GPU.
 _TILE = 1024
 _MAX_ROWS = 16
@@ -58,14 +60,16 @@ def _forward(
     result, dots, normals, offsets, scales = _forward_buffers(features, weight)
     with torch.cuda.device_of(features):
         grid, constants = _tiling(len(weight), weight)
-        kernels.planes_kernel[grid](
-            weight, position, c, normals, offsets, scales, THROUGH_POINT=position.dim() == 2, **constants
-        )
+        launch(
+            kernels.planes_kernel, grid,
+            weight, position, c, normals, offsets, scales, THROUGH_POINT=position.dim() == 2, **constants,
+        )  # fmt: skip
         torch.mm(features, normals.T, out=dots)
         grid, constants = _batch_tiling(len(features), weight)
-        kernels.logits_kernel[grid](
-            features, c, dots, offsets, scales, result, len(features), clip_radius, **constants
-        )
+        launch(
+            kernels.logits_kernel, grid,
+            features, c, dots, offsets, scales, result, len(features), clip_radius, **constants,
+        )  # fmt: skip
     return [result, dots, normals, offsets, scales]
 
 
@@ -84,7 +88,8 @@ def _backward(
     terms = (*class_terms, c_terms[classes:]) if wanted > 1 else (None, None, None)
     with torch.cuda.device_of(features):
         grid, constants = _batch_tiling(batch, weight)
-        kernels.logits_backward_kernel[grid](
+        launch(
+            kernels.logits_backward_kernel, grid,
             features, c, dots, offsets, scales, grad_logits,
             grad_dots, grad_features, inverse_metric, *terms, batch, clip_radius, **constants,
         )  # fmt: skip
@@ -97,7 +102,8 @@ def _backward(
         grad_normals = torch.mm(grad_dots.T, features, out=torch.empty_like(normals))
         grad_weight, grad_position = torch.empty_like(weight), torch.empty_like(position)
         grid, constants = _tiling(classes, weight)
-        kernels.planes_backward_kernel[grid](
+        launch(
+            kernels.planes_backward_kernel, grid,
             weight, position, c, grad_normals, *class_terms.sum(1), grad_weight, grad_position,
             c_terms, THROUGH_POINT=position.dim() == 2, **constants,
         )  # fmt: skip

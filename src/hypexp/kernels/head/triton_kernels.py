@@ -143,7 +143,8 @@ def logits_kernel(
         tl.store(logits + entry, scale * asinh(a), present)
 
 
-@triton.jit(do_not_specialize=["batch"])
+# `scale_terms` follows `offset_terms` in one buffer, so its alignment depends on the batch too.
+@triton.jit(do_not_specialize=["batch"], do_not_specialize_on_alignment=["scale_terms"])
 def logits_backward_kernel(
     features, c, dots, offsets, scales, grad_logits,
     grad_dots, grad_features, inverse_metric, offset_terms, scale_terms, c_terms, batch,

@@ -1,0 +1,157 @@
+"""The check of a job's first batch passes right kernels, stops wrong ones, and misses none."""
+
+import math
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+
+from hypexp.errors import UserError
+from hypexp.kernels import parity
+from hypexp.kernels.backend import chosen_form, use_kernels
+from hypexp.kernels.head import triton
+from hypexp.kernels.recording import Call
+from hypexp.models import PoincareResNet, verify
+from hypexp.models.verify import Pass, verify_kernels
+from hypexp.nn import GaneaHead, PoincareResidualBlock
+from tests.cli import run_cli
+from tests.kernels.harness import DEVICE, KERNEL_TYPE
+
+PASSES = [Pass("training"), Pass("training", "bfloat16"), Pass("evaluation"), Pass("attack")]
+
+
+def check(model, passes=PASSES):
+    with use_kernels("triton"):
+        verify_kernels(model.to(DEVICE), torch.rand(4, 3, 3, 3).to(DEVICE), passes)
+
+
+def hybrid():
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten()
+    return nn.Sequential(*layers, GaneaHead(4, 3, clip_radius=1.0))
+
+
+@pytest.mark.parametrize(
+    "make", [hybrid, pytest.param(lambda: PoincareResidualBlock(3, 3), marks=pytest.mark.slow, id="block")]
+)
+def test_right_kernels_pass_and_nothing_changes(make):
+    model = make().to(DEVICE)
+    before = deepcopy(model.state_dict())
+    check(model)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
+    assert all(module.training for module in model.modules())
+
+
+def failing_to_compile(logits):
+    raise RuntimeError("ptxas failed")
+
+
+@pytest.mark.parametrize(
+    ("fault", "phrase"),
+    [
+        (lambda logits: 1.002 * logits, "in the output"),
+        (lambda logits: logits * math.nan, "in the output"),
+        (lambda logits: 1.002 * logits - 0.002 * logits.detach(), "in the gradient of features"),
+        (lambda logits: logits if logits.requires_grad else -logits, "evaluation"),
+        (failing_to_compile, "ptxas failed"),
+    ],
+)
+def test_a_faulty_kernel_stops_the_run(fault, phrase, monkeypatch):
+    logits = triton.logits
+    monkeypatch.setattr(triton, "logits", lambda *args: fault(logits(*args)))
+    with pytest.raises(UserError, match=f"{phrase}.*\n.*kernels=torch"):
+        check(hybrid(), [Pass("training"), Pass("evaluation")])
+
+
+def worst(operation, inputs):
+    with use_kernels("triton"):
+        deviations = parity.compare_forms(
+            Call(operation, {"x": inputs.to(DEVICE).requires_grad_()}), "float32"
+        )
+    return max(deviation.excess for deviation in deviations.values())
+
+
+def rounding(x):
+    """A fast form's last bits, as a factor."""
+    return 1 if chosen_form(x.device) == "torch" else 1 + 1e-6
+
+
+def test_relu_inputs_that_round_across_zero_are_no_mismatch():
+    assert worst(lambda x: (x * rounding(x) - x.detach().clamp_max(1)).relu(), 2 * torch.rand(9, 9)) < 1
+
+
+def test_vectors_on_the_clip_radius_are_no_mismatch():
+    def clip(x):
+        return x / (x.norm(dim=1, keepdim=True) * rounding(x)).clamp_min(1 + 5e-7)
+
+    assert worst(clip, nn.functional.normalize(torch.randn(9, 9))) < 1
+
+
+def test_a_relu_that_drops_too_much_is_a_mismatch():
+    assert worst(lambda x: x * (x > (0 if rounding(x) == 1 else 0.2)), torch.randn(9, 9)) > 1
+
+
+@pytest.fixture
+def variants(monkeypatch):
+    """The kernels launched in checks and outside them, told apart as the compiler would. None is run."""
+    found = {"checked": set(), "used": set()}
+    stage = ["used"]
+
+    def note(kernel, *args, grid, warmup, **kwargs):
+        def describe(name, value):
+            if torch.is_tensor(value):
+                value.data.fill_(0.5)
+                return name, value.dtype
+            return name, value if name.isupper() or value is None else type(value)
+
+        arguments = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+        found[stage[0]].add((kernel.fn.__name__, *(describe(*each) for each in arguments.items())))
+
+    def measure(*args):
+        stage[0] = "checked"
+        measure_kernels(*args)
+        stage[0] = "used"
+        return []
+
+    measure_kernels = verify.measure_kernels
+    monkeypatch.setattr(verify, "measure_kernels", measure)
+    monkeypatch.setattr(parity, "NUDGES", 1)
+    monkeypatch.setattr(KERNEL_TYPE, "run", note)
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "model=poincare_resnet model.depth=8 model.widths=[2,2,3] precision=bfloat16 attack=fgsm",
+        "model=poincare_resnet model.depth=8 model.widths=[2,2,3] adversarial=fgsm statistics=batch",
+        "model=clipped_hnn model.learn_c=true attack=fgsm",
+    ],
+)
+def test_every_kernel_that_a_job_launches_has_been_checked(settings, variants, tmp_path):
+    jobs = [
+        ("train", *settings.split(), "epochs=1", "dataset.limit=20", "report=false"),
+        ("eval", f"run={tmp_path / 'train'}"),
+        ("attack", f"run={tmp_path / 'train'}", "attack=fgsm"),
+    ]
+    for words in jobs:
+        result = run_cli(*words, "kernels=triton", folder=tmp_path / words[0])
+        assert result.code == 0, result.out
+        assert variants["used"]
+        assert variants["used"] - variants["checked"] == set(), words[0]
+        variants.update(checked=set(), used=set())
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"temperature": 0}, {"temperature": 1e-50}, {"std": (0.5, 0.0)}, {"c": 1e40}, {"c": 1e-50}]
+)
+def test_a_number_that_would_give_infinite_logits_is_refused_by_name(mistake):
+    with pytest.raises(UserError, match=f"^{next(iter(mistake))}"):
+        PoincareResNet(**mistake)
+
+
+@pytest.mark.parametrize("setting", ["c=1e40", "r=1e-60", "lr=1e39", "model.norm_penalty=1e39"])
+def test_a_setting_beyond_float32_is_refused_by_name(setting, tmp_path):
+    run_cli("train", setting, folder=tmp_path).assert_refused(setting.partition("=")[0], "beyond float32")
