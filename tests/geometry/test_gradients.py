@@ -27,7 +27,8 @@ def test_every_public_method_is_in_the_table():
     def methods(space):
         return {name for name in vars(space) if not name.startswith("_")}
 
-    assert set(OPERATIONS) == methods(PoincareBall) | {f"lorentz.{name}" for name in methods(Lorentz)}
+    # cdist reads values, and has a test file of its own.
+    assert {*OPERATIONS, "cdist"} == methods(PoincareBall) | {f"lorentz.{name}" for name in methods(Lorentz)}
 
 
 @every_operation

@@ -28,12 +28,38 @@ def test_a_senseless_c_is_refused_with_the_sign_convention(space, c):
         (lambda: PoincareBall().midpoint(torch.zeros(3)), "count"),
         (lambda: PoincareBall().midpoint(torch.zeros(0, 3)), "count"),
         (lambda: PoincareBall().midpoint(torch.zeros(4, 3), torch.ones(4, 1)), "Weights"),
+        (lambda: PoincareBall().geodesic(torch.rand(3), torch.zeros(3), torch.zeros(3)), r"t must.*\(3,\)"),
+        (lambda: PoincareBall().geodesic(torch.rand(5), torch.zeros(3), torch.zeros(3)), r"t\[..., None\]"),
+        (lambda: PoincareBall().mobius_scalar_mul(torch.rand(3), torch.zeros(3, 3)), r"r must.*\(3,\)"),
+        (lambda: PoincareBall().cdist(torch.zeros(3), torch.zeros(4, 3)), "count"),
+        (lambda: PoincareBall(1e40), "c=1e.40 is beyond float32"),
         (lambda: PoincareBall().frechet_mean(torch.zeros(4, 3), iterations=-1), "iterations"),
     ],
 )
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_a_column_of_factors_gives_a_point_for_each():
+    ball, (x, y, _), factors = PoincareBall(), triple(1.0, 3, 3), torch.tensor([0, 0.25, 1]).double()
+    along = ball.dist(x[0], ball.geodesic(factors[..., None], x[0], y[0]))
+    torch.testing.assert_close(along, factors * ball.dist(x[0], y[0]))
+    scaled = ball.mobius_scalar_mul(factors[..., None], x)
+    torch.testing.assert_close(ball.dist(scaled, 0 * x), factors * ball.dist(x, 0 * x))
+
+
+@pytest.mark.parametrize("mean", [PoincareBall.midpoint, PoincareBall.frechet_mean])
+def test_a_row_without_weight_has_the_origin_as_its_mean_and_leaves_the_others_alone(mean):
+    def operation(c, points, weights):
+        return mean(PoincareBall(c), points, weights).square().sum()
+
+    points, weights = triple(1.0, 2, 3)[0], torch.tensor([[1.0, 1.0], [0.0, 0.0]]).double()
+    assert mean(PoincareBall(), points, weights)[1].tolist() == [0, 0, 0]
+    *both, by_weights = value_and_gradients(operation, 1.0, points, weights)
+    *alone, by_own_weights = value_and_gradients(operation, 1.0, points, weights[:1])
+    torch.testing.assert_close(both, alone)
+    torch.testing.assert_close(by_weights, torch.cat([by_own_weights, weights[1:]]))
 
 
 @pytest.mark.parametrize("c", [0.1, Curvature(0.1).double()])

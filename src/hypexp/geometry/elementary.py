@@ -24,13 +24,13 @@ def floored_norm(x: Tensor) -> Tensor:
     return norm(x).clamp_min(MIN_NORM)
 
 
-def gap(x: Tensor, c: Tensor) -> Tensor:
+def boundary_gap(x: Tensor, c: Tensor) -> Tensor:
     """1 − c‖x‖². On and past the boundary it is the dtype's resolution, so that results stay finite."""
     return (1 - c * dot(x, x)).clamp_min(torch.finfo(x.dtype).eps)
 
 
-def gap_backward(grad: Tensor, x: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient of `gap` → those of x and c."""
+def boundary_gap_backward(grad: Tensor, x: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient of `boundary_gap` → those of x and c."""
     square = dot(x, x)
     grad = torch.where(1 - c * square < torch.finfo(x.dtype).eps, 0, grad)
     return -2 * c * grad * x, -grad * square

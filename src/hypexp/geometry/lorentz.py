@@ -7,7 +7,8 @@ pushed off the hyperboloid does no harm. X = s·(x₁, …, xₙ) and X₀ = √
 import torch
 from torch import Tensor
 
-from hypexp.geometry.elementary import MIN_NORM, dot, gap, norm
+from hypexp.geometry.elementary import boundary_gap, floored_norm, norm
+from hypexp.geometry.hyperboloid import time_part
 
 # Near 44, sinh²θ overflows float32.
 MAX_THETA = 40.0
@@ -19,18 +20,14 @@ def inner(x: Tensor, y: Tensor) -> Tensor:
     return products[..., 1:].sum(-1) - products[..., 0]
 
 
-def _time(space: Tensor) -> Tensor:
-    return (1 + dot(space, space)).sqrt()
-
-
 def _point(space: Tensor, c: Tensor) -> Tensor:
-    return torch.cat([_time(space), space], -1) * c.rsqrt()
+    return torch.cat([time_part(space), space], -1) * c.rsqrt()
 
 
 def project(x: Tensor, c: Tensor) -> Tensor:
     """x with x₀ = √(1/c + Σxᵢ²)."""
     space = x[..., 1:]
-    return torch.cat([_time(c.sqrt() * space) * c.rsqrt(), space], -1)
+    return torch.cat([time_part(c.sqrt() * space) * c.rsqrt(), space], -1)
 
 
 def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
@@ -41,7 +38,7 @@ def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
     """
     s = c.sqrt()
     x, y = s * x[..., 1:], s * y[..., 1:]
-    factor_x, factor_y = 1 + _time(x), 1 + _time(y)
+    factor_x, factor_y = 1 + time_part(x), 1 + time_part(y)
     near = factor_x.sqrt() * factor_y.sqrt() * norm(x / factor_x - y / factor_y)
     length_x, length_y = norm(x).clamp_min(0.5), norm(y).clamp_min(0.5)
     radial = 2 * ((length_x.asinh() - length_y.asinh()) / 2).sinh()
@@ -54,23 +51,23 @@ def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 def expmap0(v: Tensor, c: Tensor) -> Tensor:
     """(cosh θ, sinh θ·v/‖v‖)/s, with θ = min(s‖v‖, 40)."""
     scaled = c.sqrt() * v
-    length = norm(scaled).clamp_min(MIN_NORM)
+    length = floored_norm(scaled)
     return _point(scaled / length * length.clamp_max(MAX_THETA).sinh(), c)
 
 
 def logmap0(x: Tensor, c: Tensor) -> Tensor:
     """asinh‖X‖·X/(s‖X‖)."""
     space = x[..., 1:]
-    length = norm(c.sqrt() * space).clamp_min(MIN_NORM)
+    length = floored_norm(c.sqrt() * space)
     return space / length * length.asinh()
 
 
 def from_ball(x: Tensor, c: Tensor) -> Tensor:
     """((λₓ − 1)/s, λₓx), with λₓ = 2/(1 − c‖x‖²)."""
-    return _point(x * (2 * c.sqrt() / gap(x, c)), c)
+    return _point(x * (2 * c.sqrt() / boundary_gap(x, c)), c)
 
 
 def to_ball(x: Tensor, c: Tensor) -> Tensor:
     """(x₁, …, xₙ)/(1 + sx₀)."""
     space = x[..., 1:]
-    return space / (1 + _time(c.sqrt() * space))
+    return space / (1 + time_part(c.sqrt() * space))

@@ -10,9 +10,9 @@ from hypexp.geometry.elementary import (
     MIN_NORM,
     arc_ratio,
     arc_ratio_slope,
+    boundary_gap,
+    boundary_gap_backward,
     dot,
-    gap,
-    gap_backward,
     near_zero,
     or_series,
 )
@@ -57,7 +57,7 @@ def logmap0(x: Tensor, c: Tensor) -> Tensor:
 
 
 def _atanh_ratio(t: Tensor) -> Tensor:
-    """atanh(√t)/√t, which stops growing where `gap` stops shrinking."""
+    """atanh(√t)/√t, which stops growing where `boundary_gap` stops shrinking."""
     root = t.clamp(MIN_NORM**2, 1 - torch.finfo(t.dtype).eps).sqrt()
     return root.atanh() / root
 
@@ -73,8 +73,10 @@ class _Log0(HandDerived):
         t = c * dot(x, x)
         ratio = _atanh_ratio(t)
         small, safe = near_zero(t)
-        slope = or_series(small, t, (1 / 3, 2 / 5, 3 / 7, 4 / 9), (1 / gap(x, c) - ratio) / (2 * safe))
-        grad_x, grad_c = gap_backward(-slope * dot(grad, x), x, c)
+        slope = or_series(
+            small, t, (1 / 3, 2 / 5, 3 / 7, 4 / 9), (1 / boundary_gap(x, c) - ratio) / (2 * safe)
+        )
+        grad_x, grad_c = boundary_gap_backward(-slope * dot(grad, x), x, c)
         return unbroadcast(inputs, ratio * grad + grad_x, grad_c)
 
 
@@ -86,16 +88,16 @@ def expmap(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
 class _ExpStep(HandDerived):
     @staticmethod
     def forward(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
-        step = v / gap(x, c)
+        step = v / boundary_gap(x, c)
         return step * _tanh_ratio(c * dot(step, step))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         x, v, c = inputs = ctx.saved_tensors
-        gap_x = gap(x, c)
+        gap_x = boundary_gap(x, c)
         step = v / gap_x
         grad_step, grad_c = _expmap0_backward(grad, step, c)
-        grad_x, grad_c_x = gap_backward(-dot(grad_step, step) / gap_x, x, c)
+        grad_x, grad_c_x = boundary_gap_backward(-dot(grad_step, step) / gap_x, x, c)
         return unbroadcast(inputs, grad_x, grad_step / gap_x, grad_c + grad_c_x)
 
 
@@ -111,14 +113,14 @@ def logmap(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 class _Log(HandDerived):
     @staticmethod
     def forward(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
-        w, gap_x, gap_y = y - x, gap(x, c), gap(y, c)
+        w, gap_x, gap_y = y - x, boundary_gap(x, c), boundary_gap(y, c)
         p = c * dot(w, w) / (gap_x * gap_y)
         return gap_x * arc_ratio(p) * (w / gap_y - p * x)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         x, y, c = inputs = ctx.saved_tensors
-        w, gap_x, gap_y = y - x, gap(x, c), gap(y, c)
+        w, gap_x, gap_y = y - x, boundary_gap(x, c), boundary_gap(y, c)
         p_over_c = dot(w, w) / (gap_x * gap_y)
         p = c * p_over_c
         ratio = arc_ratio(p)
@@ -126,8 +128,8 @@ class _Log(HandDerived):
         along = along_w - p * along_x
         grad_p = gap_x * (arc_ratio_slope(p, ratio) * along - ratio * along_x)
         grad_w = (gap_x * ratio * grad + (2 * c * grad_p / gap_x) * w) / gap_y
-        grad_x, grad_c_x = gap_backward(ratio * along - grad_p * p / gap_x, x, c)
-        grad_y, grad_c_y = gap_backward(-(gap_x * ratio * along_w + grad_p * p) / gap_y, y, c)
+        grad_x, grad_c_x = boundary_gap_backward(ratio * along - grad_p * p / gap_x, x, c)
+        grad_y, grad_c_y = boundary_gap_backward(-(gap_x * ratio * along_w + grad_p * p) / gap_y, y, c)
         grad_c = grad_p * p_over_c + grad_c_x + grad_c_y
         return unbroadcast(inputs, grad_x - grad_w - (gap_x * ratio * p) * grad, grad_y + grad_w, grad_c)
 
@@ -144,4 +146,4 @@ def geodesic(t: float | Tensor, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 
 def transport(x: Tensor, y: Tensor, v: Tensor, c: Tensor) -> Tensor:
     """(λₓ/λ_y)·gyr[y, −x]v."""
-    return mobius.gyration(y, -x, v, c) * (gap(y, c) / gap(x, c))
+    return mobius.gyration(y, -x, v, c) * (boundary_gap(y, c) / boundary_gap(x, c))

@@ -4,13 +4,18 @@ import torch
 from torch import Tensor
 
 from hypexp.geometry import mobius
-from hypexp.geometry.elementary import arc_ratio, dot, floored_norm, gap, norm
+from hypexp.geometry.elementary import arc_ratio, boundary_gap, dot, floored_norm, norm
 
 
 def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
     """(2/s)·atanh(s‖−x ⊕ y‖) = (2/s)·asinh(s‖x − y‖/√(bₓb_y)). At x = y the gradient is 0."""
+    return dist_from_euclidean(norm(x - y), boundary_gap(x, c) * boundary_gap(y, c), c).squeeze(-1)
+
+
+def dist_from_euclidean(euclidean: Tensor, gaps: Tensor, c: Tensor) -> Tensor:
+    """The distance, from ‖x − y‖ and bₓb_y."""
     s = c.sqrt()
-    return (2 / s * (s * norm(x - y) * (gap(x, c) * gap(y, c)).rsqrt()).asinh()).squeeze(-1)
+    return 2 / s * (s * euclidean * gaps.rsqrt()).asinh()
 
 
 def angle(x: Tensor, vertex: Tensor, y: Tensor, c: Tensor) -> Tensor:
@@ -40,14 +45,16 @@ def midpoint(points: Tensor, weights: Tensor, c: Tensor) -> Tensor:
 
     With Σw = 1, ω = w/b, W = Σω and x̄ = Σωx/W, that is 2Wx̄/(2W − 1 + √(1 + 4cW·Σω‖x − x̄‖²)). The root is
     the Lorentz norm of the points' mean on the hyperboloid, written as a variance so that it does not cancel
-    for a tight cluster far out.
+    for a tight cluster far out. Where every weight is 0, the result is the origin.
     """
-    shares = weights / weights.sum(-2, keepdim=True) / gap(points, c)
+    weighted = (weights != 0).any(-2)
+    weights = torch.where(weighted.unsqueeze(-2), weights, 1)
+    shares = weights / weights.sum(-2, keepdim=True) / boundary_gap(points, c)
     total = shares.sum(-2)
     centre = (shares * points).sum(-2) / total
     offsets = points - centre.unsqueeze(-2)
     spread = 4 * c * total * (shares * dot(offsets, offsets)).sum(-2)
-    return centre * (2 * total / (2 * total - 1 + (1 + spread).sqrt()))
+    return centre * (2 * total * weighted / (2 * total - 1 + (1 + spread).sqrt()))
 
 
 def frechet_mean(points: Tensor, weights: Tensor, c: Tensor, iterations: int) -> Tensor:
@@ -57,9 +64,9 @@ def frechet_mean(points: Tensor, weights: Tensor, c: Tensor, iterations: int) ->
     make the device wait for the host.
     """
     mean = midpoint(points, weights, c)
-    gaps = gap(points, c)
+    gaps = boundary_gap(points, c)
     for _ in range(iterations):
         offsets = points - mean.unsqueeze(-2)
-        p = c * dot(offsets, offsets) / (gaps * gap(mean, c).unsqueeze(-2))
+        p = c * dot(offsets, offsets) / (gaps * boundary_gap(mean, c).unsqueeze(-2))
         mean = midpoint(points, weights * arc_ratio(p), c)
     return mean

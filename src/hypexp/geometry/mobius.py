@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hypexp.geometry.elementary import dot, gap, gap_backward, norm
+from hypexp.geometry.elementary import boundary_gap, boundary_gap_backward, dot, norm
 from hypexp.geometry.hand_derived import HandDerived, unbroadcast
 
 
@@ -22,14 +22,14 @@ def add(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 class _Add(HandDerived):
     @staticmethod
     def forward(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
-        w, gap_x = x + y, gap(x, c)
+        w, gap_x = x + y, boundary_gap(x, c)
         q = c * dot(w, w)
-        return (gap_x * w + q * x) / (gap_x * gap(y, c) + q)
+        return (gap_x * w + q * x) / (gap_x * boundary_gap(y, c) + q)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         x, y, c = inputs = ctx.saved_tensors
-        w, gap_x, gap_y = x + y, gap(x, c), gap(y, c)
+        w, gap_x, gap_y = x + y, boundary_gap(x, c), boundary_gap(y, c)
         square = dot(w, w)
         q = c * square
         denominator = gap_x * gap_y + q
@@ -38,8 +38,8 @@ class _Add(HandDerived):
         grad_denominator = -(gap_x * along_w + q * along_x) / denominator
         grad_q = along_x + grad_denominator
         grad_w = gap_x * grad + 2 * c * grad_q * w
-        grad_x, grad_c_x = gap_backward(along_w + grad_denominator * gap_y, x, c)
-        grad_y, grad_c_y = gap_backward(grad_denominator * gap_x, y, c)
+        grad_x, grad_c_x = boundary_gap_backward(along_w + grad_denominator * gap_y, x, c)
+        grad_y, grad_c_y = boundary_gap_backward(grad_denominator * gap_x, y, c)
         grad_c = grad_q * square + grad_c_x + grad_c_y
         return unbroadcast(inputs, grad_x + grad_w + q * grad, grad_y + grad_w, grad_c)
 
@@ -49,10 +49,10 @@ def gyration(x: Tensor, y: Tensor, v: Tensor, c: Tensor) -> Tensor:
 
     Here w = x + y, α = bₓ + c⟨x, w⟩ and Ωv = c(⟨w, v⟩x − ⟨x, v⟩w).
     """
-    w, gap_x = x + y, gap(x, c)
+    w, gap_x = x + y, boundary_gap(x, c)
     once = c * (dot(w, v) * x - dot(x, v) * w)
     twice = c * (dot(w, once) * x - dot(x, once) * w)
-    return v + 2 * ((gap_x + c * dot(x, w)) * once + twice) / (gap_x * gap(y, c) + c * dot(w, w))
+    return v + 2 * ((gap_x + c * dot(x, w)) * once + twice) / (gap_x * boundary_gap(y, c) + c * dot(w, w))
 
 
 def conformal_factor(x: Tensor, c: Tensor) -> Tensor:
@@ -63,12 +63,12 @@ def conformal_factor(x: Tensor, c: Tensor) -> Tensor:
 class _ConformalFactor(HandDerived):
     @staticmethod
     def forward(x: Tensor, c: Tensor) -> Tensor:
-        return 2 / gap(x, c)
+        return 2 / boundary_gap(x, c)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         x, c = inputs = ctx.saved_tensors
-        return unbroadcast(inputs, *gap_backward(-2 * grad / gap(x, c).square(), x, c))
+        return unbroadcast(inputs, *boundary_gap_backward(-2 * grad / boundary_gap(x, c).square(), x, c))
 
 
 def clip(v: Tensor, radius: Tensor) -> Tensor:

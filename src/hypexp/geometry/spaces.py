@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hypexp.geometry import lorentz, maps, measures, mobius
+from hypexp.geometry import lorentz, maps, measures, mobius, pairwise
 from hypexp.settings import checks
 
 
@@ -79,7 +79,7 @@ class PoincareBall(_Space):
 
     def mobius_scalar_mul(self, r: float | Tensor, x: Tensor) -> Tensor:
         """r ⊗ x, the point r times as far from the origin. A tensor `r` has the shape (…, 1)."""
-        return self.project(maps.scalar_mul(r, *self._with_c(x)))
+        return self.project(maps.scalar_mul(_one_a_point("r", r), *self._with_c(x)))
 
     def gyration(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """gyr[x, y]v, the rotation for which x ⊕ (y ⊕ v) = (x ⊕ y) ⊕ gyr[x, y]v."""
@@ -107,11 +107,19 @@ class PoincareBall(_Space):
 
     def geodesic(self, t: float | Tensor, x: Tensor, y: Tensor) -> Tensor:
         """The point the share t of the way from x to y. A tensor `t` has the shape (…, 1)."""
-        return self.project(maps.geodesic(t, *self._with_c(x, y)))
+        return self.project(maps.geodesic(_one_a_point("t", t), *self._with_c(x, y)))
 
     def dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The length of the geodesic from x to y."""
         return measures.dist(*self._with_c(x, y))
+
+    def cdist(self, x: Tensor, y: Tensor) -> Tensor:
+        """The distances (…, rows, columns) from each point of x (…, rows, n) to each of y (…, columns, n)."""
+        if min(x.dim(), y.dim()) < 2:
+            raise ValueError(
+                f"cdist needs points of shape (…, count, n), not {tuple(x.shape)} and {tuple(y.shape)}."
+            )
+        return pairwise.cdist(*self._with_c(x, y))
 
     def angle(self, x: Tensor, vertex: Tensor, y: Tensor) -> Tensor:
         """The angle at `vertex` between the geodesics to x and to y, in radians."""
@@ -139,6 +147,16 @@ class PoincareBall(_Space):
     def from_lorentz(self, x: Tensor) -> Tensor:
         """A point of `Lorentz(c)` in the ball, with one coordinate fewer."""
         return self.project(lorentz.to_ball(*self._with_c(x)))
+
+
+def _one_a_point(name: str, factor: float | Tensor) -> float | Tensor:
+    """Broadcasting would give each coordinate of a point its own factor."""
+    if isinstance(factor, Tensor) and factor.dim() > 0 and factor.shape[-1] != 1:
+        raise ValueError(
+            f"{name} must be a number or have the shape (…, 1), not {tuple(factor.shape)}. "
+            f"Pass {name}[..., None]."
+        )
+    return factor
 
 
 def _weight_column(points: Tensor, weights: Tensor | None) -> Tensor:
