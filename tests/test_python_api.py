@@ -19,7 +19,7 @@ def test_the_examples_run_and_their_assertions_hold(clipped_run):
 
 
 def test_every_public_name_is_on_the_page():
-    names = {*hypexp.nn.__all__, *hypexp.geometry.__all__, *hypexp.models.__all__}
+    names = {*hypexp.nn.__all__, *hypexp.geometry.__all__, *hypexp.models.__all__, *hypexp.optim.__all__}
     for space in (hypexp.geometry.PoincareBall, hypexp.geometry.Lorentz):
         names |= {name for name in vars(space) if not name.startswith("_")}
     assert {name for name in names if not re.search(rf"[`.]{name}[`(]", PAGE)} == set()

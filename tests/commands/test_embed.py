@@ -40,7 +40,7 @@ def before_step(monkeypatch, number, action):
     step = Embedder.step
 
     def watched(embedder):
-        if embedder.optimizer.steps + 1 == number:
+        if embedder.steps + 1 == number:
             action(embedder)
         return step(embedder)
 
@@ -123,7 +123,7 @@ def test_resuming_refuses_an_edited_config(interrupted):
 
 
 def test_a_nan_stops_the_run_names_the_step_and_keeps_the_checkpoint(embed, monkeypatch):
-    before_step(monkeypatch, 8, lambda embedder: embedder.optimizer.points[0, 3].fill_(math.nan))
+    before_step(monkeypatch, 8, lambda embedder: embedder.points[0, 3].fill_(math.nan))
     result = embed()
     result.assert_refused("NaN", "step 8")
     state = torch.load(result.folder / "checkpoint.pt")["state"]

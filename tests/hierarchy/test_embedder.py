@@ -1,14 +1,16 @@
 import math
 from dataclasses import replace
 
+import geoopt
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from hypexp.hierarchy.embedder import Embedder, stage_at
+from hypexp.hierarchy.embedder import BETAS, EPSILON, Embedder, stage_at
 from hypexp.hierarchy.graph import build_hierarchy
 from hypexp.hierarchy.metrics import reconstruction
+from hypexp.hierarchy.spaces import MAX_RADIUS
 from hypexp.settings.embed import GEOMETRIES
 from tests.hierarchy.graphs import CPU, config, random_hierarchy
 
@@ -77,12 +79,43 @@ def test_derived_settings_yield_to_given_ones_and_read_back_the_same():
 
 def test_the_ball_and_the_hyperboloid_take_the_same_path():
     ball, hyperboloid = (trained(random_hierarchy(50), geometry=name) for name in ("poincare", "lorentz"))
-    assert not torch.allclose(ball.optimizer.points, hyperboloid.optimizer.points)
+    assert not torch.allclose(ball.points, hyperboloid.points)
     torch.testing.assert_close(ball.chart().coordinates, hyperboloid.chart().coordinates, rtol=0, atol=1e-7)
 
 
+@pytest.mark.parametrize("geometry", ["poincare", "lorentz"])
+def test_the_updates_are_those_of_geoopts_adam(geometry):
+    embedder = Embedder(random_hierarchy(8), config(geometry=geometry, dim=3), CPU)
+    embedder.points, targets = torch.rand(2, 3, 8, dtype=torch.float64) - 0.5
+    manifold = geoopt.PoincareBallExact(torch.tensor(1.0, dtype=torch.float64))
+    parameter = geoopt.ManifoldParameter(embedder.chart().coordinates.T.clone(), manifold=manifold)
+    theirs = geoopt.optim.RiemannianAdam([parameter], lr=0.05, betas=BETAS, eps=EPSILON)
+    for _ in range(20):
+        parameter.grad = parameter.detach() - targets.T
+        theirs.step()
+        x, scale = embedder.chart()
+        embedder.update((x - targets) / scale, 0.05, math.inf)
+    torch.testing.assert_close(embedder.chart().coordinates.T, parameter.detach(), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("geometry", ["poincare", "lorentz"])
+def test_points_pushed_outwards_for_ever_stop_at_the_largest_radius(geometry):
+    embedder = Embedder(random_hierarchy(4), config(geometry=geometry, dim=3), CPU)
+    embedder.points.zero_()
+    for _ in range(30):
+        embedder.update(-torch.eye(3, 1, dtype=torch.float64).expand(3, 4), 5, math.inf)
+    assert embedder.radii().tolist() == pytest.approx([MAX_RADIUS] * 4, abs=1e-4)
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_the_tables_keep_the_layout_that_vectorises(geometry):
+    embedder = trained(random_hierarchy(12), geometry=geometry, epochs=1, steps_per_epoch=2)
+    assert embedder.points.is_contiguous()
+    assert embedder.momentum.is_contiguous()
+
+
 def test_the_seed_decides_the_result():
-    first, again, other = (trained(random_hierarchy(30), seed=seed).optimizer.points for seed in (1, 1, 2))
+    first, again, other = (trained(random_hierarchy(30), seed=seed).points for seed in (1, 1, 2))
     assert torch.equal(first, again)
     assert not torch.allclose(first, other)
 

@@ -6,7 +6,7 @@ from hypexp.hierarchy.batches import make_batches
 from hypexp.hierarchy.graph import build_hierarchy
 from hypexp.hierarchy.loss import Objective
 from hypexp.hierarchy.sampling import Sampler
-from hypexp.optim.spaces import Ball, Flat, Hyperboloid
+from hypexp.hierarchy.spaces import Ball, Flat, Hyperboloid
 from tests.hierarchy.graphs import CPU, ancestors_of, ball_distance, random_hierarchy
 
 
@@ -24,7 +24,7 @@ def evaluate(hierarchy, space, points, temperature):
 def test_loss_and_gradient_are_autograds(monkeypatch, space, temperature):
     monkeypatch.setitem(batches.VALUES_AT_ONCE, "cpu", 200)
     hierarchy = random_hierarchy(25)
-    points = space.confine(torch.randn(3, 25, generator=torch.Generator().manual_seed(1)).double() / 2, 3)
+    points = space.clip(torch.randn(3, 25, generator=torch.Generator().manual_seed(1)).double() / 2, 3)
     objective, negatives = evaluate(hierarchy, space, points, temperature)
 
     x, loss = objective.chart.coordinates.T.clone().requires_grad_(), 0

@@ -7,7 +7,7 @@ from hypexp.errors import UserError
 from hypexp.hierarchy import metrics
 from hypexp.hierarchy.graph import build_hierarchy
 from hypexp.hierarchy.metrics import reconstruction
-from hypexp.optim.spaces import Ball, Flat
+from hypexp.hierarchy.spaces import Ball, Flat
 from tests.hierarchy.graphs import ancestors_of, ball_distance, plain_reconstruction, random_hierarchy
 
 LINE = build_hierarchy([("leaf", "parent"), ("parent", "root"), ("stranger", "root")])
@@ -50,7 +50,7 @@ def test_equal_points_are_an_error():
 def test_any_block_size_agrees_with_counting(monkeypatch, pairs):
     monkeypatch.setitem(metrics.PAIRS_AT_ONCE, "cpu", pairs)
     hierarchy = random_hierarchy(90)
-    points = Ball().confine(random_points(3, 90) / 2, 5)
+    points = Ball().clip(random_points(3, 90) / 2, 5)
     expected = plain_reconstruction(hierarchy, ball_distance(points.T[:, None], points.T))
     assert reconstruction(hierarchy, Ball().chart(points)) == pytest.approx(expected, rel=1e-12)
 

@@ -22,7 +22,7 @@ def run(config: EmbedConfig, job: Job) -> float:
     hierarchy = load_hierarchy(config.hierarchy, Path(config.data_dir))
     _describe(hierarchy, config, job)
     embedder = train_embedding(hierarchy, config, job)
-    save_vectors(job.folder, hierarchy.names, embedder.optimizer.points.cpu().numpy(), config)
+    save_vectors(job.folder, hierarchy.names, embedder.points, config)
     if config.dim == 2:
         _draw(hierarchy, embedder, config, job)
     row = [config.geometry, f"{job.results['embed/map']:.4f}", f"{job.results['embed/mean_rank']:.2f}"]

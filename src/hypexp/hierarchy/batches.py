@@ -36,11 +36,11 @@ def make_batches(hierarchy: Hierarchy, dim: int, negatives: int, device: torch.d
     return batches
 
 
-def take(table: Tensor, nodes: Tensor) -> Tensor:
+def gather_columns(table: Tensor, nodes: Tensor) -> Tensor:
     """table[:, nodes], by the quicker route."""
     return table.gather(1, nodes.reshape(1, -1).expand(len(table), -1)).view(len(table), *nodes.shape)
 
 
-def add_to(table: Tensor, nodes: Tensor, values: Tensor) -> None:
-    """The transpose of `take`."""
+def add_to_columns(table: Tensor, nodes: Tensor, values: Tensor) -> None:
+    """The transpose of `gather_columns`."""
     table.scatter_add_(1, nodes.reshape(1, -1).expand(len(table), -1), values.flatten(1))

@@ -12,8 +12,8 @@ from hypexp.hierarchy.batches import make_batches
 from hypexp.hierarchy.graph import Hierarchy
 from hypexp.hierarchy.loss import Objective
 from hypexp.hierarchy.sampling import Sampler
-from hypexp.optim.adam import RiemannianAdam
-from hypexp.optim.spaces import MAX_RADIUS, Ball, Chart, Flat, Hyperboloid, Space, dot
+from hypexp.hierarchy.spaces import MAX_RADIUS, Ball, Chart, Flat, Hyperboloid, Space, dot
+from hypexp.optim.adam import adam_update
 from hypexp.settings.embed import EmbedConfig
 
 SPACES: dict[str, Space] = {
@@ -23,6 +23,8 @@ SPACES: dict[str, Space] = {
     "lorentz": Hyperboloid(),
 }
 START_SPREAD = 1e-3
+# Adam's. Short memories: a node's nearest rivals, and so its gradient, change within a few steps.
+BETAS, EPSILON = (0.5, 0.9), 1e-12
 
 
 class Stage(NamedTuple):
@@ -65,14 +67,15 @@ class Embedder:
         self.ranked_nodes = int(np.count_nonzero(hierarchy.ancestor_counts))
         step = torch.from_numpy(first_offsets(hierarchy, config)).to(device)
         origin = torch.zeros_like(step)
-        self.optimizer = RiemannianAdam.start(self.space, self.space.move(origin, step, origin)[0])
+        self.points = self.space.expmap_transport(origin, step, origin)[0]  # (dim, nodes)
+        self.momentum, self.variance, self.steps = origin, torch.zeros_like(origin[0]), 0
 
     @property
     def epochs_done(self) -> int:
-        return self.optimizer.steps // self.config.steps_per_epoch
+        return self.steps // self.config.steps_per_epoch
 
     def chart(self) -> Chart:
-        return self.space.chart(self.optimizer.points)
+        return self.space.chart(self.points)
 
     def radii(self) -> Tensor:
         """Each point's distance from the origin."""
@@ -84,9 +87,9 @@ class Embedder:
         """The mean loss. An epoch's draws follow from the seed and its number, so resuming repeats them."""
         seed = np.random.SeedSequence([self.config.seed, self.epochs_done]).generate_state(1)
         self.sampler.generator.manual_seed(int(seed[0]))
-        first = self.optimizer.steps + 1
+        first = self.steps + 1
         losses = torch.stack([self.step() for _ in range(self.config.steps_per_epoch)]).cpu()
-        sound = torch.cat([losses.isfinite(), self.optimizer.points.isfinite().all().cpu()[None]])
+        sound = torch.cat([losses.isfinite(), self.points.isfinite().all().cpu()[None]])
         if not sound.all():
             step = first + min(int(sound.int().argmin()), len(losses) - 1)
             raise UserError(
@@ -98,34 +101,41 @@ class Embedder:
     def step(self) -> Tensor:
         """One update from every edge. Nothing here waits for the device."""
         config, sampler = self.config, self.sampler
-        stage = stage_at(config, self.optimizer.steps)
-        objective = Objective(
-            self.space, self.optimizer.points, cast(float, config.temperature) * config.unit
-        )
+        stage = stage_at(config, self.steps)
+        objective = Objective(self.space, self.points, cast(float, config.temperature) * config.unit)
         for batch in self.batches:
             if stage.burning_in or not config.rivals:
                 objective.add(batch, sampler.uniform(batch, config.negatives + config.rivals))
                 continue
             negatives = torch.cat([sampler.rivals[:, batch.span], sampler.uniform(batch, config.negatives)])
-            gaps = objective.add(batch, negatives)[: config.rivals]
+            squared_chords = objective.add(batch, negatives)[: config.rivals]
             challengers = sampler.challengers(batch)
-            sampler.keep_nearer(batch, gaps, challengers, objective.gaps(batch, challengers))
-        self.optimizer.step(objective.gradient(), stage.lr * config.unit, stage.radius * config.unit)
+            sampler.keep_nearer(
+                batch, squared_chords, challengers, objective.squared_chords(batch, challengers)
+            )
+        self.update(objective.gradient(), stage.lr * config.unit, stage.radius * config.unit)
         return objective.loss / self.ranked_nodes
 
+    def update(self, gradient: Tensor, lr: float, radius: float) -> None:
+        """A step of Riemannian Adam that ends within `radius` of the origin."""
+        self.steps += 1
+        moments = self.momentum, self.variance
+        step = adam_update(moments, gradient, dot(gradient, gradient), self.steps, lr, BETAS, EPSILON)
+        moved, self.momentum = self.space.expmap_transport(self.points, step, self.momentum)
+        self.points = self.space.clip(moved, radius)
+
     def state(self) -> dict[str, Any]:
-        return {"steps": self.optimizer.steps, **{key: value.cpu() for key, value in self._tensors().items()}}
+        return {"steps": self.steps, **{key: value.cpu() for key, value in self._tensors().items()}}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.optimizer.steps = state["steps"]
+        self.steps = state["steps"]
         for key, tensor in self._tensors().items():
             tensor.copy_(state[key])
 
     def _tensors(self) -> dict[str, Tensor]:
-        adam = self.optimizer
         return {
-            "points": adam.points,
-            "momentum": adam.momentum,
-            "variance": adam.variance,
+            "points": self.points,
+            "momentum": self.momentum,
+            "variance": self.variance,
             "rivals": self.sampler.rivals,
         }

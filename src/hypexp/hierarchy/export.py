@@ -5,19 +5,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from hypexp.files import atomic_write, write_text
+from hypexp.geometry.hyperboloid import time_part
 from hypexp.settings.embed import EmbedConfig
 
 ARRAYS_FILE = "embedding.npz"
 TABLE_FILE = "embedding.csv"
 
 
-def save_vectors(folder: Path, names: list[str], points: np.ndarray, config: EmbedConfig) -> None:
+def save_vectors(folder: Path, names: list[str], points: Tensor, config: EmbedConfig) -> None:
     """`points` (dim × nodes) are at curvature -1. They are written at -c, a hyperboloid's time first."""
     if config.geometry == "lorentz":
-        points = np.vstack([np.sqrt(1 + np.square(points).sum(0)), points])
-    vectors = np.ascontiguousarray(points.T) / config.unit
+        points = torch.vstack([time_part(points.T).T, points])
+    vectors = points.T.contiguous().cpu().numpy() / config.unit
     with atomic_write(folder / ARRAYS_FILE) as file:
         np.savez_compressed(file, names=np.array(names), vectors=vectors)
     axes = [f"x{axis}" for axis in range(config.dim + 1)][-len(points) :]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from hypexp.hierarchy.batches import Batch, add_to, take
-from hypexp.optim.spaces import Space, dot
+from hypexp.hierarchy.batches import Batch, add_to_columns, gather_columns
+from hypexp.hierarchy.spaces import Space, dot
 
 EMPTY_LOGIT = -1e30
 # exp is many times slower where it underflows.
@@ -17,7 +17,7 @@ LOWEST_EXPONENT = -200.0
 class Pairs(NamedTuple):
     offsets: Tensor  # y − x
     scales: Tensor  # λ_x λ_y
-    gaps: Tensor  # ‖y − x‖² λ_x λ_y
+    squared_chords: Tensor  # ‖y − x‖² λ_x λ_y
 
 
 class Objective:
@@ -35,16 +35,19 @@ class Objective:
         # By the coordinates and, in the last row, by log λ; both times the temperature.
         self._derivatives = torch.zeros_like(self._table)
 
-    def gaps(self, batch: Batch, others: Tensor) -> Tensor:
-        return _pairs(self._table[:, None, batch.span], take(self._table, others)).gaps
+    def squared_chords(self, batch: Batch, others: Tensor) -> Tensor:
+        return _pairs(self._table[:, None, batch.span], gather_columns(self._table, others)).squared_chords
 
     def add(self, batch: Batch, negatives: Tensor) -> Tensor:
-        """Add a batch's terms, and return its gaps to `negatives` (slots × nodes)."""
+        """Add a batch's terms, and return its squared chords to `negatives` (slots × nodes)."""
         own = self._table[:, batch.span]
-        far_ends, near_ends = take(self._table, negatives), take(self._table, batch.ancestors)
-        far, near = _pairs(own[:, None], far_ends), _pairs(take(own, batch.owners), near_ends)
-        far_distance, far_slope = self.space.distance(far.gaps)
-        near_distance, near_slope = self.space.distance(near.gaps)
+        far_ends, near_ends = (
+            gather_columns(self._table, negatives),
+            gather_columns(self._table, batch.ancestors),
+        )
+        far, near = _pairs(own[:, None], far_ends), _pairs(gather_columns(own, batch.owners), near_ends)
+        far_distance, far_slope = self.space.distance(far.squared_chords)
+        near_distance, near_slope = self.space.distance(near.squared_chords)
 
         empty = negatives == batch.nodes
         logits = far_distance.div_(-self.temperature).masked_fill_(empty, EMPTY_LOGIT)
@@ -58,14 +61,14 @@ class Objective:
         pushes = torch.zeros_like(total).scatter_add_(0, batch.owners, pulls) / -total
         _differentiate(far_ends, far, (shares * pushes * far_slope).masked_fill_(empty, 0))
         _differentiate(near_ends, near, pulls * near_slope)
-        add_to(self._derivatives, negatives, far_ends)
-        add_to(self._derivatives, batch.ancestors, near_ends)
+        add_to_columns(self._derivatives, negatives, far_ends)
+        add_to_columns(self._derivatives, batch.ancestors, near_ends)
         # The pair's other end: the same derivative by log λ, and the opposite one by the coordinates.
         own_ends = far_ends.sum(1)
-        add_to(own_ends, batch.owners, near_ends)
+        add_to_columns(own_ends, batch.owners, near_ends)
         own_ends[:-1].neg_()
         self._derivatives[:, batch.span] += own_ends
-        return far.gaps
+        return far.squared_chords
 
     def gradient(self) -> Tensor:
         derivatives = self._derivatives / self.temperature
@@ -78,7 +81,7 @@ def _pairs(own: Tensor, ends: Tensor) -> Pairs:
     return Pairs(offsets, scales, dot(offsets, offsets) * scales)
 
 
-def _differentiate(ends: Tensor, pairs: Pairs, by_gap: Tensor) -> None:
+def _differentiate(ends: Tensor, pairs: Pairs, by_chord: Tensor) -> None:
     """Overwrite `ends` with the derivatives by y and by log λ_y."""
-    torch.mul(pairs.offsets, 2 * by_gap * pairs.scales, out=ends[:-1])
-    torch.mul(pairs.gaps, by_gap, out=ends[-1])
+    torch.mul(pairs.offsets, 2 * by_chord * pairs.scales, out=ends[:-1])
+    torch.mul(pairs.squared_chords, by_chord, out=ends[-1])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hypexp.errors import UserError
 from hypexp.hierarchy.graph import Hierarchy
-from hypexp.optim.spaces import Chart, dot
+from hypexp.hierarchy.spaces import Chart, dot
 
 # How many pairs of nodes are held at once. A CPU wants them in its cache, a GPU wants few launches.
 PAIRS_AT_ONCE = {"cpu": 2**21, "cuda": 2**25}
@@ -95,6 +95,6 @@ def _non_ancestors_ahead(
     keys.scatter_(1, places, math.inf)
 
     first_behind = torch.searchsorted(bounds, keys)
-    tally = keys.new_zeros(len(keys), bounds.shape[1] + 1)
-    tally.scatter_add_(1, first_behind, keys.new_ones(()).expand_as(keys))
-    return tally[:, :-1].cumsum(1), bounds.isfinite()
+    histogram = keys.new_zeros(len(keys), bounds.shape[1] + 1)
+    histogram.scatter_add_(1, first_behind, keys.new_ones(()).expand_as(keys))
+    return histogram[:, :-1].cumsum(1), bounds.isfinite()

@@ -8,7 +8,7 @@ no second draw. A slot that holds the node itself is empty.
 import torch
 from torch import Tensor
 
-from hypexp.hierarchy.batches import Batch, take
+from hypexp.hierarchy.batches import Batch, gather_columns
 
 # Where a challenger comes from; see `challengers`.
 RIVAL_AS_GUIDE = 0.4
@@ -44,16 +44,18 @@ class Sampler:
         rival = self.rivals[:, batch.span].gather(0, (slot * slots).long().clamp_max(slots - 1)[None])[0]
         guide = torch.where(guide_kind < RIVAL_AS_GUIDE, rival, relative)
         beside = guide // slots * slots + _slots(slots, batch)
-        borrowed = take(self.rivals, guide)
+        borrowed = gather_columns(self.rivals, guide)
         # The guide's empty slots hold the guide itself, whose number does not fit them.
         return self._admit(
             batch, torch.where((source < GUIDES_RIVALS) & (borrowed != guide), borrowed, beside)
         )
 
-    def keep_nearer(self, batch: Batch, gaps: Tensor, challengers: Tensor, challenger_gaps: Tensor) -> None:
-        """`gaps` are those to the present rivals."""
+    def keep_nearer(
+        self, batch: Batch, chords: Tensor, challengers: Tensor, challenger_chords: Tensor
+    ) -> None:
+        """`chords` are the squared chords to the present rivals."""
         rivals = self.rivals[:, batch.span]
-        wins = (rivals == batch.nodes) | ((challenger_gaps < gaps) & (challengers != batch.nodes))
+        wins = (rivals == batch.nodes) | ((challenger_chords < chords) & (challengers != batch.nodes))
         rivals.copy_(torch.where(wins, challengers, rivals))
 
     def _admit(self, batch: Batch, drawn: Tensor) -> Tensor:

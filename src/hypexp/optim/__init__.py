@@ -1,1 +1,5 @@
-"""Riemannian optimisation of a table of points."""
+"""Optimisers for parameters that are points of the Poincaré ball."""
+
+from hypexp.optim.adam import RiemannianAdam
+
+__all__ = ["RiemannianAdam"]

@@ -2,7 +2,7 @@ import geoopt
 import pytest
 import torch
 
-from hypexp.optim.spaces import MAX_RADIUS, Ball, Flat, Hyperboloid, dot
+from hypexp.hierarchy.spaces import MAX_RADIUS, Ball, Flat, Hyperboloid, dot
 
 MODELS = pytest.mark.parametrize("space", [Ball(), Hyperboloid()], ids=["ball", "hyperboloid"])
 
@@ -13,7 +13,7 @@ def vectors(seed, length=None):
 
 
 def from_origin(space, step):
-    return space.move(torch.zeros_like(step), step, step)[0]
+    return space.expmap_transport(torch.zeros_like(step), step, step)[0]
 
 
 def distance(space, a, b):
@@ -26,7 +26,7 @@ def test_moving_is_geoopts_exponential_map_and_transport(space):
     ball = geoopt.manifolds.stereographic.math
     k = torch.tensor(-1.0, dtype=torch.float64)
     points, step, carried = from_origin(space, vectors(0)), vectors(1), vectors(2)
-    moved, transported = space.move(points, step, carried)
+    moved, transported = space.expmap_transport(points, step, carried)
     (x, x_scale), (y, y_scale) = space.chart(points), space.chart(moved)
     torch.testing.assert_close(y.T, ball.expmap(x.T, (step / x_scale).T, k=k), rtol=0, atol=1e-12)
     expected = ball.parallel_transport(x.T, y.T, (carried / x_scale).T, k=k)
@@ -43,7 +43,7 @@ def test_the_supplements_worked_distance():
 @pytest.mark.parametrize("radius", [0, 3, MAX_RADIUS])
 def test_a_step_is_as_long_as_its_vector_even_far_out(space, radius):
     points = from_origin(space, vectors(0, radius))
-    moved, carried = space.move(points, vectors(1, 0.3), vectors(2, 1))
+    moved, carried = space.expmap_transport(points, vectors(1, 0.3), vectors(2, 1))
     assert distance(space, points, moved).tolist() == pytest.approx([0.3] * 50, abs=1e-4)
     assert carried.norm(dim=0).tolist() == pytest.approx([1] * 50, abs=1e-12)
 
@@ -51,7 +51,7 @@ def test_a_step_is_as_long_as_its_vector_even_far_out(space, radius):
 @pytest.mark.parametrize("space", [Flat(), Ball(), Hyperboloid()])
 def test_confining_shortens_only_what_lies_beyond(space):
     points = from_origin(space, vectors(0))
-    origin, confined = torch.zeros_like(points), space.confine(points, 1)
+    origin, confined = torch.zeros_like(points), space.clip(points, 1)
     before = distance(space, origin, points)
     assert before.min() < 1 < before.max()
     torch.testing.assert_close(distance(space, origin, confined), before.clamp_max(1))

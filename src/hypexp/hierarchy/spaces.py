@@ -12,6 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hypexp.geometry import hyperboloid, lorentz, maps, mobius
+
 # At this distance from the origin, float64 still places a point to within 1e-5.
 MAX_RADIUS = 25.0
 TINY = 1e-150
@@ -28,58 +30,54 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(0)
 
 
-def norm(a: Tensor) -> Tensor:
-    return dot(a, a).sqrt().clamp_min(TINY)
-
-
 class Space(ABC):
-    """A distance is a rising function of the gap q = ‖x − y‖² λ_x λ_y, with x, y and λ from `chart`."""
+    """A distance rises with the squared chord q = ‖x − y‖² λ_x λ_y, with x, y and λ from `chart`."""
 
     @abstractmethod
-    def confine(self, points: Tensor, radius: float) -> Tensor:
+    def clip(self, points: Tensor, radius: float) -> Tensor:
         """Pull the points that lie beyond `radius` back towards the origin."""
 
     @abstractmethod
     def chart(self, points: Tensor) -> Chart: ...
 
     @abstractmethod
-    def distance(self, gap: Tensor) -> tuple[Tensor, Tensor]:
-        """The distance, and its derivative by the gap. That is finite at 0 too."""
+    def distance(self, squared_chord: Tensor) -> tuple[Tensor, Tensor]:
+        """The distance, and its derivative by the squared chord. That is finite at 0 too."""
 
     @abstractmethod
     def gradient(self, chart: Chart, by_coordinates: Tensor, by_log_scale: Tensor) -> Tensor:
         """The Riemannian gradient, from the derivatives by the chart's two parts."""
 
     @abstractmethod
-    def move(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+    def expmap_transport(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
         """exp(step) from each point, and the vector `carried` transported along with it."""
 
 
 class Flat(Space):
-    def confine(self, points: Tensor, radius: float) -> Tensor:
-        return _shorten(points, radius)
+    def clip(self, points: Tensor, radius: float) -> Tensor:
+        return points if radius == math.inf else _shorten(points, radius)
 
     def chart(self, points: Tensor) -> Chart:
         return Chart(points, torch.ones_like(points[0]))
 
-    def distance(self, gap: Tensor) -> tuple[Tensor, Tensor]:
-        distance = gap.sqrt()
+    def distance(self, squared_chord: Tensor) -> tuple[Tensor, Tensor]:
+        distance = squared_chord.sqrt()
         return distance, 0.5 / distance.clamp_min(TINY)
 
     def gradient(self, chart: Chart, by_coordinates: Tensor, by_log_scale: Tensor) -> Tensor:
         return by_coordinates
 
-    def move(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+    def expmap_transport(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
         return points + step, carried
 
 
 class Hyperbolic(Space):
     """The chart is the Poincaré ball."""
 
-    def distance(self, gap: Tensor) -> tuple[Tensor, Tensor]:
+    def distance(self, squared_chord: Tensor) -> tuple[Tensor, Tensor]:
         """cosh d = 1 + q/2."""
-        half = gap / 2
-        sinh = torch.addcmul(gap, half, half).sqrt()
+        half = squared_chord / 2
+        sinh = torch.addcmul(squared_chord, half, half).sqrt()
         return (half + sinh).log1p(), 0.5 / sinh.clamp_min(TINY)
 
     def gradient(self, chart: Chart, by_coordinates: Tensor, by_log_scale: Tensor) -> Tensor:
@@ -88,45 +86,36 @@ class Hyperbolic(Space):
 
 
 class Ball(Hyperbolic):
-    def confine(self, points: Tensor, radius: float) -> Tensor:
+    def clip(self, points: Tensor, radius: float) -> Tensor:
         return _shorten(points, math.tanh(min(radius, MAX_RADIUS) / 2))
 
     def chart(self, points: Tensor) -> Chart:
-        return Chart(points, 2 / (1 - dot(points, points)))
+        return Chart(points, mobius.conformal_factor(points.T, points.new_ones(()))[:, 0])
 
-    def move(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
-        """x ⊕ w with w = exp₀(step), as x plus a displacement, which keeps its precision near the rim."""
-        length = norm(step)
-        w = step * ((length / 2).tanh() / length)
-        xx, xw, ww = dot(points, points), dot(points, w), dot(w, w)
-        moved = torch.addcmul(points, torch.addcmul(w, points, ww), (1 - xx) / (1 + 2 * xw + xx * ww))
-        return moved, _gyrate(points, w, carried)
+    def expmap_transport(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+        """x ⊕ exp₀(step/2), since λ is 2 at the origin. The frame turns by the gyration of the two."""
+        c = points.new_ones(())
+        end = maps.expmap0(step.T / 2, c)
+        return mobius.add(points.T, end, c).T, mobius.gyration(points.T, end, carried.T, c).T
 
 
 class Hyperboloid(Hyperbolic):
     """A point is the space part X of (√(1 + ‖X‖²), X)."""
 
-    def confine(self, points: Tensor, radius: float) -> Tensor:
+    def clip(self, points: Tensor, radius: float) -> Tensor:
         return _shorten(points, math.sinh(min(radius, MAX_RADIUS)))
 
     def chart(self, points: Tensor) -> Chart:
-        scale = 1 + (1 + dot(points, points)).sqrt()
+        scale = 1 + hyperboloid.time_part(points.T)[:, 0]
         return Chart(points / scale, scale)
 
-    def move(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
-        """The boost that takes the origin to X, applied to W = exp₀(step)."""
-        length, x = norm(step), self.chart(points).coordinates
-        lifted, time = step * (length.sinh() / length), length.cosh()
-        moved = torch.addcmul(lifted, points, time + dot(x, lifted))
-        return moved, _gyrate(x, lifted / (1 + time), carried)
+    def expmap_transport(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+        """The ball's step, in the hyperboloid's coordinates."""
+        c = points.new_ones(())
+        end = lorentz.expmap0(step.T, c)
+        turned = mobius.gyration(self.chart(points).coordinates.T, lorentz.to_ball(end, c), carried.T, c)
+        return hyperboloid.mobius_add(points.T, end[:, 1:]).T.contiguous(), turned.T
 
 
 def _shorten(points: Tensor, limit: float) -> Tensor:
-    return points * (limit / norm(points)).clamp_max(1)
-
-
-def _gyrate(x: Tensor, w: Tensor, v: Tensor) -> Tensor:
-    """gyr[x, w]v, the turn of the frame between x and x ⊕ w."""
-    xx, xw, ww, xv, wv = dot(x, x), dot(x, w), dot(w, w), dot(x, v), dot(w, v)
-    factor = 2 / (1 + 2 * xw + xx * ww)
-    return torch.addcmul(v, x, factor * (wv * (1 + 2 * xw) - xv * ww)).addcmul_(w, -factor * (wv * xx + xv))
+    return mobius.clip(points.T, points.new_full((), limit)).T
