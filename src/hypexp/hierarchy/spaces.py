@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hypexp.geometry import hyperboloid, lorentz, maps, mobius
+from hypexp.geometry import hyperboloid, maps, mobius
 
 # At this distance from the origin, float64 still places a point to within 1e-5.
 MAX_RADIUS = 25.0
@@ -112,9 +112,9 @@ class Hyperboloid(Hyperbolic):
     def expmap_transport(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
         """The ball's step, in the hyperboloid's coordinates."""
         c = points.new_ones(())
-        end = lorentz.expmap0(step.T, c)
-        turned = mobius.gyration(self.chart(points).coordinates.T, lorentz.to_ball(end, c), carried.T, c)
-        return hyperboloid.mobius_add(points.T, end[:, 1:]).T.contiguous(), turned.T
+        start, end = points.T, hyperboloid.expmap0(step.T / 2, c)
+        turned = mobius.gyration(hyperboloid.to_ball(start), hyperboloid.to_ball(end), carried.T, c)
+        return hyperboloid.mobius_add(start, end).T, turned.T
 
 
 def _shorten(points: Tensor, limit: float) -> Tensor:
