@@ -106,15 +106,15 @@ class Hyperboloid(Hyperbolic):
         return _shorten(points, math.sinh(min(radius, MAX_RADIUS)))
 
     def chart(self, points: Tensor) -> Chart:
-        scale = 1 + hyperboloid.time_part(points.T)[:, 0]
-        return Chart(points / scale, scale)
+        coordinates, scale = hyperboloid.to_ball(points.T)
+        return Chart(coordinates.T, scale[:, 0])
 
     def expmap_transport(self, points: Tensor, step: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
         """The ball's step, in the hyperboloid's coordinates."""
         c = points.new_ones(())
         start, end = points.T, hyperboloid.expmap0(step.T / 2, c)
-        turned = mobius.gyration(hyperboloid.to_ball(start), hyperboloid.to_ball(end), carried.T, c)
-        return hyperboloid.mobius_add(start, end).T, turned.T
+        (x, _), (w, _) = hyperboloid.to_ball(start), hyperboloid.to_ball(end)
+        return hyperboloid.mobius_add(start, end).T, mobius.gyration(x, w, carried.T, c).T
 
 
 def _shorten(points: Tensor, limit: float) -> Tensor:
