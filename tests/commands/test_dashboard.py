@@ -37,7 +37,7 @@ def server(monkeypatch):
             self._service_api = server
 
     monkeypatch.setattr(wandb, "Api", Api)
-    monkeypatch.setattr(dashboard, "is_logged_in", lambda: True)
+    monkeypatch.setattr(dashboard, "is_logged_in", lambda mode: True)
     monkeypatch.delenv("WANDB_ENTITY", raising=False)
     return server
 
@@ -110,7 +110,7 @@ def test_each_obstacle_is_named(server, tmp_path, monkeypatch):
     save(tmp_path / "symbol", "name='a+b'").assert_refused("symbols")
     server.error = ConnectionError("no route")
     save(tmp_path / "down").assert_refused("no route", "project hypexp")
-    monkeypatch.setattr(dashboard, "is_logged_in", lambda: False)
+    monkeypatch.setattr(dashboard, "is_logged_in", lambda mode: False)
     save(tmp_path / "anonymous").assert_refused("wandb login")
     monkeypatch.setattr(dashboard, "find_spec", lambda name: None)
     save(tmp_path / "missing").assert_refused("pip install wandb-workspaces")

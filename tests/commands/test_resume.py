@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -156,9 +157,15 @@ def test_resuming_refuses_other_settings(interrupted):
     run_cli("train", f"resume={interrupted}").assert_refused("config.yaml", "epochs")
 
 
-def test_a_refused_resumption_is_forgotten(interrupted):
-    run_cli("train", f"resume={interrupted}", "dataset.path=typo").assert_refused("typo")
-    assert run_cli("train", f"resume={interrupted}").code == 0
+def test_ctrl_c_while_the_program_loads_is_quiet(monkeypatch):
+    class Interrupted:
+        def __getattr__(self, name):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "hypexp.cli.app", Interrupted())
+        result = run_cli("train")
+    assert (result.code, result.out) == (130, "")
 
 
 def test_resuming_refuses_other_images(interrupted):

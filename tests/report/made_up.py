@@ -15,6 +15,7 @@ from hypexp.settings.train import TrainConfig
 MODELS = {
     "euclidean": {"model.head": "linear"},
     "clipped_euclidean": {"model.head": "linear", "model.clip": True},
+    "poincare_resnet": {"model.network": "poincare", "model.head": "hnnpp", "backbone": None},
     "clipped_hnn": {"model.clip": True},
 }
 
@@ -64,10 +65,10 @@ def attack_results(top1_by_eps, clean=99.0, name="fgsm"):
     return results
 
 
-def ood_results(sources, auroc):
+def ood_results(sources, auroc, scores=("msp", "energy")):
     results = {f"ood/{name}/source": source for name, source in sources.items()}
     for name in (*sources, "mean"):
-        for score in ("msp", "energy"):
+        for score in scores:
             results |= {f"ood/{name}/{score}/{key}": auroc for key in ("fpr95", "auroc", "aupr")}
     return results
 

@@ -62,7 +62,8 @@ def test_different_attacks_and_different_ood_sets_have_no_difference(tmp_path):
 def test_one_models_variants_are_compared_too(tmp_path):
     for depth in (20, 32):
         for gain, norm in enumerate(["frechet", "midpoint"]):
-            write_run(tmp_path, {"test/top1": depth + gain}, {"model.norm": norm, "model.depth": depth})
+            settings = {"model": "poincare_resnet", "model.norm": norm, "model.depth": depth}
+            write_run(tmp_path, {"test/top1": depth + gain}, settings)
     assert [tuple(row.values())[1:] for row in differences(tmp_path, baseline="midpoint")] == [
         (depth, "norm=frechet", "norm=midpoint", "−1.00") for depth in ("20", "32")
     ]

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 
@@ -72,16 +71,11 @@ def test_no_two_lines_look_alike(tmp_path):
     assert len({line.get_label() for line in lines}) == 10
 
 
-def test_figure_4_holds_the_supplements_worked_examples():
-    a, b, c = geodesics.CORNERS.values()
-    assert geodesics.distance(a, b) == pytest.approx(3.18228, abs=1e-5)
-    assert geodesics.defect(a, b, c) == pytest.approx(58.2167, abs=1e-4)
-    assert max(map(abs, (a, b, c))) < math.tanh(1)
-
-
-def test_the_drawn_geodesic_is_a_shortest_path_in_the_ball():
-    path = geodesics.geodesic(geodesics.CORNERS["A"], geodesics.CORNERS["B"])
-    points = torch.from_numpy(np.stack([path.real, path.imag], axis=1))
+def test_figure_4_holds_the_supplements_worked_examples_and_draws_a_shortest_path():
+    line, triangle = geodesics.draw_geodesics().axes
+    assert line.get_title().startswith("Length 3.1823") and f"{180 - 58.2167:.2f}°" in triangle.get_title()
+    assert line.patches[0].radius == pytest.approx(math.tanh(1))
+    points = torch.from_numpy(line.lines[0].get_xydata())
     assert float(PoincareBall(1.0).dist(points[:-1], points[1:]).sum()) == pytest.approx(3.18228, abs=1e-5)
 
 

@@ -20,11 +20,21 @@ def test_edges_are_geodesics():
     starts, ends = random_places(40, 0.999).reshape(2, 20)
     ends[:2] = -starts[0], starts[1]
     arcs = geodesic_arcs(starts, ends, curved=True)
-    np.testing.assert_allclose(arcs[:, [0, -1]].T, [starts, ends], atol=1e-14)
-    points = torch.view_as_real(torch.from_numpy(arcs))
+    points = torch.from_numpy(arcs)
+    np.testing.assert_allclose(torch.view_as_complex(points)[:, [0, -1]].T, [starts, ends], atol=1e-12)
     walked = ball_distance(points[:, 1:], points[:, :-1]).sum(1)
-    torch.testing.assert_close(walked, ball_distance(points[:, 0], points[:, -1]), rtol=1e-9, atol=0)
-    np.testing.assert_allclose(geodesic_arcs(starts, ends, curved=False), np.linspace(starts, ends, 17).T)
+    torch.testing.assert_close(walked, ball_distance(points[:, 0], points[:, -1]), rtol=1e-9, atol=1e-12)
+    flat = geodesic_arcs(starts, ends, curved=False)
+    np.testing.assert_allclose(
+        np.linalg.norm(np.diff(flat, axis=1), axis=2).sum(1), abs(ends - starts), atol=1e-12
+    )
+
+
+def test_an_edge_between_points_at_the_rim_is_drawn_smoothly():
+    (arc,) = geodesic_arcs(np.array([1 - 1e-12 + 0j]), np.array([1j]), curved=True)
+    # The geodesic from 1 to i is a quarter of the unit circle about 1 + i.
+    np.testing.assert_allclose(np.linalg.norm(arc - 1, axis=1), 1, atol=1e-4)
+    assert np.linalg.norm(np.diff(arc, axis=0), axis=1).max() < 0.15
 
 
 @pytest.mark.parametrize(

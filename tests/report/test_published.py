@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from hypexp.report.published import PAPERS, PAPERS_OOD_SETS
+from hypexp.report.papers import PAPERS, PAPERS_OOD_SETS
 from hypexp.report.tables import to_latex
 from tests.report.made_up import attack_results, ood_results, records, report_on, table, write_run
 
@@ -74,3 +74,9 @@ def test_the_mean_over_sets_is_shown_for_the_papers_six_only(tmp_path):
 def test_a_second_hand_figure_says_so(tmp_path):
     write_run(tmp_path, {"test/top1": 99}, {"experiment_name": "accuracy_mnist", "dataset.name": "mnist"})
     assert "second-hand" in table(report_on(tmp_path), "results").provenance[0]
+
+
+@pytest.mark.parametrize("budgets", [{0.1: 90}, {0.1: 90, 0.2: 60}])
+def test_an_l2_attack_has_no_published_figure(tmp_path, budgets):
+    write_run(tmp_path, attack_results(budgets) | {"attack/norm": "l2"}, TABLE_6)
+    assert "published" not in table(report_on(tmp_path), "attack").headings

@@ -3,7 +3,15 @@
 import pytest
 
 from hypexp.errors import UserError
-from tests.report.made_up import attack_results, records, report_on, table, write_run, write_seeds
+from tests.report.made_up import (
+    attack_results,
+    ood_results,
+    records,
+    report_on,
+    table,
+    write_run,
+    write_seeds,
+)
 
 
 def test_seeds_are_averaged_and_what_varied_is_found(tmp_path):
@@ -122,7 +130,11 @@ def test_an_evaluation_of_an_unfinished_model_is_left_out(tmp_path):
 
 def test_fractions_of_255_sort_as_numbers(tmp_path):
     for levels in (16, 2, 8):
-        write_run(tmp_path, attack_results({levels / 255: 100 - levels}), {"eps": f"{levels}/255"})
+        write_run(
+            tmp_path,
+            attack_results({levels / 255: 100 - levels}),
+            {"attack.name": "fgsm", "eps": f"{levels}/255"},
+        )
     assert [row["eps"] for row in records(table(report_on(tmp_path), "attack"))] == [
         "2/255",
         "8/255",
@@ -185,3 +197,40 @@ def test_experiments_stand_apart_and_an_added_baseline_joins_the_only_one(tmp_pa
         "",
         ": mine",
     ]
+
+
+def test_links_to_runs_are_followed_and_no_run_counts_twice(tmp_path):
+    write_run(tmp_path / "gathered", {"test/top1": 90})
+    elsewhere = write_run(tmp_path / "elsewhere", {"test/top1": 92}, {"seed": 1})
+    write_run(tmp_path / "unrelated", {"test/top1": 0}, {"seed": 2})
+    for name, target in {"link": elsewhere, "again": elsewhere.parent, "loop": ".", "up": ".."}.items():
+        (tmp_path / "gathered" / name).symlink_to(target)
+    report = report_on(tmp_path / "gathered")
+    assert [row["test/top1"] for row in records(table(report, "results"))] == ["91.00 ± 1.41"]
+    assert report.left_out is None
+
+
+def test_a_released_runs_ood_set_is_what_newer_runs_found_there(tmp_path):
+    results, data = ood_results({"svhn": "svhn"}, 80), {"train": "aa", "test": "bb"}
+    write_run(tmp_path, results)
+    write_run(tmp_path, results, {"seed": 1}, inputs=data | {"ood/svhn": "first"})
+    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["2"]
+    write_run(tmp_path, results, {"seed": 2}, inputs=data | {"ood/svhn": "second"})
+    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["1"] * 3
+
+
+def test_controls_come_first_whatever_they_are_called(tmp_path):
+    for name, head, clip in (
+        ("a", "ganea", True),
+        ("b", "ganea", False),
+        ("c", "linear", True),
+        ("d", "linear", False),
+    ):
+        write_run(tmp_path, {"test/top1": 90}, {"model": name, "model.head": head, "model.clip": clip})
+    assert [row["model"] for row in records(table(report_on(tmp_path), "results"))] == [*"dcba"]
+
+
+def test_a_row_on_several_machines_says_so(tmp_path):
+    for seed, hardware in enumerate(["x86_64", "arm64"]):
+        write_run(tmp_path, {"test/top1": 90}, {"seed": seed}, hardware=hardware)
+    assert "different hardware" in report_on(tmp_path).chapters[0].notes[-1]

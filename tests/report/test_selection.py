@@ -47,3 +47,11 @@ def test_without_validation_results_nothing_is_chosen(tmp_path):
         write_run(tmp_path, {"test/top1": 90}, {"lr": lr})
     with pytest.raises(UserError, match="val_fraction"):
         report_on(tmp_path, select="lr")
+
+
+def test_the_only_rate_that_survived_is_chosen_and_said_to_be(tmp_path):
+    write_run(tmp_path, {"test/top1": 90, "val/top1": 91}, {"lr": 0.003})
+    write_run(tmp_path, {}, {"lr": 1e9}, status="failed")
+    report = report_on(tmp_path, select="lr")
+    assert [row["lr"] for row in records(table(report, "results"))] == ["0.003"]
+    assert "The choice: lr=0.003 is the only value at which a run finished." in report.chapters[0].notes

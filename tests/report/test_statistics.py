@@ -1,6 +1,4 @@
-import numpy as np
 import pytest
-from scipy.stats import ttest_ind
 
 from hypexp.report.statistics import Difference, Estimate, estimate, welch_difference
 
@@ -10,15 +8,18 @@ def test_the_deviation_is_the_samples_and_one_seed_has_none():
     assert estimate([5.0]) == Estimate(5.0, None)
 
 
-@pytest.mark.parametrize("sizes", [(2, 2), (3, 5), (10, 3)])
-def test_the_interval_is_scipys(sizes):
-    generator = np.random.default_rng(0)
-    first, second = generator.normal(98, 0.2, sizes[0]), generator.normal(97, 1.5, sizes[1])
-    difference = welch_difference(first.tolist(), second.tolist())
-    assert difference.value == pytest.approx(first.mean() - second.mean())
-    assert difference.interval == pytest.approx(
-        ttest_ind(first, second, equal_var=False).confidence_interval()
-    )
+@pytest.mark.parametrize(
+    ("first", "second", "margin"),
+    [
+        # Squared errors of 1 and 0.5 give 1.5²/(1 + 0.5²/2) = 2 degrees of freedom: t is 4.3027.
+        ([4.0, 6.0], [2 - 1.5**0.5, 2.0, 2 + 1.5**0.5], 4.3027 * 1.5**0.5),
+        # One side's ties leave the other's one degree of freedom: t is 12.706.
+        ([4.0, 6.0], [2.0, 2.0, 2.0], 12.706),
+    ],
+)
+def test_the_interval_is_welchs_and_not_the_pooled_one(first, second, margin):
+    difference = welch_difference(first, second)
+    assert (difference.value, *difference.interval) == pytest.approx((3, 3 - margin, 3 + margin), rel=1e-3)
 
 
 @pytest.mark.parametrize(("first", "second"), [([3.0], [1.0, 1.0]), ([3.0, 3.0], [1.0, 1.0])])

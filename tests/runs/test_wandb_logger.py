@@ -1,4 +1,5 @@
 import sys
+from unittest.mock import MagicMock
 
 import pytest
 import wandb
@@ -75,15 +76,35 @@ def test_the_mode_follows_the_login(requested, variable, logged_in, mode, monkey
     monkeypatch.delenv("WANDB_MODE")
     if variable:
         monkeypatch.setenv("WANDB_MODE", variable)
-    monkeypatch.setattr(wandb_logger, "is_logged_in", lambda: logged_in)
+    monkeypatch.setattr(wandb_logger, "is_logged_in", lambda mode: logged_in)
     assert wandb_logger.choose_mode(requested) == mode
+
+
+def test_wandbs_variables_hold_unless_a_setting_is_given(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(wandb, "init", lambda **options: started.append(options) or MagicMock(step=0))
+    variables = {"PROJECT": "lab", "ENTITY": "team", "TAGS": "x,y", "RUN_GROUP": "study", "NAME": "mine"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    run_cli("train", *TINY, "wandb.mode=offline", folder=tmp_path / "plain")
+    given = ("wandb.project=hypexp", "wandb.tags=[]", "wandb.group=own")
+    run_cli("train", *TINY, "wandb.mode=offline", *given, folder=tmp_path / "given")
+    assert [[each[key] for key in ("project", "entity", "tags", "group", "name")] for each in started] == [
+        ["lab", "team", ["x", "y"], "study", "mine"],
+        ["hypexp", "team", [], "own", "mine"],
+    ]
 
 
 @pytest.mark.slow
 def test_the_login_check_reads_credentials_and_never_prompts(tmp_path):
-    code = "from hypexp.runs.wandb_logger import is_logged_in; print(is_logged_in())"
+    code = "from hypexp.runs.wandb_logger import choose_mode as c; print(c('auto'), c('online'))"
     # Should it ever contact a server, that is a closed port on this machine.
     bare = {"HOME": str(tmp_path), "WANDB_ERROR_REPORTING": "false", "WANDB_BASE_URL": "http://127.0.0.1:9"}
-    for extra, answer in (({}, "False"), ({"WANDB_API_KEY": "0" * 40}, "True")):
+    key = {"WANDB_API_KEY": "0" * 40}
+    for extra, answers in (
+        ({}, ["offline", "offline"]),
+        (key, ["online", "online"]),
+        (key | {"WANDB_MODE": "offline"}, ["offline", "online"]),
+    ):
         result = run_process(sys.executable, "-c", code, cwd=tmp_path, env=bare | extra, input="")
-        assert result.out.split()[-1] == answer, result.out
+        assert result.out.split()[-2:] == answers, result.out

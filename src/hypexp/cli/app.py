@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -13,7 +14,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hypexp import distributed
-from hypexp.cli.arguments import for_hydra
+from hypexp.cli.arguments import for_hydra, key_of
 from hypexp.cli.catalogue import COMMANDS, CONF
 from hypexp.cli.choices import introduction
 from hypexp.cli.launch import Launch, new_launch_name
@@ -72,8 +73,12 @@ def _run_hydra(launch: Launch) -> None:
             failures.append(error)  # Raised through Hydra, it would get a heading of Hydra's.
             return None
 
-    with _as_hydra_expects([f"hypexp {launch.command}", *arguments]):
-        hydra.main(str(CONF), launch.command, version_base="1.3")(task)()
+    with TemporaryDirectory() as unused:
+        # Hydra makes a folder for every job. A resumed one has its own, and the working one may be read-only.
+        if any(key_of(word) == "resume" and word not in ("resume=", "resume=null") for word in launch.words):
+            arguments.insert(0, f"hydra.run.dir='{unused}'")
+        with _as_hydra_expects([f"hypexp {launch.command}", *arguments]):
+            hydra.main(str(CONF), launch.command, version_base="1.3")(task)()
     if failures:
         raise failures[0]
 

@@ -14,10 +14,12 @@ from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.console import say
 from hypexp.errors import UserError
+from hypexp.identity import may_change_on_resume
 from hypexp.runs.folder import RunFolder
+from hypexp.runs.inputs import relocated_config
 from hypexp.settings.data import for_channels
 from hypexp.settings.idle import idle_settings, plugin_parts, require_loaded, switched_off
-from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig, may_change_on_resume
+from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig
 from hypexp.settings.plain import as_texts, flatten, from_plain, from_saved
 from hypexp.settings.train import TrainConfig
 
@@ -97,7 +99,7 @@ def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[s
     if run.record.get("command") != command:
         raise UserError(f"{run.path} was made by `hypexp {run.record.get('command')}`, not by {command}.")
     require_loaded(run.config, recorded=run.record.get("parts", []))
-    config: dict[str, Any] = run.config | {"data_dir": _data_dir_of(run)}
+    config: dict[str, Any] = relocated_config(run) | {"data_dir": _data_dir_of(run)}
     given = flatten(composed)
     for key in typed:
         if not may_change_on_resume(key):

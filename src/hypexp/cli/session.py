@@ -1,111 +1,89 @@
 """One job from its first record to its last: status, log, device, W&B run and closing lines."""
 
 import logging
+import os
 import platform
 import shlex
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from hypexp import distributed
 from hypexp.cli.catalogue import COMMANDS
-from hypexp.cli.launch import Launch
 from hypexp.cli.messages import short_message
+from hypexp.cli.spec import JobSpec
 from hypexp.console import log, say
 from hypexp.errors import UserError
+from hypexp.files import atomic_write
 from hypexp.runs.claim import LOCK
-from hypexp.runs.folder import CHECKPOINT, CONFIG, FORMAT, LOG, RECORD, RunFolder
+from hypexp.runs.folder import CHECKPOINT, CONFIG, LOG, RECORD
 from hypexp.runs.job import Job
-from hypexp.settings.job import ComputeConfig, JobConfig, WandbSettings
+from hypexp.settings.job import ComputeConfig, WandbSettings
 from hypexp.settings.plain import from_plain
 
 _RECORDED_PACKAGES = (
-    "hypexp",
-    "torch",
-    "torchvision",
-    "triton",
-    "torchattacks",
-    "timm",
-    "numpy",
-    "pillow",
-    "llvmlite",
-)
+    "hypexp", "torch", "torchvision", "triton", "llvmlite", "torchattacks", "timm", "numpy", "pillow",
+)  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Assignment:
-    folder: Path
-    sweep: Path | None
-    overrides: list[str]
-    identity: str
-    values: dict[str, Any]  # the config as plain values, even if it is not valid
-    earlier: dict[str, Any]  # run.json of an earlier attempt at this job
-
-
-def conduct(launch: Launch, assignment: Assignment, config: JobConfig | UserError) -> float | None:
-    job = Job(assignment.folder, _first_record(launch, assignment))
-    # Before torch is imported, so that a job that is killed in its first seconds can be resumed too.
-    job.describe()
+def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | None:
+    """`earlier` is the run.json of an earlier attempt at this job, if there was one."""
+    job = Job(folder, _first_record(spec, earlier) | {"folder": str(folder)})
     with ExitStack() as context:
-        context.enter_context(_recording_config(job, assignment.values))
-        context.enter_context(_logging_to(job.folder / LOG))
-        context.enter_context(_recording_failure(job, launch, assignment))
-        command = _prepare(launch, assignment, config, job)
-        assert isinstance(config, JobConfig)
+        if spec.sweep is None and distributed.is_main():
+            context.enter_context(_undoing_refusal(job, resumed=bool(earlier)))
+        # Before torch is imported, so that a job that is killed in its first seconds can be resumed too.
+        job.describe()
+        job.record_config(spec.values)
+        context.enter_context(_logging_to(folder / LOG))
+        context.enter_context(_recording_failure(job, spec))
+        command, config = spec.prepare(), spec.config
+        job.record_config(asdict(config))
         if isinstance(config, ComputeConfig):
             from hypexp.cli.compute import computing
 
             context.enter_context(computing(config, job))
+        with distributed.synchronised():
+            if distributed.is_main():
+                job.describe(inputs=spec.inputs, identity=spec.digest())
+        _start_wandb(spec, asdict(config), job)
         objective = command.run(config, job)
         job.write_results()
         job.describe(status="finished", objective=objective, seconds=_seconds(job))
-        if config.wandb.log_checkpoint and (job.folder / CHECKPOINT).exists():
-            job.wandb.log_checkpoint(job.folder / CHECKPOINT)
+        if config.wandb.log_checkpoint and (folder / CHECKPOINT).exists():
+            job.wandb.log_checkpoint(folder / CHECKPOINT)
     job.wandb.finish(job.results, failed=False)
-    if COMMANDS[launch.command].mirrored:
-        say(f"Run: {job.folder}")
-    if getattr(config, "report", False) and assignment.sweep is None and distributed.is_main():
+    if COMMANDS[spec.launch.command].mirrored:
+        say(f"Run: {folder}")
+    if getattr(config, "report", False) and spec.sweep is None and distributed.is_main():
         from hypexp.report.build import build_report
 
-        say(f"Report: {build_report([job.folder], job.folder / 'report', quiet=True)}")
+        say(f"Report: {build_report([folder], folder / 'report', quiet=True)}")
     return objective
 
 
-def stub_record(launch: Launch, overrides: list[str], identity: str) -> dict[str, Any]:
-    """Enough of run.json for a job that dies at once to be listed."""
-    job = {"command": launch.command, "overrides": overrides, "identity": identity, "launch": launch.name}
-    return {"format": FORMAT, **job, "status": "running", "error": None}
-
-
-def _first_record(launch: Launch, assignment: Assignment) -> dict[str, Any]:
+def _first_record(spec: JobSpec, earlier: dict[str, Any]) -> dict[str, Any]:
     attempt = {
         "status": "running",
         "error": None,
-        "launch": launch.name,
+        "launch": spec.launch.name,
         "started": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "versions": {"python": platform.python_version(), **_versions()},
         "ranks": distributed.world_size(),
     }
-    argv = ["hypexp", launch.command, *launch.words]
-    if "wandb_id" in assignment.earlier:
-        earlier = assignment.earlier
+    argv = ["hypexp", spec.launch.command, *spec.launch.words]
+    if "wandb_id" in earlier:
         kept = ("started", "status", "error", "versions", "device", "kernels", "ranks")
         history = [*earlier.get("earlier_attempts", []), {key: earlier.get(key) for key in kept}]
         return earlier | attempt | {"earlier_attempts": history, "resumed_with": argv}
-    return {
-        **stub_record(launch, assignment.overrides, assignment.identity),
-        "argv": argv,
-        "wandb_id": uuid.uuid4().hex[:12],
-        "wandb_group": assignment.sweep and assignment.sweep.name,
-        **attempt,
-    }
+    names = {"wandb_id": uuid.uuid4().hex[:12], "wandb_group": spec.sweep and spec.sweep.name}
+    return spec.stub_record() | {"argv": argv} | names | attempt
 
 
 def _versions() -> dict[str, str]:
@@ -116,27 +94,8 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _prepare(launch: Launch, assignment: Assignment, config: JobConfig | UserError, job: Job) -> ModuleType:
-    """Let the command refuse or complete its config, and start the W&B run."""
-    values = assignment.values
-    try:
-        if isinstance(config, UserError):
-            raise config
-        command = import_module(f"hypexp.commands.{launch.command}")
-        if hasattr(command, "prepare"):
-            command.prepare(config)
-            job.record_config(values := asdict(config))
-    except Exception:
-        if assignment.sweep:
-            with suppress(UserError):
-                _start_wandb(launch, assignment, values, job)
-        raise
-    _start_wandb(launch, assignment, values, job)
-    return command
-
-
-def _start_wandb(launch: Launch, assignment: Assignment, values: dict[str, Any], job: Job) -> None:
-    if not (COMMANDS[launch.command].mirrored and distributed.is_main()):
+def _start_wandb(spec: JobSpec, values: dict[str, Any], job: Job) -> None:
+    if not (COMMANDS[spec.launch.command].mirrored and distributed.is_main()):
         return
     settings = from_plain(WandbSettings, values["wandb"])
     chosen = [override for override in job.record["overrides"] if not override.startswith("wandb.")]
@@ -144,54 +103,53 @@ def _start_wandb(launch: Launch, assignment: Assignment, values: dict[str, Any],
         settings,
         job.folder,
         id=job.record["wandb_id"],
-        name=(" ".join(chosen) or job.folder.name)[:128],
+        name=os.environ.get("WANDB_NAME") or (" ".join(chosen) or job.folder.name)[:128],
         group=settings.group or job.record["wandb_group"],
-        job_type=launch.command,
+        job_type=os.environ.get("WANDB_JOB_TYPE") or spec.launch.command,
         config=values,
     )
     job.describe(wandb=job.wandb.mode)
 
 
 @contextmanager
-def _recording_config(job: Job, values: dict[str, Any]) -> Iterator[None]:
-    """A resumption that is refused, for a mistyped path say, leaves the run its earlier config."""
-    resumed = distributed.is_main() and all((job.folder / name).exists() for name in (CONFIG, CHECKPOINT))
-    earlier = RunFolder(job.folder).config if resumed else None
-    job.record_config(values)
+def _undoing_refusal(job: Job, resumed: bool) -> Iterator[None]:
+    """A command that is refused before it has done any work leaves the folder as it was."""
+    paths = [job.folder / name for name in (RECORD, CONFIG, LOG)]
+    before = {path: path.read_bytes() for path in paths if path.exists()}
     try:
         yield
     except UserError:
-        if earlier and not job.metrics:
-            job.record_config(earlier)
+        had_checkpoint = resumed and (job.folder / CHECKPOINT).exists()
+        if not job.metrics and (had_checkpoint or job.wandb.mode is None):
+            for path in paths if before else [*paths, job.folder / LOCK]:
+                if path in before:
+                    with atomic_write(path) as file:
+                        file.write(before[path])
+                else:
+                    path.unlink(missing_ok=True)
         raise
 
 
 @contextmanager
-def _recording_failure(job: Job, launch: Launch, assignment: Assignment) -> Iterator[None]:
+def _recording_failure(job: Job, spec: JobSpec) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
         if job.record["status"] == "finished":
             raise
         failed = isinstance(error, Exception)
-        cause = short_message(error, COMMANDS[launch.command].schema) or repr(error)
+        cause = short_message(error, COMMANDS[spec.launch.command].schema) or repr(error)
         log.exception("The job failed." if failed else "The job was interrupted.")
-        with suppress(OSError):  # The disk may be what failed.
+        # The settings or the disk may be what failed.
+        with suppress(UserError, OSError):
+            if failed and spec.sweep and job.wandb.mode is None:
+                _start_wandb(spec, spec.values, job)  # So that W&B shows every job of the sweep.
+        with suppress(OSError):
             job.describe(status="failed" if failed else "interrupted", error=cause if failed else None)
         job.wandb.finish(job.results, failed=True)
-        if assignment.sweep is None:
-            _advise(job, error, resumable="resume" in assignment.values, fresh=not assignment.earlier)
+        if spec.sweep is None and "resume" in spec.values and not isinstance(error, UserError):
+            say(f"\nResume it with: hypexp {spec.launch.command} {shlex.quote(f'resume={job.folder}')}")
         raise
-
-
-def _advise(job: Job, error: BaseException, resumable: bool, fresh: bool) -> None:
-    refused = isinstance(error, UserError)
-    if refused and fresh and "wandb" not in job.record and distributed.is_main():
-        for name in (RECORD, CONFIG, LOG, LOCK):  # Refused before any work: there is nothing to keep.
-            (job.folder / name).unlink(missing_ok=True)
-    elif resumable and not refused:
-        argument = shlex.quote(f"resume={job.folder}")
-        say(f"\nResume it with: hypexp {job.record['command']} {argument}")
 
 
 def _seconds(job: Job) -> float:

@@ -1,4 +1,4 @@
-"""Hydra's task function: settles one job's config, finds it a folder and runs it there."""
+"""Hydra's task function: resolves one job's config, finds it a folder and runs it there."""
 
 import math
 from collections.abc import Iterator
@@ -13,23 +13,23 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hypexp import distributed
-from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.cli.configure import resolve_config
 from hypexp.cli.launch import Launch, restore_visible_gpus
 from hypexp.cli.messages import is_full_disk, short_message
-from hypexp.cli.session import Assignment, conduct, stub_record
+from hypexp.cli.session import run_job
+from hypexp.cli.spec import JobSpec
 from hypexp.console import console, say
 from hypexp.errors import UserError
-from hypexp.runs.claim import folder_in_sweep, identity_of, lock_folder, require_usable
-from hypexp.runs.folder import RunFolder, is_run
+from hypexp.identity import swept_keys
+from hypexp.runs.claim import folder_in_sweep, lock_folder, require_usable
+from hypexp.runs.folder import CHECKPOINT, RunFolder, is_run
 from hypexp.settings.checks import require
-from hypexp.settings.job import JobConfig
 
 # A failed job ranks last in a search that maximises validation accuracy.
 FAILED_OBJECTIVE = -math.inf
 # Ranks that fail for the same reason do so within moments of each other.
-_FAILURE_MEETING = timedelta(seconds=30)
+_FAILURE_TIMEOUT = timedelta(seconds=30)
 
 
 class RankLeftAloneError(RuntimeError):
@@ -46,7 +46,7 @@ def run_task(launch: Launch, composed: DictConfig) -> float | None:
     console.quiet = not distributed.is_main()
     hydra = HydraConfig.get()
     proposed = Path(hydra.runtime.output_dir)
-    sweep = Path(hydra.sweep.dir).absolute() if hydra.mode == RunMode.MULTIRUN else None
+    sweep = Path(hydra.runtime.cwd, hydra.sweep.dir) if hydra.mode == RunMode.MULTIRUN else None
     overrides = list(hydra.overrides.task)
     if sweep:
         say(f"\nJob {hydra.job.num}: {' '.join(overrides)}")
@@ -55,7 +55,7 @@ def run_task(launch: Launch, composed: DictConfig) -> float | None:
     try:
         objective = _run(launch, composed, overrides, proposed, sweep)
     except Exception as error:
-        if not distributed.barrier(_FAILURE_MEETING):
+        if not distributed.barrier(_FAILURE_TIMEOUT):
             raise RankLeftAloneError(
                 f"Rank {distributed.rank()} failed alone: {_cause(error, launch)}"
             ) from error
@@ -74,65 +74,79 @@ def run_task(launch: Launch, composed: DictConfig) -> float | None:
 def _run(
     launch: Launch, composed: DictConfig, overrides: list[str], proposed: Path, sweep: Path | None
 ) -> float | None:
+    from hypexp.data.cache import reading_once  # Help does not wait for NumPy.
+
     with ExitStack() as held:
+        held.enter_context(reading_once())
         with _before_any_record(launch):
-            config, values = _settle(launch, composed, overrides, sweep is not None)
-            identity = identity_of(launch.command, values, _swept_keys(launch) if sweep else ())
-            resuming = bool(values.get("resume"))
-            folder, earlier = Path(values["resume"]) if resuming else proposed, {}
+            spec = _specify(launch, composed, overrides, sweep)
+            folder, earlier = proposed, dict[str, Any]()
             with distributed.synchronised():
                 if distributed.is_main():
                     with _before_any_record(launch):
-                        folder = _claim(
-                            held, folder, sweep, stub_record(launch, overrides, identity), resuming
-                        )
-                        earlier = RunFolder(folder).record if is_run(folder) else {}
+                        folder = _claim(held, spec, proposed)
+                        earlier = _earlier_attempt(spec, folder)
         folder, earlier = distributed.broadcast((folder, earlier))
         if earlier.get("status") == "finished":
             say(f"Already finished: {folder}")
             return earlier.get("objective")
-        if not resuming and earlier.get("identity") != identity:
-            earlier = {}
-        return conduct(launch, Assignment(folder, sweep, overrides, identity, values, earlier), config)
+        return run_job(spec, folder, earlier)
 
 
-def _settle(
-    launch: Launch, composed: DictConfig, overrides: list[str], sweeping: bool
-) -> tuple[JobConfig | UserError, dict[str, Any]]:
-    """In a sweep, an invalid config still gets a folder and a W&B run, where it is marked as failed."""
+def _specify(launch: Launch, composed: DictConfig, overrides: list[str], sweep: Path | None) -> JobSpec:
     values = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
     require(
-        not (sweeping and values.get("resume")),
+        not (sweep and values.get("resume")),
         "To resume a sweep, repeat its command with hydra.sweep.dir=FOLDER, not resume=.",
     )
     require(
         distributed.world_size() == 1 or COMMANDS[launch.command].parallel,
         f"hypexp {launch.command} runs in one process. Start it without torchrun.",
     )
+    swept = _swept_keys(launch) if sweep else []
     try:
-        config = resolve_config(launch.command, values, overrides, sweeping)
+        config = resolve_config(launch.command, values, overrides, sweep is not None)
     except UserError as error:
-        if sweeping:
-            return error, values
+        if sweep:
+            return JobSpec(launch, overrides, sweep, swept, error, values)
         raise
-    return config, asdict(config)
+    return JobSpec(launch, overrides, sweep, swept, config, asdict(config))
 
 
-def _swept_keys(launch: Launch) -> set[str]:
+def _swept_keys(launch: Launch) -> list[str]:
     grid = HydraConfig.get().sweeper.get("params") or {}
-    entries = [*launch.words, *(f"{key}={values}" for key, values in grid.items())]
-    return {key_of(entry) for entry in entries if "," in entry or "(" in entry}
+    return swept_keys([*launch.words, *(f"{key}={values}" for key, values in grid.items())])
 
 
-def _claim(held: ExitStack, folder: Path, sweep: Path | None, stub: dict[str, Any], resuming: bool) -> Path:
-    if sweep:
-        folder = folder_in_sweep(sweep, folder, stub)
-    elif not resuming:
-        require_usable(folder, stub["identity"])
-    held.callback(lock_folder(folder, wait=sweep is not None).release)
-    if not sweep and not resuming:
-        require_usable(folder, stub["identity"])  # Another job may have finished here while this one waited.
+def _claim(held: ExitStack, spec: JobSpec, proposed: Path) -> Path:
+    if spec.sweep:
+        folder = folder_in_sweep(spec.sweep, proposed, spec.stub_record(), spec.find_among)
+        held.callback(lock_folder(folder, wait=True).release)
+    elif spec.values.get("resume"):
+        folder = Path(spec.values["resume"])
+        held.callback(lock_folder(folder, wait=False).release)
+    else:
+        require_usable(folder := proposed, spec.has_settings_of)
+        held.callback(lock_folder(folder, wait=False).release)
+        require_usable(folder, spec.has_settings_of)  # Another job may have finished while this one waited.
     return folder
+
+
+def _earlier_attempt(spec: JobSpec, folder: Path) -> dict[str, Any]:
+    """The run.json of this job's earlier attempt, if any. Work on other data is not taken for its own."""
+    if not is_run(folder):
+        return {}
+    run, resuming = RunFolder(folder), bool(spec.values.get("resume"))
+    if not (spec.sweep or resuming or spec.has_settings_of(run)):
+        return {}
+    has_work = bool(spec.sweep) if run.finished else (folder / CHECKPOINT).exists()
+    if has_work and (changed := spec.changed_inputs(run)):
+        remedy = "choose another hydra.sweep.dir" if spec.sweep else "start a new run"
+        raise UserError(
+            f"The data changed: the {' and the '.join(changed)} are not the ones that this run began with "
+            f"({folder}).\nRestore those or give their path, or {remedy}."
+        )
+    return run.record
 
 
 @contextmanager

@@ -30,7 +30,8 @@ def prepare(config: DashboardConfig) -> None:
             "or save=false to list the panels.",
         )
         require(
-            is_logged_in(), "W&B is not logged in. Run `wandb login`, or add save=false to list the panels."
+            is_logged_in(config.wandb.mode),
+            "W&B is not logged in. Run `wandb login`, or add save=false to list the panels.",
         )
 
 

@@ -1,6 +1,6 @@
 """A trained model with its test images, for the commands that evaluate one."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from hypexp.console import say
@@ -9,6 +9,7 @@ from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.verify import verify_on_first_batch
+from hypexp.runs.inputs import evaluated_dataset
 from hypexp.runs.job import Job
 from hypexp.runs.trained import open_trained_run
 from hypexp.settings.idle import plugin_parts
@@ -24,10 +25,7 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, DataIn
     job.describe(source=source | {"epoch": trained.epoch, "finished": finished})
     job.describe(parts=plugin_parts(asdict(trained.config)) + plugin_parts(asdict(config)))
 
-    changes = {key: value for key, value in asdict(config.dataset).items() if value is not None}
-    # Nothing is augmented here, so the plugin of an augmentation is not needed.
-    changes |= {"augment": "none", "crop_fraction": trained.info.crop_fraction}
-    dataset, data_dir = replace(trained.config.dataset, **changes), Path(config.data_dir)
+    dataset, data_dir = evaluated_dataset(config, trained), Path(config.data_dir)
     test, record = load_test(dataset, data_dir, job.device, trained.info)
     job.add_results(record)
     job.describe(fingerprint=record["data/fingerprint"])

@@ -9,6 +9,7 @@ from hypexp.console import say
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Splits
 from hypexp.data.splits import load_splits
+from hypexp.identity import require_unedited
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.tested import ModelUnderTest
@@ -18,8 +19,6 @@ from hypexp.runs.job import Job
 from hypexp.runs.trained import open_trained_run
 from hypexp.settings.checks import require
 from hypexp.settings.idle import plugin_parts
-from hypexp.settings.job import require_unedited
-from hypexp.settings.plain import flatten
 from hypexp.settings.train import TrainConfig
 from hypexp.training.loop import Trainer
 
@@ -72,7 +71,7 @@ def _trainer(config: TrainConfig, splits: Splits, job: Job) -> Trainer:
         f"The images are not the ones that this run began with ({splits.record['data/source']}). "
         "Point dataset.path or data_dir at those, or start a new run.",
     )
-    require_unedited(flatten(asdict(saved.config)), flatten(asdict(config)))
+    require_unedited("train", asdict(saved.config), asdict(config))
     say(f"Resuming after epoch {saved.epoch}.")
     trainer = Trainer(saved.model.to(job.device), splits, config, job)
     trainer.restore(saved)

@@ -12,7 +12,7 @@ from PIL import Image
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.image_files import open_image, unreadable
 from hypexp.data.index import evenly_spaced, index_images
-from hypexp.data.sources import digest_of
+from hypexp.identity import digest_of
 
 READ_WHOLE_BYTES = 256 * 2**20
 _CACHE_FORMAT = "1"  # Raise it whenever the index changes its arrays, or a file would decode to other pixels.

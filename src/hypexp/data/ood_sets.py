@@ -16,11 +16,12 @@ from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.errors import UserError
 
 
-@read_once
 def read_ood_set(name: str, info: DataInfo, data_dir: Path, seed: int) -> DatasetSource | DrawnSource:
     """Any data set's test images. `seed` draws those that are made up."""
     image_format = SimpleNamespace(size=info.size, channels=info.channels)
-    return read_part(registry.get("dataset", name, "ood.sets"), image_format, data_dir, "test", seed)
+    return read_once(read_part)(
+        registry.get("dataset", name, "ood.sets"), image_format, data_dir, "test", seed
+    )
 
 
 def images_below(folder: Path, data_dir: Path) -> FileSource:

@@ -1,6 +1,5 @@
 """Labelled pictures on the host, before they get a run's size and channels."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, Self
@@ -9,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from hypexp.data.pixels import ImageFormat
+from hypexp.identity import digest_of
 
 
 class Source(Protocol):
@@ -62,10 +62,3 @@ class DrawnSource:
 
     def take(self, indices: np.ndarray) -> "DrawnSource":
         return DrawnSource(self.draw, self.seed, self.numbers[indices])
-
-
-def digest_of(*parts: np.ndarray | str) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(ascii(part).encode() if isinstance(part, str) else np.ascontiguousarray(part).data)
-    return digest.hexdigest()

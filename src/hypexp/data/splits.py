@@ -13,9 +13,10 @@ from hypexp.data.images import DataInfo, Images, Splits
 from hypexp.data.layout import Classes, Layout, Split, layout_of
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
-from hypexp.data.sources import DatasetSource, Source, digest_of
+from hypexp.data.sources import DatasetSource, Source
 from hypexp.data.subsets import cap, hold_out
 from hypexp.errors import UserError
+from hypexp.identity import digest_of
 from hypexp.settings.data import DatasetSettings
 
 Record = dict[str, str | int]

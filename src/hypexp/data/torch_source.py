@@ -14,8 +14,8 @@ from hypexp.console import progress_bar
 from hypexp.data.file_source import READ_WHOLE_BYTES
 from hypexp.data.image_files import as_8_bit
 from hypexp.data.index import evenly_spaced
-from hypexp.data.sources import digest_of
 from hypexp.errors import UserError
+from hypexp.identity import digest_of
 from hypexp.settings.checks import require
 
 # Resizing a tensor can overshoot [0, 1] by a rounding error.

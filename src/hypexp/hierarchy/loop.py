@@ -10,11 +10,11 @@ from hypexp.console import say
 from hypexp.hierarchy.embedder import Embedder
 from hypexp.hierarchy.graph import Hierarchy
 from hypexp.hierarchy.metrics import reconstruction
+from hypexp.identity import require_unedited
 from hypexp.runs.checkpoint import has_checkpoint, load_checkpoint, save_checkpoint
 from hypexp.runs.job import Job
 from hypexp.settings.checks import require
 from hypexp.settings.embed import EmbedConfig
-from hypexp.settings.job import require_unedited
 from hypexp.settings.plain import flatten
 
 KIND = "embedding"
@@ -63,9 +63,7 @@ def _resume(embedder: Embedder, identity: dict[str, Any], job: Job) -> dict[str,
         saved["fingerprint"] == identity["fingerprint"],
         "The hierarchy is not the one that this run began with. Point hierarchy.path at that one.",
     )
-    # The fingerprint has vouched for the hierarchy, however it was read.
-    began = {key: value for key, value in saved["settings"].items() if not key.startswith("hierarchy.")}
-    require_unedited(began, identity["settings"])
+    require_unedited("embed", saved["settings"], identity["settings"])
     embedder.restore(saved["state"])
     say(f"Resuming after epoch {embedder.epochs_done}.")
     return saved["totals"]

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from hypexp.data.cache import read_once
 from hypexp.hierarchy import table, wordnet
 from hypexp.hierarchy.graph import Hierarchy, build_hierarchy
 from hypexp.settings.embed import HierarchySettings
 
 
+@read_once
 def load_hierarchy(settings: HierarchySettings, data_dir: Path) -> Hierarchy:
     if settings.name == "file":
         return build_hierarchy(table.read_links(settings))

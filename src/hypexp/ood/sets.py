@@ -11,9 +11,10 @@ from hypexp import registry
 from hypexp.data.folders import require_folder
 from hypexp.data.images import DataInfo, Images
 from hypexp.data.ood_sets import images_below, like_test_images, read_ood_set
-from hypexp.data.sources import DatasetSource, DrawnSource, Source, digest_of
+from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.data.subsets import cap
 from hypexp.errors import UserError
+from hypexp.identity import digest_of
 from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from hypexp.console import console, print_table, say
 from hypexp.files import write_text
 from hypexp.report.contents import Chapter, Report, compose
-from hypexp.report.figures.geodesics import draw_geodesics
 from hypexp.report.gallery import Picture
 from hypexp.report.page import render_page
 from hypexp.report.tables import Table, to_csv, to_latex
@@ -15,12 +14,6 @@ from hypexp.settings.report import ReportConfig
 
 COLUMN_GAP = 3
 PAGE = "report.html"
-GEODESICS = Picture(
-    "geodesics",
-    "A geodesic and a triangle inside the clip radius, with c = 1, beside their Euclidean counterparts: "
-    "figure 4 of the clipped paper's supplement. It depends on no run.",
-    draw_geodesics,
-)
 
 
 def build_report(runs: Sequence[Path], folder: Path, quiet: bool = False) -> Path:
@@ -34,7 +27,14 @@ def build_report(runs: Sequence[Path], folder: Path, quiet: bool = False) -> Pat
 def with_geodesics(report: Report) -> Report:
     if not report.clipped:
         return report
-    chapter = Chapter("clipped_ball", "The clipped ball is still hyperbolic", pictures=[GEODESICS])
+    from hypexp.report.figures.geodesics import draw_geodesics  # The only figure here that needs torch.
+
+    caption = (
+        "A geodesic and a triangle inside the clip radius, with c = 1, beside their Euclidean counterparts: "
+        "figure 4 of the clipped paper's supplement. It depends on no run."
+    )
+    picture = Picture("geodesics", caption, draw_geodesics)
+    chapter = Chapter("clipped_ball", "The clipped ball is still hyperbolic", pictures=[picture])
     return replace(report, chapters=[*report.chapters, chapter])
 
 

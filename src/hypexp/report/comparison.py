@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
-from hypexp.report.metrics import column, ood_sets, title
-from hypexp.report.sections import Group, Section, distinct, split, varying
+from hypexp.report.metrics import column, title
+from hypexp.report.records import group_by
+from hypexp.report.sections import Group, Section, distinct, varying
 from hypexp.report.statistics import CONFIDENCE, Difference, welch_difference
 from hypexp.report.tables import Cell, Column, Table, setting_column
-from hypexp.report.text import MODEL_KEYS, describe, printable, setting_value
+from hypexp.report.text import MODEL_KEYS, OOD_SETS, describe, printable, setting_value
 
 # With more models than this, all pairs would bury the ones that matter.
 MAX_MODELS_IN_PAIRS = 4
@@ -53,9 +54,9 @@ def difference_table(section: Section, metrics: Sequence[str], baseline: str | N
     return Table("differences", "Differences between models", columns, rows, notes)
 
 
-def contenders(section: Section) -> dict[str, list[Group]]:
+def by_model(section: Section) -> dict[str, list[Group]]:
     """The groups by model. Under one model's name, its variants by a choice such as the head or the norm."""
-    models = split(section.groups, lambda group: printable(group.model))
+    models = group_by(section.groups, lambda group: printable(group.model))
     choices = [
         key
         for key in section.keys
@@ -64,12 +65,12 @@ def contenders(section: Section) -> dict[str, list[Group]]:
     ]
     if len(models) > 1 or not choices:
         return models
-    return split(section.groups, lambda group: setting_value(choices[0], group.settings.get(choices[0])))
+    return group_by(section.groups, lambda group: setting_value(choices[0], group.settings.get(choices[0])))
 
 
 def _pairs(section: Section, baseline: str | None) -> Iterator[tuple[Group, Group]]:
     """Each group against the other model's groups that agree on every setting swept for both."""
-    models = contenders(section)
+    models = by_model(section)
     if baseline is None and len(models) > MAX_MODELS_IN_PAIRS:
         baseline = next(iter(models))
     if baseline is None:
@@ -97,4 +98,4 @@ def _task(group: Group, metric: str) -> object:
     if metric.startswith("attack/"):
         attack = {key: value for key, value in group.settings.items() if key.startswith("attack.")}
         return results.get("attack/eps"), {key: value for key, value in attack.items() if "audit" not in key}
-    return ood_sets(results) if metric.startswith("ood/") else None
+    return group.at(OOD_SETS) if metric.startswith("ood/") else None

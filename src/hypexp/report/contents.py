@@ -1,20 +1,21 @@
 """What a report says, before it is given a form."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
 from hypexp.errors import UserError
+from hypexp.identity import changed_inputs
 from hypexp.report import gallery, summaries
-from hypexp.report.comparison import contenders, difference_table
+from hypexp.report.comparison import by_model, difference_table
 from hypexp.report.figures.sweep import swept_numbers
 from hypexp.report.gallery import Picture
 from hypexp.report.metrics import CURVE_POINT, headline_metrics, present
 from hypexp.report.published import context
-from hypexp.report.records import LeftOut, Run, read_runs
-from hypexp.report.sections import Section, make_sections, split
+from hypexp.report.records import LeftOut, Run, group_by, read_runs
+from hypexp.report.sections import Section, make_sections
 from hypexp.report.selection import OBJECTIVE, SEARCHES, select
 from hypexp.report.tables import Cell, Column, Table
 from hypexp.report.text import counted, describe, is_number, printable, setting_name, setting_value, slug
@@ -87,7 +88,7 @@ def _check_names(config: ReportConfig, sections: Sequence[Section]) -> None:
     if config.x is not None:
         _require_among("x", config.x, [key for section in sections for key in swept_numbers(section)])
     if config.baseline is not None:
-        models = [name for section in sections for name in contenders(section)]
+        models = [name for section in sections for name in by_model(section)]
         _require_among("baseline", config.baseline, models)
 
 
@@ -103,7 +104,7 @@ def _require_among(key: str, value: str, choices: Collection[str]) -> None:
 def _chapter(section: Section, config: ReportConfig) -> Chapter:
     command = section.first.command
     chapter = Chapter(f"{slug(section.data_name)}_{command}", f"{ACTIVITIES[command]} {section.source}")
-    chapter.notes = [_what_varied(section), *_missing_rows(section), *context(section)]
+    chapter.notes = [_what_varied(section), *_missing_rows(section), *_caveats(section), *context(section)]
     searched = SEARCHES.get(section.experiment or "", []) if config.select is None else config.select
     keys = [key for key in section.keys if setting_name(key) in searched]
     if keys and (command == "train" or config.select):
@@ -133,8 +134,8 @@ def _what_varied(section: Section) -> str:
     if not varied:
         return f"One run, with seed {seeds[0]}."
     note = f"{counted(len(section.runs), 'run')}. Varied: {', '.join(varied)}."
-    if followers := section.followers():
-        note += f" Changed along with them: {', '.join(map(setting_name, followers))}."
+    if covarying := section.covarying():
+        note += f" Changed along with them: {', '.join(map(setting_name, covarying))}."
     return note
 
 
@@ -145,16 +146,28 @@ def _missing_rows(section: Section) -> list[str]:
     return [f"No seed finished, and so there is no row, for: {'; '.join(names)}."] if names else []
 
 
+def _caveats(section: Section) -> Iterator[str]:
+    """What differs within a row without separating its runs."""
+    for key in ("hardware", "kernels"):
+        if any(len({run.record.get(key) for run in group.runs} - {None}) > 1 for group in section.groups):
+            yield f"Some rows pool runs on different {key}, so their seconds say little about speed."
+    for (kind, name), versions in group_by(section.parts, lambda part: (part["kind"], part["name"])).items():
+        if len({part["digest"] for part in versions}) > 1:
+            yield printable(f"The file that holds the {kind} {name} was edited between these runs.")
+
+
 def _tell_apart(chapters: Sequence[Chapter], sections: Sequence[Section]) -> None:
     """Two experiments on a data set, or two versions of it, must not share a title or files."""
-    for namesakes in split(zip(chapters, sections, strict=True), lambda pair: pair[0].name).values():
+    for namesakes in group_by(zip(chapters, sections, strict=True), lambda pair: pair[0].name).values():
         for number, (chapter, section) in enumerate(namesakes if len(namesakes) > 1 else [], 1):
             chapter.name += f"_{number}"
             if section.experiment:
                 chapter.title += f": {printable(section.experiment)}"
-            if any(other.first.fingerprint != section.first.fingerprint for _, other in namesakes):
-                chapter.title += f" (data {printable(section.first.fingerprint)})"
-                chapter.notes.append("Other runs here used different data of the same name, and stand apart.")
+            own = section.first.data
+            if changed := {each for _, other in namesakes for each in changed_inputs(own, other.first.data)}:
+                chapter.title += f" (data {printable('-'.join(filter(None, own.values())))})"
+                what = " or ".join(sorted(changed))
+                chapter.notes.append(f"Other runs here used different {what} of this name, and stand apart.")
 
 
 def _left_out_table(left_out: Sequence[LeftOut], root: Path) -> Table:

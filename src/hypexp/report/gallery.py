@@ -9,14 +9,13 @@ from zipfile import is_zipfile
 
 from matplotlib.figure import Figure
 
-from hypexp import registry
 from hypexp.report.figures.adversarial import draw_examples
 from hypexp.report.figures.curves import draw_curves, history
 from hypexp.report.figures.embeddings import DISK_FILE, draw_embeddings
 from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import save_figure
 from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
-from hypexp.report.metrics import PAPERS_SCORES, curve_points, ood_scores, title
+from hypexp.report.metrics import curve_points, main_scores, ood_scores, title
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.text import describe, setting_name, slug
 from hypexp.settings.attack import EXAMPLES_FILE
@@ -39,7 +38,7 @@ GEOMETRY_CURVES = (
 CAPTIONS = {
     "attack_examples": "Test images and their adversarial versions, with the model's predictions.",
     "attack_curve": "Accuracy against ε, with its 95% interval over the test images.",
-    "ood_histograms": "Scores of the test images and of each unfamiliar set. Higher means more familiar.",
+    "ood_histograms": "Scores of the test images and of each OOD set. Higher means more in distribution.",
     "ood_roc": "ROC curves of OOD detection. The dotted line marks the 95% at which FPR95 is read.",
     "disk": "Test images in the two dimensions that the head sees, over each class's region.",
     "hierarchy": "The hierarchy in two dimensions.",
@@ -148,10 +147,18 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
         # Only here, because scikit-learn takes a second to import.
         from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
 
-        for score in (score for score in ood_scores(section) if score in PAPERS_SCORES):
-            for name, draw in (("ood_histograms", draw_histograms), ("ood_roc", draw_roc_curves)):
-                caption = f"{registry.titles('score')[score].capitalize()}. {CAPTIONS[name]}{remark}"
-                yield Picture(f"{name}_{score}", caption, partial(draw, runs, score))
+        titles, main = ood_scores(section), main_scores(section)
+        # A figure for each main score, and one for all the others.
+        figures = {slug(score): [score] for score in main} | {
+            "others": [each for each in titles if each not in main]
+        }
+        for suffix, scores in figures.items():
+            heading = ", ".join(titles[score] for score in scores).capitalize()
+            for name, draw in (
+                (("ood_histograms", draw_histograms), ("ood_roc", draw_roc_curves)) if scores else ()
+            ):
+                caption = f"{heading}. {CAPTIONS[name]}{remark}"
+                yield Picture(f"{name}_{suffix}", caption, partial(draw, runs, scores, section.parts))
     runs, remark = first_seeds(DISK_FILE, MAX_DISKS)
     if runs:
         yield Picture("disk", CAPTIONS["disk"] + remark, partial(draw_embeddings, runs))

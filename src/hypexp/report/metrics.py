@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hypexp import registry
+from hypexp.report.papers import papers_scores
 from hypexp.report.sections import Section
 from hypexp.report.tables import Column
 from hypexp.report.text import printable
 from hypexp.settings.ood import MEAN
 
 OOD_METRICS = {"fpr95": "FPR95 ↓", "auroc": "AUROC ↑", "aupr": "AUPR ↑"}
-PAPERS_SCORES = ("msp", "energy")
 CURVE_POINT = re.compile(r"attack/eps=(?P<label>.+?)/(?P<kind>robust|audit/worst)_top1")
 
 # A heading, and the digits after the point.
@@ -41,7 +41,6 @@ KNOWN = {
     "embed/loss": ("loss", 3),
     "embed/seconds": ("seconds", 1),
 }
-MANY_CLASSES = ("cifar100", "imagenet")
 
 
 def column(metric: str) -> Column:
@@ -63,12 +62,6 @@ def present(section: Section, wanted: Iterable[str]) -> list[str]:
     return [metric for metric in wanted if any(group.values(metric) for group in section.groups)]
 
 
-def accuracy_metrics(section: Section) -> list[str]:
-    top5 = ["test/top5"] * (section.data_name in MANY_CLASSES)
-    embedding = ["embed/map", "embed/mean_rank", "embed/seconds"]
-    return present(section, ["test/top1", *top5, "val/top1", "test/loss", "train/seconds", *embedding])
-
-
 def curve_points(results: Mapping[str, Any], kind: str = "robust") -> dict[str, float]:
     """The eps of each accuracy that a list of eps gave, by the accuracy's key."""
     matches = (match for key in results if (match := CURVE_POINT.fullmatch(key)) and match["kind"] == kind)
@@ -83,17 +76,21 @@ def robust_metrics(section: Section, kind: str = "robust") -> list[str]:
     return present(section, [f"attack/{kind}_top1", *above_zero])
 
 
-def ood_scores(section: Section) -> list[str]:
-    return [score for score in registry.titles("score") if present(section, [f"ood/{MEAN}/{score}/auroc"])]
+def ood_scores(section: Section) -> dict[str, str]:
+    """The title of each score that the runs have results for, whether or not its plugin is loaded."""
+    titles = registry.titles("score", section.parts)
+    found = (re.fullmatch(rf"ood/{MEAN}/([^/]+)/auroc", key) for key in section.metrics())
+    scores = [match[1] for match in found if match]
+    return {score: printable(titles.get(score, score)) for score in [*titles, *scores] if score in scores}
 
 
-def ood_sets(results: Mapping[str, Any]) -> dict[str, str]:
-    """Where each set that a run scored came from."""
-    found = (re.fullmatch(r"ood/([^/]+)/source", key) for key in results)
-    return {match[1]: results[match[0]] for match in found if match}
+def main_scores(section: Section) -> list[str]:
+    """Those that the papers report, and the user's own. If the runs have neither, all."""
+    scores, own = ood_scores(section), [part["name"] for part in section.parts if part["kind"] == "score"]
+    return [score for score in scores if score in (*papers_scores(), *own)] or list(scores)
 
 
 def headline_metrics(section: Section) -> list[str]:
     """What models are compared on."""
-    ood = [f"ood/{MEAN}/{score}/auroc" for score in PAPERS_SCORES]
+    ood = [f"ood/{MEAN}/{score}/auroc" for score in main_scores(section)]
     return present(section, ["test/top1", "embed/map", *robust_metrics(section), *ood])

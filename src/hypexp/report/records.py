@@ -1,54 +1,64 @@
 """Run folders, read into what a report compares: settings, a seed, the data and the results."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from hypexp import identity
 from hypexp.errors import UserError
+from hypexp.identity import OOD, Inputs, Settings, under
 from hypexp.report.text import is_number
 from hypexp.runs.folder import CONFIG, RunFolder, find_runs
-from hypexp.settings.attack import parse_eps
-from hypexp.settings.plain import flatten
 
-Settings = dict[str, Any]
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
-COMMANDS = ("train", "eval", "attack", "ood", "embed")
-# These say where and under what name a job ran. The data is told apart by its fingerprint, not its path.
-BOOKKEEPING = (
-    "seed", "wandb", "data_dir", "resume", "report", "run", "experiment_name",
-    "dataset.path", "dataset.workers", "hierarchy.path",
-    "hierarchy.child", "hierarchy.parent", "hierarchy.header", "hierarchy.separator", "hierarchy.encoding",
-)  # fmt: skip
+COMMANDS = tuple(identity.SCHEMAS)
 # A job on a saved run has these of its own, whatever the training run did at its end.
 EVALUATION = ("attack", "ood", "eps", "statistics")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A job's identity in four parts: its data makes its section, and its settings its row there.
+
+    Seeds are what a row averages, and an experiment's name is only a heading.
+    """
+
     path: Path
     command: str = ""
     status: str = ""
     error: str = ""
-    started: str = ""
     experiment: str | None = None
     seed: int = 0  # the one that the model was trained with
-    settings: Settings = field(default_factory=dict)  # flat, and only what can change a result
-    overrides: tuple[str, ...] = ()
-    fingerprint: str = ""  # of the data
+    settings: Settings = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=dict)
+    record: Mapping[str, Any] = field(default_factory=dict)
     results: Mapping[str, Any] = field(default_factory=dict)
     history: Sequence[Mapping[str, Any]] = ()
 
     @property
-    def identity(self) -> frozenset[tuple[str, Any]]:
-        """Equal for runs that differ in nothing but the seed."""
-        return frozenset((key, value) for key, value in self.settings.items() if value is not None)
+    def overrides(self) -> list[str]:
+        return self.record.get("overrides", [])
 
     @property
-    def study(self) -> tuple[str, str, str | None]:
-        """Equal for runs that belong in the same tables."""
-        return self.command, self.fingerprint, self.experiment
+    def data(self) -> Inputs:
+        """The weights stand for the seed, and OOD sets are among the settings."""
+        return {role: each for role, each in self.inputs.items() if role != "weights" and OOD not in role}
+
+    @property
+    def data_key(self) -> tuple[str, str]:
+        """Equal for runs of one command on the same content."""
+        return self.command, identity.job_digest(self.command, {}, self.data)
+
+    @property
+    def row_key(self) -> frozenset[tuple[str, Any]]:
+        """Equal, in one section, for runs that differ in nothing but the seed."""
+        return frozenset((key, value) for key, value in self.settings.items() if value is not None)
 
     def number(self, key: str) -> float | None:
         value = self.results.get(key)
@@ -62,10 +72,31 @@ class LeftOut:
     detail: str = ""
 
 
+@dataclass
+class _OodSet:
+    name: str
+    source: str  # its name again, or where its folder lay
+    setting: str  # the one that chose it
+    digest: str
+
+
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def ood_sets(results: Mapping[str, Any]) -> dict[str, str]:
+    """Where each set that a run scored came from."""
+    found = (re.fullmatch(r"ood/([^/]+)/source", key) for key in results)
+    return {match[1]: results[match[0]] for match in found if match}
+
+
 def read_runs(paths: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
     """The runs to average, and the others with the reason for each."""
     found = map(_read, find_runs(paths))
-    runs = [run for run in found if run.command in COMMANDS or run.status == "unreadable"]
+    runs = _with_ood_sets([run for run in found if run.command in COMMANDS or run.status == "unreadable"])
     if not runs:
         raise UserError(
             f"No run in {', '.join(map(str, paths))}. Point runs= at a folder that `hypexp train` printed, "
@@ -78,9 +109,9 @@ def read_runs(paths: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
     ]
     finished = _with_experiments([run for run in runs if run.status == "finished"])
     counted: dict[object, Run] = {}
-    for run in sorted(finished, key=lambda run: run.started, reverse=True):
+    for run in sorted(finished, key=lambda run: run.record.get("started", ""), reverse=True):
         # A seed that was run twice is one sample, and would narrow every interval if it counted as two.
-        kept = counted.setdefault((run.study, run.identity, run.seed), run)
+        kept = counted.setdefault((run.data_key, run.experiment, run.row_key, run.seed), run)
         if kept is not run:
             left_out.append(LeftOut(run, "repeat", f"Same data, settings and seed as {kept.path}"))
     return sorted(counted.values(), key=lambda run: (run.seed, run.path)), left_out
@@ -88,13 +119,46 @@ def read_runs(paths: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
 
 def _with_experiments(runs: Sequence[Run]) -> list[Run]:
     """A run of no experiment, such as an added baseline, joins the one on its data if there is just one."""
-    named: dict[tuple[str, str], set[str]] = {}
-    for run in runs:
-        if run.experiment:
-            named.setdefault((run.command, run.fingerprint), set()).add(run.experiment)
-    only = {data: names.pop() for data, names in named.items() if len(names) == 1}
+    named = group_by((run for run in runs if run.experiment), lambda run: run.data_key)
+    only = {key: own[0].experiment for key, own in named.items() if len({run.experiment for run in own}) == 1}
+    return [replace(run, experiment=run.experiment or only.get(run.data_key)) for run in runs]
+
+
+def _with_ood_sets(runs: Sequence[Run]) -> list[Run]:
+    """Know OOD sets by their content: copies get one name, and namesakes that differ are told apart."""
+    sets = {run: _ood_sets_read(run) for run in runs}
+    found = group_by((each for own in sets.values() for each in own), lambda each: each.source)
+    names: dict[tuple[str, str], str] = {}
+    for same_source in found.values():
+        # The first release recorded only the source. If newer runs agree on what lay there, it is that.
+        known = {each.digest for each in same_source if each.digest}
+        for each in same_source:
+            each.digest = each.digest or (min(known) if len(known) == 1 else identity.digest_of(each.source))
+            names.setdefault((each.setting, each.digest), each.name)
+    namesakes = Counter(names.values())
+
+    def renamed(run: Run) -> Run:
+        results, labels = run.results, dict[str, list[str]]()
+        for each in sets[run]:
+            name = names[each.setting, each.digest]
+            labels.setdefault(each.setting, []).append(name + f"@{each.digest[:6]}" * (namesakes[name] > 1))
+            if all(name != other.name for other in sets[run]):
+                results = {
+                    key.replace(f"{OOD}{each.name}/", f"{OOD}{name}/"): results[key] for key in results
+                }
+        settings = run.settings | {key: tuple(sorted(own)) for key, own in labels.items()}
+        return replace(run, settings=settings, results=results)
+
+    return list(map(renamed, runs))
+
+
+def _ood_sets_read(run: Run) -> list[_OodSet]:
+    """A run that did not finish has no results to name its sets."""
+    sources = {role.removeprefix(OOD): role for role in run.inputs if role.startswith(OOD)}
+    sources |= {name: name for name in run.settings.get("ood.sets") or ()} | ood_sets(run.results)
     return [
-        replace(run, experiment=run.experiment or only.get((run.command, run.fingerprint))) for run in runs
+        _OodSet(name, source, "ood.sets" if source == name else "ood.path", run.inputs.get(OOD + name, ""))
+        for name, source in sources.items()
     ]
 
 
@@ -106,78 +170,28 @@ def _read(folder: RunFolder) -> Run:
         results, history = folder.results, folder.metrics if folder.finished else []
     except UserError as damage:
         return Run(folder.path, status="unreadable", error=str(damage))
-    source = record.get("source", {})
-    training = source.get("config") or config
+    command, source, parts = record["command"], record.get("source", {}), record.get("parts", [])
     status, error = record["status"], record.get("error") or ""
     if status == "finished" and not source.get("finished", True):
         status, error = "unfinished", f"Its model had only reached epoch {source['epoch']}."
-    settings = _flatten(config)
-    if training is not config:
-        settings = _on_saved_run(_flatten(training), settings)
+    swept = record.get("swept") or identity.swept_keys(record.get("argv", []))
+    settings = identity.result_settings(command, config, swept, parts) if config else {}
+    inputs = identity.recorded_inputs(record, results)
+    if "config" in source:
+        settings = _on_saved_run(identity.result_settings("train", source["config"], (), parts), settings)
+    experiment, seed = settings.pop("experiment_name", None), settings.pop("seed", 0)
+    settings["ranks"] = record.get("ranks", 1)
     return Run(
-        folder.path,
-        command=record["command"],
-        status=status,
-        error=error,
-        started=record.get("started", ""),
-        experiment=training.get("experiment_name"),
-        seed=training.get("seed", 0),
-        # Each rank normalises its own share of a batch.
-        settings=_what_matters(settings | {"ranks": record.get("ranks", 1)}),
-        overrides=tuple(record.get("overrides", [])),
-        fingerprint=results.get("data/fingerprint") or record.get("fingerprint") or "",
-        results=results,
-        history=history,
+        folder.path, command, status, error, experiment, seed, settings, inputs, record, results, history
     )
 
 
-def _flatten(config: Mapping[str, Any]) -> Settings:
-    return {key: _frozen(value) for key, value in flatten(config).items()}
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        value = list(value.items())
-    return (tuple(map(_frozen, value)) or None) if isinstance(value, list | tuple) else value
-
-
-def _under(key: str, groups: Sequence[str]) -> bool:
-    return any(key == group or key.startswith(f"{group}.") for group in groups)
-
-
 def _on_saved_run(training: Settings, own: Settings) -> Settings:
-    settings = {key: value for key, value in training.items() if not _under(key, EVALUATION)}
+    settings = {key: value for key, value in training.items() if not under(key, EVALUATION)}
     for key, value in own.items():
-        if _under(key, EVALUATION):
+        if under(key, EVALUATION):
             settings[key] = value
-        elif value != training.get(key) and (key == "seed" or not _under(key, BOOKKEEPING)):
+        elif value != training.get(key):
             # One model attacked under five seeds is five rows of one model, not a mean over five.
             settings[f"evaluation.{key}"] = value
     return settings
-
-
-def _what_matters(given: Settings) -> Settings:
-    settings = {key: value for key, value in given.items() if not _under(key, BOOKKEEPING)}
-    if isinstance(settings.get("device"), str):
-        settings["device"] = settings["device"].partition(":")[0]
-    if settings.get("model.clip") is False or settings.get("geometry") not in (None, "clipped"):
-        settings["r"] = None
-    if settings.get("model.head") == "linear" or settings.get("geometry") == "euclidean":
-        settings["c"] = None
-    for key in ("eps", "adversarial.eps"):
-        settings[key] = _as_budget(settings.get(key))
-    for group in ("attack", "ood", "adversarial"):
-        if settings.get(f"{group}.name") == "none":
-            settings |= {key: None for key in settings if _under(key, [group]) and key != f"{group}.name"}
-    return settings
-
-
-def _as_budget(typed: Any) -> Any:
-    """8/255 as a number, so that it sorts and can be an axis."""
-    if isinstance(typed, tuple):
-        return tuple(map(_as_budget, typed))
-    try:
-        return None if typed is None else parse_eps(typed, "l2").value
-    except UserError:
-        # The reason why that job failed.
-        return typed

@@ -1,21 +1,13 @@
 """Runs sorted by their data, then into groups that differ only in the seed."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-from hypexp.report.records import COMMANDS, LeftOut, Run, Settings
+from hypexp.identity import Settings, changed_inputs
+from hypexp.report.records import COMMANDS, LeftOut, Run, group_by
 from hypexp.report.statistics import Estimate, estimate
 from hypexp.report.text import MODEL_KEYS, describe, is_number, printable
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
-
-# Controls before the models that they control for, as in the papers' tables.
-MODEL_ORDER = (
-    "euclidean", "euclidean_twin", "clipped_euclidean", "hyperbolic_head_twin", "vanilla_hnn", "poincare",
-    "penalised_hnn", "clipped_hnn", "clipped", "lorentz", "poincare_resnet",
-)  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -30,6 +22,11 @@ class Group:
     @property
     def model(self) -> str:
         return next((str(self.settings[key]) for key in MODEL_KEYS if key in self.settings), "")
+
+    @property
+    def geometry(self) -> tuple[bool, bool]:
+        """Whether the model is curved, and whether it is clipped: c and r are None where they are idle."""
+        return self.settings.get("c") is not None, self.settings.get("r") is not None
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.settings.get(key) for key in keys)
@@ -72,6 +69,11 @@ class Section:
     def experiment(self) -> str | None:
         return self.first.experiment
 
+    @property
+    def parts(self) -> list[dict[str, Any]]:
+        """What the runs recorded of their plugins' parts."""
+        return [part for run in self.runs for part in run.record.get("parts", [])]
+
     def label(self, group: Group) -> str:
         return describe(group.settings, self.keys) or printable(group.model)
 
@@ -80,20 +82,13 @@ class Section:
         keys = dict.fromkeys(key for group in self.groups for key in group.runs[0].results)
         return [key for key in keys if any(group.values(key) for group in self.groups)]
 
-    def followers(self) -> list[str]:
+    def covarying(self) -> list[str]:
         """Settings that differ too, but only ever together with the keys."""
         return [
             key
             for key in varying(self.groups)
             if key not in self.keys and len(distinct(self.groups, key)) > 1
         ]
-
-
-def split(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    parts: dict[K, list[T]] = {}
-    for item in items:
-        parts.setdefault(key(item), []).append(item)
-    return parts
 
 
 def distinct(groups: Iterable[Group], key: str) -> list[Any]:
@@ -108,18 +103,24 @@ def varying(groups: Sequence[Group], among: Iterable[str] | None = None) -> list
 
 def make_sections(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> list[Section]:
     sections = []
-    for members in split(runs, lambda run: run.study).values():
-        groups = [Group(seeds) for seeds in split(members, lambda run: run.identity).values()]
-        keys = _telling_keys(groups)
-        groups.sort(key=lambda group: [_rank(value) for value in group.at(keys)])
+    for members in group_by(runs, lambda run: (run.data_key, run.experiment)).values():
+        groups = [Group(seeds) for seeds in group_by(members, lambda run: run.row_key).values()]
         failures = [
             each.run for each in left_out if each.reason == "failed" and _beside(each.run, members[0])
         ]
         for group in groups:
-            seeds = {run.seed for run in failures if run.identity == group.runs[0].identity}
+            seeds = {run.seed for run in failures if run.row_key == group.runs[0].row_key}
             group.failed = len(seeds - {run.seed for run in group.runs})
-        sections.append(Section(groups, keys, failures))
+        keys = _distinguishing_keys(groups, failures)
+        sections.append(Section(_in_order(groups, keys), keys, failures))
     return sorted(sections, key=lambda section: (section.data_name, COMMANDS.index(section.first.command)))
+
+
+def _in_order(groups: Sequence[Group], keys: Sequence[str]) -> list[Group]:
+    """Controls before the models that they control for, as in the papers' tables."""
+    models = group_by(groups, lambda group: group.model)
+    places = {model: (min(group.geometry for group in own), model) for model, own in models.items()}
+    return sorted(groups, key=lambda group: (places[group.model], [*map(_rank, group.at(keys))]))
 
 
 def _beside(failure: Run, finished: Run) -> bool:
@@ -128,19 +129,22 @@ def _beside(failure: Run, finished: Run) -> bool:
         failure.command == finished.command
         and failure.experiment in (None, finished.experiment)
         and all(failure.settings.get(key) == finished.settings.get(key) for key in names)
-        # One that failed before it had read its data has no fingerprint.
-        and failure.fingerprint in ("", finished.fingerprint)
+        and not changed_inputs(failure.data, finished.data)
     )
 
 
-def _telling_keys(groups: Sequence[Group]) -> list[str]:
-    """The model, whatever the user swept, and then as few more settings as tell every group apart."""
-    overrides = (override for group in groups for run in group.runs for override in run.overrides)
+def _distinguishing_keys(groups: Sequence[Group], failures: Sequence[Run]) -> list[str]:
+    """The model, whatever the user swept, and then as few more settings as tell every group apart.
+
+    A setting was swept even if the runs at all but one of its values failed.
+    """
+    tried = [*groups, *(Group([run]) for run in failures if run.settings)]
+    overrides = (override for group in tried for run in group.runs for override in run.overrides)
     overridden = {override.partition("=")[0].lstrip("+") for override in overrides}
     candidates = varying(groups)
-    typed = [key for key in candidates if key.removesuffix(".name") in overridden]
+    typed = [key for key in varying(tried) if key.removesuffix(".name") in overridden]
     keys = [key for key in candidates if key in MODEL_KEYS]
-    keys += [key for key in typed if key not in keys and len(distinct(groups, key)) > 1]
+    keys += [key for key in typed if key not in keys and len(distinct(tried, key)) > 1]
     for key in sorted(candidates, key=lambda key: (key not in typed, not key.endswith(".name"))):
         if len({group.at([*keys, key]) for group in groups}) > len({group.at(keys) for group in groups}):
             keys.append(key)
@@ -155,4 +159,4 @@ def _rank(value: Any) -> tuple[Any, ...]:
         return (1, value)
     if isinstance(value, tuple):
         return (2, [_rank(item) for item in value])
-    return (3, MODEL_ORDER.index(value)) if value in MODEL_ORDER else (4, str(value))
+    return (3, str(value))

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 from hypexp.errors import UserError
-from hypexp.report.sections import Group, Section, split, varying
+from hypexp.report.records import group_by
+from hypexp.report.sections import Group, Section, varying
 from hypexp.report.text import describe, is_number, setting_name, setting_value
 
 OBJECTIVE = "val/top1"
@@ -22,7 +24,7 @@ def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
         )
     others = [key for key in section.keys if key not in keys]
     chosen, warnings = [], []
-    for candidates in split(section.groups, lambda group: group.at(others)).values():
+    for candidates in group_by(section.groups, lambda group: group.at(others)).values():
         # A rate at which a seed diverged must not win on its survivors.
         steady = [group for group in candidates if not group.failed]
         best = max(steady or candidates, key=lambda group: fmean(group.values(OBJECTIVE)))
@@ -30,6 +32,10 @@ def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
         name = describe(best.settings, others) or "The choice"
         if not steady:
             warnings.append(f"{name}: a seed failed at every value tried.")
+        elif len(candidates) == 1 and any(_tried(section, best, key, others)[1:] for key in keys):
+            warnings.append(
+                f"{name}: {describe(best.settings, keys)} is the only value at which a run finished."
+            )
         warnings += [
             f"{name}: {setting_name(key)}={setting_value(key, best.settings[key])} is at the end of the "
             "range tried, so a better value may lie beyond it."
@@ -39,10 +45,13 @@ def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
     return replace(section, groups=chosen, selected=list(keys)), warnings
 
 
+def _tried(section: Section, best: Group, key: str, others: Sequence[str]) -> list[Any]:
+    """The values that competed with the best one's, those that failed included."""
+    runs = (*section.runs, *section.failures)
+    rivals = (run for run in runs if tuple(map(run.settings.get, others)) == best.at(others))
+    return list({run.settings.get(key) for run in rivals} - {None})
+
+
 def _at_an_end(section: Section, best: Group, key: str, others: Sequence[str]) -> bool:
-    tried = [
-        run.settings[key]
-        for run in (*section.runs, *section.failures)
-        if is_number(run.settings.get(key)) and tuple(map(run.settings.get, others)) == best.at(others)
-    ]
+    tried = list(filter(is_number, _tried(section, best, key, others)))
     return bool(tried) and best.settings.get(key) in (min(tried), max(tried))

@@ -1,9 +1,9 @@
 """Means over seeds, and the confidence interval of a difference between two of them."""
 
-import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev, variance
+from statistics import fmean, stdev
 
 CONFIDENCE = 0.95
 
@@ -32,15 +32,10 @@ def welch_difference(first: Sequence[float], second: Sequence[float]) -> Differe
     they can on a small test set, give no interval: one of zero width would claim certainty.
     """
     value = fmean(first) - fmean(second)
-    if min(len(first), len(second)) < 2:
+    if min(len(first), len(second)) < 2 or stdev(first) == stdev(second) == 0:
         return Difference(value)
-    shares = [variance(side) / len(side) for side in (first, second)]
-    squared_error = sum(shares)
-    if squared_error == 0:
-        return Difference(value)
+    from scipy.stats import ttest_ind  # It takes a second to import, and one run's report does without.
 
-    from scipy.special import stdtrit
-
-    freedom = squared_error**2 / (shares[0] ** 2 / (len(first) - 1) + shares[1] ** 2 / (len(second) - 1))
-    margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(squared_error)
-    return Difference(value, (value - margin, value + margin))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about one side's ties
+        low, high = ttest_ind(first, second, equal_var=False).confidence_interval(CONFIDENCE)
+    return Difference(value, (float(low), float(high)))

@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hypexp import registry
 from hypexp.report import metrics as names
+from hypexp.report.papers import SIZES
 from hypexp.report.published import citation, departures, published
+from hypexp.report.records import ood_sets
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.selection import OBJECTIVE
 from hypexp.report.tables import Cell, Column, Table, setting_column
-from hypexp.report.text import MISSING, MODEL_KEYS, setting_name, setting_value
+from hypexp.report.text import MISSING, MODEL_KEYS, OOD_SETS, setting_name, setting_value, slug
 from hypexp.settings.ood import MEAN
 
 OVER_SEEDS = "Mean ± standard deviation over n seeds."
+CLASSES_FOR_TOP5 = 100
 GEOMETRY = ("feature_norm", "embedding_norm", "clipped_share", "boundary_share", "backbone_grad_norm")
 
 # A row's group, its further names, and the result that each column shows.
@@ -22,7 +24,7 @@ Row = tuple[Group, Sequence[str], Sequence[str]]
 
 def usual_tables(section: Section) -> list[Table]:
     tables = []
-    if accuracy := names.accuracy_metrics(section):
+    if accuracy := _accuracy_metrics(section):
         heading = "Reconstruction" if section.first.command == "embed" else "Accuracy"
         tables.append(metric_table(section, heading, accuracy))
     tables += _attack_tables(section) + _ood_tables(section)
@@ -50,8 +52,8 @@ def search_table(section: Section, chosen: Section) -> Table:
 
 def settings_tables(section: Section) -> list[Table]:
     tables = []
-    if followers := section.followers():
-        keys = [*section.keys, *followers]
+    if covarying := section.covarying():
+        keys = [*section.keys, *covarying]
         rows: list[list[Cell]] = [[*_setting_cells(group, keys)] for group in section.groups]
         tables.append(
             Table("settings", "Settings that differ", [*map(setting_column, keys)], rows, detail=True)
@@ -61,6 +63,15 @@ def settings_tables(section: Section) -> list[Table]:
     rows = [[setting_name(key), setting_value(key, each[0])] for key, each in taken.items() if len(each) == 1]
     columns = [Column("setting", "setting"), Column("value", "value")]
     return [*tables, Table("recipe", "Settings in common", columns, rows, detail=True)]
+
+
+def _accuracy_metrics(section: Section) -> list[str]:
+    # The first release did not record the number of classes.
+    classes = section.first.number("data/class_count") or SIZES.get(section.data_name, (0,))[-1]
+    accuracy = ["test/top1", *["test/top5"] * (classes >= CLASSES_FOR_TOP5), "val/top1", "test/loss"]
+    return names.present(
+        section, [*accuracy, "train/seconds", "embed/map", "embed/mean_rank", "embed/seconds"]
+    )
 
 
 def _attack_tables(section: Section) -> list[Table]:
@@ -94,23 +105,22 @@ def _verdicts(group: Group) -> str:
 
 def _ood_tables(section: Section) -> list[Table]:
     """A table for each score, like the clipped supplement's first four."""
-    sets = {group: names.ood_sets(group.runs[0].results) for group in section.groups}
-    in_order = list(dict.fromkeys(name for own in sets.values() for name in own))
+    in_order = list(dict.fromkeys(name for run in section.runs for name in ood_sets(run.results)))
     columns = [Column(kind, heading, True, 2) for kind, heading in names.OOD_METRICS.items()]
     tables = []
-    for score in names.ood_scores(section):
+    for score, score_title in names.ood_scores(section).items():
         rows = [
             (group, [name], [f"ood/{name}/{score}/{kind}" for kind in names.OOD_METRICS])
             for name in ([*in_order, MEAN] if len(in_order) > 1 else in_order)
             for group in section.groups
             if group.values(f"ood/{name}/{score}/auroc")
         ]
-        title = f"OOD detection by {registry.titles('score')[score]}, %"
-        table = _table(section, f"ood_{score}", title, [Column("set", "OOD set")], columns, rows)
+        title = f"OOD detection by {score_title}, %"
+        table = _table(section, f"ood_{slug(score)}", title, [Column("set", "OOD set")], columns, rows)
         table.notes.append("The test images are the positive class.")
-        if len({frozenset(own.items()) for own in sets.values() if own}) > 1:
+        if len({group.at(OOD_SETS) for group, _, _ in rows}) > 1:
             table.notes.append("These runs scored different sets, so their means do not compare.")
-        table.detail = score not in names.PAPERS_SCORES
+        table.detail = score not in names.main_scores(section)
         tables.append(table)
     return tables
 

@@ -1,10 +1,11 @@
 """A table, and its forms: text, CSV and LaTeX."""
 
 import csv
-import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import pandas as pd
 
 from hypexp.report.statistics import Difference, Estimate
 from hypexp.report.text import MISSING, printable, setting_name
@@ -29,6 +30,16 @@ LATEX = {
     "ε": r"$\varepsilon$",
     "–": "--",
 }
+
+LATEX_TABLE = r"""%% Needs \usepackage{booktabs,graphicx}
+\begin{table}
+\centering
+\caption{%(caption)s}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
+%(tabular)s}
+\par\smallskip{\footnotesize\raggedright %(notes)s\par}
+\end{table}
+"""
 
 
 @dataclass(frozen=True)
@@ -101,17 +112,11 @@ def _as_text(cell: Cell, digits: int | None) -> str:
 
 def to_csv(table: Table) -> str:
     """Unrounded numbers, with a deviation or an interval's ends in columns of their own."""
-    header: list[str] = []
-    fields: list[list[str | float | None]] = [[] for _ in table.rows]
+    columns = []
     for position, column in enumerate(table.columns):
-        cells = [_as_fields(row[position]) for row in table.rows]
-        suffixes = max((list(cell) for cell in cells), key=len, default=[""])
-        header += [_inert(column.key + suffix) for suffix in suffixes]
-        for row, cell in zip(fields, cells, strict=True):
-            row += [cell.get(suffix) for suffix in suffixes]
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows([header, *fields])
-    return text.getvalue()
+        fields = pd.DataFrame([_as_fields(row[position]) for row in table.rows] or {"": []}, dtype=object)
+        columns.append(fields.add_prefix(_inert(column.key)))
+    return pd.concat(columns, axis=1).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 
 def _as_fields(cell: Cell) -> dict[str, str | float | None]:
@@ -134,30 +139,17 @@ def _inert(text: str) -> str:
 
 def to_latex(table: Table, subject: str) -> str:
     """`subject` says what was run on what data."""
-
-    def line(cells: list[str]) -> str:
-        return "      " + " & ".join(map(_escape, cells)) + r" \\"
-
+    # pandas' own escaping leaves out < > | [ and the signs, and cannot be told to add them.
+    cells = pd.DataFrame([table.headings, *table.text_rows]).map(_escape)
     alignment = "".join("r" if column.numeric else "l" for column in table.columns)
-    caption = _escape(printable(f"{table.title}. {subject}."))
-    notes = _escape(printable(" ".join([*table.notes, *table.provenance])))
-    lines = [
-        r"% Needs \usepackage{booktabs,graphicx}",
-        r"\begin{table}",
-        r"  \centering",
-        rf"  \caption{{{caption}}}",
-        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"    \begin{{tabular}}{{{alignment}}}",
-        r"      \toprule",
-        line(table.headings),
-        r"      \midrule",
-        *map(line, table.text_rows),
-        r"      \bottomrule",
-        r"    \end{tabular}}",
-        rf"  \par\smallskip{{\footnotesize\raggedright {notes}\par}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    tabular = (
+        cells[1:].set_axis(cells.iloc[0].tolist(), axis=1).to_latex(index=False, column_format=alignment)
+    )
+    return LATEX_TABLE % {
+        "caption": _escape(printable(f"{table.title}. {subject}.")),
+        "tabular": tabular.strip(),
+        "notes": _escape(printable(" ".join([*table.notes, *table.provenance]))),
+    }
 
 
 def _escape(text: str) -> str:

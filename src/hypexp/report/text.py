@@ -7,6 +7,8 @@ from typing import Any, TypeGuard
 MISSING = "–"
 # The setting that names the model, for a classifier and for an embedding.
 MODEL_KEYS = ("model.name", "geometry")
+# Those that name the OOD sets, which a report knows by their content.
+OOD_SETS = ("ood.sets", "ood.path")
 
 
 def printable(text: str) -> str:

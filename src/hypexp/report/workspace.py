@@ -5,7 +5,8 @@ from typing import Any
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from hypexp.report.metrics import OOD_METRICS, PAPERS_SCORES, title
+from hypexp.report.metrics import OOD_METRICS, title
+from hypexp.report.papers import papers_scores
 from hypexp.settings.ood import MEAN
 
 MAX_RUNS = 40
@@ -13,7 +14,7 @@ MAX_RUNS = 40
 
 def make_sections() -> list[workspaces.Section]:
     """No panel averages runs: W&B cannot know which of them share their data and settings."""
-    ood = [f"ood/{MEAN}/{score}/{metric}" for score in PAPERS_SCORES for metric in OOD_METRICS]
+    ood = [f"ood/{MEAN}/{score}/{metric}" for score in papers_scores() for metric in OOD_METRICS]
     contents: dict[str, list[Any]] = {
         "Training": [
             *map(_curve, ["train/loss", "test/loss", "train/top1", "val/top1", "test/top1", "train/lr"]),

@@ -1,8 +1,7 @@
 """Gives a job a folder of its own, without ever writing over other work."""
 
-import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -12,44 +11,36 @@ from filelock import FileLock, Timeout
 
 from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, write_text
-from hypexp.runs.folder import (
-    CHECKPOINT,
-    CONFIG,
-    METRICS,
-    RECORD,
-    RESULTS,
-    RunFolder,
-    find_runs,
-    is_run,
-)
-from hypexp.settings.job import may_change_on_resume
-from hypexp.settings.plain import flatten
+from hypexp.runs.folder import CHECKPOINT, CONFIG, METRICS, RECORD, RESULTS, RunFolder, find_runs, is_run
 
 LOCK = ".lock"
 # Data loader workers of a job that was killed hold its lock for up to five seconds more.
 _LOCK_WAIT_SECONDS = 6
 
 
-def identity_of(command: str, config: Mapping[str, Any], swept: Collection[str]) -> str:
-    """Jobs that differ only in where and how they execute are the same job, unless a sweep compares those."""
-    essential = {
-        key: value
-        for key, value in flatten(config).items()
-        if key in swept or key.endswith(".path") or not may_change_on_resume(key)
-    }
-    return hashlib.sha256(json.dumps([command, essential], sort_keys=True).encode()).hexdigest()[:16]
-
-
-def folder_in_sweep(sweep: Path, proposed: Path, stub: Mapping[str, Any]) -> Path:
+def folder_in_sweep(
+    sweep: Path,
+    proposed: Path,
+    stub: Mapping[str, Any],
+    find_same: Callable[[Iterable[RunFolder]], RunFolder | None],
+) -> Path:
     """The folder in which this job ran before, wherever in the grid it stood, or else a free one.
 
-    `stub` is the start of its run.json, with its identity.
+    `stub` is the start of its run.json. Within one launch, each point of the grid has a folder of its own.
     """
+
+    def own(key: str, run: RunFolder) -> bool:
+        return run.record.get(key) == stub[key]
+
+    # This launch's other jobs are left out, but not one that it took over from an earlier launch.
+    earlier = [run for run in _readable_runs(sweep) if not own("launch", run) or "resumed_with" in run.record]
+    # Outside the lock, since it may read the data. The likeliest come first.
+    if same := find_same(sorted(earlier, key=lambda run: not own("overrides", run))):
+        return same.path
     with FileLock(sweep / LOCK):
-        for run in find_runs([sweep]):
-            with suppress(UserError):
-                if run.record.get("identity") == stub["identity"]:
-                    return run.path
+        for run in _readable_runs(sweep):
+            if own("launch", run) and own("overrides", run):
+                return run.path  # A scheduler has requeued it.
         folder, numbers = proposed, count()
         while folder == sweep or (folder.exists() and any(folder.iterdir())):
             folder = sweep / str(next(numbers))
@@ -58,7 +49,15 @@ def folder_in_sweep(sweep: Path, proposed: Path, stub: Mapping[str, Any]) -> Pat
         return folder
 
 
-def require_usable(folder: Path, identity: str) -> None:
+def _readable_runs(sweep: Path) -> list[RunFolder]:
+    runs = []
+    for run in find_runs([sweep]):
+        with suppress(UserError):
+            runs += [run] * bool(run.record)
+    return runs
+
+
+def require_usable(folder: Path, is_same: Callable[[RunFolder], bool]) -> None:
     """A single job may take an empty folder, its own unfinished one, or one whose job achieved nothing."""
     remedy = "Choose another hydra.run.dir, or leave that out."
     if not is_run(folder):
@@ -69,7 +68,7 @@ def require_usable(folder: Path, identity: str) -> None:
     run = RunFolder(folder)
     if run.finished:
         raise UserError(f"{folder} holds a finished run, which is never overwritten. {remedy}")
-    if run.record.get("identity") != identity and (folder / CHECKPOINT).exists():
+    if (folder / CHECKPOINT).exists() and not is_same(run):
         raise UserError(f"{folder} holds an unfinished run with other settings. {remedy}")
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hypexp.data.images import DataInfo, Images
 from hypexp.files import atomic_write
+from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier
 from hypexp.report.figures.embeddings import DISK_FILE, draw_embeddings
 from hypexp.report.figures.style import save_figure
@@ -51,7 +52,7 @@ def _sample(model: Classifier, images: Images) -> dict:
         reach = 1.5 * float(points.abs().max()) or 1.0
     radii = torch.linspace(0, reach, RINGS, dtype=torch.float64)
     angles = torch.linspace(0, 2 * math.pi, SPOKES, dtype=torch.float64)
-    lengths = (torch.atanh(c**0.5 * radii) / c**0.5 if c else radii) / head.tangent_scale
+    lengths = (PoincareBall(c).logmap0(radii[:, None])[:, 0] if c else radii) / head.tangent_scale
     grid = (lengths[:, None, None] * torch.stack([angles.cos(), angles.sin()], dim=1)).to(features)
     best = [head(rings.flatten(0, 1)).topk(min(2, head.num_classes)) for rings in grid.split(10)]
     logits, winners = (torch.cat(parts).cpu().view(RINGS, SPOKES, -1) for parts in zip(*best, strict=True))
@@ -70,7 +71,4 @@ def _sample(model: Classifier, images: Images) -> dict:
 def _to_plane(tangents: Tensor, c: float) -> Tensor:
     """exp₀ in the ball; a Euclidean head, whose c is 0, keeps its vectors."""
     tangents = tangents.cpu().double()
-    if not c:
-        return tangents
-    length = c**0.5 * tangents.norm(dim=1, keepdim=True).clamp_min(1e-30)
-    return tangents * length.tanh() / length
+    return PoincareBall(c).expmap0(tangents) if c else tangents

@@ -1,7 +1,8 @@
 """Reads run folders. Everything in one is plain data, and no path in it is needed to open it."""
 
 import json
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -80,12 +81,27 @@ def find_runs(paths: Iterable[str | PathLike[str]]) -> list[RunFolder]:
     for path in (Path(given).expanduser() for given in paths):
         if not path.is_dir():
             raise UserError(f"There is no folder {path}. Give a folder that hypexp printed.")
-        folders = (record.parent for record in path.rglob(RECORD))
+        folders = _folders_of_runs(path)
         for folder in sorted(
-            folders, key=lambda folder: [part.zfill(12 * part.isdigit()) for part in folder.parts]
+            folders, key=lambda each: [part.zfill(12 * part.isdigit()) for part in each.parts]
         ):
             found.setdefault(folder.resolve(), RunFolder(folder))
     return list(found.values())
+
+
+def _folders_of_runs(root: Path) -> Iterator[Path]:
+    """Links are followed, as people gather runs with them, but none that leads back up the tree."""
+    seen = set()
+    for name, inner, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        place = folder.resolve()
+        if place in seen or (folder != root and root.resolve().is_relative_to(place)):
+            inner.clear()
+            continue
+        seen.add(place)
+        inner[:] = sorted(each for each in inner if RECORD not in files or each != "wandb")
+        if RECORD in files and is_run(folder):
+            yield folder
 
 
 def require_known_format(version: object, path: Path) -> None:

@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 CURVES = ("train", "val", "test", "geometry", "embed")
 
 
-def is_logged_in() -> bool:
+def is_logged_in(requested: str = "auto") -> bool:
     """Whether W&B has credentials. This neither prompts nor contacts the server."""
     import wandb
 
+    if requested == "online":
+        # W&B looks for none while its own variable or file says offline, but our setting overrules those.
+        wandb.setup(wandb.Settings(mode="online"))
     return wandb.login(prompt=False, verify=False)
 
 
@@ -29,7 +32,7 @@ def choose_mode(requested: str) -> str:
     mode = os.environ.get("WANDB_MODE", "auto") if requested == "auto" else requested
     if mode not in ("auto", "online"):
         return mode
-    if is_logged_in():
+    if is_logged_in(requested):
         return "online"
     if mode == "online":
         say("W&B is not logged in, so this run stays offline. Upload it with `wandb login` and `wandb sync`.")
@@ -41,10 +44,10 @@ class WandbLogger:
         self._run: Run | None = None
         self._first_new_step = 0
         self._superseded: list[Path] = []
-        self.mode = "disabled"
+        self.mode: str | None = None  # until it is started
 
-    def start(self, settings: WandbSettings, folder: Path, **identity: Any) -> None:
-        """`identity` is the run's id, name, group, job type and config, as `wandb.init` takes them."""
+    def start(self, settings: WandbSettings, folder: Path, **naming: Any) -> None:
+        """`naming` is the run's id, name, group, job type and config, as `wandb.init` takes them."""
         with self._guard():
             self.mode = choose_mode(settings.mode)
             if self.mode == "disabled":
@@ -52,7 +55,7 @@ class WandbLogger:
             import wandb
 
             # An offline run cannot be resumed. It is written afresh from the metrics, under the same id.
-            self._superseded = list(folder.glob(f"wandb/offline-run-*-{identity['id']}"))
+            self._superseded = list(folder.glob(f"wandb/offline-run-*-{naming['id']}"))
             self._run = wandb.init(
                 project=settings.project,
                 entity=settings.entity,
@@ -61,7 +64,7 @@ class WandbLogger:
                 resume="allow" if self.mode == "online" else None,
                 reinit="create_new",
                 settings=wandb.Settings(mode=self.mode, silent=True, console="off"),  # type: ignore[arg-type]
-                **identity,
+                **naming,
             )
             self._run.define_metric("epoch", hidden=True)
             for section in CURVES:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,23 +13,6 @@ from hypexp.settings.plain import absolute, as_texts
 KERNELS = ("auto", "cpu", "triton", "torch")
 WANDB_MODES = ("auto", "online", "offline", "disabled")
 STATISTICS = ("running", "batch")
-# These say where and how a run executes, not what it computes.
-_CHANGEABLE_ON_RESUME = (
-    "resume", "plugins", "device", "kernels", "tf32", "cuda_graph", "accumulate", "data_dir", "report",
-    "dataset.path", "dataset.workers", "hierarchy.path",
-)  # fmt: skip
-
-
-def may_change_on_resume(key: str) -> bool:
-    return key in _CHANGEABLE_ON_RESUME or key.startswith("wandb.")
-
-
-def require_unedited(began: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    """Compare the flat settings in a checkpoint with those that are about to resume it."""
-    edited = [key for key in began if now.get(key) != began[key] and not may_change_on_resume(key)]
-    require(
-        not edited, f"config.yaml's {', '.join(edited)} changed since the checkpoint. Undo that to resume."
-    )
 
 
 @dataclass

@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hypexp.report.figures.series import cap_percent, draw_band, new_panels, styles
 from hypexp.report.metrics import title
-from hypexp.report.sections import Group, split
+from hypexp.report.records import group_by
+from hypexp.report.sections import Group
 from hypexp.report.text import is_number
 
 MAX_MARKED_EPOCHS = 15
@@ -24,7 +25,7 @@ def history(group: Group, metric: str) -> dict[int, list[float]]:
         for row in run.history
         if is_number(row.get(metric)) and math.isfinite(row[metric])
     ]
-    epochs = split(sorted(logged), lambda pair: pair[0])
+    epochs = group_by(sorted(logged), lambda pair: pair[0])
     return {
         epoch: [value for _, value in pairs]
         for epoch, pairs in epochs.items()

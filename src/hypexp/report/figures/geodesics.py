@@ -1,66 +1,45 @@
-"""Figure 4 of the clipped supplement: inside the clip radius, lines still bend and triangles are still thin.
-
-Points of the unit disk are complex numbers here, so that a report needs no torch.
-"""
+"""Figure 4 of the clipped supplement: inside the clip radius, lines still bend and triangles are thin."""
 
 import math
 
-import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from hypexp.geometry import PoincareBall
 from hypexp.report.figures.embeddings import CLIP_LINE, INK
 from hypexp.report.figures.style import PALETTE, new_figure
 
-CORNERS = {"A": 0.5 + 0.55j, "B": 0.3 - 0.6j, "C": -0.1 + 0.1j}
-LABEL_OFFSETS = {"A": 0.09 + 0.08j, "B": -0.12 - 0.02j, "C": -0.11}
-CLIP_RADIUS = math.tanh(1)
-
-
-def _seen_from(origin: complex, point: complex) -> complex:
-    """−origin ⊕ point: the isometry that moves `origin` to 0, where geodesics are straight."""
-    return (point - origin) / (1 - origin.conjugate() * point)
-
-
-def geodesic(start: complex, end: complex, steps: int = 64) -> np.ndarray:
-    return np.array([_seen_from(-start, t * _seen_from(start, end)) for t in np.linspace(0, 1, steps)])
-
-
-def distance(start: complex, end: complex) -> float:
-    return 2 * math.atanh(abs(_seen_from(start, end)))
-
-
-def defect(a: complex, b: complex, c: complex) -> float:
-    """The degrees by which a triangle's angles fall short of 180."""
-    corners = ((a, b, c), (b, c, a), (c, a, b))
-    return 180 - sum(
-        abs(float(np.angle(_seen_from(p, q) / _seen_from(p, r), deg=True))) for p, q, r in corners
-    )
+CORNERS = {"A": (0.5, 0.55), "B": (0.3, -0.6), "C": (-0.1, 0.1)}
+LABEL_PLACES = {"A": (0.59, 0.63), "B": (0.18, -0.62), "C": (-0.21, 0.1)}
+BALL = PoincareBall(1.0)
 
 
 def draw_geodesics() -> Figure:
-    a, b, c = CORNERS.values()
+    a, b, c = torch.tensor([*CORNERS.values()], dtype=torch.float64)
+    angles = 180 - math.degrees(BALL.defect(a, b, c))
     figure, axes = new_figure(1, 2, 5.8, 3.6)
-    _draw_path(axes[0, 0], "AB", f"Length {distance(a, b):.4f}, against {abs(a - b):.4f}")
-    _draw_path(axes[0, 1], "ABCA", f"Angles sum to {180 - defect(a, b, c):.2f}°, against 180°")
+    _draw_path(axes[0, 0], "AB", f"Length {BALL.dist(a, b):.4f}, against {math.dist(a, b):.4f}")
+    _draw_path(axes[0, 1], "ABCA", f"Angles sum to {angles:.2f}°, against 180°")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
 def _draw_path(panel: Axes, names: str, title: str) -> None:
-    corners = np.array([CORNERS[name] for name in names])
-    curved = np.concatenate(list(map(geodesic, corners[:-1], corners[1:])))
-    panel.plot(curved.real, curved.imag, color=PALETTE[0], label="hyperbolic")
-    panel.plot(corners.real, corners.imag, color=PALETTE[1], linewidth=1.2, label="Euclidean")
+    corners = torch.tensor([CORNERS[name] for name in names], dtype=torch.float64)
+    along = torch.linspace(0, 1, 64, dtype=torch.float64)[:, None]
+    curved = BALL.geodesic(along, corners[:-1, None], corners[1:, None]).flatten(0, 1).numpy().T
+    panel.plot(*curved, color=PALETTE[0], label="hyperbolic")
+    panel.plot(*corners.numpy().T, color=PALETTE[1], linewidth=1.2, label="Euclidean")
     if names[0] == names[-1]:
-        panel.fill(curved.real, curved.imag, color=PALETTE[0], alpha=0.15, linewidth=0)
-    panel.plot(corners.real, corners.imag, "o", color=INK)
+        panel.fill(*curved, color=PALETTE[0], alpha=0.15, linewidth=0)
+    panel.plot(*corners.numpy().T, "o", color=INK)
     for name in sorted(set(names)):
-        beside = CORNERS[name] + LABEL_OFFSETS[name]
-        panel.text(beside.real, beside.imag, name, ha="center", va="center")
-    circle = CLIP_RADIUS * np.exp(2j * np.pi * np.linspace(0, 1, 200))
-    panel.plot(circle.real, circle.imag, label="clip radius, r = 1", **CLIP_LINE)
+        panel.text(*LABEL_PLACES[name], name, ha="center", va="center")
+    reach = float(BALL.expmap0(torch.ones(1)))
+    panel.add_patch(Circle((0, 0), reach, fill=False, **CLIP_LINE))
+    panel.plot([], [], label="clip radius, r = 1", **CLIP_LINE)
     panel.add_patch(Circle((0, 0), 1, fill=False, color=INK, linewidth=0.9))
     panel.set(xlim=(-1.03, 1.03), ylim=(-1.03, 1.03), aspect="equal", title=title)
     panel.set_axis_off()

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.transforms import Bbox
 
+from hypexp.geometry import PoincareBall
 from hypexp.report.figures.embeddings import CLIP_LINE, INK
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.report.text import printable, shortened
@@ -33,6 +35,7 @@ ARC_POINTS = 17
 # Past so many links a PDF holds them as a picture.
 VECTOR_LINKS = 5000
 UNCOLOURED = "#8A8A8A"
+BALL = PoincareBall(1.0)
 
 
 def draw_hierarchy(hierarchy: Hierarchy, points: np.ndarray, config: EmbedConfig) -> Figure:
@@ -50,7 +53,8 @@ def draw_hierarchy(hierarchy: Hierarchy, points: np.ndarray, config: EmbedConfig
     if curved:
         panel.add_patch(Circle((0, 0), 1, fill=False, color=INK, linewidth=0.6))
     if config.geometry == "clipped":
-        panel.add_patch(Circle((0, 0), math.tanh(config.r * config.unit), fill=False, **CLIP_LINE))
+        reach = float(BALL.expmap0(torch.tensor([config.r * config.unit])))
+        panel.add_patch(Circle((0, 0), reach, fill=False, **CLIP_LINE))
 
     children, parents = hierarchy.links
     below, colours = hierarchy.descendant_counts, _branch_colours(hierarchy)
@@ -58,7 +62,7 @@ def draw_hierarchy(hierarchy: Hierarchy, points: np.ndarray, config: EmbedConfig
     arcs = geodesic_arcs(places[children], places[parents], curved)
     crowded = len(children) > VECTOR_LINKS
     lines = LineCollection(
-        list(np.stack([arcs.real, arcs.imag], -1)),
+        list(arcs),
         colors=colours[children],
         linewidths=(0.15 if crowded else 0.45) + 0.9 * weight[children],
         alpha=0.7,
@@ -72,11 +76,15 @@ def draw_hierarchy(hierarchy: Hierarchy, points: np.ndarray, config: EmbedConfig
 
 
 def geodesic_arcs(starts: np.ndarray, ends: np.ndarray, curved: bool) -> np.ndarray:
-    """Evenly spaced points of each geodesic from a to b. It meets its chord at the angle arg(1 − āb)."""
-    a, b, along = starts[:, None], ends[:, None], np.linspace(0, 1, ARC_POINTS)
-    angle = np.angle(1 - a.conj() * b) * curved
-    reach = along * np.sinc(angle * along / np.pi) / np.sinc(angle / np.pi)
-    return a + (b - a) * reach * np.exp(1j * angle * (along - 1))
+    """(links, ARC_POINTS, 2): points of each link's geodesic, from complex places in the unit disk."""
+    pairs = torch.view_as_real(torch.from_numpy(np.stack([starts, ends], 1)))[:, None]
+    along = (1 - torch.linspace(0, math.pi, ARC_POINTS, dtype=torch.float64).cos()) / 2
+    weights = torch.stack([1 - along, along], 1)
+    if not curved:
+        return (weights[..., None] * pairs).sum(-2).numpy()
+    # Equal steps of hyperbolic length would crowd at the rim. These midpoints are evenly spread on the page.
+    pairs = BALL.project(pairs)
+    return BALL.midpoint(pairs, weights / (BALL.conformal_factor(pairs) - 1)).numpy()
 
 
 def _branch_colours(hierarchy: Hierarchy) -> np.ndarray:

@@ -14,43 +14,48 @@ from matplotlib.ticker import MaxNLocator
 
 from hypexp import registry
 from hypexp.ood.metrics import roc
+from hypexp.registry.table import Recorded
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.settings.ood import IN_DISTRIBUTION
 
 BINS = 41  # odd, so that scores that all tie fall inside one bin
-FAMILIAR_COLOUR = "#C8C8C8"
+TEST_COLOUR = "#C8C8C8"
 PANEL_INCHES = 2.1
 
 Runs = Sequence[tuple[str, Path]]
 
 
 class Curve(NamedTuple):
-    familiar: np.ndarray
-    unfamiliar: np.ndarray
+    test: np.ndarray
+    ood: np.ndarray
     colour: str
 
 
-def draw_histograms(runs: Runs, score: str | None = None) -> Figure:
-    """The share of each set's images at each score. One named score puts the runs side by side."""
-    test_images = Patch(color=FAMILIAR_COLOUR, label="test images")
-    return _draw_grid(runs, score, _histogram, [test_images])
+def draw_histograms(runs: Runs, scores: Sequence[str] = (), parts: Recorded = ()) -> Figure:
+    """The share of each set's images at each score. `parts` is what the runs recorded of their plugins."""
+    test_images = Patch(color=TEST_COLOUR, label="test images")
+    return _draw_grid(runs, scores, parts, _histogram, [test_images])
 
 
-def draw_roc_curves(runs: Runs, score: str | None = None) -> Figure:
-    """Test images kept against unfamiliar images kept. One named score puts the runs side by side."""
-    return _draw_grid(runs, score, _roc_curves, [])
+def draw_roc_curves(runs: Runs, scores: Sequence[str] = (), parts: Recorded = ()) -> Figure:
+    """Test images accepted against OOD images accepted."""
+    return _draw_grid(runs, scores, parts, _roc_curves, [])
 
 
 def _draw_grid(
-    runs: Runs, score: str | None, draw: Callable[[Axes, str, list[Curve]], None], legend: list[Patch]
+    runs: Runs,
+    scores: Sequence[str],
+    parts: Recorded,
+    draw: Callable[[Axes, str, list[Curve]], None],
+    legend: list[Patch],
 ) -> Figure:
+    """No scores named means all that were saved. A single one puts the runs side by side."""
     saved = [_read(path) for _, path in runs]
     names = dict.fromkeys(name for run in saved for sets in run.values() for name in sets)
     colours = dict(zip(names, cycle(PALETTE)))
-    scores = (
-        [score] if score else [each for each in registry.titles("score") if any(each in run for run in saved)]
-    )
-    rows, columns = (1, len(runs)) if score else (len(runs), len(scores))
+    titles, axis_labels = registry.titles("score", parts), registry.axis_labels(parts)
+    scores = scores or list(dict.fromkeys(score for run in saved for score in run))
+    rows, columns = (1, len(runs)) if len(scores) == 1 else (len(runs), len(scores))
     handles = [*legend, *(Line2D([], [], color=colour, label=name) for name, colour in colours.items())]
     width = max(PANEL_INCHES * columns + 0.4, 3.4)
     # A legend entry takes about 0.6 inches, and 0.07 more for each letter.
@@ -62,8 +67,12 @@ def _draw_grid(
         if each not in run:
             panel.set_axis_off()
             continue
-        draw(panel, each, [Curve(*pair, colours[name]) for name, pair in run[each].items()])
-        panel.set_title(f"{label}\n{registry.titles('score')[each]}".strip())
+        draw(
+            panel,
+            axis_labels.get(each, each),
+            [Curve(*pair, colours[name]) for name, pair in run[each].items()],
+        )
+        panel.set_title(f"{label}\n{titles.get(each, each)}".strip())
     for panel in axes[:, 1:].flat:
         panel.set_ylabel("")
     figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns)
@@ -79,23 +88,23 @@ def _read(path: Path) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
         name, _, score = key.partition("/")
         if name != IN_DISTRIBUTION:
             mixed_key = f"{IN_DISTRIBUTION}/{key}"
-            familiar = arrays[mixed_key if mixed_key in arrays else f"{IN_DISTRIBUTION}/{score}"]
-            pairs.setdefault(score, {})[name] = (familiar, values)
+            test = arrays[mixed_key if mixed_key in arrays else f"{IN_DISTRIBUTION}/{score}"]
+            pairs.setdefault(score, {})[name] = (test, values)
     return pairs
 
 
-def _histogram(panel: Axes, score: str, curves: list[Curve]) -> None:
-    familiar = np.concatenate([curve.familiar for curve in curves])
-    everything = np.concatenate([familiar, *(curve.unfamiliar for curve in curves)])
+def _histogram(panel: Axes, axis_label: str, curves: list[Curve]) -> None:
+    test = np.concatenate([curve.test for curve in curves])
+    everything = np.concatenate([test, *(curve.ood for curve in curves)])
     low, high = everything.min(), everything.max()
     tied = np.isclose(low, high, rtol=1e-9, atol=1e-9)
     edges = np.linspace(low - tied / 2, high + tied / 2, BINS + 1)
-    panel.stairs(_shares(familiar, edges), edges, fill=True, color=FAMILIAR_COLOUR)
+    panel.stairs(_shares(test, edges), edges, fill=True, color=TEST_COLOUR)
     for curve in curves:
-        panel.stairs(_shares(curve.unfamiliar, edges), edges, color=curve.colour, linewidth=1.1)
+        panel.stairs(_shares(curve.ood, edges), edges, color=curve.colour, linewidth=1.1)
     if tied:
         panel.text(0.56, 0.5, "every\nimage\nties", transform=panel.transAxes, va="center")
-    panel.set(xlabel=registry.axis_labels()[score], ylabel="images, %")
+    panel.set(xlabel=axis_label, ylabel="images, %")
     panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
@@ -103,11 +112,11 @@ def _shares(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return 100 * np.histogram(values, edges)[0] / len(values)
 
 
-def _roc_curves(panel: Axes, score: str, curves: list[Curve]) -> None:
-    panel.plot([0, 100], [0, 100], color=FAMILIAR_COLOUR, linewidth=0.8, linestyle="--")
-    panel.axhline(95, color=FAMILIAR_COLOUR, linewidth=0.8, linestyle=":")
+def _roc_curves(panel: Axes, axis_label: str, curves: list[Curve]) -> None:
+    panel.plot([0, 100], [0, 100], color=TEST_COLOUR, linewidth=0.8, linestyle="--")
+    panel.axhline(95, color=TEST_COLOUR, linewidth=0.8, linestyle=":")
     for curve in curves:
-        false_rate, true_rate = roc(curve.familiar, curve.unfamiliar)
+        false_rate, true_rate = roc(curve.test, curve.ood)
         panel.plot(100 * false_rate, 100 * true_rate, color=curve.colour, linewidth=1.2)
     panel.set(xlabel="OOD images accepted, %", ylabel="test images accepted, %")
     panel.set(xlim=(-2, 102), ylim=(-2, 102), xticks=[0, 50, 100], yticks=[0, 50, 100])

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.sections import Group, distinct, split, varying
+from hypexp.report.records import group_by
+from hypexp.report.sections import Group, distinct, varying
 from hypexp.report.text import MODEL_KEYS, describe, is_number, printable, shortened
 
 Style = dict[str, Any]
@@ -21,23 +22,21 @@ PANEL_WIDTH, PANEL_HEIGHT = 3.1, 2.45
 MAX_LABEL = 60
 BAND_ALPHA = 0.18
 DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
-# A model keeps its colour from one figure to the next.
-MODEL_COLOURS = {
-    "euclidean": 0, "euclidean_twin": 0, "vanilla_hnn": 1, "hyperbolic_head_twin": 1, "poincare": 1,
-    "clipped_hnn": 2, "poincare_resnet": 2, "clipped": 2, "penalised_hnn": 3, "clipped_euclidean": 4,
-    "lorentz": 4,
-}  # fmt: skip
+# By whether a model is curved and whether it is clipped, so that it keeps its colour from figure to figure.
+GEOMETRY_COLOURS = {(False, False): 0, (True, False): 1, (True, True): 2, (False, True): 4}
 
 
 def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
     """A line's label, colour and dashes. Groups that agree on `keys` share a line."""
-    lines = split(groups, lambda group: group.at(keys))
+    lines = group_by(groups, lambda group: group.at(keys))
     leaders = [members[0] for members in lines.values()]
     others = [key for key in varying(leaders, keys) if key not in MODEL_KEYS]
-    models = split(leaders, lambda group: group.model)
+    models = group_by(leaders, lambda group: group.model)
     looks: dict[Group, Style] = {}
     if max(map(len, models.values())) <= len(DASHES) and (len(models) > 1 or not others):
-        for colour, members in zip(_model_colours(list(models)), models.values(), strict=True):
+        for colour, members in zip(
+            _model_colours([own[0] for own in models.values()]), models.values(), strict=True
+        ):
             looks |= {group: {"color": colour, "linestyle": DASHES[n]} for n, group in enumerate(members)}
     else:
         looks = _graded(leaders, others) or _one_each(leaders)
@@ -50,16 +49,16 @@ def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
     return {group: looks[members[0]] for members in lines.values() for group in members}
 
 
-def _model_colours(models: Sequence[str]) -> list[str]:
-    usual = [MODEL_COLOURS.get(model) for model in models]
-    if None in usual or len(set(usual)) < len(usual):
-        return [colour for _, colour in zip(models, cycle(PALETTE))]
-    return [PALETTE[MODEL_COLOURS[model]] for model in models]
+def _model_colours(models: Sequence[Group]) -> list[str]:
+    """A model whose colour an earlier one has taken gets one that none of them would."""
+    usual = [PALETTE[GEOMETRY_COLOURS[model.geometry]] for model in models]
+    spare = cycle(colour for colour in PALETTE if colour not in usual)
+    return [next(spare) if colour in usual[:place] else colour for place, colour in enumerate(usual)]
 
 
 def _graded(leaders: Sequence[Group], others: Sequence[str]) -> dict[Group, Style] | None:
     """Dark to light along one swept number. Another model, which stands apart from the sweep, is dashed."""
-    swept = max(split(leaders, lambda group: group.model).values(), key=len)
+    swept = max(group_by(leaders, lambda group: group.model).values(), key=len)
     apart = [group for group in leaders if group not in swept]
     keys = varying(swept, others)
     if len(keys) != 1 or not all(map(is_number, distinct(swept, keys[0]))) or len(apart) >= len(DASHES):

@@ -22,7 +22,8 @@ from hypexp.report.figures.series import (
 from hypexp.report.figures.style import new_figure
 from hypexp.report.metrics import curve_points, title
 from hypexp.report.published import published
-from hypexp.report.sections import Group, Section, distinct, split, varying
+from hypexp.report.records import group_by
+from hypexp.report.sections import Group, Section, distinct, varying
 from hypexp.report.text import MODEL_KEYS, describe, is_number, setting_name, setting_value, shortened
 
 MAX_PANELS = 6
@@ -58,14 +59,14 @@ def _beside_axis(section: Section, x: str) -> list[str]:
 
 
 def _lines(groups: Sequence[Group], keys: Sequence[str]) -> list[list[Group]]:
-    return list(split(groups, lambda group: group.at(keys)).values())
+    return list(group_by(groups, lambda group: group.at(keys)).values())
 
 
 def facets(groups: Sequence[Group], keys: Sequence[str]) -> tuple[dict[str, list[Group]], list[str]]:
     """Where several keys vary, one that is not the model gets a panel for each value. Also the other keys."""
     keys = varying(groups, keys)
     for key in reversed(keys if len(keys) > 1 else []):
-        parts = split(groups, lambda group: group.settings.get(key))  # noqa: B023
+        parts = group_by(groups, lambda group: group.settings.get(key))  # noqa: B023
         if key not in MODEL_KEYS and None not in parts and len(parts) <= MAX_PANELS:
             titled = {describe(part[0].settings, [key]): part for part in parts.values()}
             return titled, [other for other in keys if other != key]

@@ -1,0 +1,116 @@
+"""Digests the content of all that a job will read. A new kind of input is added here, and nowhere else."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hypexp.errors import UserError
+from hypexp.identity import OOD, Inputs, digest_of, locations
+from hypexp.runs.folder import RunFolder, is_run
+from hypexp.settings.embed import EmbedConfig
+from hypexp.settings.job import JobConfig, SavedRunConfig
+from hypexp.settings.ood import OodConfig
+from hypexp.settings.train import TrainConfig
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from hypexp.data.images import DataInfo
+    from hypexp.runs.trained import TrainedRun
+    from hypexp.settings.data import DatasetSettings
+
+# Each function imports its own readers, which take seconds, since a job is recorded before it loads torch.
+
+
+def read_inputs(config: JobConfig) -> Inputs:
+    """No image is decoded, and a large folder is known by its listing and a sample of its files."""
+    if isinstance(config, TrainConfig):
+        return _training_inputs(config)
+    if isinstance(config, SavedRunConfig):
+        return _saved_run_inputs(config)
+    if isinstance(config, EmbedConfig):
+        from hypexp.hierarchy.sources import load_hierarchy
+
+        return {"hierarchy": load_hierarchy(config.hierarchy, Path(config.data_dir)).fingerprint()}
+    return {}
+
+
+def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSettings:
+    """The run's data set, where it lies now. Nothing is augmented, so no augmentation's plugin is needed."""
+    changes = {key: value for key, value in asdict(config.dataset).items() if value is not None}
+    return replace(
+        trained.config.dataset, augment="none", crop_fraction=trained.info.crop_fraction, **changes
+    )
+
+
+def digest_of_weights(state: Mapping[str, Tensor]) -> str:
+    import torch
+
+    # As bytes, because NumPy has no bfloat16.
+    arrays = (tensor.detach().cpu().contiguous().view(-1).view(torch.uint8) for tensor in state.values())
+    return digest_of(*state, *(array.numpy() for array in arrays))[:10]
+
+
+def relocated_config(run: RunFolder) -> dict[str, Any]:
+    """The run's config. An input that is gone is looked for where it would be had it moved with the run."""
+    config, began_in = deepcopy(run.config), run.record.get("folder")
+
+    def found(path: str) -> str:
+        beside = os.path.normpath(run.path / os.path.relpath(path, began_in))
+        return beside if not Path(path).exists() and Path(beside).exists() else path
+
+    for key, paths in locations(config).items():
+        section, _, name = key.partition(".")
+        if began_in and name == "path":
+            config[section][name] = [*map(found, paths)] if isinstance(paths, list) else found(paths)
+    return config
+
+
+def _training_inputs(config: TrainConfig) -> Inputs:
+    from hypexp.data.images import DataInfo
+    from hypexp.data.splits import split_digests
+
+    splits = {"validation": ""} | split_digests(config.dataset, Path(config.data_dir))
+    data = config.dataset
+    assert data.size and data.channels
+    # An OOD set asks only for the size and the channels, and the classes are not known yet.
+    info = DataInfo(data.name, (), data.channels, data.size, mean=(), std=())
+    return splits | _ood_inputs(config, info, data.workers)
+
+
+def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
+    from hypexp.data.splits import digest_of_test, split_digests
+    from hypexp.runs.trained import open_trained_run
+
+    trained, data_dir = open_trained_run(config.run), Path(config.data_dir)
+    dataset = evaluated_dataset(config, trained)
+    # Whatever else went into the model still tells its evaluations from another model's.
+    recorded = RunFolder(config.run).record.get("inputs", {}) if is_run(Path(config.run)) else {}
+    inputs = {role: each for role, each in recorded.items() if role != "validation" and OOD not in role}
+    inputs |= {
+        "weights": digest_of_weights(trained.model.state_dict()),
+        "train": trained.info.fingerprint.partition("-")[0],
+        "test": digest_of_test(dataset, data_dir, trained.info),
+    }
+    if isinstance(config, OodConfig):
+        inputs |= _ood_inputs(config, trained.info, dataset.workers)
+        if config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()):
+            with suppress(UserError):  # The command says how to do without the training images.
+                bank = split_digests(dataset, data_dir)["train"]
+                inputs["bank"] = "" if bank == inputs["train"] else bank
+    return inputs
+
+
+def _ood_inputs(config: TrainConfig | OodConfig, info: DataInfo, workers: int | None) -> Inputs:
+    if config.ood.name == "none":
+        return {}
+    from hypexp.ood.sets import OodSets
+
+    digests = OodSets(config.ood, info, Path(config.data_dir), config.seed, workers).digests()
+    return {OOD + name: digest for name, digest in digests.items()}
