@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.cuda import use_tf32
-from hypexp.kernels.simd import plan
+from hypexp.kernels.simd import launch
 
 triton = pytest.importorskip("triton")
 from triton.runtime.interpreter import InterpretedFunction  # noqa: E402
@@ -46,13 +46,13 @@ def recorded_launches():
 @contextmanager
 def recorded_cpu_kernels():
     """Yield a list that grows by the name of each compiled CPU kernel that runs in the block."""
-    names, run = [], plan.run
+    names, run = [], launch.Job.__call__
 
-    def recording_run(kernels, *args):
-        names.extend(kernel.signature.function.__name__ for kernel in kernels)
-        run(kernels, *args)
+    def recording_run(job, buffers):
+        names.extend(kernel.signature.function.__name__ for kernel in job.kernels)
+        run(job, buffers)
 
-    with patch.object(plan, "run", recording_run):
+    with patch.object(launch.Job, "__call__", recording_run):
         yield names
 
 

@@ -8,9 +8,20 @@ import pytest
 import torch
 from llvmlite import binding as llvm
 
+from hypexp.kernels.poincare.cpu import chain
 from hypexp.kernels.simd import compiler, direct, launch
 from tests.kernels.harness import assert_forms_agree, outputs_and_gradients, recorded_cpu_kernels
 from tests.kernels.layer_cases import BLOCK, CHAINS, layer_inputs, run_layer
+
+
+@pytest.fixture(autouse=True)
+def no_kept_jobs():
+    """Some tests change what jobs are laid out from."""
+    for cache in (chain._Forward, chain._Backward):
+        cache.cache_clear()
+    yield
+    for cache in (chain._Forward, chain._Backward):
+        cache.cache_clear()
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -29,9 +40,9 @@ def test_random_geometries(seed, own, monkeypatch):
     assert ("convolve" in compiled) == own
 
 
-@pytest.mark.parametrize("chain", ["block's second half", "frechet block", "norm"])
-def test_the_thread_count_changes_no_bit(chain):
-    inputs, results = layer_inputs((37, 5, 9, 11), dtype=torch.float32, **CHAINS[chain]), []
+@pytest.mark.parametrize("stages", ["block's second half", "frechet block", "norm"])
+def test_the_thread_count_changes_no_bit(stages):
+    inputs, results = layer_inputs((37, 5, 9, 11), dtype=torch.float32, **CHAINS[stages]), []
     inputs["c"].requires_grad_(False)
     try:
         for threads in (1, 3, 3):
@@ -41,6 +52,14 @@ def test_the_thread_count_changes_no_bit(chain):
     finally:
         torch.set_num_threads(1)
     torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["weight", "offset", "bias", "shortcut", "mean"])
+def test_an_operand_of_the_wrong_shape_is_refused_before_a_kernel_reads_it(name):
+    inputs = layer_inputs(**CHAINS["evaluated block"])
+    inputs[name] = inputs[name][:, :2] if inputs[name].dim() > 1 else inputs[name][:2]
+    with pytest.raises(ValueError, match=name):
+        run_layer(**inputs)
 
 
 def test_other_sizes_compile_nothing():

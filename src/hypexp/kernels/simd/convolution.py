@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from hypexp.kernels.simd.compiler import processor
 from hypexp.kernels.simd.functions import at_most, lane_sums
-from hypexp.kernels.simd.tiles import Planes, Tile, chunk_range, register_lanes, tile_lanes
-from hypexp.kernels.simd.tracing import CHUNK, Pointer, Type, Value, Variable, constant, loop, real_type
+from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, chunk_range, register_lanes, tile_lanes
+from hypexp.kernels.simd.tracing import CHUNK, Pointer, Value, Variable, loop, real_type, zeros
 
 # A block of this many filters accumulates in registers.
 BLOCK_ROWS = 4
@@ -39,10 +39,6 @@ class Unfolded:
         return self.start + (image - CHUNK * self.images_per_chunk) * self.image_stride
 
 
-def _zeros(lanes: int) -> Variable:
-    return Variable(constant(Type(real_type(), lanes), 0))
-
-
 def _block(first: Value, size: int, count: Value) -> list[Value]:
     """A last block that is not full repeats its last member."""
     return [at_most(first + member, count - 1) for member in range(size)]
@@ -61,7 +57,7 @@ def unfold(
     lanes = tile_lanes(real_type())
     for image, planes in into:
         for place in loop(length, step=lanes):
-            pixels, squares = (indices + place).load(lanes), _zeros(lanes)
+            pixels, squares = (indices + place).load(lanes), Variable(zeros(lanes))
             met, position = pixels > -1, pixels if starts is None else starts[place // lanes]
             for channel in loop(channels):
                 plane = source.start + (image * source.image_stride + channel * source.channel_stride)
@@ -76,6 +72,8 @@ def unfold(
 def convolve(
     unfolded: Unfolded,
     filters: Pointer,
+    row_stride: Value,
+    places: Pointer,
     rows: Value,
     depth: Value,
     taps: Value,
@@ -83,26 +81,27 @@ def convolve(
     into: Planes,
     boxed_times: Planes | None,
 ) -> None:
-    """Apply `filters` (rows, depth), and sum the extra channel over each patch.
+    """Apply `rows` filters, whose `depth` weights lie at these `places`, and sum the extra channel's `taps`.
 
     That sum is written as one more channel or, given `boxed_times`, multiplied by those and added.
     """
     lanes = tile_lanes(real_type())
     for image, planes in unfolded:
         for place in loop(pixels, step=lanes):
-            tile, patches, box = Tile(image, place // lanes, pixels), planes + place, _zeros(lanes)
+            tile, patches, box = Tile(image, place // lanes, pixels), planes + place, Variable(zeros(lanes))
             for tap in loop(depth + taps, depth):
                 box.add((patches + unfolded.offsets[tap]).load(lanes))
             if boxed_times is None:
                 into.store(tile, rows, box.get())
             for first in loop(rows, step=BLOCK_ROWS):
                 block = [
-                    (row, filters + row * depth, _zeros(lanes)) for row in _block(first, BLOCK_ROWS, rows)
+                    (row, filters + row * row_stride, Variable(zeros(lanes)))
+                    for row in _block(first, BLOCK_ROWS, rows)
                 ]
                 for tap in loop(depth):
                     values = (patches + unfolded.offsets[tap]).load(lanes)
                     for _, weights, total in block:
-                        total.add(values * weights[tap])
+                        total.add(values * weights[places[tap]])
                 for row, _, total in block:
                     if boxed_times is not None:
                         total.add(box.get() * boxed_times.load(tile, row))
@@ -122,7 +121,7 @@ def correlate(
         across = [right.offsets[column] for column in _block(first_column, width, columns)]
         for first_row in loop(rows, step=BLOCK_ROWS):
             down = [left.offsets[row] for row in _block(first_row, BLOCK_ROWS, rows)]
-            totals = [[_zeros(lanes) for _ in across] for _ in down]
+            totals = [[Variable(zeros(lanes)) for _ in across] for _ in down]
             for image, planes in left:
                 left_taps = [planes + offset for offset in down]
                 right_taps = [right.of(image) + offset for offset in across]
@@ -135,3 +134,17 @@ def correlate(
             for sums in lane_sums([total.get() for row_totals in totals for total in row_totals]):
                 (into + written.get()).store(sums)
                 written.add(sums.type.lanes)
+
+
+def gather_products(
+    filters: Tiles, parts: Pointer, count: Value, size: Value, places: Pointer, into: Planes
+) -> None:
+    """Add up the `count` parts that `correlate` wrote, where each filter's weights lie at these `places`."""
+    for tile in filters:
+        indices = (places + (tile.image * filters.pixels + tile.index * tile.lanes)).load(
+            tile.lanes, tile.live()
+        )
+        total = Variable(zeros(tile.lanes))
+        for part in loop(count):
+            total.add((parts + part * size + indices).load(tile.lanes, tile.live()))
+        into.store(tile, 0, total.get())

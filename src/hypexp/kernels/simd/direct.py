@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from hypexp.kernels.simd import convolution
 from hypexp.kernels.simd.convolution import BLOCK_ROWS, block_columns
 from hypexp.kernels.simd.launch import Bound, bind
-from hypexp.kernels.simd.plan import Plan, ceil_div, planes
+from hypexp.kernels.simd.plan import CHUNK_PIXELS, MIN_CHUNKS, Plan, ceil_div
 from hypexp.kernels.simd.stencil import Axis, stencil
 
 # Past these, the unfolded planes leave the cache, and PyTorch's convolution is the faster one.
@@ -17,71 +17,72 @@ MAX_CHANNELS = 64
 MAX_IMAGE_ELEMENTS = 1 << 16
 
 
-def suits(inputs: Tensor, weight: Tensor, stride: Sequence[int]) -> bool:
-    """The transposed stencil wastes all but one product in stride², so long strides do not."""
-    channels = max(weight.shape[:2])
-    small = channels * math.prod(inputs.shape[2:]) <= MAX_IMAGE_ELEMENTS
-    return small and channels <= MAX_CHANNELS and max(stride) <= 2
+class Geometry(NamedTuple):
+    inputs: Sequence[int]  # the shapes, of four axes each
+    weight: Sequence[int]
+    output: Sequence[int]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+
+    def is_narrow(self) -> bool:
+        """The transposed stencil wastes all but one product in stride², so long strides do not suit it."""
+        channels = max(self.weight[:2])
+        small = channels * math.prod(self.inputs[2:]) <= MAX_IMAGE_ELEMENTS
+        return small and channels <= MAX_CHANNELS and max(self.stride) <= 2
+
+    def images_per_chunk(self) -> int:
+        pixels = max(math.prod(self.inputs[2:]), math.prod(self.output[2:]), CHUNK_PIXELS // 8)
+        return max(min(CHUNK_PIXELS // pixels, self.inputs[0] // MIN_CHUNKS), 1)
+
+    def axes(self) -> list[Axis]:
+        sides = zip(self.inputs[2:], self.weight[2:], self.output[2:], *self[3:], strict=True)
+        return [
+            Axis(before, after, tuple(range(-pad, size * dilation - pad, dilation)), stride)
+            for before, size, after, stride, pad, dilation in sides
+        ]
 
 
 class DirectConvolution:
-    """Of contiguous `inputs`, into maps of this `shape`. Filters are (outputs, inputs × taps)."""
+    """Of the buffers "inputs" and "weight". The `plan` is the output's, in whole images."""
 
-    def __init__(
-        self,
-        inputs: Tensor,
-        shape: Sequence[int],
-        kernel: Sequence[int],
-        stride: Sequence[int],
-        padding: Sequence[int],
-        dilation: Sequence[int],
-    ) -> None:
-        self.inputs, self.taps = inputs, math.prod(kernel)
-        self.channels, self.pixels = inputs.shape[1], math.prod(inputs.shape[2:])
-        self.plan = Plan(shape, inputs.dtype, max(self.pixels, math.prod(shape[2:])))
-        sides = zip(inputs.shape[2:], shape[2:], kernel, stride, padding, dilation, strict=True)
-        self.axes = [
-            Axis(before, after, tuple(range(-pad, size * spacing - pad, spacing)), step)
-            for before, after, size, step, pad, spacing in sides
-        ]
+    def __init__(self, geometry: Geometry, plan: Plan) -> None:
+        self.geometry, self.plan, self.taps = geometry, plan, math.prod(geometry.weight[2:])
+        self.channels, self.pixels = geometry.inputs[1], math.prod(geometry.inputs[2:])
+        self.inputs = plan.planes("inputs", self.channels, self.pixels)
+        self.places = np.arange(math.prod(geometry.weight)).reshape(plan.channels, self.channels, self.taps)
 
-    def forward(self, filters: np.ndarray, into: Bound) -> list[Bound]:
+    def forward(self, into: Bound) -> list[Bound]:
         """Kernels that write the convolution `into` planes, and each patch's squared norm as one more."""
-        unfold, unfolded = self._unfold(planes(self.inputs), self.channels, self.axes, with_squares=True)
-        return [unfold, self._convolve(unfolded, filters, self.plan.pixels, into, None)]
+        unfold, unfolded = self._unfold(self.inputs, self.channels, self.geometry.axes(), with_squares=True)
+        return [unfold, self._convolve(unfolded, self.places, self.plan.pixels, into, None)]
 
     def backward(
-        self, first: list[Bound], gradients: Tensor, filters: np.ndarray | None, for_filters: bool
-    ) -> tuple[Tensor | None, np.ndarray | None]:
-        """Run the `first` kernels, which fill `gradients`; then the inputs' gradient and the filters'.
+        self, gradients: Bound, for_inputs: bool, filters: Plan | None
+    ) -> tuple[list[Bound], list[Bound]]:
+        """Kernels for "grad_inputs", and others that then fill "grad_weight", on a plan over the `filters`.
 
-        The former is given `filters` to go back through. The last of the `gradients` planes is each patch's
-        multiple in its own gradient.
+        The last of the `gradients` planes is each patch's multiple in its own gradient.
         """
-        outputs, grad_inputs, parts = self.plan.channels, None, None
-        axes = [axis.transposed() for axis in self.axes]
-        unfold, unfolded = self._unfold(planes(gradients, True), outputs + 1, axes, with_squares=False)
-        kernels = [*first, unfold]
-        if filters is not None:
-            grad_inputs = self.inputs.new_empty(self.inputs.shape)
-            transposed = filters.reshape(outputs, self.channels, -1).swapaxes(0, 1).reshape(self.channels, -1)
-            arguments = (self.pixels, planes(grad_inputs), planes(self.inputs))
-            kernels.append(self._convolve(unfolded, np.ascontiguousarray(transposed), *arguments))
-        if for_filters:
-            parts = self._correlate(unfolded, kernels)
-        self.plan.run(*kernels)
-        if parts is None:
-            return grad_inputs, None
-        blocks = parts.sum(0).transpose(1, 2, 0, 3)
-        products = blocks.reshape(len(blocks) * BLOCK_ROWS, -1)[: outputs * self.taps, : self.channels]
-        return grad_inputs, products.reshape(outputs, self.taps, -1).swapaxes(1, 2).reshape(outputs, -1)
+        axes = [axis.transposed() for axis in self.geometry.axes()]
+        unfold, unfolded = self._unfold(gradients, self.plan.channels + 1, axes, with_squares=False)
+        kernels = [unfold]
+        if for_inputs:
+            into = self.plan.planes("grad_inputs", self.channels, self.pixels)
+            kernels.append(
+                self._convolve(unfolded, self.places.swapaxes(0, 1), self.pixels, into, self.inputs)
+            )
+        if filters is None:
+            return kernels, []
+        *products, gather = self._filter_gradient(unfolded, filters)
+        return kernels + products, [gather]
 
     def _unfold(
         self, source: Bound, channels: int, axes: list[Axis], with_squares: bool
     ) -> tuple[Bound, Bound]:
         """The kernel, and the planes that it fills."""
         plan, written = self.plan, channels + with_squares
-        tables = stencil(*axes, written, plan.lanes)
+        tables = stencil(axes[0], axes[1], written, plan.lanes)
         image_stride = written * tables.channel_stride
         unfolded = bind(
             convolution.Unfolded,
@@ -105,37 +106,52 @@ class DirectConvolution:
         return kernel, unfolded
 
     def _convolve(
-        self, unfolded: Bound, filters: np.ndarray, pixels: int, into: Bound, boxed_times: Bound | None
+        self, unfolded: Bound, places: np.ndarray, pixels: int, into: Bound, boxed_times: Bound | None
     ) -> Bound:
+        """`places` is (rows, channels, taps): where each weight lies."""
         return bind(
             convolution.convolve,
             unfolded=unfolded,
-            filters=filters,
-            rows=filters.shape[0],
-            depth=filters.shape[1],
+            filters=self.plan.buffer("weight"),
+            row_stride=places.strides[0] // places.itemsize,
+            places=places[0].flatten(),
+            rows=len(places),
+            depth=places[0].size,
             taps=self.taps,
             pixels=pixels,
             into=into,
             boxed_times=boxed_times,
         )
 
-    def _correlate(self, unfolded: Bound, kernels: list[Bound]) -> np.ndarray:
-        """Add the kernels for the filters' gradient, and return the array of each chunk's part."""
+    def _filter_gradient(self, unfolded: Bound, filters: Plan) -> list[Bound]:
         # The inputs as they are, but with zeros in their dead lanes.
-        same = [Axis(side, side, (0,)) for side in self.inputs.shape[2:]]
-        copy, inputs = self._unfold(planes(self.inputs), self.channels, same, with_squares=False)
+        same = [Axis(side, side, (0,)) for side in self.geometry.inputs[2:]]
+        copy, inputs = self._unfold(self.inputs, self.channels, same, with_squares=False)
         rows, width = self.plan.channels * self.taps, block_columns()
-        blocks = (ceil_div(self.channels, width), ceil_div(rows, BLOCK_ROWS), BLOCK_ROWS, width)
-        parts = self.inputs.new_empty(self.plan.chunks, *blocks)
-        correlate = bind(
-            convolution.correlate,
-            left=unfolded,
-            rows=rows,
-            right=inputs,
-            columns=self.channels,
-            pixels=self.pixels,
-            into=parts,
-            size=math.prod(blocks),
-        )
-        kernels += [copy, correlate]
-        return parts.numpy()
+        height = ceil_div(rows, BLOCK_ROWS) * BLOCK_ROWS
+        size = ceil_div(self.channels, width) * height * width
+        parts = self.plan.work.take(self.plan.chunks * size)
+        output, channel, tap = np.indices(self.places.shape, np.int32)
+        places = (channel // width * height + output * self.taps + tap) * width + channel % width
+        return [
+            copy,
+            bind(
+                convolution.correlate,
+                left=unfolded,
+                rows=rows,
+                right=inputs,
+                columns=self.channels,
+                pixels=self.pixels,
+                into=parts,
+                size=size,
+            ),
+            bind(
+                convolution.gather_products,
+                filters=filters.tiles,
+                parts=parts,
+                count=self.plan.chunks,
+                size=size,
+                places=places,
+                into=filters.planes("grad_weight"),
+            ),
+        ]

@@ -61,6 +61,12 @@ def sinh_and_versine(x: Value) -> tuple[Value, Value]:
     return growth * 0.5 + half_decay, growth * half_decay
 
 
+def sinh_and_cosh(x: Value) -> tuple[Value, Value]:
+    """For any x. Past ±80 they stay as they are there."""
+    sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
+    return copysign(sinh, x), versine + 1
+
+
 def hyperbolic_angle(sinh: Value, cosh: Value) -> Value:
     """The x ≥ 0 of this sinh and cosh: n·ln 2 + 2 artanh s, with s = (eˣ − 2ⁿ)/(eˣ + 2ⁿ) small."""
     real, growth = sinh.type.element, sinh + cosh

@@ -1,13 +1,17 @@
 """Run kernels over chunks of work, on PyTorch's own threads.
 
-`bind` gives a kernel its arguments. Arrays become `Pointer`s, and integers and floats become `Value`s, all
-read at run time. Anything else (None, a bool) is a constant, for which the kernel is compiled anew. A bound
-function or class among the arguments is called in the kernel, so it can pass a group of them.
+`bind` gives a kernel its arguments. A `Buffer` or an array becomes a `Pointer`, and an integer or a float
+becomes a `Value`, all read at run time. None and bools are constants, for which the kernel is compiled anew.
+A bound function or class among the arguments is called in the kernel, so it can pass a group of them.
+
+A `Job` is laid out once for a shape of input. Each call then supplies only the buffers' addresses.
 """
 
 import ctypes
+import itertools
 import struct
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +26,6 @@ from hypexp.kernels.simd.tracing import Pointer, Type, Value, emit, real_type, t
 ELEMENTS: dict[Any, str] = {
     torch.float32: "float",
     torch.float64: "double",
-    np.dtype("float32"): "float",
-    np.dtype("float64"): "double",
     np.dtype("int32"): "i32",
     np.dtype("int64"): "i64",
 }
@@ -57,6 +59,17 @@ done:
 """
 
 
+class Buffer(NamedTuple):
+    """A place in the tensor that each call supplies under this `name`."""
+
+    name: str
+    dtype: torch.dtype
+    offset: int = 0
+
+    def at(self, offset: int) -> "Buffer":
+        return self._replace(offset=self.offset + offset)
+
+
 class Signature(NamedTuple):
     """What the compiled code depends on. A kind is "*" and an element type, "int", "real" or a constant."""
 
@@ -67,54 +80,75 @@ class Signature(NamedTuple):
 
 class Bound(NamedTuple):
     signature: Signature
-    words: bytes
-    # Keeps alive the memory that the words point to.
-    arguments: dict[str, Any]
+    arguments: list[Buffer | np.ndarray | float]  # those read at run time, with the groups' spread out
 
 
 def bind(function: Callable[..., Any], /, **arguments: Any) -> Bound:
     kinds: list[Any] = []
-    words = []
+    spread: list[Any] = []
     for value in arguments.values():
-        if type(value) is int:
-            kind, word = "int", struct.pack("q", value)
-        elif isinstance(value, Bound):
-            kind, word = value.signature, value.words  # type: ignore[assignment]
-        elif isinstance(value, Tensor):
-            kind, word = "*" + ELEMENTS[value.dtype], struct.pack("Q", value.data_ptr())
-        elif isinstance(value, np.ndarray):
-            kind, word = "*" + ELEMENTS[value.dtype], struct.pack("Q", value.ctypes.data)
-        elif isinstance(value, float | np.floating):
-            kind, word = "real", struct.pack("d", value)
+        if isinstance(value, Bound):
+            kinds.append(value.signature)
+            spread += value.arguments
+        elif value is None or isinstance(value, bool):
+            kinds.append(value)
+        elif isinstance(value, Buffer | np.ndarray):
+            kinds.append("*" + ELEMENTS[value.dtype])
+            spread.append(value)
         else:
-            assert value is None or isinstance(value, bool), f"{value!r} cannot be a kernel's argument"
-            kind, word = value, b""  # type: ignore[assignment]
-        kinds.append(kind)
-        words.append(word)
-    return Bound(Signature(function, tuple(arguments), tuple(kinds)), b"".join(words), arguments)
+            kinds.append("int" if isinstance(value, int) else "real")
+            spread.append(value)
+    return Bound(Signature(function, tuple(arguments), tuple(kinds)), spread)
 
 
-def run(kernels: Sequence[Bound], dtype: torch.dtype, chunks: int, workers: int) -> None:
-    """Take each chunk through all the kernels in turn, so that what one writes is in the next one's cache."""
-    parts = [struct.pack("qq", 0, chunks)]
-    for kernel in kernels:
-        parts += [struct.pack("Qq", _compiled(kernel.signature, dtype), len(kernel.words) // 8), kernel.words]
-    job = np.frombuffer(bytearray(b"".join([*parts, bytes(8)])), np.int64)
-    parallel_for, work = _thread_pool()
-    if parallel_for(0, workers, 1, work, job.ctypes.data):
-        raise RuntimeError("PyTorch could not run the CPU kernels on its threads.")
+def _word(argument: Buffer | np.ndarray | float) -> int:
+    if isinstance(argument, Buffer):
+        return argument.offset * argument.dtype.itemsize
+    if isinstance(argument, np.ndarray):
+        return argument.ctypes.data
+    return argument if isinstance(argument, int) else struct.unpack("q", struct.pack("d", argument))[0]
+
+
+class Job:
+    """Takes each chunk through all the kernels in turn, so that what one writes is in the next one's cache.
+
+    `dtype` is that of their arithmetic.
+    """
+
+    def __init__(
+        self, kernels: Sequence[Bound], dtype: torch.dtype, chunks: int = 1, workers: int = 1
+    ) -> None:
+        # The kernels are kept, since they own the arrays that the words point to.
+        self.kernels, self.workers = kernels, workers
+        self._words = array("q", [0, chunks])
+        self._places: list[tuple[int, str]] = []
+        for kernel in kernels:
+            self._words.extend([_compiled(kernel.signature, dtype), len(kernel.arguments)])
+            for argument in kernel.arguments:
+                if isinstance(argument, Buffer):
+                    self._places.append((len(self._words), argument.name))
+                self._words.append(_word(argument))
+        self._words.append(0)
+
+    def __call__(self, buffers: Mapping[str, Tensor]) -> None:
+        """The tensors must be contiguous, and of the sizes and dtypes that the job was laid out for."""
+        words = self._words[:]
+        for place, name in self._places:
+            words[place] += buffers[name].data_ptr()
+        parallel_for, work = _thread_pool()
+        if parallel_for(0, self.workers, 1, work, words.buffer_info()[0]):
+            raise RuntimeError("PyTorch could not run the CPU kernels on its threads.")
 
 
 def kernel_ir(signature: Signature, dtype: torch.dtype) -> str:
     with tracing(ELEMENTS[dtype]) as trace:
-        _call(signature, [0])
+        _call(signature, itertools.count())
     return trace.function(signature.function.__name__)
 
 
-def _call(signature: Signature, position: list[int]) -> Any:
+def _call(signature: Signature, position: Iterator[int]) -> Any:
     def word(element: str) -> Value:
-        address = emit(Type("ptr"), f"getelementptr i64, ptr %arguments, i64 {position[0]}")
-        position[0] += 1
+        address = emit(Type("ptr"), f"getelementptr i64, ptr %arguments, i64 {next(position)}")
         return emit(Type(element), f"load {element}, {address}")
 
     def argument(kind: Any) -> Any:
@@ -123,7 +157,7 @@ def _call(signature: Signature, position: list[int]) -> Any:
         if kind == "int":
             return word("i64")
         if kind == "real":
-            return word("double").cast("fptrunc", real_type())
+            return word("double").to(real_type())
         return Pointer(kind[1:], word("ptr")) if isinstance(kind, str) else kind
 
     return signature.function(**dict(zip(signature.names, map(argument, signature.kinds), strict=True)))

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hypexp.kernels.simd import tiles
-from hypexp.kernels.simd.launch import ELEMENTS, Bound, bind, run
+from hypexp.kernels.simd.launch import ELEMENTS, Bound, Buffer, Job, bind
 
 # A chunk of this many pixels stays in a core's cache between kernels, and repays the calls.
 CHUNK_PIXELS = 512
 # Fewer chunks would leave threads idle. No size depends on their count, so neither does any result.
 MIN_CHUNKS = 16
+# In numbers: it aligns each part of an arena, and keeps planes that are padded with it in different sets.
+CACHE_LINE = 16
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -24,51 +25,32 @@ def tile_lanes(dtype: torch.dtype) -> int:
     return tiles.tile_lanes(ELEMENTS[dtype])
 
 
-def planes(tensor: Tensor, padded: bool = False) -> Bound:
-    """(batch, channels, …), with each channel's pixels in a row."""
-    image, channel, *_ = tensor.stride()
-    return _planes(tensor, image, tile_lanes(tensor.dtype), channel, padded)
+class Arena:
+    """Many small arrays in one tensor, so that a call allocates once."""
 
+    def __init__(self, name: str, dtype: torch.dtype) -> None:
+        self.name, self.dtype, self.size = name, dtype, 0
 
-def tiled_planes(tensor: Tensor) -> Bound:
-    """(batch, tiles, channels, lanes), which a kernel reads and writes in one stream."""
-    image, tile, channel, _ = tensor.stride()
-    return _planes(tensor, image, tile, channel, True)
+    def take(self, size: int) -> Buffer:
+        start, self.size = self.size, self.size + ceil_div(size, CACHE_LINE) * CACHE_LINE
+        return Buffer(self.name, self.dtype, start)
 
-
-def _planes(start: Tensor, image: int, tile: int, channel: int, padded: bool) -> Bound:
-    return bind(
-        tiles.Planes, start=start, image_stride=image, tile_stride=tile, channel_stride=channel, padded=padded
-    )
-
-
-class Sums:
-    """Rows of sums over the batch, for kernels to add to."""
-
-    def __init__(self, chunks: int, rows: int) -> None:
-        self._parts = np.zeros((chunks, rows, tiles.SUM_LANES))
-        self.argument = bind(tiles.Totals, start=self._parts, rows=rows)
-
-    def result(self) -> np.ndarray:
-        return self._parts.sum(0).sum(1)
+    def empty(self) -> Tensor:
+        return torch.empty(self.size, dtype=self.dtype, device="cpu")
 
 
 class Plan:
-    """For feature maps of one `shape`. With `image_pixels`, a chunk is whole images of about that size."""
+    """For feature maps of one `shape`. Given `images_per_chunk`, a chunk is that many whole images."""
 
-    def __init__(self, shape: Sequence[int], dtype: torch.dtype, image_pixels: int | None = None) -> None:
+    def __init__(self, shape: Sequence[int], work: Arena, threads: int, images_per_chunk: int = 0) -> None:
         self.batch, self.channels, self.pixels = shape[0], shape[1], math.prod(shape[2:])
-        self.dtype, self.lanes = dtype, tile_lanes(dtype)
-        self.tiles_per_image = ceil_div(self.pixels, self.lanes)
+        self.work, self.dtype, self.lanes = work, work.dtype, tile_lanes(work.dtype)
+        self.tiles_per_image, self.images_per_chunk = ceil_div(self.pixels, self.lanes), images_per_chunk
         count = self.batch * self.tiles_per_image
-        if image_pixels is None:
-            per_chunk = max(min(CHUNK_PIXELS // self.lanes, count // MIN_CHUNKS), 1)
-        else:
-            fitting = CHUNK_PIXELS // max(image_pixels, self.lanes)
-            self.images_per_chunk = max(min(fitting, self.batch // MIN_CHUNKS), 1)
-            per_chunk = self.images_per_chunk * self.tiles_per_image
+        per_chunk = images_per_chunk * self.tiles_per_image
+        per_chunk = per_chunk or max(min(CHUNK_PIXELS // self.lanes, count // MIN_CHUNKS), 1)
         self.chunks = ceil_div(count, per_chunk)
-        self.workers = min(torch.get_num_threads(), self.chunks)
+        self.threads, self.workers = threads, min(threads, self.chunks)
         self.tiles = bind(
             tiles.Tiles,
             channels=self.channels,
@@ -79,16 +61,41 @@ class Plan:
             scratch=self.scratch(tiles.SCRATCH_VECTORS * self.channels * self.lanes),
         )
 
-    def run(self, *kernels: Bound) -> None:
-        run(kernels, self.dtype, self.chunks, self.workers)
+    def job(self, *kernels: Bound) -> Job:
+        return Job(kernels, self.dtype, self.chunks, self.workers)
 
     def scratch(self, size: int) -> Bound:
         """A pointer to this many numbers of each thread's own."""
-        return bind(tiles.worker_part, start=torch.empty(self.workers * size, dtype=self.dtype), size=size)
+        return bind(tiles.worker_part, start=self.work.take(self.workers * size), size=size)
 
-    def padded(self, channels: int) -> Tensor:
-        """Room for `planes` of whole tiles. An extra cache line keeps the channels in different sets."""
-        return torch.empty(self.batch, channels, self.tiles_per_image * self.lanes + 16, dtype=self.dtype)
+    def buffer(self, name: str) -> Buffer:
+        return Buffer(name, self.dtype)
 
-    def sums(self, rows: int) -> Sums:
-        return Sums(self.chunks, rows)
+    def planes(self, name: str, channels: int | None = None, pixels: int | None = None) -> Bound:
+        """A contiguous tensor (batch, channels, pixels), by default of the plan's shape."""
+        channels, pixels = channels or self.channels, pixels or self.pixels
+        return _planes(self.buffer(name), channels * pixels, self.lanes, pixels, False)
+
+    def padded_shape(self, channels: int) -> tuple[int, int, int]:
+        return self.batch, channels, self.tiles_per_image * self.lanes + CACHE_LINE
+
+    def padded_planes(self, name: str, channels: int) -> Bound:
+        """A tensor of the `padded_shape`, whose tiles are all whole."""
+        stride = self.padded_shape(channels)[-1]
+        return _planes(self.buffer(name), channels * stride, self.lanes, stride, True)
+
+    def tiled_planes(self, name: str, channels: int, first: int = 0) -> Bound:
+        """(batch, tiles, channels, lanes) from the `first` channel on: a kernel reads it as one stream."""
+        start, tile = self.buffer(name).at(first * self.lanes), channels * self.lanes
+        return _planes(start, self.tiles_per_image * tile, tile, self.lanes, True)
+
+    def totals(self, sums: Arena, rows: int) -> Bound:
+        """Rows of sums over the batch. The arena is float64, and must start as zeros."""
+        start = sums.take(self.chunks * rows * tiles.SUM_LANES)
+        return bind(tiles.Totals, start=start, rows=rows, chunks=self.chunks)
+
+
+def _planes(start: Buffer, image: int, tile: int, channel: int, padded: bool) -> Bound:
+    return bind(
+        tiles.Planes, start=start, image_stride=image, tile_stride=tile, channel_stride=channel, padded=padded
+    )

@@ -4,7 +4,6 @@ A channel is first copied into a few planes: one for each column of the filter, 
 the stride. A tap's inputs for a run of output pixels then lie side by side, at a fixed offset in them.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +32,8 @@ class Stencil(NamedTuple):
     starts: np.ndarray | None  # for each tile of those, where its pixels begin if they are consecutive
     offsets: np.ndarray  # of each channel's taps
     channel_stride: int
-    pixels: int  # of the output
 
 
-@lru_cache(maxsize=256)
 def stencil(rows: Axis, columns: Axis, channels: int, lanes: int) -> Stencil:
     first = min(rows.taps)
     shifts = [divmod(tap - first, rows.up) for tap in rows.taps]
@@ -59,7 +56,7 @@ def stencil(rows: Axis, columns: Axis, channels: int, lanes: int) -> Stencil:
     # The extra cache line keeps the channels in different cache sets.
     stride = len(indices) + 16
     offsets = (np.arange(channels, dtype=np.int64)[:, None] * stride + taps).ravel()
-    return Stencil(indices, _starts(indices.reshape(-1, lanes)), offsets, stride, pixels)
+    return Stencil(indices, _starts(indices.reshape(-1, lanes)), offsets, stride)
 
 
 def _starts(tiles: np.ndarray) -> np.ndarray | None:

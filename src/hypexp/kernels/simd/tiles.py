@@ -1,31 +1,28 @@
 """Feature maps as a kernel sees them: a tile of neighbouring pixels at a time, one pixel to a lane.
 
-A `Value` is then one number a pixel, and a `Vector` is one number a pixel and channel. The channel count is
-known only at run time, so a `Vector` is a formula, evaluated in a loop over channels when a result needs it.
+A `Value` is then one number a pixel, and a `Vector` is one number a pixel and channel.
 """
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hypexp.kernels.simd.compiler import processor
-from hypexp.kernels.simd.functions import at_least, at_most, fold
+from hypexp.kernels.simd.functions import at_most, fold
 from hypexp.kernels.simd.tracing import (
     BITS,
     CHUNK,
     WORKER,
-    Number,
     Pointer,
-    Type,
     Value,
     Variable,
-    constant,
     integers,
     loop,
     real_type,
     when,
     where,
+    zeros,
 )
+from hypexp.kernels.simd.vectors import Channel, Channels, Vector
 
 # The vectors that one tile can keep.
 SCRATCH_VECTORS = 8
@@ -62,9 +59,6 @@ class Tile:
     def live(self) -> Value:
         return integers(range(self.lanes)) < self.live_count.cast("trunc", "i32")
 
-    def zeros(self) -> Value:
-        return constant(Type(real_type(), self.lanes), 0)
-
 
 @dataclass
 class Planes:
@@ -85,7 +79,7 @@ class Planes:
         if self.padded:
             return address.load(tile.lanes)
         # Masks are slow on some processors, so only an image's last tile uses one.
-        value = Variable(tile.zeros())
+        value = Variable(zeros(tile.lanes))
         with when(tile.live_count > tile.lanes - 1):
             value.set(address.load(tile.lanes))
         with when(tile.live_count < tile.lanes):
@@ -103,51 +97,13 @@ class Planes:
             address.store(value, tile.live())
 
 
-class Channel:
-    """One turn of a loop over channels, in which each vector is evaluated once."""
-
-    def __init__(self, index: Value) -> None:
-        self.index = index
-        self._values: dict[Vector, Value] = {}
-
-    def of(self, vector: "Vector") -> Value:
-        if vector not in self._values:
-            self._values[vector] = vector.formula(self)
-        return self._values[vector]
-
-
-class Vector:
-    def __init__(self, formula: Callable[[Channel], Value]) -> None:
-        self.formula = formula
-
-    def __add__(self, other: "Operand") -> "Vector":
-        return elementwise(operator.add, self, other)
-
-    def __sub__(self, other: "Operand") -> "Vector":
-        return elementwise(operator.sub, self, other)
-
-    def __mul__(self, other: "Operand") -> "Vector":
-        return elementwise(operator.mul, self, other)
-
-
-Operand = Vector | Number
-
-
-def elementwise(function: Callable[..., Value], *operands: Operand) -> Vector:
-    return Vector(lambda at: function(*(at.of(x) if isinstance(x, Vector) else x for x in operands)))
-
-
-def per_channel(numbers: Pointer) -> Vector:
-    """The vector that is the same for every pixel."""
-    return Vector(lambda at: numbers[at.index])
-
-
-class Pixels(Tile):
+class Pixels(Tile, Channels):
     """A tile with its channels, and room to keep vectors between loops over them."""
 
     def __init__(self, image: Value, index: Value, pixels: Value, channels: Value, scratch: Pointer) -> None:
-        super().__init__(image, index, pixels)
-        self.channels, self._scratch, self._kept = channels, scratch, 0
+        Tile.__init__(self, image, index, pixels)
+        Channels.__init__(self, channels, self.lanes)
+        self._scratch, self._kept = scratch, 0
 
     def keep(self, vector: Vector) -> Vector:
         """The same vector, which the first loop that needs it stores for the later ones."""
@@ -166,10 +122,12 @@ class Pixels(Tile):
 
         return Vector(formula)
 
+    def read_once(self, planes: Planes) -> Vector:
+        return Vector(lambda at: planes.load(self, at.index))
+
     def read(self, planes: Planes) -> Vector:
-        vector = Vector(lambda at: planes.load(self, at.index))
-        # Planes of a power of two in size all fall into one set of the cache, so they are read once.
-        return vector if planes.padded else self.keep(vector)
+        # Planes of a power of two in size all fall into one set of the cache, so they are copied.
+        return self.read_once(planes) if planes.padded else self.keep(self.read_once(planes))
 
     def written(self, planes: Planes, vector: Vector) -> Vector:
         """The same vector, which is written to the planes when it is evaluated."""
@@ -179,28 +137,6 @@ class Pixels(Tile):
             return at.of(vector)
 
         return Vector(formula)
-
-    def evaluate(self, *vectors: Vector) -> None:
-        self.sums(also=vectors)
-
-    def sums(self, *vectors: Vector, also: tuple[Vector, ...] = ()) -> list[Value]:
-        """Each pixel's sum over channels of each vector, in one loop that evaluates those in `also` too."""
-        totals = [Variable(self.zeros()) for _ in vectors]
-        for at in map(Channel, loop(self.channels)):
-            for total, vector in zip(totals, vectors, strict=True):
-                total.add(at.of(vector))
-            for vector in also:
-                at.of(vector)
-        return [total.get() for total in totals]
-
-    def dot(self, left: Vector, right: Vector) -> Value:
-        return self.sums(left * right)[0]
-
-    def largest(self, sizes: Vector) -> Value:
-        largest = Variable(self.zeros())
-        for at in map(Channel, loop(self.channels)):
-            largest.set(at_least(largest.get(), at.of(sizes)))
-        return largest.get()
 
 
 @dataclass
@@ -214,6 +150,9 @@ class Tiles:
     count: Value
     scratch: Pointer
 
+    def lanes(self) -> int:
+        return tile_lanes(real_type())
+
     def __iter__(self) -> Iterator[Pixels]:
         for position in chunk_range(self.per_chunk, self.count):
             image = position // self.per_image
@@ -226,11 +165,21 @@ class Totals:
 
     start: Pointer
     rows: Value
+    chunks: Value
+
+    def take(self, row: Value) -> Value:
+        """A row's sum over the chunks, which start again from 0."""
+        total = Variable(zeros(SUM_LANES, "double"))
+        for chunk in loop(self.chunks):
+            address = self.start + (chunk * self.rows + row) * SUM_LANES
+            total.add(address.load(SUM_LANES))
+            address.store(zeros(SUM_LANES, "double"))
+        return fold(total.get(), 1)
 
     def add(self, tile: Tile, row: Value | int, value: Value) -> None:
         address = self.start + (CHUNK * self.rows + row) * SUM_LANES
         live = value * where(tile.live(), 1.0, 0.0)
-        total = fold(live, SUM_LANES).cast("fpext", "double")
+        total = fold(live, SUM_LANES).to("double")
         address.store(address.load(total.type.lanes) + total)
 
     def added(self, tile: Tile, first_row: Value | int, vector: Vector) -> Vector:
@@ -241,3 +190,8 @@ class Totals:
             return at.of(vector)
 
         return Vector(formula)
+
+
+def gather_totals(totals: Totals, into: Pointer) -> None:
+    for row in loop(totals.rows):
+        into[row] = totals.take(row)

@@ -137,6 +137,10 @@ class Value:
         type = Type(element, self.type.lanes)
         return emit(type, f"{instruction} {self} to {type}")
 
+    def to(self, element: str) -> "Value":
+        """In another floating-point precision."""
+        return self.cast("fpext" if element == "double" else "fptrunc", element)
+
     def broadcast(self, lanes: int) -> "Value":
         if self.type.lanes == lanes:
             return self
@@ -148,6 +152,8 @@ class Value:
         """These lanes of this vector followed by `other`."""
         second = f"{self.type} poison" if other is None else other
         type, order = Type(self.type.element, len(lanes)), integers(lanes)
+        if len(lanes) == 1:
+            return emit(type, f"extractelement {self}, i32 {lanes[0]}")
         return emit(type, f"shufflevector {self}, {second}, {order}")
 
 
@@ -162,6 +168,10 @@ def constant(type: Type, number: float) -> Value:
         rounded = struct.unpack("f", struct.pack("f", number))[0] if type.element == "float" else number
         text = "0x" + struct.pack(">d", rounded).hex()
     return Value(type, text if type.lanes == 1 else f"splat ({type.element} {text})")
+
+
+def zeros(lanes: int, element: str | None = None) -> Value:
+    return constant(Type(element or real_type(), lanes), 0)
 
 
 def integers(numbers: Sequence[int]) -> Value:
@@ -230,6 +240,9 @@ class Pointer:
 
     def __getitem__(self, index: Value | int) -> Value:
         return (self + index).load(1)
+
+    def __setitem__(self, index: Value | int, value: Value) -> None:
+        (self + index).store(value.to(self.element))
 
     def load(self, lanes: int, mask: Value | None = None) -> Value:
         """Lanes outside the `mask` read as 0, and their memory is not touched."""

@@ -3,44 +3,25 @@
 Also the kernels that sum the batch's statistics, and that add their share of the gradient.
 """
 
-from dataclasses import dataclass
-
 from hypexp.geometry.hyperboloid import MAX_EXPONENT
 from hypexp.kernels.poincare.arguments import MIN_VERSINE
 from hypexp.kernels.poincare.cpu.record import read_points
+from hypexp.kernels.poincare.cpu.statistics import Frame, Response
 from hypexp.kernels.poincare.cpu.tangents import Ball, Points, sinh_of
 from hypexp.kernels.simd.functions import at_least, at_most, hyperbolic_angle, sinh_and_versine
-from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals, Vector, per_channel
-from hypexp.kernels.simd.tracing import Pointer, Value, where
-
-
-@dataclass
-class Centre:
-    """The mean in the unit ball, m, and its conformal factor."""
-
-    point: Pointer
-    factor: Value
-
-
-@dataclass
-class Frame:
-    """The scale t, and the isometry from the mean to the bias b: see `statistics.Transport`."""
-
-    centre: Centre
-    t: Value
-    bias: Pointer
-    lever: Pointer
-    mixing: Pointer
+from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals
+from hypexp.kernels.simd.tracing import Value, where, zeros
+from hypexp.kernels.simd.vectors import Vector, per_channel
 
 
 class Centred:
     """Y, with δ, its sinh and its cosh."""
 
-    def __init__(self, tile: Pixels, points: Points, centre: Centre) -> None:
-        m, factor = per_channel(centre.point), points.versine + 2
+    def __init__(self, tile: Pixels, points: Points, frame: Frame) -> None:
+        m, factor = per_channel(frame.centre), points.versine + 2
         # λ·(x − m): near points cancel here, before anything large multiplies them.
         near = points.space - m * factor
-        versine = at_least(tile.dot(near, near) * (centre.factor * 0.5) / factor, MIN_VERSINE)
+        versine = at_least(tile.dot(near, near) * (frame.centre_factor[0] * 0.5) / factor, MIN_VERSINE)
         self.space = tile.keep(near - m * versine)
         self.sinh, self.cosh = sinh_of(versine), versine + 1
         self.delta, self.inverse = hyperbolic_angle(self.sinh, self.cosh), 1 / self.sinh
@@ -53,9 +34,9 @@ class Centred:
 
 class Normalised:
     def __init__(self, tile: Pixels, points: Points, frame: Frame) -> None:
-        self.tile, self.frame, self.centred = tile, frame, Centred(tile, points, frame.centre)
-        self.m, self.b = per_channel(frame.centre.point), per_channel(frame.bias)
-        y, self.tau = self.centred.space, self.centred.delta * frame.t
+        self.tile, self.frame, self.centred = tile, frame, Centred(tile, points, frame)
+        self.m, self.b = per_channel(frame.centre), per_channel(frame.bias)
+        y, self.tau = self.centred.space, self.centred.delta * frame.t[0]
         on_m, on_b = tile.sums(y * self.m, y * self.b)
         self.sinh_tau, versine_tau = sinh_and_versine(at_most(self.tau, MAX_EXPONENT))
         self.cosh_tau, self.stretch = versine_tau + 1, self.sinh_tau * self.centred.inverse
@@ -85,7 +66,7 @@ class Normalised:
         grad_tau = where(
             self.tau < MAX_EXPONENT, grad_stretch * self.cosh_tau + grad_cosh * self.sinh_tau, 0.0
         )
-        radial = (grad_tau * self.frame.t - grad_stretch * self.stretch * centred.cosh) * centred.inverse
+        radial = (grad_tau * self.frame.t[0] - grad_stretch * self.stretch * centred.cosh) * centred.inverse
         grad_centred = grad_scaled * self.stretch + y * (radial / centred.cosh)
         if totals is None:
             return grad_centred, []
@@ -102,47 +83,39 @@ class Normalised:
 
 
 def sum_points(tiles: Tiles, record: Planes, ball: Ball, totals: Totals) -> None:
-    """Σ X, then Σ X₀."""
+    """Σ X, then Σ X₀ and the count."""
     for tile in tiles:
         points = read_points(tile, record, ball)
         tile.evaluate(totals.added(tile, 0, points.space))
         totals.add(tile, tile.channels, points.versine + 1)
+        totals.add(tile, tile.channels + 1, zeros(tile.lanes) + 1)
 
 
-def sum_distances(tiles: Tiles, record: Planes, ball: Ball, centre: Centre, totals: Totals) -> None:
+def sum_distances(tiles: Tiles, record: Planes, ball: Ball, frame: Frame, totals: Totals) -> None:
     """With w = δ/sinh δ: Σ wY and Σ w·cosh δ, which point to a better Fréchet mean, and then Σ δ²."""
     for tile in tiles:
-        centred = Centred(tile, read_points(tile, record, ball), centre)
+        centred = Centred(tile, read_points(tile, record, ball), frame)
         tile.evaluate(totals.added(tile, 0, centred.space * centred.ratio))
         totals.add(tile, tile.channels, centred.ratio * centred.cosh)
         totals.add(tile, tile.channels + 1, centred.delta * centred.delta)
 
 
-@dataclass
-class Response:
-    """What the batch's statistics add to Y's gradient: the mean's `vector`, and the variance's `rate`."""
-
-    vector: Pointer
-    rate: Value
-    frechet: bool
-
-
 def centring_backward(
-    tiles: Tiles, record: Planes, ball: Ball, centre: Centre, response: Response | None, gradients: Planes
+    tiles: Tiles, record: Planes, ball: Ball, frame: Frame, response: Response | None, gradients: Planes
 ) -> None:
     """In `gradients`, Y's becomes that of the points and their versines."""
     for tile in tiles:
-        grad, m = tile.read(gradients), per_channel(centre.point)
+        grad, m = tile.read(gradients), per_channel(frame.centre)
         if response is not None:
             centred, shared = (
-                Centred(tile, read_points(tile, record, ball), centre),
+                Centred(tile, read_points(tile, record, ball), frame),
                 per_channel(response.vector),
             )
-            radial = centred.ratio * response.rate
+            radial = centred.ratio * response.rate[0]
             if response.frechet:
                 radial += centred.bend() * tile.dot(centred.space, shared)
                 shared *= centred.ratio
             grad = tile.keep(grad + shared - centred.space * (radial / centred.cosh))
-        along = tile.dot(grad, m) * centre.factor
+        along = tile.dot(grad, m) * frame.centre_factor[0]
         tile.evaluate(tile.written(gradients, grad + m * along))
         gradients.store(tile, tile.channels, -along)

@@ -3,16 +3,103 @@
 Besides its input, a layer with a convolution keeps its record: one feature map and three numbers a pixel.
 """
 
-import numpy as np
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
-from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, output_shape
+from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout
 from hypexp.kernels.poincare.cpu import output as kernels
-from hypexp.kernels.poincare.cpu.sources import Source, empty_record, source_of
-from hypexp.kernels.poincare.cpu.statistics import Statistics
+from hypexp.kernels.poincare.cpu.layout import Case, Layout, saved_shapes
+from hypexp.kernels.poincare.cpu.norm_jobs import NormBackward, NormForward
+from hypexp.kernels.poincare.cpu.sources import source_of
 from hypexp.kernels.simd.launch import Bound, bind
-from hypexp.kernels.simd.plan import planes
+
+# Laying out a layer's jobs takes longer than running them on a small batch, so they are kept.
+KEPT_CASES = 512
+
+
+def _stages(layout: Layout, frame: Bound | None) -> Bound:
+    shortcut = None if layout.operands.shortcut is None else layout.plan.planes("shortcut")
+    relu = bool(layout.options.relu)
+    return bind(
+        kernels.Stages, record=layout.record, ball=layout.ball, frame=frame, shortcut=shortcut, relu=relu
+    )
+
+
+@lru_cache(KEPT_CASES)
+class _Forward:
+    def __init__(self, case: Case) -> None:
+        self.layout = layout = Layout(case)
+        self.source, plan = source_of(layout), layout.plan
+        pending = self.source.forward()
+        self.norm = None if layout.operands.gamma is None else NormForward(layout, pending)
+        stages = _stages(layout, self.norm.frame if self.norm else None)
+        output = bind(kernels.output, tiles=plan.tiles, stages=stages, into=plan.planes("output"))
+        self.output = plan.job(*(self.norm.pending if self.norm else pending), output)
+
+    def __call__(self, operands: Operands) -> tuple[Tensor, Tensor, list[Tensor]]:
+        layout, like = self.layout, operands.inputs
+        saved = {name: like.new_empty(shape, dtype=dtype) for name, (shape, dtype) in layout.saved.items()}
+        output, statistics = (
+            like.new_empty(layout.shape),
+            like.new_empty(layout.shape[1] + 1 if self.norm else 0),
+        )
+        buffers = layout.buffers(operands) | saved | {"output": output, "statistics": statistics}
+        self.source.before_forward(buffers)
+        if self.norm:
+            self.norm(buffers)
+        self.output(buffers)
+        return output, statistics, list(saved.values())
+
+
+@lru_cache(KEPT_CASES)
+class _Backward:
+    def __init__(self, case: Case, for_inputs: bool, for_parameters: bool) -> None:
+        self.layout = layout = Layout(case)
+        self.source, plan = source_of(layout), layout.plan
+        self.norm = norm = None if layout.operands.gamma is None else NormBackward(layout, for_parameters)
+        output = bind(
+            kernels.output_backward,
+            tiles=plan.tiles,
+            stages=_stages(layout, norm.frame if norm else None),
+            grad_output=plan.planes("grad_output"),
+            gradients=layout.gradients,
+            grad_shortcut=None if layout.operands.shortcut is None else plan.planes("grad_shortcut"),
+            totals=norm.totals if norm else None,
+            hessian_rows=plan.planes("hessian_rows") if norm and norm.frechet else None,
+        )
+        # exp₀ is quicker to compute again than its record is to keep.
+        first = [output] if "record" in layout.saved else [*self.source.forward(), output]
+        second = [*([norm.centring] if norm else []), *self.source.backward(for_inputs, for_parameters)]
+        self.jobs = (
+            [plan.job(*first), plan.job(*second)] if norm and norm.from_batch else [plan.job(*first, *second)]
+        )
+
+    def __call__(self, grad_output: Tensor, saved: list[Tensor], operands: Operands) -> Gradients:
+        layout, plan, norm = self.layout, self.layout.plan, self.norm
+        buffers = layout.buffers(operands) | dict(
+            zip(layout.saved, map(Tensor.contiguous, saved), strict=True)
+        )
+        buffers["grad_output"] = grad_output
+        buffers["gradients"] = grad_output.new_empty(plan.padded_shape(plan.channels + 1))
+        if operands.shortcut is not None:
+            buffers["grad_shortcut"] = grad_output.new_empty(layout.shape)
+        if norm and norm.frechet:
+            buffers["hessian_rows"] = grad_output.new_empty(plan.batch, plan.channels, plan.pixels)
+        self.source.before_backward(buffers)
+        self.jobs[0](buffers)
+        if norm and norm.totals:
+            norm.total(buffers)
+        if norm and norm.from_batch:
+            norm.respond(buffers)
+            self.jobs[1](buffers)
+        self.source.after_backward(buffers)
+        if operands.weight is not None and "grad_weight" in buffers:
+            buffers["grad_weight"] = buffers["grad_weight"].contiguous(
+                memory_format=filter_layout(operands.weight)
+            )
+        return Gradients(*(buffers.get(f"grad_{name}") for name in Gradients._fields))
 
 
 def _single_pixels(operands: Operands, options: Options) -> bool:
@@ -32,20 +119,19 @@ def _as_one_image(operands: Operands, options: Options) -> tuple[Operands, Optio
 
 
 def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
-    """Empty tensors like those that `forward` saves: the record, and the norm's moments."""
+    """Empty tensors like those that `forward` saves."""
     if _single_pixels(operands, options):
         operands, options = _as_one_image(operands, options)
-    saved = [] if operands.weight is None else [empty_record(operands, options)]
-    if operands.gamma is not None:
-        saved.append(operands.c.new_empty(2 * output_shape(operands, options)[1] + 3, dtype=torch.float64))
-    return saved
+    shapes = saved_shapes(operands, options).values()
+    return [operands.inputs.new_empty(shape, dtype=dtype) for shape, dtype in shapes]
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The output, the norm's statistics, and what `backward` needs."""
     if not _single_pixels(operands, options):
-        return _forward(operands, options)
-    output, statistics, saved = _forward(*_as_one_image(operands, options))
+        return _Forward(Case.of(operands, options))(operands)
+    image, options = _as_one_image(operands, options)
+    output, statistics, saved = _Forward(Case.of(image, options))(image)
     return _swap(output), statistics, saved  # type: ignore[return-value]
 
 
@@ -58,91 +144,10 @@ def backward(
     for_parameters: bool,
 ) -> Gradients:
     if not _single_pixels(operands, options):
-        return _backward(grad_output, results, operands, options, for_inputs, for_parameters)
-    image = _as_one_image(operands, options)
-    gradients = _backward(_swap(grad_output), results, *image, for_inputs, for_parameters)  # type: ignore[arg-type]
+        return _Backward(Case.of(operands, options), for_inputs, for_parameters)(
+            grad_output, results[2:], operands
+        )
+    image, options = _as_one_image(operands, options)
+    jobs = _Backward(Case.of(image, options), for_inputs, for_parameters)
+    gradients = jobs(_swap(grad_output), results[2:], image)  # type: ignore[arg-type]
     return gradients._replace(inputs=_swap(gradients.inputs), shortcut=_swap(gradients.shortcut))
-
-
-def _norm(operands: Operands, options: Options, source: Source) -> Statistics | None:
-    if operands.gamma is None:
-        return None
-    return Statistics(operands, options, source.plan, source.record_planes, source.ball)
-
-
-def _planes(maps: Tensor | None) -> Bound | None:
-    return None if maps is None else planes(maps)
-
-
-def _stages(operands: Operands, options: Options, source: Source, norm: Statistics | None) -> Bound:
-    return bind(
-        kernels.Stages,
-        record=source.record_planes,
-        ball=source.ball,
-        frame=norm and norm.frame(),
-        shortcut=_planes(operands.shortcut),
-        relu=bool(options.relu),
-    )
-
-
-# As in PyTorch, a NaN or an infinity goes on silently, to whoever checks the result.
-@np.errstate(all="ignore")
-def _forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
-    source = source_of(operands, options, empty_record(operands, options))
-    norm, pending = _norm(operands, options, source), source.forward()
-    statistics, saved = operands.c.new_empty(0), [] if operands.weight is None else [source.record]
-    if norm:
-        statistics = norm.measure(pending)
-        saved.append(norm.moments.packed())
-        pending = [] if norm.from_batch else pending
-    output, stages = operands.inputs.new_empty(source.shape), _stages(operands, options, source, norm)
-    source.plan.run(
-        *pending, bind(kernels.output, tiles=source.plan.tiles, stages=stages, into=planes(output))
-    )
-    return output, statistics, saved
-
-
-@np.errstate(all="ignore")
-def _backward(
-    grad_output: Tensor,
-    results: list[Tensor],
-    operands: Operands,
-    options: Options,
-    for_inputs: bool,
-    for_parameters: bool,
-) -> Gradients:
-    _, statistics, *saved = results
-    convolves = operands.weight is not None
-    source = source_of(operands, options, saved[0] if convolves else empty_record(operands, options))
-    plan, norm = source.plan, _norm(operands, options, source)
-    sums = hessian_rows = None
-    if norm:
-        norm.restore(statistics, saved[-1])
-        if norm.from_batch or for_parameters:
-            sums = plan.sums(2 * plan.channels + 2)
-        if options.statistics == "frechet":
-            hessian_rows = grad_output.new_empty(plan.batch, plan.channels, plan.pixels)
-    gradients = plan.padded(plan.channels + 1)
-    grad_shortcut = None if operands.shortcut is None else grad_output.new_empty(source.shape)
-    first = bind(
-        kernels.output_backward,
-        tiles=plan.tiles,
-        stages=_stages(operands, options, source, norm),
-        grad_output=planes(grad_output),
-        gradients=planes(gradients, True),
-        grad_shortcut=_planes(grad_shortcut),
-        totals=sums and sums.argument,
-        hessian_rows=_planes(hessian_rows),
-    )
-    # exp₀ is quicker to compute again than its record is to keep.
-    pending = [first] if convolves else [*source.forward(), first]
-    if norm and sums and norm.from_batch:
-        plan.run(*pending)
-        pending = [norm.centring_backward(planes(gradients, True), sums.result(), hessian_rows)]
-    elif norm:
-        pending.append(norm.centring_backward(planes(gradients, True), None, None))
-    found = source.backward(pending, gradients, for_inputs, for_parameters)._replace(shortcut=grad_shortcut)
-    if not (norm and sums and for_parameters):
-        return found
-    own = norm.gradients(sums.result())
-    return found._replace(gamma=own.gamma, bias=own.bias, centre=own.centre)

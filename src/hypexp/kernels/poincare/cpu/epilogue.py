@@ -5,9 +5,8 @@ For a patch p with θ = 2√c·ρ‖p‖, a filter z and its offset r, with φ =
     a = sinh θ·⟨p, z⟩/(‖p‖‖z‖)·cosh φ − cosh θ·sinh φ,   X = sinh(2‖z‖·asinh a)
 """
 
-from dataclasses import dataclass
-
 from hypexp.geometry.hyperboloid import MAX_EXPONENT
+from hypexp.kernels.poincare.cpu.filters import FilterTable
 from hypexp.kernels.poincare.cpu.record import EXCESS, PATCH_SQUARES, VERSINE, read_gradient
 from hypexp.kernels.poincare.cpu.tangents import Ball, Expmap, Exponential, sinh_of
 from hypexp.kernels.simd.functions import (
@@ -15,21 +14,13 @@ from hypexp.kernels.simd.functions import (
     at_most,
     copysign,
     hyperbolic_angle,
+    sinh_and_cosh,
     sinh_and_versine,
     sqrt,
 )
-from hypexp.kernels.simd.tiles import Channel, Planes, Tiles, Totals, Vector, elementwise, per_channel
-from hypexp.kernels.simd.tracing import Pointer, Value, where
-
-
-@dataclass
-class FilterTable:
-    """2√c·ρ, and for each filter 2‖z‖, its reciprocal and sinh φ."""
-
-    scale: Value
-    power: Pointer
-    inverse_power: Pointer
-    sinh_phi: Pointer
+from hypexp.kernels.simd.tiles import Planes, Tiles, Totals
+from hypexp.kernels.simd.tracing import Value, where
+from hypexp.kernels.simd.vectors import elementwise, per_channel
 
 
 def _asinh(a: Value) -> Value:
@@ -50,11 +41,11 @@ def _shrink(versine: Value, ball: Ball) -> Value:
 def epilogue(
     tiles: Tiles, linear: Planes, patch_squares: Planes, filters: FilterTable, ball: Ball, record: Planes
 ) -> None:
-    """`linear` is ⟨p, z⟩·cosh φ/‖z‖. It and `patch_squares` may lie in the record, which replaces them."""
+    """`linear` is ⟨p, z⟩. It and `patch_squares` may lie in the record, which replaces them."""
     for tile in tiles:
         squares = patch_squares.load(tile, 0)
-        patch = Exponential(squares, filters.scale, ball)
-        products = Vector(lambda at, tile=tile: linear.load(tile, at.index))  # type: ignore[misc]
+        patch = Exponential(squares, ball.two_s * filters.rho, ball)
+        products = tile.read_once(linear) * per_channel(filters.gain)
         a = products * patch.gain - per_channel(filters.sinh_phi) * (patch.versine + 1)
         exponents = tile.keep(elementwise(_asinh, a) * per_channel(filters.power))
         # A point that would overflow is far past the cap, where only its direction matters.
@@ -71,8 +62,7 @@ def epilogue_backward(
 ) -> None:
     """In `gradients`, the points' become that of `linear`, and then the patch's multiple in its own gradient.
 
-    `totals` gains the gradients of 2‖z‖, and then of −sinh φ. The latter and that of `linear` lack the factor
-    2‖z‖, which is 0 for a filter that must still learn.
+    `totals` gains the gradient of 2‖z‖, and then that of −sinh φ over 2‖z‖.
     """
     for tile in tiles:
         squares, versine, excess = (
@@ -92,12 +82,13 @@ def epilogue_backward(
             elementwise(_exponent, uncapped, cosh, excess) * per_channel(filters.inverse_power)
         )
         tile.evaluate(grad_exponent, asinh_a)
-        a, cosh_a = _sinh_and_cosh(asinh_a)
-        grad_a = elementwise(lambda top, bottom: top / bottom, grad_exponent, cosh_a)
+        # The compiler merges the two evaluations.
+        a = elementwise(lambda x: sinh_and_cosh(x)[0], asinh_a)
+        grad_a = elementwise(lambda grad, x: grad / sinh_and_cosh(x)[1], grad_exponent, asinh_a)
 
-        patch = Exponential(squares, filters.scale, ball)
+        patch = Exponential(squares, ball.two_s * filters.rho, ball)
         cosh_theta, weighted = patch.versine + 1, grad_a * per_channel(filters.power)
-        results = [tile.written(gradients, grad_a * patch.gain)]
+        results = [tile.written(gradients, grad_a * patch.gain * (per_channel(filters.cosh_phi) * 2))]
         if totals is not None:
             results.append(totals.added(tile, 0, grad_exponent * asinh_a))
             results.append(totals.added(tile, tile.channels, grad_a * cosh_theta))
@@ -110,14 +101,6 @@ def _exponent(sinh: Value, cosh: Value, excess: Value) -> Value:
     """The inverse of `_lowered_sinh`. What that took to 0 is too small a part of its point to matter."""
     size = abs(sinh)
     return copysign(hyperbolic_angle(size, cosh) + where(size > 0, excess, 0.0), sinh)
-
-
-def _sinh_and_cosh(x: Vector) -> tuple[Vector, Vector]:
-    def both(at: Channel) -> tuple[Value, Value]:
-        return sinh_and_versine(at_most(abs(at.of(x)), 80.0))
-
-    # The compiler merges the two evaluations.
-    return Vector(lambda at: copysign(both(at)[0], at.of(x))), Vector(lambda at: both(at)[1] + 1)
 
 
 def expmap(tiles: Tiles, tangents: Planes, ball: Ball, record: Planes) -> None:

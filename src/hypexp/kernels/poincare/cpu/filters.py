@@ -1,60 +1,68 @@
-"""A convolution's parameters as the kernels take them, and their gradients from the kernels' sums."""
+"""The kernels over a convolution's filters z and offsets r. Each filter is an image of one channel."""
 
-import numpy as np
-import torch
+from collections.abc import Iterator
 
-from hypexp.kernels.poincare.arguments import (
-    MIN_FILTER_NORM,
-    Gradients,
-    Operands,
-    concatenation_scale,
-    filter_layout,
-)
-from hypexp.kernels.poincare.cpu.epilogue import FilterTable
-from hypexp.kernels.simd.launch import bind
+from hypexp.kernels.poincare.arguments import MIN_FILTER_NORM
+from hypexp.kernels.poincare.cpu.tangents import Ball
+from hypexp.kernels.simd.functions import at_least, fold, sinh_and_cosh, sqrt
+from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, Totals, chunk_range
+from hypexp.kernels.simd.tracing import Pointer, Value, Variable, loop, where, zeros
 
 
-class Filters:
-    """Arrays of filters are (outputs, inputs × taps), and each filter's own numbers are (outputs, 1)."""
+class FilterTable:
+    """ρ, and for each filter 2‖z‖, its reciprocal, sinh φ, cosh φ and cosh φ/‖z‖, with φ = 2√c·r."""
 
-    def __init__(self, operands: Operands, two_s: float) -> None:
-        assert operands.weight is not None
-        self.weight, self.two_s = operands.weight, two_s
-        self.rows = np.ascontiguousarray(self.weight.detach().numpy()).reshape(len(self.weight), -1)
-        self.norm = np.maximum(np.sqrt(_dot(self.rows, self.rows)), MIN_FILTER_NORM)
-        offset = np.zeros_like(self.norm) if operands.offset is None else operands.offset.detach().numpy()
-        phi = two_s * offset.reshape(-1, 1)
-        self.sinh_phi, self.cosh_phi = np.sinh(phi), np.cosh(phi)
-        self.table = bind(
-            FilterTable,
-            scale=two_s * concatenation_scale(self.weight),
-            power=2 * self.norm,
-            inverse_power=0.5 / self.norm,
-            sinh_phi=self.sinh_phi,
+    ROWS = 5
+
+    def __init__(self, start: Pointer, count: Value, rho: Value) -> None:
+        self.rho, self.count = rho, count
+        rows = (start + count * row for row in range(self.ROWS))
+        self.power, self.inverse_power, self.sinh_phi, self.cosh_phi, self.gain = rows
+
+
+def _filters(tiles: Tiles) -> Iterator[Value]:
+    return chunk_range(tiles.per_chunk // tiles.per_image, tiles.count // tiles.per_image)
+
+
+def _weights(tiles: Tiles, index: Value) -> Iterator[Tile]:
+    return (Tile(index, tile, tiles.pixels) for tile in loop(tiles.per_image))
+
+
+def _dot(tiles: Tiles, index: Value, left: Planes, right: Planes) -> Value:
+    total = Variable(zeros(tiles.lanes()))
+    for tile in _weights(tiles, index):
+        total.add(left.load(tile, 0) * right.load(tile, 0))
+    return fold(total.get(), 1)
+
+
+def filter_table(
+    tiles: Tiles, weight: Planes, offset: Pointer | None, ball: Ball, table: FilterTable
+) -> None:
+    for index in _filters(tiles):
+        norm = at_least(sqrt(_dot(tiles, index, weight, weight)), MIN_FILTER_NORM)
+        sinh, cosh = sinh_and_cosh(zeros(1) if offset is None else offset[index] * ball.two_s)
+        table.power[index], table.inverse_power[index] = norm * 2, 0.5 / norm
+        table.sinh_phi[index], table.cosh_phi[index], table.gain[index] = sinh, cosh, cosh / norm
+
+
+def filter_gradients(
+    tiles: Tiles,
+    weight: Planes,
+    ball: Ball,
+    table: FilterTable,
+    totals: Totals,
+    grad_weight: Planes,
+    grad_offset: Pointer,
+) -> None:
+    """`grad_weight` comes as the ordinary convolution's. `totals` are those of `epilogue_backward`."""
+    for index in _filters(tiles):
+        grad_power, grad_negative_sinh = (
+            totals.take(row).to(grad_offset.element) for row in (index, index + table.count)
         )
-
-    def forward(self) -> np.ndarray:
-        """z·cosh φ/‖z‖."""
-        return self.rows * (self.cosh_phi / self.norm)
-
-    def backward(self) -> np.ndarray:
-        """The same times 2‖z‖, which the gradient that they meet lacks."""
-        return self.rows * (2 * self.cosh_phi)
-
-    def gradients(self, grad_filters: np.ndarray, totals: np.ndarray) -> Gradients:
-        """From the gradient of `forward`, less the factor 2‖z‖, and the totals of `epilogue_backward`."""
-        grad_power, grad_negative_sinh = totals.astype(self.rows.dtype).reshape(2, -1, 1)
-        along = _dot(grad_filters, self.rows) / self.norm
-        radial = (grad_power - self.cosh_phi * along) * (self.norm > MIN_FILTER_NORM)
-        weight = grad_filters * (2 * self.cosh_phi)
-        weight += self.rows * (2 * radial / self.norm)
-        grad_phi = 2 * self.norm * (self.sinh_phi * along - self.cosh_phi * grad_negative_sinh)
-        shaped = torch.from_numpy(weight).view(self.weight.shape)
-        return Gradients(
-            weight=shaped.contiguous(memory_format=filter_layout(self.weight)),
-            offset=torch.from_numpy(self.two_s * grad_phi.ravel()),
-        )
-
-
-def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", left, right)[:, None]
+        power, sinh, cosh = table.power[index], table.sinh_phi[index], table.cosh_phi[index]
+        along = _dot(tiles, index, grad_weight, weight)
+        grad_offset[index] = (along * sinh / cosh - power * cosh * grad_negative_sinh) * ball.two_s
+        # The products see only a filter's direction, and its length acts through the power.
+        radial = where(power > 2 * MIN_FILTER_NORM, (grad_power - along / power) * 4 / power, 0.0)
+        for tile in _weights(tiles, index):
+            grad_weight.store(tile, 0, grad_weight.load(tile, 0) + weight.load(tile, 0) * radial)

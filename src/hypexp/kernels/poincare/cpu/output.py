@@ -54,7 +54,7 @@ def output_backward(
     """
     for tile in tiles:
         forward = _Pass(tile, stages)
-        grad = forward.logmap.backward(tile.read(grad_output))
+        grad = forward.logmap.backward(tile.keep(forward.logmap.through_relu(tile.read_once(grad_output))))
         if grad_shortcut is not None:
             grad, grad_right = forward.residual.backward(grad)
             tile.evaluate(tile.written(grad_shortcut, forward.shortcut.backward(grad_right)))

@@ -1,212 +1,155 @@
-"""The part of batch norm that is the same for every pixel: a few vectors in float64, between the kernels.
+"""The part of batch norm that is the same for every pixel: small kernels, in float64, between the others."""
 
-It is written in NumPy, whose operations on a few numbers take a fifth of the time of PyTorch's.
-"""
-
-import math
-from typing import NamedTuple
-
-import numpy as np
-import torch
-from torch import Tensor
-
-from hypexp.kernels.poincare.arguments import (
-    FRECHET_STEPS,
-    MIN_GAMMA,
-    Gradients,
-    Operands,
-    Options,
-    total_over_ranks,
-)
-from hypexp.kernels.poincare.cpu import batch_norm
-from hypexp.kernels.poincare.frechet import solve_hessian
-from hypexp.kernels.simd.launch import Bound, bind
-from hypexp.kernels.simd.plan import Plan
+from hypexp.kernels.poincare.arguments import MIN_GAMMA
+from hypexp.kernels.poincare.cpu.tangents import Ball, Expmap, Logmap, Points
+from hypexp.kernels.simd.functions import at_least, copysign, sqrt
+from hypexp.kernels.simd.tracing import Pointer, Value, where
+from hypexp.kernels.simd.vectors import Channels, Vector, per_channel, stored
 
 
-def _exact(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().numpy().astype(np.float64)
+class Frame:
+    """The scale t, and the isometry that takes a point seen from the mean, m, to it seen from the bias, b.
+
+    Both are points of the unit ball. Transport from m to b is the rotation gyr[b, −m], and the translation
+    by b follows. Both act in the plane of m and b alone. For a point (Y, Y₀), the 3 × 3 `mixing` takes
+    (⟨m, Y⟩, ⟨b, Y⟩, Y₀) to the multiples of m and b that are added to Y, and to the new time part. The
+    `lever` is (−m) ⊕ b: moving either end by ξ turns the transport by ξ ∧ lever.
+    """
+
+    VECTORS, SCALARS = 3, 11
+
+    def __init__(self, start: Pointer, channels: Value) -> None:
+        self.centre, self.bias, self.lever, scalars = (start + channels * row for row in range(4))
+        self.centre_factor, self.t, self.mixing = scalars, scalars + 1, scalars + 2
 
 
-class BallPoint(NamedTuple):
-    """A point of the unit ball, with its conformal factor λ = 1 + X₀."""
+class Moments(Channels):
+    """In float64: the mean m with its λ, Σ Y·δ/sinh δ, Σ cosh δ, the batch's size, σ² + eps, and t."""
 
-    point: np.ndarray
-    factor: float
+    VECTORS, SCALARS = 2, 5
 
-    @classmethod
-    def expmap0(cls, tangent: np.ndarray, max_theta: float) -> "BallPoint":
-        """For a tangent vector of length θ."""
-        length = np.maximum(np.sqrt(tangent @ tangent), 1e-15)
-        theta = np.minimum(length, max_theta)
-        return cls(tangent * (np.tanh(theta / 2) / length), 1 + np.cosh(theta))
+    def __init__(self, start: Pointer, channels: Value, frame: Frame, ball: Ball) -> None:
+        super().__init__(channels)
+        self.frame, self.ball = frame, ball
+        self.centre, self.logarithms, scalars = (start + channels * row for row in range(3))
+        self.factor, self.length, self.size, self.spread, self.t = (
+            scalars + row for row in range(self.SCALARS)
+        )
 
-    def logmap0(self) -> np.ndarray:
-        sinh = np.maximum(self.factor * np.sqrt(self.point @ self.point), 1e-15)
-        return self.point * (self.factor * np.arcsinh(sinh) / sinh)
+    def set_centre(self, point: Vector, factor: Value) -> None:
+        self.evaluate(stored(self.centre, stored(self.frame.centre, point)))
+        self.factor[0] = self.frame.centre_factor[0] = factor
 
-    def translate(self, space: np.ndarray, time: float) -> tuple[np.ndarray, float]:
-        """The linear map that takes the hyperboloid's origin here."""
-        along = self.factor * (space @ self.point)
-        return space + self.point * (self.factor * time + along), (self.factor - 1) * time + along
+    def set_mean_of(self, space: Vector, time: Value) -> None:
+        """The mean in the direction of this sum of points."""
+        # Rounding can leave the sum of equal points outside the cone; the mean never lies past the cap.
+        least = time / (self.ball.max_versine + 1)
+        self.length[0] = length = sqrt(at_least(time * time - self.dot(space, space), least * least))
+        self.set_centre(space * (1 / (time + length)), time / length + 1)
+
+
+class Response:
+    """What the batch's statistics add to Y's gradient: the mean's `vector`, and the variance's `rate`."""
+
+    def __init__(self, start: Pointer, channels: Value, frechet: bool) -> None:
+        self.vector, self.rate, self.frechet = start, start + channels, frechet
 
 
 class Transport:
-    """The isometry that takes a point seen from the mean, m, to the same point seen from the bias, b.
+    def __init__(self, moments: Moments, bias: Pointer) -> None:
+        self.moments, self.expmap = moments, Expmap(moments, per_channel(bias), moments.ball)
+        self.factor = self.expmap.output.versine + 2
+        self.m, self.b = per_channel(moments.centre), self.expmap.output.space * (1 / self.factor)
+        self.mm, self.mb, self.bb = mm, mb, bb = moments.sums(
+            self.m * self.m, self.m * self.b, self.b * self.b
+        )
+        self.inverse = inverse = 2 / (1 - mb * 2 + mm * bb)
+        self.rotation = [[-bb * inverse, inverse], [(mb * 2 - 1) * inverse, -mm * inverse]]
 
-    Transport from m to b is the rotation gyr[b, −m], and the translation by b follows. Both act in the plane
-    of m and b alone. For a point (Y, Y₀), `mixing` takes (⟨m, Y⟩, ⟨b, Y⟩, Y₀) to the multiples of m and b
-    that are added to Y, and to the new time part.
-    """
+    def rotate(self, vector: Vector) -> Vector:
+        on_m, on_b = self.moments.sums(vector * self.m, vector * self.b)
+        of_m, of_b = (first * on_m + second * on_b for first, second in self.rotation)
+        return vector + self.m * of_m + self.b * of_b
 
-    def __init__(self, centre: BallPoint, bias: BallPoint) -> None:
-        self.plane = np.array([centre.point, bias.point])
-        (mm, mb), (_, bb) = self.plane @ self.plane.T
-        inverse = 2 / (1 - 2 * mb + mm * bb)
-        self.rotation = inverse * np.array([[-bb, 1], [2 * mb - 1, -mm]])
-        self.mixing = np.zeros((3, 3))
-        self.mixing[:2, :2] = self.rotation
+    def write(self, frame: Frame) -> None:
+        mm, mb, bb, scale = self.mm, self.mb, self.bb, self.factor * self.inverse
+        lever = (self.b * (1 - mm) - self.m * (1 - mb * 2 + bb)) * (self.inverse / 2)
+        self.moments.evaluate(stored(frame.bias, self.b), stored(frame.lever, lever))
         # λ_b·⟨b, RY⟩, as a combination of ⟨m, Y⟩ and ⟨b, Y⟩.
-        self.mixing[1:, :2] += bias.factor * inverse * np.array([bb * (mb - 1), (1 - mm * bb) / 2])
-        self.mixing[1:, 2] = bias.factor, bias.factor - 1
-        # (−m) ⊕ b. Moving either end by ξ turns the transport by ξ ∧ lever.
-        self.lever = (inverse / 2) * np.array([2 * mb - 1 - bb, 1 - mm]) @ self.plane
-
-    def rotate(self, vector: np.ndarray) -> np.ndarray:
-        return vector + (self.rotation @ (self.plane @ vector)) @ self.plane
-
-
-class Moments(NamedTuple):
-    """What the backward pass needs of the batch: its mean, Σ Y·δ/sinh δ, Σ cosh δ and its size."""
-
-    centre: BallPoint
-    logarithms: np.ndarray
-    length: float
-    pixels: float
-
-    def packed(self) -> Tensor:
-        scalars = [self.centre.factor, self.length, self.pixels]
-        return torch.from_numpy(np.concatenate([self.centre.point, self.logarithms, scalars]))
-
-    @classmethod
-    def unpacked(cls, tensor: Tensor) -> "Moments":
-        numbers = tensor.numpy()
-        (point, logarithms), (factor, length, pixels) = numbers[:-3].reshape(2, -1), numbers[-3:]
-        return cls(BallPoint(point, factor), logarithms, length, pixels)
+        advance = [scale * bb * (mb - 1), scale * (1 - mm * bb) / 2]
+        rows = [
+            [*self.rotation[0], self.factor * 0],
+            [self.rotation[1][0] + advance[0], self.rotation[1][1] + advance[1], self.factor],
+            [*advance, self.factor - 1],
+        ]
+        for place, value in enumerate(value for row in rows for value in row):
+            frame.mixing[place] = value
 
 
-class Statistics:
-    """A norm's mean and variance: `measure` or `restore` sets them, and then `frame` serves the kernels."""
+def given_mean(moments: Moments, mean: Pointer, variance: Pointer, statistics: Pointer) -> None:
+    point = Expmap(moments, stored(statistics, per_channel(mean)), moments.ball).output
+    moments.set_centre(point.space * (1 / (point.versine + 2)), point.versine + 2)
+    statistics[moments.channels] = variance[0]
 
-    def __init__(self, operands: Operands, options: Options, plan: Plan, record: Bound, ball: Bound) -> None:
-        assert operands.gamma is not None and operands.bias is not None
-        self.operands, self.options, self.plan = operands, options, plan
-        self.points = {"tiles": plan.tiles, "record": record, "ball": ball}
-        self.c, self.gamma = np.float64(operands.c.item()), operands.gamma.item()
-        self.two_s, self.from_batch = 2 * np.sqrt(self.c), options.statistics != "given"
-        self.bias = self.two_s * _exact(operands.bias)
-        self.dtype = np.float32 if plan.dtype == torch.float32 else np.float64
 
-    def measure(self, source: list[Bound]) -> Tensor:
-        """log₀ μ, then σ². To measure the batch's own, this runs the `source`, which fills the record."""
-        plan, channels = self.plan, self.plan.channels
-        if self.operands.mean is not None and self.operands.variance is not None:
-            centre = BallPoint.expmap0(self.two_s * _exact(self.operands.mean), self.options.max_theta)
-            self.moments, self.variance = (
-                Moments(centre, np.zeros(channels), 0, 0),
-                self.operands.variance.item(),
-            )
-            return torch.cat([self.operands.mean, self.operands.variance[None]])
-        sums = plan.sums(channels + 1)
-        plan.run(*source, bind(batch_norm.sum_points, **self.points, totals=sums.argument))
-        total = self._over_ranks(np.append(sums.result(), plan.batch * plan.pixels))
-        (centre, length), pixels = self._mean(total[:channels], total[channels]), total[-1]
-        total = self._distances(centre)
-        for _ in range(FRECHET_STEPS[plan.dtype] if self.options.statistics == "frechet" else 0):
-            # Summed as seen from the mean, where nothing cancels, and only then moved back.
-            centre, length = self._mean(*centre.translate(total[:channels], total[channels]))
-            total = self._distances(centre)
-        self.moments = Moments(centre, total[:channels], length, pixels)
-        statistics = np.append(centre.logmap0() / self.two_s, total[-1] / (pixels * self.c)).astype(
-            self.dtype
-        )
-        self.variance = float(statistics[-1])
-        return torch.from_numpy(statistics)
+def midpoint(moments: Moments, total: Pointer) -> None:
+    """From the `total` of `sum_points`."""
+    moments.size[0] = total[moments.channels + 1]
+    moments.set_mean_of(per_channel(total), total[moments.channels])
 
-    def restore(self, statistics: Tensor, moments: Tensor) -> None:
-        self.moments, self.variance = Moments.unpacked(moments), statistics[-1].item()
 
-    def frame(self) -> Bound:
-        self.spread = np.float64(self.variance + self.options.eps)
-        self.t = np.sqrt(np.maximum(abs(self.gamma), MIN_GAMMA) / self.spread)
-        bias = BallPoint.expmap0(self.bias, self.options.max_theta)
-        self.transport = Transport(self.moments.centre, bias)
-        self.centre = self._centre_argument(self.moments.centre)
-        return bind(
-            batch_norm.Frame,
-            centre=self.centre,
-            t=self.t,
-            bias=bias.point.astype(self.dtype),
-            lever=self.transport.lever.astype(self.dtype),
-            mixing=self.transport.mixing.astype(self.dtype),
-        )
+def frechet_step(moments: Moments, total: Pointer) -> None:
+    """From the `total` of `sum_distances`, which is as seen from the mean, where nothing cancels."""
+    m, factor, time = per_channel(moments.centre), moments.factor[0], total[moments.channels]
+    along = moments.dot(per_channel(total), m) * factor
+    moments.set_mean_of(per_channel(total) + m * (factor * time + along), (factor - 1) * time + along)
 
-    def centring_backward(
-        self, gradients: Bound, totals: np.ndarray | None, hessian_rows: Tensor | None
-    ) -> Bound:
-        """The kernel that follows `output_backward`, given what that summed over the batch."""
-        response = None
-        if totals is not None:
-            channels, total = self.plan.channels, self._over_ranks(totals.copy())
-            rate = total[2 * channels] * self.t / (self.moments.pixels * self.spread * self.c)
-            if hessian_rows is None:
-                vector = (total[:channels] + rate * self.moments.logarithms) / self.moments.length
-            else:
-                # From the condition that defines the mean, Σ Y·δ/sinh δ = 0, and not the steps to it.
-                products = torch.bmm(hessian_rows, hessian_rows.mT).numpy().sum(0, dtype=np.float64)
-                system = (total[-1:], self._over_ranks(products), total[:channels])
-                vector = solve_hessian(*map(torch.from_numpy, system)).numpy()
-            frechet = hessian_rows is not None
-            response = bind(batch_norm.Response, vector=vector.astype(self.dtype), rate=rate, frechet=frechet)
-        return bind(
-            batch_norm.centring_backward,
-            **self.points,
-            centre=self.centre,
-            response=response,
-            gradients=gradients,
-        )
 
-    def gradients(self, totals: np.ndarray) -> Gradients:
-        """Of γ, β and the mean, from this rank's sums."""
-        centre_step, bias_step = totals[:-2].reshape(2, -1)
-        step = self.transport.rotate(bias_step)
-        length = np.maximum(np.sqrt(self.bias @ self.bias), 1e-15)
-        direction, sideways = self.bias / length, np.sinh(np.minimum(length, self.options.max_theta)) / length
-        radial = (float(length < self.options.max_theta) - sideways) * (direction @ step)
-        gamma, bias, centre = (
-            torch.from_numpy(np.asarray(gradient, self.dtype))
-            for gradient in (
-                totals[-2] * np.sign(self.gamma) / (2 * self.t * self.spread),
-                self.two_s * (sideways * step + radial * direction),
-                centre_step,
-            )
-        )
-        return Gradients(gamma=gamma, bias=bias, centre=centre)
+def batch_statistics(moments: Moments, total: Pointer, statistics: Pointer) -> None:
+    """log₀ μ and σ², from the last `total` of `sum_distances`."""
+    mean = Points(per_channel(moments.centre) * moments.factor[0], moments.factor[0] - 2)
+    tangent = Logmap(moments, mean, moments.ball, relu=False).output
+    moments.evaluate(stored(statistics, tangent), stored(moments.logarithms, per_channel(total)))
+    statistics[moments.channels] = total[moments.channels + 1] / (moments.size[0] * moments.ball.c)
 
-    def _mean(self, space: np.ndarray, time: float) -> tuple[BallPoint, float]:
-        """The point in the direction of a sum of points, and the sum's length."""
-        # Rounding can leave the sum of equal points outside the cone; the mean never lies past the cap.
-        least = (time / math.cosh(self.options.max_theta)) ** 2
-        length = np.sqrt(np.maximum(time * time - space @ space, least))
-        return BallPoint(space / (time + length), 1 + time / length), length
 
-    def _distances(self, centre: BallPoint) -> np.ndarray:
-        sums, argument = self.plan.sums(self.plan.channels + 2), self._centre_argument(centre)
-        self.plan.run(bind(batch_norm.sum_distances, **self.points, centre=argument, totals=sums.argument))
-        return self._over_ranks(sums.result())
+def set_frame(moments: Moments, statistics: Pointer, gamma: Pointer, bias: Pointer, eps: Value) -> None:
+    moments.spread[0] = spread = statistics[moments.channels].to("double") + eps
+    moments.t[0] = moments.frame.t[0] = sqrt(at_least(abs(gamma[0].to("double")), MIN_GAMMA) / spread)
+    Transport(moments, bias).write(moments.frame)
 
-    def _centre_argument(self, centre: BallPoint) -> Bound:
-        return bind(batch_norm.Centre, point=centre.point.astype(self.dtype), factor=centre.factor)
 
-    def _over_ranks(self, sums: np.ndarray) -> np.ndarray:
-        return total_over_ranks(torch.from_numpy(sums), self.options).numpy()
+def norm_gradients(
+    moments: Moments,
+    total: Pointer,
+    gamma: Pointer,
+    bias: Pointer,
+    grad_gamma: Pointer,
+    grad_bias: Pointer,
+    grad_centre: Pointer,
+) -> None:
+    """From this rank's `total` of `output_backward`."""
+    sign, grad_t = gamma[0].to("double"), total[moments.channels * 2]
+    grad_size = grad_t / (moments.t[0] * moments.spread[0] * 2)
+    grad_gamma[0] = grad_size * copysign(where(abs(sign) > 0, 1.0, 0.0), sign)
+    # A unit step moves β along its ray as far as its tangent vector, and sideways less by sinh θ/θ.
+    transport = Transport(moments, bias)
+    step, tangent, exp = (
+        transport.rotate(per_channel(total + moments.channels)),
+        per_channel(bias),
+        transport.expmap.map,
+    )
+    ball = moments.ball
+    radial = where(exp.theta < ball.max_theta, ball.two_s, 0.0) - exp.gain
+    radial *= moments.dot(step, tangent) * (ball.c * 4) * exp.inverse * exp.inverse
+    moments.evaluate(
+        stored(grad_bias, step * exp.gain + tangent * radial), stored(grad_centre, per_channel(total))
+    )
+
+
+def batch_response(moments: Moments, total: Pointer, response: Response) -> None:
+    """From all ranks' `total` of `output_backward`. The `vector` is the midpoint's."""
+    rate = total[moments.channels * 2] * moments.t[0] / (moments.size[0] * moments.spread[0] * moments.ball.c)
+    response.rate[0] = rate
+    pull = per_channel(total) + per_channel(moments.logarithms) * rate
+    moments.evaluate(stored(response.vector, pull * (1 / moments.length[0])))

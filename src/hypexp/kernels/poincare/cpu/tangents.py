@@ -1,11 +1,11 @@
 """exp₀, log₀ and the Möbius residual on a tile of pixels, each with its gradient."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from hypexp.kernels.simd.functions import at_least, at_most, epsilon, hyperbolic_angle, sinh_and_versine, sqrt
-from hypexp.kernels.simd.tiles import Pixels, Vector, elementwise
-from hypexp.kernels.simd.tracing import Value, where
+from hypexp.kernels.simd.tiles import Pixels
+from hypexp.kernels.simd.tracing import Pointer, Value, real_type, where
+from hypexp.kernels.simd.vectors import Channels, Vector, elementwise
 
 
 class Points(NamedTuple):
@@ -19,14 +19,13 @@ class Points(NamedTuple):
     versine: Value
 
 
-@dataclass
 class Ball:
-    """2√c, and the cap as a θ, its sinh and its versine."""
+    """c and 2√c, and the cap as a θ, its sinh and its versine."""
 
-    two_s: Value
-    max_theta: Value
-    max_sinh: Value
-    max_versine: Value
+    def __init__(self, c: Pointer, max_theta: Value, max_sinh: Value, max_versine: Value) -> None:
+        self.c = c[0].to(real_type())
+        self.two_s = sqrt(self.c) * 2
+        self.max_theta, self.max_sinh, self.max_versine = max_theta, max_sinh, max_versine
 
 
 def sinh_of(versine: Value) -> Value:
@@ -53,7 +52,7 @@ class Exponential:
 
 
 class Expmap:
-    def __init__(self, tile: Pixels, tangents: Vector, ball: Ball) -> None:
+    def __init__(self, tile: Channels, tangents: Vector, ball: Ball) -> None:
         self.tile, self.tangents = tile, tangents
         self.map = Exponential(tile.dot(tangents, tangents), ball.two_s, ball)
         self.output = Points(tangents * self.map.gain, self.map.versine)
@@ -66,7 +65,7 @@ class Expmap:
 class Logmap:
     """log₀, then ReLU if asked: v = gain·X."""
 
-    def __init__(self, tile: Pixels, points: Points, ball: Ball, relu: bool) -> None:
+    def __init__(self, tile: Channels, points: Points, ball: Ball, relu: bool) -> None:
         self.tile, self.space, self.ball, self.relu = tile, points.space, ball, relu
         versine = at_least(points.versine, epsilon())
         sinh, self.cosh = sinh_of(versine), versine + 1
@@ -76,9 +75,11 @@ class Logmap:
         if relu:
             self.output = elementwise(at_least, self.output, 0.0)
 
+    def through_relu(self, grad: Vector) -> Vector:
+        return elementwise(lambda g, x: where(x <= 0, 0.0, g), grad, self.space) if self.relu else grad
+
     def backward(self, grad: Vector) -> Points:
-        if self.relu:
-            grad = self.tile.keep(elementwise(lambda g, x: where(x <= 0, 0.0, g), grad, self.space))
+        """Follows `through_relu`."""
         slope = where(self.theta < self.ball.max_theta, 1 / self.theta, 0.0) - self.cosh * self.inverse
         return Points(grad * self.gain, self.tile.dot(grad, self.space) * self.gain * slope * self.inverse)
 
