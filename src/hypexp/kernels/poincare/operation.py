@@ -1,6 +1,7 @@
 """The fused layer's one entry point."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
 
@@ -65,9 +66,14 @@ def _unpack(arguments: tuple[Any, ...]) -> tuple[FastForm, Operands, Options]:
     return form, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 
+def _own_precision(tensor: Tensor) -> AbstractContextManager[Any]:
+    device = tensor.device.type
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+
+
 def _forward(*arguments: Any) -> list[Tensor]:
     form, operands, options = _unpack(arguments)
-    with torch.autocast(operands.inputs.device.type, enabled=False), torch.cuda.device_of(operands.inputs):
+    with _own_precision(operands.inputs), torch.cuda.device_of(operands.inputs):
         output, statistics, saved = form.forward(operands, options)
     return [output, statistics, *saved]
 
@@ -79,7 +85,7 @@ def _backward(
     form, operands, options = _unpack(arguments)
     for_inputs, for_c, *for_parameters = wanted[:6]
     grad_output = grad_output.contiguous(memory_format=_LAYOUTS[arguments[-1]])
-    with torch.autocast(grad_output.device.type, enabled=False), torch.cuda.device_of(grad_output):
+    with _own_precision(grad_output), torch.cuda.device_of(grad_output):
         gradients = form.backward(
             grad_output, results, operands, options, for_inputs or for_c, any(for_parameters) or for_c
         )

@@ -1,6 +1,7 @@
 """Kernels for an ordinary convolution of few channels, with a box filter over one more channel beside it.
 
-`stencil` explains the unfolded planes. With the transposed stencil, the same kernels give the gradients.
+`stencil` explains the unfolded planes. With the transposed stencil, the same kernels give the inputs'
+gradient, one phase of the stride at a time.
 """
 
 from collections.abc import Iterator
@@ -9,7 +10,17 @@ from dataclasses import dataclass
 from hypexp.kernels.simd.compiler import processor
 from hypexp.kernels.simd.functions import at_most, lane_sums
 from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, chunk_range, register_lanes, tile_lanes
-from hypexp.kernels.simd.tracing import CHUNK, Pointer, Value, Variable, loop, real_type, zeros
+from hypexp.kernels.simd.tracing import (
+    CHUNK,
+    INDEX,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    loop,
+    real_type,
+    zeros,
+)
 
 # A block of this many filters accumulates in registers.
 BLOCK_ROWS = 4
@@ -27,7 +38,6 @@ class Unfolded:
     start: Pointer
     image_stride: Value
     channel_stride: Value
-    offsets: Pointer
     images_per_chunk: Value
     batch: Value
 
@@ -35,8 +45,14 @@ class Unfolded:
         for image in chunk_range(self.images_per_chunk, self.batch):
             yield image, self.of(image)
 
-    def of(self, image: Value) -> Pointer:
+    def of(self, image: Value | int) -> Pointer:
         return self.start + (image - CHUNK * self.images_per_chunk) * self.image_stride
+
+
+def planes_at(unfolded: Unfolded, offset: Value) -> Planes:
+    """One plane of each channel, as a feature map."""
+    tile_stride = constant(INDEX, tile_lanes(real_type()))
+    return Planes(unfolded.of(0) + offset, unfolded.image_stride, tile_stride, unfolded.channel_stride, True)
 
 
 def _block(first: Value, size: int, count: Value) -> list[Value]:
@@ -69,8 +85,21 @@ def unfold(
                 (planes + (channels * into.channel_stride + place)).store(squares.get())
 
 
+def interleave(unfolded: Unfolded, channels: Value, places: Pointer, pixels: Value, into: Planes) -> None:
+    """Undo an `unfold` that only dealt the pixels out, to these `places`."""
+    lanes = tile_lanes(real_type())
+    for image, planes in unfolded:
+        for first in loop(pixels, step=lanes):
+            tile = Tile(image, first // lanes, pixels)
+            indices = (places + first).load(lanes, tile.live())
+            for channel in loop(channels):
+                plane = planes + channel * unfolded.channel_stride
+                into.store(tile, channel, (plane + indices).load(lanes, tile.live()))
+
+
 def convolve(
     unfolded: Unfolded,
+    offsets: Pointer,
     filters: Pointer,
     row_stride: Value,
     places: Pointer,
@@ -90,7 +119,7 @@ def convolve(
         for place in loop(pixels, step=lanes):
             tile, patches, box = Tile(image, place // lanes, pixels), planes + place, Variable(zeros(lanes))
             for tap in loop(depth + taps, depth):
-                box.add((patches + unfolded.offsets[tap]).load(lanes))
+                box.add((patches + offsets[tap]).load(lanes))
             if boxed_times is None:
                 into.store(tile, rows, box.get())
             for first in loop(rows, step=BLOCK_ROWS):
@@ -99,28 +128,38 @@ def convolve(
                     for row in _block(first, BLOCK_ROWS, rows)
                 ]
                 for tap in loop(depth):
-                    values = (patches + unfolded.offsets[tap]).load(lanes)
+                    values = (patches + offsets[tap]).load(lanes)
                     for _, weights, total in block:
                         total.add(values * weights[places[tap]])
-                for row, _, total in block:
-                    if boxed_times is not None:
+                # All are read before any is written, since `into` may be `boxed_times` and a row may repeat.
+                if boxed_times is not None:
+                    for row, _, total in block:
                         total.add(box.get() * boxed_times.load(tile, row))
+                for row, _, total in block:
                     into.store(tile, row, total.get())
 
 
 def correlate(
-    left: Unfolded, rows: Value, right: Unfolded, columns: Value, pixels: Value, into: Pointer, size: Value
+    left: Unfolded,
+    left_offsets: Pointer,
+    rows: Value,
+    right: Unfolded,
+    right_offsets: Pointer,
+    columns: Value,
+    pixels: Value,
+    into: Pointer,
+    size: Value,
 ) -> None:
     """Sum over the chunk's pixels the product of each of the `left` taps with each of the `right` ones.
 
-    Each chunk writes its own `size` numbers: (column blocks, row blocks, BLOCK_ROWS, block_columns()).
+    The chunks' parts lie `size` apart. Each is (column blocks, row blocks, BLOCK_ROWS, block_columns()).
     """
     lanes, width = register_lanes(real_type()), block_columns()
     written = Variable(CHUNK * size)
     for first_column in loop(columns, step=width):
-        across = [right.offsets[column] for column in _block(first_column, width, columns)]
+        across = [right_offsets[column] for column in _block(first_column, width, columns)]
         for first_row in loop(rows, step=BLOCK_ROWS):
-            down = [left.offsets[row] for row in _block(first_row, BLOCK_ROWS, rows)]
+            down = [left_offsets[row] for row in _block(first_row, BLOCK_ROWS, rows)]
             totals = [[Variable(zeros(lanes)) for _ in across] for _ in down]
             for image, planes in left:
                 left_taps = [planes + offset for offset in down]
@@ -136,15 +175,14 @@ def correlate(
                 written.add(sums.type.lanes)
 
 
-def gather_products(
-    filters: Tiles, parts: Pointer, count: Value, size: Value, places: Pointer, into: Planes
-) -> None:
-    """Add up the `count` parts that `correlate` wrote, where each filter's weights lie at these `places`."""
+def sum_parts(tiles: Tiles, parts: Planes) -> None:
+    """Add the chunks' parts, which are the channels, into the first."""
+    for tile in tiles:
+        parts.store(tile, 0, tile.sums(tile.read_once(parts))[0])
+
+
+def gather_weights(filters: Tiles, products: Pointer, places: Pointer, into: Planes) -> None:
+    """Put `correlate`'s products, which lie at these `places`, in the filters' order."""
     for tile in filters:
-        indices = (places + (tile.image * filters.pixels + tile.index * tile.lanes)).load(
-            tile.lanes, tile.live()
-        )
-        total = Variable(zeros(tile.lanes))
-        for part in loop(count):
-            total.add((parts + part * size + indices).load(tile.lanes, tile.live()))
-        into.store(tile, 0, total.get())
+        first = places + (tile.image * filters.pixels + tile.index * tile.lanes)
+        into.store(tile, 0, (products + first.load(tile.lanes, tile.live())).load(tile.lanes, tile.live()))

@@ -1,5 +1,6 @@
 """Lays out the buffers and arguments for the kernels of `convolution`, forward and backward."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from hypexp.kernels.simd import convolution
 from hypexp.kernels.simd.convolution import BLOCK_ROWS, block_columns
-from hypexp.kernels.simd.launch import Bound, bind
+from hypexp.kernels.simd.launch import Bound, Job, bind
 from hypexp.kernels.simd.plan import CHUNK_PIXELS, MIN_CHUNKS, Plan, ceil_div
 from hypexp.kernels.simd.stencil import Axis, stencil
 
@@ -26,7 +27,7 @@ class Geometry(NamedTuple):
     dilation: Sequence[int]
 
     def is_narrow(self) -> bool:
-        """The transposed stencil wastes all but one product in stride², so long strides do not suit it."""
+        """Whether these kernels suit it. The backward pass takes two for each phase of the stride."""
         channels = max(self.weight[:2])
         small = channels * math.prod(self.inputs[2:]) <= MAX_IMAGE_ELEMENTS
         return small and channels <= MAX_CHANNELS and max(self.stride) <= 2
@@ -43,53 +44,82 @@ class Geometry(NamedTuple):
         ]
 
 
+class _Unfolded(NamedTuple):
+    kernel: Bound
+    planes: Bound
+    offsets: np.ndarray  # of the taps: (channels, rows, columns)
+
+
+class _Phase(NamedTuple):
+    """The inputs at one phase of the stride, and the taps that reach them."""
+
+    inputs: np.ndarray  # their offsets among the unfolded inputs: (channels,)
+    gradients: np.ndarray  # the taps' among the unfolded gradients: (outputs + 1, taps)
+    weights: np.ndarray  # the taps' among the weights: (outputs, channels, taps)
+
+
 class DirectConvolution:
     """Of the buffers "inputs" and "weight". The `plan` is the output's, in whole images."""
 
     def __init__(self, geometry: Geometry, plan: Plan) -> None:
-        self.geometry, self.plan, self.taps = geometry, plan, math.prod(geometry.weight[2:])
+        self.geometry, self.plan, self.axes = geometry, plan, geometry.axes()
         self.channels, self.pixels = geometry.inputs[1], math.prod(geometry.inputs[2:])
         self.inputs = plan.planes("inputs", self.channels, self.pixels)
-        self.places = np.arange(math.prod(geometry.weight)).reshape(plan.channels, self.channels, self.taps)
+        self.weights = np.arange(math.prod(geometry.weight)).reshape(geometry.weight)
 
     def forward(self, into: Bound) -> list[Bound]:
         """Kernels that write the convolution `into` planes, and each patch's squared norm as one more."""
-        unfold, unfolded = self._unfold(self.inputs, self.channels, self.geometry.axes(), with_squares=True)
-        return [unfold, self._convolve(unfolded, self.places, self.plan.pixels, into, None)]
+        unfold, planes, offsets = self._unfold(self.inputs, self.channels, self.axes, with_squares=True)
+        weights = self.weights.reshape(*self.weights.shape[:2], -1)
+        return [unfold, self._convolve(planes, offsets, weights, self.plan.pixels, into, None)]
 
     def backward(
         self, gradients: Bound, for_inputs: bool, filters: Plan | None
-    ) -> tuple[list[Bound], list[Bound]]:
-        """Kernels for "grad_inputs", and others that then fill "grad_weight", on a plan over the `filters`.
+    ) -> tuple[list[Bound], list[Job]]:
+        """Kernels for "grad_inputs"; and, given a plan over the `filters`, jobs that then fill "grad_weight".
 
         The last of the `gradients` planes is each patch's multiple in its own gradient.
         """
-        axes = [axis.transposed() for axis in self.geometry.axes()]
-        unfold, unfolded = self._unfold(gradients, self.plan.channels + 1, axes, with_squares=False)
-        kernels = [unfold]
-        if for_inputs:
-            into = self.plan.planes("grad_inputs", self.channels, self.pixels)
-            kernels.append(
-                self._convolve(unfolded, self.places.swapaxes(0, 1), self.pixels, into, self.inputs)
+        (rows, row_phases), (columns, column_phases) = (axis.transposed() for axis in self.axes)
+        grads = self._unfold(gradients, self.plan.channels + 1, [rows, columns], with_squares=False)
+        inputs = self._unfold(
+            self.inputs, self.channels, [axis.phases() for axis in self.axes], with_squares=False
+        )
+        phases = [
+            _Phase(
+                inputs.offsets[:, row, column].copy(),
+                grads.offsets[:, down[1]][:, :, across[1]].reshape(self.plan.channels + 1, -1),
+                self.weights[:, :, down[0]][..., across[0]].reshape(self.plan.channels, self.channels, -1),
             )
-        if filters is None:
-            return kernels, []
-        *products, gather = self._filter_gradient(unfolded, filters)
-        return kernels + products, [gather]
+            for (row, down), (column, across) in itertools.product(
+                enumerate(row_phases), enumerate(column_phases)
+            )
+        ]
+        pixels, strided = rows.outputs * columns.outputs, len(phases) > 1
+        kernels, jobs = [grads.kernel, *[inputs.kernel] * (strided or filters is not None)], []
+        if filters is not None:
+            products, jobs = self._filter_gradient(grads.planes, inputs.planes, phases, pixels, filters)
+            kernels += products
+        if for_inputs:
+            result = self.plan.planes("grad_inputs", self.channels, self.pixels)
+            for phase in phases:
+                # A phase's gradient takes the place of its inputs.
+                own = bind(convolution.planes_at, unfolded=inputs.planes, offset=int(phase.inputs[0]))
+                into, times = (own, own) if strided else (result, self.inputs)
+                weights = phase.weights.swapaxes(0, 1)
+                kernels.append(self._convolve(grads.planes, phase.gradients, weights, pixels, into, times))
+            kernels += [self._interleave(inputs, columns.outputs, result)] * strided
+        return kernels, jobs
 
-    def _unfold(
-        self, source: Bound, channels: int, axes: list[Axis], with_squares: bool
-    ) -> tuple[Bound, Bound]:
-        """The kernel, and the planes that it fills."""
+    def _unfold(self, source: Bound, channels: int, axes: list[Axis], with_squares: bool) -> _Unfolded:
         plan, written = self.plan, channels + with_squares
         tables = stencil(axes[0], axes[1], written, plan.lanes)
         image_stride = written * tables.channel_stride
-        unfolded = bind(
+        planes = bind(
             convolution.Unfolded,
             start=plan.scratch(plan.images_per_chunk * image_stride),
             image_stride=image_stride,
             channel_stride=tables.channel_stride,
-            offsets=tables.offsets,
             images_per_chunk=plan.images_per_chunk,
             batch=plan.batch,
         )
@@ -100,58 +130,76 @@ class DirectConvolution:
             indices=tables.indices,
             starts=tables.starts,
             length=len(tables.indices),
-            into=unfolded,
+            into=planes,
             with_squares=with_squares,
         )
-        return kernel, unfolded
+        return _Unfolded(kernel, planes, tables.offsets)
+
+    def _interleave(self, phases: _Unfolded, width: int, into: Bound) -> Bound:
+        (row, row_phase), (column, column_phase) = map(
+            np.divmod, np.indices(self.geometry.inputs[2:]), self.geometry.stride
+        )
+        places = (phases.offsets[0, row_phase, column_phase] + row * width + column).astype(np.int32, "C")
+        arguments = {"channels": self.channels, "places": places, "pixels": self.pixels, "into": into}
+        return bind(convolution.interleave, unfolded=phases.planes, **arguments)
 
     def _convolve(
-        self, unfolded: Bound, places: np.ndarray, pixels: int, into: Bound, boxed_times: Bound | None
+        self,
+        planes: Bound,
+        offsets: np.ndarray,
+        weights: np.ndarray,
+        pixels: int,
+        into: Bound,
+        times: Bound | None,
     ) -> Bound:
-        """`places` is (rows, channels, taps): where each weight lies."""
+        """`weights` is (rows, channels, taps): where each lies."""
         return bind(
             convolution.convolve,
-            unfolded=unfolded,
+            unfolded=planes,
+            offsets=offsets.flatten(),
             filters=self.plan.buffer("weight"),
-            row_stride=places.strides[0] // places.itemsize,
-            places=places[0].flatten(),
-            rows=len(places),
-            depth=places[0].size,
-            taps=self.taps,
+            row_stride=int(np.ptp(weights[:2, 0, :1])) if weights.size else 0,
+            places=weights[0].flatten(),
+            rows=len(weights),
+            depth=weights[0].size,
+            taps=weights.shape[2],
             pixels=pixels,
             into=into,
-            boxed_times=boxed_times,
+            boxed_times=times,
         )
 
-    def _filter_gradient(self, unfolded: Bound, filters: Plan) -> list[Bound]:
-        # The inputs as they are, but with zeros in their dead lanes.
-        same = [Axis(side, side, (0,)) for side in self.geometry.inputs[2:]]
-        copy, inputs = self._unfold(self.inputs, self.channels, same, with_squares=False)
-        rows, width = self.plan.channels * self.taps, block_columns()
-        height = ceil_div(rows, BLOCK_ROWS) * BLOCK_ROWS
-        size = ceil_div(self.channels, width) * height * width
-        parts = self.plan.work.take(self.plan.chunks * size)
-        output, channel, tap = np.indices(self.places.shape, np.int32)
-        places = (channel // width * height + output * self.taps + tap) * width + channel % width
-        return [
-            copy,
-            bind(
-                convolution.correlate,
-                left=unfolded,
-                rows=rows,
-                right=inputs,
-                columns=self.channels,
-                pixels=self.pixels,
-                into=parts,
-                size=size,
-            ),
-            bind(
-                convolution.gather_products,
-                filters=filters.tiles,
-                parts=parts,
-                count=self.plan.chunks,
-                size=size,
-                places=places,
-                into=filters.planes("grad_weight"),
-            ),
+    def _filter_gradient(
+        self, grads: Bound, inputs: Bound, phases: list[_Phase], pixels: int, filters: Plan
+    ) -> tuple[list[Bound], list[Job]]:
+        plan, width = self.plan, block_columns()
+        heights = [ceil_div(phase.gradients[:-1].size, BLOCK_ROWS) * BLOCK_ROWS for phase in phases]
+        starts = [
+            0,
+            *itertools.accumulate(height * ceil_div(self.channels, width) * width for height in heights),
         ]
+        summing = Plan((1, plan.chunks, starts[-1]), plan.work, plan.threads)
+        parts = plan.work.take(max(plan.chunks, 1) * starts[-1])
+        kernels, places = [], np.empty(self.weights.size, np.int32)
+        for phase, height, start in zip(phases, heights, starts, strict=False):
+            output, channel, tap = np.indices(phase.weights.shape)
+            row = channel // width * height + output * phase.weights.shape[2] + tap
+            places[phase.weights] = start + row * width + channel % width
+            correlate = bind(
+                convolution.correlate,
+                left=grads,
+                left_offsets=phase.gradients.flatten(),
+                rows=phase.gradients[:-1].size,
+                right=inputs,
+                right_offsets=phase.inputs,
+                columns=self.channels,
+                pixels=pixels,
+                into=parts.at(start),
+                size=starts[-1],
+            )
+            kernels.append(correlate)
+        total = bind(convolution.sum_parts, tiles=summing.tiles, parts=summing.planes(parts))
+        weights = filters.planes("grad_weight")
+        gather = bind(
+            convolution.gather_weights, filters=filters.tiles, products=parts, places=places, into=weights
+        )
+        return kernels, [summing.job(total), filters.job(gather)]

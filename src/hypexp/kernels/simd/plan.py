@@ -71,10 +71,11 @@ class Plan:
     def buffer(self, name: str) -> Buffer:
         return Buffer(name, self.dtype)
 
-    def planes(self, name: str, channels: int | None = None, pixels: int | None = None) -> Bound:
+    def planes(self, start: str | Buffer, channels: int | None = None, pixels: int | None = None) -> Bound:
         """A contiguous tensor (batch, channels, pixels), by default of the plan's shape."""
         channels, pixels = channels or self.channels, pixels or self.pixels
-        return _planes(self.buffer(name), channels * pixels, self.lanes, pixels, False)
+        start = self.buffer(start) if isinstance(start, str) else start
+        return _planes(start, channels * pixels, self.lanes, pixels, False)
 
     def padded_shape(self, channels: int) -> tuple[int, int, int]:
         return self.batch, channels, self.tiles_per_image * self.lanes + CACHE_LINE

@@ -10,33 +10,50 @@ import numpy as np
 
 
 class Axis(NamedTuple):
-    """Output position p meets the input at (p·`up` + tap)/`down`, if that is whole and in range."""
+    """Output position p meets the input at p·`stride` + tap, if that is in range."""
 
     inputs: int
     outputs: int
     taps: tuple[int, ...]
-    up: int = 1
-    down: int = 1
-
-    def transposed(self) -> "Axis":
-        return Axis(self.outputs, self.inputs, tuple(-tap for tap in self.taps), self.down, self.up)
+    stride: int = 1
 
     def met(self, count: int, tap: int) -> np.ndarray:
         """For `count` positions, the input that this tap meets, or −1."""
-        index, remainder = np.divmod(np.arange(count) * self.up + tap, self.down)
-        return np.where((remainder == 0) & (index >= 0) & (index < self.inputs), index, -1)
+        index = np.arange(count) * self.stride + tap
+        return np.where((index >= 0) & (index < self.inputs), index, -1)
+
+    def phases(self) -> "Axis":
+        """Its taps deal the inputs out by their phase in the stride."""
+        return Axis(self.inputs, -(-self.inputs // self.stride), tuple(range(self.stride)), self.stride)
+
+    def transposed(self) -> tuple["Axis", list[tuple[list[int], list[int]]]]:
+        """From the outputs back to the inputs of any one phase, which takes no stride.
+
+        Also, for each phase, which of the forward taps reach it, and which of the new taps they become.
+        """
+        reaching = [
+            {
+                index: (phase - tap) // self.stride
+                for index, tap in enumerate(self.taps)
+                if (phase - tap) % self.stride == 0
+            }
+            for phase in range(self.stride)
+        ]
+        taps = tuple(sorted({tap for phase in reaching for tap in phase.values()}))
+        pairs = [(list(phase), [taps.index(tap) for tap in phase.values()]) for phase in reaching]
+        return Axis(self.outputs, self.phases().outputs, taps), pairs
 
 
 class Stencil(NamedTuple):
     indices: np.ndarray  # for each place in a channel's planes, the input pixel, or −1 for a zero
     starts: np.ndarray | None  # for each tile of those, where its pixels begin if they are consecutive
-    offsets: np.ndarray  # of each channel's taps
+    offsets: np.ndarray  # of the taps: (channels, rows, columns)
     channel_stride: int
 
 
 def stencil(rows: Axis, columns: Axis, channels: int, lanes: int) -> Stencil:
     first = min(rows.taps)
-    shifts = [divmod(tap - first, rows.up) for tap in rows.taps]
+    shifts = [divmod(tap - first, rows.stride) for tap in rows.taps]
     phases = sorted({phase for _, phase in shifts})
     height, pixels = rows.outputs + max(shifts)[0], rows.outputs * columns.outputs
     planes = []
@@ -55,7 +72,9 @@ def stencil(rows: Axis, columns: Axis, channels: int, lanes: int) -> Stencil:
     indices = np.concatenate(planes).astype(np.int32)
     # The extra cache line keeps the channels in different cache sets.
     stride = len(indices) + 16
-    offsets = (np.arange(channels, dtype=np.int64)[:, None] * stride + taps).ravel()
+    offsets = (np.arange(channels, dtype=np.int64)[:, None] * stride + taps).reshape(
+        channels, len(rows.taps), -1
+    )
     return Stencil(indices, _starts(indices.reshape(-1, lanes)), offsets, stride)
 
 

@@ -28,6 +28,7 @@ from hypexp.kernels.simd.vectors import Channel, Channels, Vector
 SCRATCH_VECTORS = 8
 # A sum over pixels is carried in this many float64 lanes.
 SUM_LANES = 4
+CACHE_LINE_BITS = 512
 
 
 def register_lanes(element: str) -> int:
@@ -54,7 +55,8 @@ class Tile:
 
     def __init__(self, image: Value, index: Value, pixels: Value) -> None:
         self.image, self.index, self.lanes = image, index, tile_lanes(real_type())
-        self.live_count = at_most(pixels - index * self.lanes, self.lanes)
+        remaining = pixels - index * self.lanes
+        self.live_count, self.is_last = at_most(remaining, self.lanes), remaining <= self.lanes
 
     def live(self) -> Value:
         return integers(range(self.lanes)) < self.live_count.cast("trunc", "i32")
@@ -73,6 +75,13 @@ class Planes:
     def address(self, tile: Tile, channel: Value | int) -> Pointer:
         first = self.start + (tile.image * self.image_stride + tile.index * self.tile_stride)
         return first + self.channel_stride * channel
+
+    def prefetch_next(self, tile: Tile, channel: Value) -> None:
+        """The following tile's memory then arrives during this tile's arithmetic."""
+        step = where(tile.is_last, self.image_stride - tile.index * self.tile_stride, self.tile_stride)
+        following = self.address(tile, channel) + step
+        for lane in range(0, tile.lanes, CACHE_LINE_BITS // BITS[self.start.element]):
+            (following + lane).prefetch()
 
     def load(self, tile: Tile, channel: Value | int) -> Value:
         address = self.address(tile, channel)
@@ -123,7 +132,16 @@ class Pixels(Tile, Channels):
         return Vector(formula)
 
     def read_once(self, planes: Planes) -> Vector:
-        return Vector(lambda at: planes.load(self, at.index))
+        first = True
+
+        def formula(at: Channel) -> Value:
+            nonlocal first
+            if first:
+                planes.prefetch_next(self, at.index)
+            first = False
+            return planes.load(self, at.index)
+
+        return Vector(formula)
 
     def read(self, planes: Planes) -> Vector:
         # Planes of a power of two in size all fall into one set of the cache, so they are copied.
@@ -133,6 +151,7 @@ class Pixels(Tile, Channels):
         """The same vector, which is written to the planes when it is evaluated."""
 
         def formula(at: Channel) -> Value:
+            planes.prefetch_next(self, at.index)
             planes.store(self, at.index, at.of(vector))
             return at.of(vector)
 

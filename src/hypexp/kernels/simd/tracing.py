@@ -253,6 +253,11 @@ class Pointer:
         name = f"gather.{type.suffix}.v{lanes}p0" if scattered else f"load.{type.suffix}.p0"
         return _call(type, f"masked.{name}", self.address, self._alignment, mask, constant(type, 0))
 
+    def prefetch(self) -> None:
+        """Start to bring this cache line near. Any address will do."""
+        for_reading, second_level, data = (constant(Type("i32"), option) for option in (0, 2, 1))
+        _call(None, "prefetch.p0", self.address, for_reading, second_level, data)
+
     def store(self, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             statement(f"store {value}, {self.address}, align {self._alignment.name}")

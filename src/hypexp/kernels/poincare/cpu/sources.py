@@ -14,7 +14,7 @@ from hypexp.kernels.poincare.cpu import epilogue, filters
 from hypexp.kernels.poincare.cpu.layout import Layout
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS, PATCH_SQUARES
 from hypexp.kernels.simd.direct import DirectConvolution
-from hypexp.kernels.simd.launch import Bound, bind
+from hypexp.kernels.simd.launch import Bound, Job, bind
 from hypexp.kernels.simd.plan import Plan
 
 # Fewer weights than this are not worth a second thread.
@@ -101,11 +101,12 @@ class Convolution(Tangents):
         self.for_inputs, self.for_parameters = for_inputs, for_parameters
         if not (for_inputs or for_parameters):
             return []
-        plan, gradients, gather = self.plan, self.layout.gradients, []
+        plan, gradients = self.plan, self.layout.gradients
+        self.finish: list[Job] = []
         totals = plan.totals(self.layout.sums, 2 * plan.channels) if for_parameters else None
         kernels = [bind(epilogue.epilogue_backward, **self.shared, gradients=gradients, totals=totals)]
         if self.direct:
-            transposed, gather = self.direct.backward(
+            transposed, self.finish = self.direct.backward(
                 gradients, for_inputs, self.filters if for_parameters else None
             )
             kernels += transposed
@@ -114,9 +115,8 @@ class Convolution(Tangents):
                 "grad_weight": self.filters.planes("grad_weight"),
                 "grad_offset": plan.buffer("grad_offset"),
             }
-            self.finish = self.filters.job(
-                *gather, bind(filters.filter_gradients, **self.per_filter, totals=totals, **results)
-            )
+            last = bind(filters.filter_gradients, **self.per_filter, totals=totals, **results)
+            self.finish.append(self.filters.job(last))
         return kernels
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
@@ -130,7 +130,8 @@ class Convolution(Tangents):
             if self.direct:
                 buffers["grad_weight"] = torch.empty_like(buffers["weight"])
             buffers["grad_offset"] = buffers["weight"].new_empty(self.plan.channels)
-            self.finish(buffers)
+            for job in self.finish:
+                job(buffers)
 
     def _library_backward(self, buffers: dict[str, Tensor]) -> None:
         inputs, dtype = buffers["inputs"], self.plan.dtype
