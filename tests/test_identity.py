@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from hypexp import identity
+from hypexp.commands.inputs import digest_of_weights
 from hypexp.data.cache import read_once, reading_once
-from hypexp.runs.inputs import digest_of_weights
 from hypexp.settings.plain import flatten
 from hypexp.settings.train import TrainConfig
 

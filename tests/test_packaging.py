@@ -21,6 +21,7 @@ LAYERS = [
     {"nn", "optim"},
     {"kernels"},
     {"geometry"},
+    {"identity"},
     {"settings", "register", "registry", "console", "distributed", "errors", "files"},
 ]
 

@@ -188,7 +188,9 @@ def test_a_runs_limit_picks_its_own_test_images_and_cuts_no_others():
     shutil.copytree("images", "copy")
     again = run_cli("eval", "run=run", "dataset.path=copy", folder=Path("again")).results
     assert (again["data/test_count"], again["test/loss"]) == (4, pytest.approx(trained["test/loss"]))
-    fill(Path("other"), "other", count=30)
+    fill(Path("other/test"), "other", count=30)
+    whole = run_cli("eval", "run=run", "dataset.path=images/test", folder=Path("whole"))
+    assert "all its 8 images" in whole.out and whole.results["data/test_count"] == 8
     assert (
         run_cli("eval", "run=run", "dataset.path=other", folder=Path("all")).results["data/test_count"] == 60
     )

@@ -27,7 +27,7 @@ def test_help_shows_examples_and_settings(command):
     result = run_cli(command, "--help")
     assert result.code == 0, result.out
     assert f"hypexp {command} {COMMANDS[command].examples[0]}" in result.out
-    assert "project: hypexp" in result.out
+    assert "log_checkpoint: false" in result.out
 
 
 @pytest.mark.parametrize("dataset", sorted(path.stem for path in (CONF / "dataset").iterdir()))

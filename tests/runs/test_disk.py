@@ -9,6 +9,7 @@ from hypexp.data.images import DataInfo
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier
 from hypexp.nn.heads import GaneaHead, LinearHead, LorentzHead
+from hypexp.report.figures.embeddings import draw_embeddings
 from hypexp.runs import disk
 
 INFO = DataInfo("folder", ("$5 or $10", "_b", "c"), 1, 1, (0.0,), (1.0,))
@@ -59,13 +60,11 @@ def test_the_regions_end_at_the_clip_radius_and_agree_with_the_predictions(make_
 
 def test_the_points_are_the_balls_and_the_model_is_left_as_it_was(tmp_path):
     model, images = classifier(GaneaHead(2, 3, 0.5, 1.0)).train(), Points()
-    assert disk.save_disk(model, images, INFO, tmp_path) == tmp_path / "figures" / "disk.png"
-    assert model.training and (tmp_path / "figures" / "disk.pdf").exists()
+    assert disk.save_disk(model, images, INFO, tmp_path) == tmp_path / "disk.npz"
+    assert model.training
     ball = PoincareBall(0.5)
     expected = ball.expmap0(ball.clip(images.pixels.flatten(1), 1.0))
     np.testing.assert_allclose(np.load(tmp_path / "disk.npz")["points"], expected, atol=1e-6)
-
-
-def test_other_sizes_get_no_disk(tmp_path):
-    assert disk.save_disk(classifier(LinearHead(3, 3)), Points(), INFO, tmp_path) is None
-    assert not any(tmp_path.iterdir())
+    figure = draw_embeddings([("", tmp_path / "disk.npz")])
+    np.testing.assert_allclose(figure.axes[0].collections[-1].get_offsets(), expected, atol=1e-6)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [*INFO.classes, "clip radius"]

@@ -12,11 +12,11 @@ from hydra.core.hydra_config import HydraConfig
 from hypexp import registry
 from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
+from hypexp.commands.inputs import relocated_config
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.identity import may_change_on_resume
 from hypexp.runs.folder import RunFolder
-from hypexp.runs.inputs import relocated_config
 from hypexp.settings.data import for_channels
 from hypexp.settings.idle import idle_settings, plugin_parts, require_loaded, switched_off
 from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig

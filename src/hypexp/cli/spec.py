@@ -11,9 +11,9 @@ from typing import Any
 
 from hypexp import identity
 from hypexp.cli.launch import Launch
+from hypexp.commands.inputs import read_inputs
 from hypexp.errors import UserError
 from hypexp.runs.folder import FORMAT, RunFolder
-from hypexp.runs.inputs import read_inputs
 from hypexp.settings.job import JobConfig
 
 

@@ -141,10 +141,12 @@ def _earlier_attempt(spec: JobSpec, folder: Path) -> dict[str, Any]:
         return {}
     has_work = bool(spec.sweep) if run.finished else (folder / CHECKPOINT).exists()
     if has_work and (changed := spec.changed_inputs(run)):
-        remedy = "choose another hydra.sweep.dir" if spec.sweep else "start a new run"
+        plural = len(changed) > 1 or changed[0].endswith("s")
+        what = f"{' and the '.join(changed)} {'are not the ones' if plural else 'is not the one'}"
+        anew = "choose another hydra.sweep.dir" if spec.sweep else "start a new run"
         raise UserError(
-            f"The data changed: the {' and the '.join(changed)} are not the ones that this run began with "
-            f"({folder}).\nRestore those or give their path, or {remedy}."
+            f"The data changed: the {what} that this run began with ({folder}).\n"
+            f"Restore what it read, give the path of an unchanged copy, or {anew}."
         )
     return run.record
 

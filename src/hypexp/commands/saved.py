@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from hypexp.commands.inputs import evaluated_dataset
 from hypexp.console import say
 from hypexp.data.images import DataInfo, Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.verify import verify_on_first_batch
-from hypexp.runs.inputs import evaluated_dataset
 from hypexp.runs.job import Job
 from hypexp.runs.trained import open_trained_run
 from hypexp.settings.idle import plugin_parts

@@ -85,10 +85,12 @@ def _evaluate(model: Classifier, splits: Splits, config: TrainConfig, job: Job) 
         model, splits.test, lambda: splits.train, len(classes), batch_size, config.statistics, config.seed
     )
     if model.head.in_features == 2:
+        from hypexp.report.figures.embeddings import draw_embeddings
+        from hypexp.report.figures.style import save_figure
         from hypexp.runs.disk import save_disk
 
-        if picture := save_disk(model, splits.test, splits.info, job.folder):
-            job.log_image("geometry/disk", picture)
+        figure = draw_embeddings([("", save_disk(model, splits.test, splits.info, job.folder))])
+        job.log_image("geometry/disk", save_figure(figure, job.folder / "figures" / "disk"))
     if config.attack.name != "none":
         from hypexp.commands.attack import run_attack
 

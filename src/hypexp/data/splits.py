@@ -86,7 +86,7 @@ def load_test(
 ) -> tuple[Images, Record]:
     """A saved run's test images, from its own data or from another copy. No training image is opened."""
     test, test_split, source = _find_test(settings, data_dir, info)
-    test, digest = _as_tested(test, settings, info)
+    test, digest = _as_tested(test, test_split, settings, info)
     trained_on, _, tested_on = info.fingerprint.partition("-")
     if test_split == _HELD_OUT and digest != tested_on:
         raise UserError(
@@ -96,14 +96,7 @@ def load_test(
         )
     placement = _placement(settings, ImageFormat(info.size, info.channels, info.crop_fraction), device, test)
     images = placement.place(placement.prepare(test)[0])
-    record = _record(
-        settings,
-        source,
-        f"{trained_on}-{digest}",
-        test_split,
-        placement,
-        images,
-    )
+    record = _record(settings, source, f"{trained_on}-{digest}", test_split, placement, images)
     return images, record | {"data/class_count": len(info.classes)}
 
 
@@ -116,12 +109,15 @@ def split_digests(settings: DatasetSettings, data_dir: Path) -> dict[str, str]:
 
 def digest_of_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> str:
     """The digest of the images that `load_test` reads."""
-    return _as_tested(_find_test(settings, data_dir, info)[0], settings, info)[1]
+    test, origin, _ = _find_test(settings, data_dir, info)
+    return _as_tested(test, origin, settings, info)[1]
 
 
-def _as_tested(test: DatasetSource, settings: DatasetSettings, info: DataInfo) -> tuple[DatasetSource, str]:
+def _as_tested(
+    test: DatasetSource, origin: str, settings: DatasetSettings, info: DataInfo
+) -> tuple[DatasetSource, str]:
     """The run's dataset.limit picks its own test images again. Other images are all taken."""
-    capped = _capped(test, settings)
+    capped = test if origin == WHOLE_FOLDER else _capped(test, settings)
     digest = _digest(capped, info.classes)
     if capped is test or info.fingerprint.endswith(digest):
         return capped, digest

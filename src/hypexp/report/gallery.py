@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 
 from hypexp.report.figures.adversarial import draw_examples
 from hypexp.report.figures.curves import draw_curves, history
-from hypexp.report.figures.embeddings import DISK_FILE, draw_embeddings
+from hypexp.report.figures.embeddings import draw_embeddings
 from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import save_figure
 from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
 from hypexp.report.metrics import curve_points, main_scores, ood_scores, title
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.text import describe, setting_name, slug
+from hypexp.runs.folder import DISK
 from hypexp.settings.attack import EXAMPLES_FILE
 from hypexp.settings.checks import require
 from hypexp.settings.ood import SCORES_FILE
@@ -159,7 +160,7 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
             ):
                 caption = f"{heading}. {CAPTIONS[name]}{remark}"
                 yield Picture(f"{name}_{suffix}", caption, partial(draw, runs, scores, section.parts))
-    runs, remark = first_seeds(DISK_FILE, MAX_DISKS)
+    runs, remark = first_seeds(DISK, MAX_DISKS)
     if runs:
         yield Picture("disk", CAPTIONS["disk"] + remark, partial(draw_embeddings, runs))
     if section.first.command == "embed":

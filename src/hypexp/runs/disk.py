@@ -1,4 +1,4 @@
-"""What a classifier with two features makes of its test images, saved so that a report can draw it again."""
+"""What a classifier with two features makes of its test images, saved so that a report needs no model."""
 
 import math
 from pathlib import Path
@@ -11,8 +11,7 @@ from hypexp.data.images import DataInfo, Images
 from hypexp.files import atomic_write
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier
-from hypexp.report.figures.embeddings import DISK_FILE, draw_embeddings
-from hypexp.report.figures.style import save_figure
+from hypexp.runs.folder import DISK
 
 POINTS = 2000
 BATCH_SIZE = 250
@@ -21,19 +20,17 @@ FAR = 1e6
 
 
 @torch.no_grad()
-def save_disk(model: Classifier, images: Images, info: DataInfo, folder: Path) -> Path | None:
-    """Write disk.npz and figures/disk.png, and return the picture; None unless the head takes 2 features."""
-    if model.head.in_features != 2:
-        return None
+def save_disk(model: Classifier, images: Images, info: DataInfo, folder: Path) -> Path:
+    """For a head that takes two features."""
     was_training = model.training
     model.eval()
     try:
         arrays = _sample(model, images)
     finally:
         model.train(was_training)
-    with atomic_write(folder / DISK_FILE) as file:
+    with atomic_write(folder / DISK) as file:
         np.savez_compressed(file, classes=np.array(info.classes), **arrays)
-    return save_figure(draw_embeddings([("", folder / DISK_FILE)]), folder / "figures" / "disk")
+    return folder / DISK
 
 
 def _sample(model: Classifier, images: Images) -> dict:

@@ -20,6 +20,7 @@ CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 RESULTS = "results.json"
 CHECKPOINT = "checkpoint.pt"
+DISK = "disk.npz"
 LOG = "hypexp.log"
 
 

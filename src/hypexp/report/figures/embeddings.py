@@ -17,7 +17,6 @@ from matplotlib.patches import Circle
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.report.text import printable, shortened
 
-DISK_FILE = "disk.npz"
 PANEL_INCHES = 2.7
 MAX_COLUMNS = 4
 MAX_NAMED_CLASSES = 20
