@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from hypexp import registry
 from hypexp.attacks.target import Budget
-from hypexp.registry.outputs import require_shape
+from hypexp.registry.outputs import blamed_on, require_shape
 from hypexp.settings.attack import AnyAttackSettings, AttackSettings
 
 # (model, pixels, labels, budget) → adversarial pixels
@@ -46,7 +46,8 @@ def single_attempt(settings: AnyAttackSettings) -> Attempt:
 
     def attempt(model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget) -> Tensor:
         # A copy, since an attack may well write to its input or have it require a gradient.
-        found = attack(model=model, pixels=pixels.clone(), labels=labels, budget=budget, eps=budget.eps)
+        with blamed_on(part):
+            found = attack(model=model, pixels=pixels.clone(), labels=labels, budget=budget, eps=budget.eps)
         return require_shape(part, found, pixels.shape).detach()
 
     return attempt

@@ -9,7 +9,7 @@ from omegaconf.errors import OmegaConfBaseException, ValidationError
 
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.cli.choices import choices_of
-from hypexp.errors import UserError
+from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE, UserError
 from hypexp.registry import KINDS
 from hypexp.settings.plain import unknown_setting
 
@@ -30,8 +30,8 @@ def short_message(error: BaseException, schema: type) -> str | None:
         return "Out of memory. Lower batch_size or, in training, keep it and add accumulate=2 or more."
     if isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker"):
         return "An image decoder was killed, most often for memory. Lower dataset.workers or batch_size."
-    if isinstance(error, ValueError) and "Expected more than 1 value per channel" in str(error):
-        return "Batch norm has a single value to work with. Raise batch_size or dataset.size."
+    if isinstance(error, ValueError) and SINGLE_VALUE in str(error):
+        return SINGLE_VALUE_ADVICE
     if type(error).__module__.startswith(("submitit", "joblib")):
         return f"The launcher lost a job: {str(error).strip().splitlines()[0]}"
     if type(error).__module__.startswith("triton"):

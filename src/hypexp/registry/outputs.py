@@ -43,7 +43,7 @@ def blamed_on(part: Part, shape: Sequence[int] | None = None) -> Iterator[None]:
     except (UserError, MemoryError):
         raise
     except Exception as error:
-        if part.built_in:
+        if part.built_in or type(error).__name__ == "OutOfMemoryError":
             raise
         where = f" on an input of shape {tuple(shape)}" if shape else ""
         file = getattr(inspect.getmodule(part.function), "__file__", None)

@@ -10,8 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 from hypexp import distributed, registry
 from hypexp.attacks.training import perturb
 from hypexp.data.images import DataInfo, RawBatch, TrainingImages
+from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE
 from hypexp.models.classifier import Classifier
-from hypexp.registry.outputs import require_shape
+from hypexp.registry.outputs import blamed_on, require_shape
+from hypexp.settings.checks import require
 from hypexp.settings.train import TrainConfig
 from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
@@ -74,6 +76,14 @@ class Step:
         settings = self.config.adversarial
         return pixels if settings.name == "none" else perturb(self.model, pixels, _classes(labels), settings)
 
+    def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        try:
+            return self.network(pixels)
+        except ValueError as error:
+            # As a refusal, since resuming would only fail again.
+            require(SINGLE_VALUE not in str(error), SINGLE_VALUE_ADVICE)
+            raise
+
     def _add_gradients(self, pixels: Tensor, labels: Tensor, weight: float) -> None:
         config = self.config
         pixels = self._attacked(pixels, labels)
@@ -81,7 +91,7 @@ class Step:
         dtype = getattr(torch, config.precision) if mixed else None
         # The cache of cast weights would go stale in a CUDA graph.
         with torch.autocast(self.device.type, dtype, enabled=mixed, cache_enabled=False):
-            logits, features = self.network(pixels)
+            logits, features = self._forward(pixels)
         losses = self.loss(logits, labels, features)
         if config.model.norm_penalty:
             losses = losses + config.model.norm_penalty * features.float().square().sum(1)
@@ -95,11 +105,13 @@ def _chosen_loss(config: TrainConfig, info: DataInfo | None, device: torch.devic
     part = registry.get("loss", config.loss.name)
     function = part.bind(config.loss, config)
     if not part.takes("logits"):
-        made = function(info=info)
+        with blamed_on(part):
+            made = function(info=info)
         function = registry.call_by_name(made.to(device) if isinstance(made, nn.Module) else made)
 
     def loss(logits: Tensor, labels: Tensor, features: Tensor) -> Tensor:
-        losses = function(logits=logits, labels=labels, features=features, info=info)
+        with blamed_on(part):
+            losses = function(logits=logits, labels=labels, features=features, info=info)
         return require_shape(part, losses, (len(logits),), "each image's loss, as a tensor")
 
     return loss
