@@ -8,21 +8,21 @@ import tomllib
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
 
 import hypexp
 from hypexp import registry
+from hypexp.commands import attack
 from hypexp.registry import plugins
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import PLAIN, TINY, run_cli, run_process
+from tests.commands.evaluating import leave_figures_unsaved
 from tests.parts.manual import CODE, COMMANDS, DOCS, blocks
 
 SHORT = ("epochs=2", "dataset.workers=0", "report=false")
 
 
 @pytest.fixture(autouse=True)
-def my_parts(plugin, monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
+def my_parts(plugin):
     plugin(CODE)
 
 
@@ -31,7 +31,8 @@ def test_the_manual_has_every_kind_and_a_test_for_each_command():
     assert len(COMMANDS) == 5
 
 
-def test_a_backbone_learns_a_data_set_and_is_attacked(tmp_path):
+def test_a_backbone_learns_a_data_set_and_is_attacked(tmp_path, monkeypatch):
+    leave_figures_unsaved(monkeypatch, attack, "draw_examples")
     results = run_cli(*COMMANDS[0], *SHORT, folder=tmp_path / "run").results
     assert (results["data/source"], results["data/train_count"], results["data/test_count"]) == (
         "my_set",
@@ -64,6 +65,7 @@ def test_a_network_learns_from_three_augmentations(tmp_path):
     assert results["train/loss"] > 0.45  # the entropy of labels that are blended 4 to 1, or so
 
 
+@pytest.mark.slow
 def test_an_attack_and_a_score_reach_the_tables_and_a_report_without_their_plugin(tmp_path, forget_plugins):
     result = run_cli(*COMMANDS[4], *TINY, "ood.limit=20", "ood.repeats=1", folder=tmp_path / "run")
     assert "random signs in L∞" in result.out and "my_centre" in result.out

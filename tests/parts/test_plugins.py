@@ -33,7 +33,7 @@ MISTAKES = [
     ("", "dataset=mine", ["dataset=mine is unknown", "digits", "plugins="]),
     (part("backbone", "channels", "nn.Conv2d(channels, 4, 3)"), "backbone=mine", ["mine", "(2, 4, 6, 6)"]),
     (part("backbone", "", "nn.Linear(5, 5)"), "backbone=mine", ["backbone mine failed", "(2, 1, 8, 8)"]),
-    (part("backbone", "", "None"), "backbone=mine", ["backbone mine returned a NoneType"]),
+    (part("backbone", "", "None"), "backbone=mine", ["backbone mine returned", "NoneType"]),
     (part("backbone", "", "1 / 0"), "backbone=mine", ["ZeroDivisionError", "my_parts.py:6"]),
     (part("backbone", "chans", "0"), "backbone=mine", ["needs model.chans=", "channels"]),
     (part("backbone", "width: int", "0"), "backbone=mine", ["needs model.width="]),
@@ -112,7 +112,8 @@ def test_a_head_may_be_hyperbolic_and_a_loss_may_be_made_once(plugin, tmp_path):
     class Distances(nn.Module):
         def __init__(self, in_features, num_classes, curvature):
             super().__init__()
-            self.ball, self.points = PoincareBall(curvature), nn.Parameter(torch.randn(num_classes, in_features) / 9)
+            self.ball = PoincareBall(curvature)
+            self.points = nn.Parameter(torch.randn(num_classes, in_features) / 9)
 
         def forward(self, tangents):
             return -self.ball.dist(self.ball.expmap0(tangents)[:, None], self.ball.expmap0(self.points))

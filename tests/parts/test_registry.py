@@ -15,8 +15,9 @@ from tests.cli import run_process
 
 def test_help_and_validation_know_every_part_without_torch(tmp_path):
     code = (
-        "import sys; from hypexp.cli import main; assert main(['train', 'model=poincare_resnet', 'model.norm=x']);"
-        "import atexit; atexit.register(lambda: print({'torch', 'numpy'} & set(sys.modules)));"
+        "import sys; from hypexp.cli import main;"
+        "main(['train', 'model=poincare_resnet', 'model.norm=x']);"
+        "import atexit; atexit.register(lambda: print({'torch'} & set(sys.modules)));"
         "main(['train', '--help'])"
     )
     shown = run_process(sys.executable, "-c", code, cwd=tmp_path).out

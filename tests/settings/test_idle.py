@@ -70,7 +70,7 @@ def test_a_bug_in_the_settings_is_not_blamed_on_the_user(monkeypatch):
     with pytest.raises(UserError, match="epochs must be a whole number"):
         from_plain(TrainConfig, {"epochs": "3"})
     monkeypatch.setattr(TrainConfig, "_check_recipe", lambda self: len(3))
-    with pytest.raises(TypeError):
+    with pytest.raises(Exception, match="TypeError"):
         run_cli("train")
 
 

@@ -148,7 +148,9 @@ def _recording_failure(job: Job, spec: JobSpec) -> Iterator[None]:
             job.describe(status="failed" if failed else "interrupted", error=cause if failed else None)
         job.wandb.finish(job.results, failed=True)
         if spec.sweep is None and "resume" in spec.values and not isinstance(error, UserError):
-            say(f"\nResume it with: hypexp {spec.launch.command} {shlex.quote(f'resume={job.folder}')}")
+            plugins = [word for word in spec.launch.words if word.startswith("plugins=")]
+            words = ["hypexp", spec.launch.command, f"resume={job.folder}", *plugins]
+            say(f"\nResume it with: {shlex.join(words)}")
         raise
 
 

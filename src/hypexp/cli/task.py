@@ -36,8 +36,12 @@ class RankLeftAloneError(RuntimeError):
     """One rank failed while the others are in mid-step, so no further job can run."""
 
 
-class _UnrecordedError(UserError):
+class _UnrecordedError(Exception):
     """A failure that no folder holds. A sweep could not list it, so it ends the sweep."""
+
+
+class _UnrecordedUserError(_UnrecordedError, UserError):
+    """One that is no bug, and so gets no traceback."""
 
 
 def run_task(launch: Launch, composed: DictConfig) -> float | None:
@@ -156,7 +160,8 @@ def _before_any_record(launch: Launch) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise _UnrecordedError(_cause(error, launch)) from error
+        is_bug = short_message(error, COMMANDS[launch.command].schema) is None
+        raise (_UnrecordedError if is_bug else _UnrecordedUserError)(_cause(error, launch)) from error
 
 
 def _cause(error: Exception, launch: Launch) -> str:

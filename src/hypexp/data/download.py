@@ -1,4 +1,7 @@
-"""Checksummed downloads and archives. What appears under data_dir is complete."""
+"""Checksummed downloads and archives. What appears under data_dir is complete.
+
+Neither pooch nor torchvision can hold a download or an archive to a size limit.
+"""
 
 import hashlib
 import http.client

@@ -20,7 +20,7 @@ def require_shape(part: Part, tensor: Any, expected: Sequence[int | str], what: 
             isinstance(wanted, int) and size != wanted for size, wanted in zip(shape, expected, strict=True)
         )
     ):
-        given = f"a {type(tensor).__name__}" if shape is None else f"the shape {tuple(shape)}"
+        given = f"an object of type {type(tensor).__name__}" if shape is None else f"the shape {tuple(shape)}"
         raise UserError(
             f"The {part.kind} {part.name} returned {given} for a batch of {expected[0]}. "
             f"It must return {what or 'a tensor'} of shape ({', '.join(map(str, expected))})."
@@ -31,7 +31,8 @@ def require_shape(part: Part, tensor: Any, expected: Sequence[int | str], what: 
 def require_type(part: Part, value: object, expected: Any, description: str) -> None:
     if not isinstance(value, expected):
         raise UserError(
-            f"The {part.kind} {part.name} returned a {type(value).__name__}. It must return {description}."
+            f"The {part.kind} {part.name} returned an object of type {type(value).__name__}. "
+            f"It must return {description}."
         )
 
 

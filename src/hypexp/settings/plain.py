@@ -27,7 +27,7 @@ def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
     types, arguments = field_types(schema), {}
     for key, value in ({name: {} for name in types if is_dataclass(types[name])} | dict(values)).items():
         if key not in types:
-            raise UserError(unknown_setting(f"{prefix}{key}", schema))
+            raise UserError(unknown_setting(f"{prefix}{key}", schema, prefix))
         if is_dataclass(types[key]):
             arguments[key] = from_plain(types[key], value, f"{prefix}{key}.")
         else:
@@ -60,8 +60,8 @@ def as_texts(typed: object) -> list[str]:
     return [str(item) for item in items if item not in (None, "")]
 
 
-def unknown_setting(key: str, schema: type) -> str:
-    known = _keys(schema)
+def unknown_setting(key: str, schema: type, prefix: str = "") -> str:
+    known = _keys(schema, prefix)
     leaf = key.rpartition(".")[2]
     similar = [name for name in known if name.rpartition(".")[2] == leaf] or get_close_matches(key, known, 1)
     remedy = f"Did you mean {' or '.join(similar)}?" if similar else "--help lists the settings."

@@ -26,15 +26,19 @@ class Section:
     top_level: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
+    def shared_defaults(cls) -> dict[str, Any]:
+        return {item.name: item.default for item in fields(cls) if not item.metadata.get("own")}
+
+    @classmethod
     def own_settings(cls) -> list[str]:
         """The names that the registered parts add to this section."""
-        shared = {*cls.top_level, *(item.name for item in fields(cls))}
+        shared = {*cls.top_level, *cls.shared_defaults()}
         parts = (part for kind in cls.kinds for part in registry.parts(kind).values())
         return [*dict.fromkeys(name for part in parts for name in part.settings if name not in shared)]
 
     def complete_for(self, *chosen: Part) -> None:
         """Give the chosen parts' settings their defaults, and check them against the parts' annotations."""
-        declared = {item.name: item.default for item in fields(self)}
+        declared = self.shared_defaults()
         for part in chosen:
             for name, default in part.settings.items():
                 if name in self.top_level:
@@ -63,7 +67,8 @@ def with_own_settings(section: type[Section], others: Iterable[str] = ()) -> typ
 
 @cache
 def _extended(section: type[Section], names: tuple[str, ...]) -> type[Section]:
-    return make_dataclass(section.__name__, [(name, Any, None) for name in names], bases=(section,))
+    own = [(name, Any, field(default=None, metadata={"own": True})) for name in names]
+    return make_dataclass(section.__name__, own, bases=(section,))
 
 
 def _is_stray(part: Part, name: str, declared: Mapping[str, Any]) -> bool:
@@ -83,9 +88,7 @@ def _require_no_default(part: Part, name: str, key: str, default: Any) -> None:
 def _needs(part: Part, key: str, hint: Any) -> str:
     kind = KINDS[part.kind]
     example = next((each for each in get_args(hint) if isinstance(each, str)), "VALUE")
-    misspelt = (
-        "" if part.built_in else f" If it meant an input, name the parameter {' or '.join(kind.inputs)}."
-    )
+    misspelt = "" if part.built_in else f" Or did it mean one of the inputs: {', '.join(kind.inputs)}?"
     return f"{kind.key}={part.name} needs {key}={example}.{misspelt}"
 
 

@@ -33,4 +33,4 @@ def _distances(left: Tensor, right: Tensor, c: float | None) -> Tensor:
     if c is None:
         return torch.cdist(left, right)
     ball = PoincareBall(c, margin=0)  # The head has capped them already.
-    return ball.dist(ball.expmap0(left)[:, None], ball.expmap0(right))
+    return ball.cdist(ball.expmap0(left), ball.expmap0(right))
