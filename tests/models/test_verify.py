@@ -14,7 +14,7 @@ from hypexp.kernels.head import triton
 from hypexp.kernels.recording import Call
 from hypexp.models import PoincareResNet, verify
 from hypexp.models.verify import Pass, verify_kernels
-from hypexp.nn import GaneaHead, PoincareResidualBlock
+from hypexp.nn import Curvature, GaneaHead, PoincareConv2d, PoincareResidualBlock
 from tests.cli import run_cli
 from tests.kernels.harness import DEVICE, KERNEL_TYPE
 
@@ -41,6 +41,18 @@ def test_right_kernels_pass_and_nothing_changes(make):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
     assert all(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize("form", ["triton"])
+def test_a_learned_c_keeps_its_gradient_in_bfloat16_where_the_ball_is_nearly_flat(form, monkeypatch):
+    monkeypatch.setattr(parity, "NUDGES", 1)
+    device = "cpu" if form == "cpu" else DEVICE
+    layer = PoincareConv2d(3, 4, 3, c=Curvature(0.001, learnable=True)).to(device)
+    with use_kernels(form):
+        findings = verify.measure_kernels(
+            layer, torch.rand(4, 3, 5, 5).to(device), [Pass("training", "bfloat16")]
+        )
+    assert {quantity: deviation.error for *_, quantity, deviation in findings}["gradient of c"] < 0.03
 
 
 def failing_to_compile(logits):

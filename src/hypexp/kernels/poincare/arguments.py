@@ -51,6 +51,9 @@ class Gradients(NamedTuple):
     shortcut: Tensor | None = None
     # For a given mean: the gradient for a step of unit length δ, in the frame carried there from the origin.
     centre: Tensor | None = None
+    # ⟨inputs, their gradient⟩, summed on the convolution's output. It nearly cancels in c's gradient, so the
+    # rounding of a half-precision convolution must not get into it.
+    inputs_scale: Tensor | None = None
 
 
 def output_shape(operands: Operands, options: Options) -> tuple[int, ...]:

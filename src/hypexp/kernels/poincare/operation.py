@@ -102,7 +102,9 @@ def _curvature_gradient(
     output, statistics = results[:2]
     scaling = -(grad_output * output).sum()
     for name in ("inputs", "offset", "bias", "shortcut"):
-        if getattr(operands, name) is not None:
+        if name == "inputs" and gradients.inputs_scale is not None:
+            scaling += gradients.inputs_scale
+        elif getattr(operands, name) is not None:
             scaling += (getattr(gradients, name) * getattr(operands, name)).sum()
     if gradients.centre is not None and options.statistics == "given":
         mean = 2 * operands.c.sqrt() * statistics[:-1]

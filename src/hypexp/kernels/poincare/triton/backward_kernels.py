@@ -4,7 +4,7 @@ Both rebuild the points from the convolution's output. `totals` is None if nothi
 
     0  a unit step of μ, then t and Σ δ coth δ; ranks add this row up
     1  a unit step of β, then t again
-    2  2‖z‖
+    2  2‖z‖, then ⟨input, its gradient⟩
     3  sinh φ
 """
 
@@ -152,6 +152,7 @@ def points_backward_kernel(
         else:
             response = load_vector(frechet_response, CHANNELS, BLOCK).to(two_s.dtype)
     grad_power, grad_sinh_phi = tl.zeros((ROWS, BLOCK), two_s.dtype), tl.zeros((ROWS, BLOCK), two_s.dtype)
+    grad_scale = tl.zeros((ROWS, 1), two_s.dtype)
     start = tl.program_id(0) * ROWS
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
@@ -184,8 +185,10 @@ def points_backward_kernel(
             tl.store(patch_radial + row, outward, row_exists)
             grad_power += power_terms
             grad_sinh_phi += sinh_phi_terms
+            grad_scale += dot(grad * power, values) + outward * squares
         tl.store(grad_source + cell, grad, exists)
         start += tl.num_programs(0) * ROWS
     if patch_squares is not None and totals is not None:
         accumulate(totals + 2 * (BLOCK + SPARE), sum_rows(grad_power))
+        accumulate(totals + (3 * BLOCK + 2 * SPARE), sum_rows(grad_scale))
         accumulate(totals + 3 * (BLOCK + SPARE), sum_rows(grad_sinh_phi))

@@ -239,7 +239,11 @@ def backward(
         )
     if for_parameters and totals is not None:
         grad_filters, filter_totals = linear_grads[1].contiguous(memory_format=torch.channels_last), totals[2]
-        gradients = gradients._replace(weight=torch.empty_like(weight), offset=c.new_empty(channels))
+        gradients = gradients._replace(
+            weight=torch.empty_like(weight),
+            offset=c.new_empty(channels),
+            inputs_scale=filter_totals[shared["BLOCK"]],
+        )
     pixels = inputs.numel() // inputs.shape[1]
     patch_grid, patches = _patches(operands, options, channels * for_parameters, pixels * for_inputs)
     launch(
