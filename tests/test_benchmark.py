@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from scripts.benchmark import __main__ as benchmark
-from scripts.benchmark import timing
+from scripts.benchmark import timing, workloads
 from scripts.benchmark.timing import HYPLL, OURS, Row, Stopwatch
 
 
@@ -34,11 +34,15 @@ def test_a_tiny_run_fills_its_part_of_the_page(tmp_path, monkeypatch):
     ending = page.read_text(encoding="utf-8").partition("<!-- /benchmark:cpu -->")[2]
     monkeypatch.setattr(benchmark, "PAGE", page)
     monkeypatch.setattr(benchmark, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr(workloads, "keep_freed_memory", lambda: None)
+    # Five processes would each take seconds to start.
+    monkeypatch.setattr(workloads, "in_new_process", lambda function, **environment: function())
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     sizes = ["--batch", "2", "--side", "12", "--depth", "8", "--epoch-images", "4", "--rounds", "1"]
     benchmark.main([*sizes, "--device", "cpu", "--output", str(tmp_path), "--docs"])
 
     text, rows = page.read_text(encoding="utf-8"), json.loads((tmp_path / "cpu.json").read_text())
     assert "ResNet-8" in text and text.endswith(ending)
-    assert all(f"| {row['label']} |" in text and row["seconds"][OURS] > 0 for row in rows)
+    assert all(row["label"].lower() in text.lower() for row in rows)
+    assert all((row["seconds"] or row["peak_bytes"])[OURS] > 0 for row in rows if row["section"] != "start")
     assert (tmp_path / "images" / "performance-cpu.png").stat().st_size < 200_000

@@ -16,7 +16,11 @@ from scripts.benchmark import report
 from scripts.benchmark.timing import DisagreementError, Row, Stopwatch
 from scripts.benchmark.workloads import Workloads
 
-PARTS = ("step", "breakdown", "tenfold", "head", "widths", "frechet", "evaluation", "operations", "epoch")
+HEADLINE = ("step", "evaluation")
+PARTS = (
+    *HEADLINE, "frechet", "one_thread", "plain", "tenfold", "epoch", "widths", "operations", "head",
+    "breakdown", "memory", "start",
+)  # fmt: skip
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
 
@@ -25,8 +29,11 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
-    parser.add_argument("--rounds", type=int, help="turns for each contender (default: 3, or 9 on a GPU)")
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, help=f"the parts to run (default: {' '.join(HEADLINE)})"
+    )
+    parser.add_argument("--all", action="store_true", help="run every part")
+    parser.add_argument("--rounds", type=int, default=9, help="turns for each contender")
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--side", type=int, default=32, help="of the images, in pixels")
     parser.add_argument("--depth", type=int, default=20)
@@ -34,7 +41,9 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--output", type=Path, default=Path("outputs/benchmark"), help="a folder for the results"
     )
-    parser.add_argument("--docs", action="store_true", help="also put the results into the docs")
+    parser.add_argument(
+        "--docs", action="store_true", help="run every part, and put the results into the docs"
+    )
     return parser.parse_args(words)
 
 
@@ -66,7 +75,7 @@ def main(words: list[str] | None = None) -> None:
     torch.backends.cudnn.benchmark = True
     if not on_gpu:
         keep_freed_memory()
-    watch = Stopwatch(device, options.rounds or (9 if on_gpu else 3))
+    watch = Stopwatch(device, options.rounds)
     images = options.epoch_images or (50_000 if on_gpu else 10_000)
     workloads = Workloads(watch, options.batch, options.side, options.depth, images)
     setting = (
@@ -75,7 +84,7 @@ def main(words: list[str] | None = None) -> None:
     )
     rows: list[Row] = []
     failures = []
-    for part in options.only:
+    for part in options.only or (PARTS if options.all or options.docs else HEADLINE):
         torch.manual_seed(0)
         try:
             for row in getattr(workloads, part)():

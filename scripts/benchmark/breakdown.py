@@ -1,37 +1,36 @@
-"""Where a CPU step's time goes, by the kind of tensor that each operation works on."""
+"""Where a CPU step's time goes: the compiled jobs, by the kernels in them, and all else."""
 
 import time
 from collections import Counter
+from unittest.mock import patch
 
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from hypexp.kernels.simd.launch import Job
+from scripts.benchmark.timing import Work
 
-KINDS = ("Convolutions", "Passes over a feature map", "Passes over a few numbers a pixel", "Small tensors")
+# A job counts under the first of these kernels that it holds.
+KINDS = {
+    "epilogue": "Forward: convolution and epilogue",
+    "sum_distances": "Forward: the norm's variance",
+    "output": "Forward: norm, ⊕ and ReLU",
+    "epilogue_backward": "Backward: statistics, epilogue and convolution",
+    "output_backward": "Backward: ReLU, ⊕ and norm",
+}
+REST = "Python, autograd, Adam and small kernels"
 
 
-class Breakdown(TorchDispatchMode):
-    """Counts and times the operations inside its block."""
+def breakdown(work: Work) -> Counter[str]:
+    seconds: Counter[str] = Counter()
+    run = Job.__call__
 
-    def __init__(self, batch: int) -> None:
-        super().__init__()
-        self.batch = batch
-        self.seconds: Counter[str] = Counter()
-        self.calls: Counter[str] = Counter()
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+    def timed(job: Job, buffers: dict) -> None:
         start = time.perf_counter()
-        result = operation(*args, **kwargs or {})
-        elapsed = time.perf_counter() - start
-        if not operation.is_view:
-            kind = self._kind(operation.__name__, args)
-            self.seconds[kind] += elapsed
-            self.calls[kind] += 1
-        return result
+        run(job, buffers)
+        elapsed, names = time.perf_counter() - start, {k.signature.function.__name__ for k in job.kernels}
+        if kinds := [kind for name, kind in KINDS.items() if name in names]:
+            seconds[kinds[0]] += elapsed
 
-    def _kind(self, name: str, args: tuple) -> str:
-        if "convolution" in name:
-            return KINDS[0]
-        maps = [arg for arg in args if isinstance(arg, Tensor) and arg.dim() >= 3 and len(arg) == self.batch]
-        if not maps or name.startswith(("new_", "empty")):
-            return KINDS[3]
-        return KINDS[1] if max(maps, key=Tensor.numel).shape[1] > 3 else KINDS[2]
+    with patch.object(Job, "__call__", timed):
+        start = time.perf_counter()
+        work()
+        seconds[REST] = time.perf_counter() - start - seconds.total()
+    return seconds

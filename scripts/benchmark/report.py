@@ -4,18 +4,26 @@ from ast import literal_eval
 from pathlib import Path
 
 from hypexp.report.figures.style import new_figure
-from scripts.benchmark.timing import FIRST_TWIN, HYPLL, OURS, PLAIN, TWIN, Row
-from scripts.benchmark.workloads import HEADS_ALONE, STEP, TENFOLD, WHOLE_RESNET18, WIDTHS
+from scripts.benchmark import workloads
+from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row
+from scripts.benchmark.workloads import HEADS_ALONE, STEP, WHOLE_RESNET18, WIDTHS
 
-NAMES = {
-    OURS: "hypexp",
-    HYPLL: "HypLL",
-    PLAIN: "Plain autograd",
-    TWIN: "Twin",
-    FIRST_TWIN: "Twin, channels first",
+NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain form", TWIN: "Twin"}
+# The most that a row may take, in multiples of the twin's time.
+AGAINST_TWIN = {
+    "cpu": {
+        STEP: 1.3,
+        workloads.PGD: 1.6,
+        workloads.INFERENCE: 2,
+        workloads.FRECHET: 2.5,
+        workloads.ONE_THREAD: 1.5,
+    },
+    "cuda": {STEP: 1.5},
 }
-# Faster than HypLL by at least, and slower than the twin by at most.
-TARGETS = {"cpu": (12, 3), "cuda": (50, 1.5)}
+OTHER_WIDTHS = 1.5
+FASTER_THAN_HYPLL = {"cpu": 30, "cuda": 50}
+MEMORY_AGAINST_TWIN = {"cpu": 1.3, "cuda": 2}
+START_SECONDS = {workloads.COLD: 40, workloads.WARM: 2}
 
 
 def _table(header: list[str], lines: list[list[str]]) -> str:
@@ -28,7 +36,7 @@ def _figure(value: float) -> str:
 
 
 def _ratio(values: dict, top: str, bottom: str) -> str:
-    return f"{values[top] / values[bottom]:.1f}" if values.get(top) and values.get(bottom) else ""
+    return _figure(values[top] / values[bottom]) if values.get(top) and values.get(bottom) else ""
 
 
 def _times(title: str, rows: list[Row], names: dict[str, str] = NAMES) -> str:
@@ -49,39 +57,29 @@ def _times(title: str, rows: list[Row], names: dict[str, str] = NAMES) -> str:
     return _table(header, lines)
 
 
-def _memory(rows: list[Row]) -> str:
-    names = [OURS, HYPLL, PLAIN, TWIN]
+def _memory(kept: list[Row], peaks: list[Row]) -> str:
+    names = [OURS, HYPLL, TWIN]
+    rows = [(f"Kept for backward, widths {row.label}", row.batch, row.kept_bytes) for row in kept]
+    rows += [(f"Peak resident, {row.label.lower()}", row.batch, row.peak_bytes) for row in peaks]
     lines = [
-        [row.label]
-        + [
-            _figure(row.kept_bytes[name] / row.batch / 2**20) if name in row.kept_bytes else ""
-            for name in names
+        [
+            label,
+            str(batch),
+            *(_figure(sizes[name] / 2**20) if name in sizes else "" for name in names),
+            _ratio(sizes, OURS, TWIN),
         ]
-        + [_ratio(row.kept_bytes, OURS, TWIN)]
-        for row in rows
+        for label, batch, sizes in rows
     ]
-    return _table(
-        ["Kept for backward, MiB an image", *(NAMES[name] for name in names), "hypexp ÷ Twin"], lines
-    )
+    return _table(["Memory, MiB", "Batch", *(NAMES[name] for name in names), "hypexp ÷ Twin"], lines)
 
 
 def _breakdown(rows: list[Row]) -> str:
-    lines = [
-        [
-            row.label,
-            *(
-                cell
-                for name in (OURS, TWIN)
-                for cell in (f"{row.calls[name]:,}", _figure(1e3 * row.seconds[name]))
-            ),
-        ]
-        for row in rows
-    ]
-    return _table(["Inside a training step", "hypexp, calls", "hypexp, ms", "Twin, calls", "Twin, ms"], lines)
+    return _table(
+        ["Inside a training step", "ms"], [[row.label, _figure(1e3 * row.seconds[OURS])] for row in rows]
+    )
 
 
 def _targets(by_label: dict[str, Row], device: str) -> str:
-    faster, slower = TARGETS[device]
     lines = []
 
     def judge(what: str, value: float, bound: float, unit: str = "×", at_least: bool = False) -> None:
@@ -89,21 +87,30 @@ def _targets(by_label: dict[str, Row], device: str) -> str:
         target = f"{'≥' if at_least else '≤'} {bound:g}{unit}"
         lines.append([what, f"{value:.2f}{unit}", target, "met" if met else "**missed**"])
 
+    bounds = AGAINST_TWIN[device] | {
+        label: OTHER_WIDTHS for label, row in by_label.items() if row.section == "widths"
+    }
+    for label, bound in bounds.items():
+        if row := by_label.get(label):
+            what = f"{STEP} at widths {label}" if row.section == "widths" else label
+            judge(f"{what}, against the twin", row.seconds[OURS] / row.seconds[TWIN], bound)
     if step := by_label.get(STEP):
         seconds, kept = step.seconds, step.kept_bytes
         if HYPLL in seconds:
-            judge("Faster than HypLL", seconds[HYPLL] / seconds[OURS], faster, at_least=True)
-        judge("Time against the twin, channels last", seconds[OURS] / seconds[TWIN], slower)
-        judge("Time against the twin, channels first", seconds[OURS] / seconds[FIRST_TWIN], slower)
-        judge("Memory kept, against the twin", kept[OURS] / kept[TWIN], 2)
-        if tenfold := by_label.get(TENFOLD):
-            judge("Time for ten times the batch", tenfold.seconds[OURS] / seconds[OURS], 10)
-            judge("Memory for ten times the batch", tenfold.kept_bytes[OURS] / kept[OURS], 10)
+            judge(
+                "Faster than HypLL", seconds[HYPLL] / seconds[OURS], FASTER_THAN_HYPLL[device], at_least=True
+            )
+        judge(
+            "Memory kept for backward, against the twin", kept[OURS] / kept[TWIN], MEMORY_AGAINST_TWIN[device]
+        )
+    for label, bound in START_SECONDS.items():
+        if label in by_label:
+            judge(label, by_label[label].seconds[OURS], bound, " s")
     if WHOLE_RESNET18 in by_label:
         alone = by_label[HEADS_ALONE].seconds
         share = (alone[OURS] - alone[TWIN]) / by_label[WHOLE_RESNET18].seconds[TWIN]
         judge("A clipped head's cost on ResNet-18", 100 * share, 2, "%")
-    return _table(["Training step", "Measured", "Target", ""], lines) if lines else ""
+    return _table(["", "Measured", "Target", ""], lines) if lines else ""
 
 
 def _by_width(rows: list[Row]) -> list[Row]:
@@ -121,9 +128,6 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str) -> str:
     def section(name: str) -> list[Row]:
         return [row for row in rows if row.section == name]
 
-    training = [row for row in section("network") if row.label.startswith((STEP, TENFOLD))] + section(
-        "widths"
-    )
     parts = [setting, _targets({row.label: row for row in rows}, device)]
     if section("network"):
         parts.append(_times("Network, ms", section("network")))
@@ -133,8 +137,8 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str) -> str:
             _times("Training step by widths, ms", _by_width(rows), three),
             f"![Time and memory by width]({picture})",
         ]
-    if training:
-        parts.append(_memory(training))
+    if section("widths") or section("peak"):
+        parts.append(_memory(_by_width(rows), section("peak")))
     if section("operations"):
         parts.append(_times("Forward and backward, ms", section("operations")))
     if section("head"):

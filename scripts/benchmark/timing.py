@@ -1,5 +1,6 @@
 """Time contenders side by side, once they are known to compute the same function."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -8,10 +9,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-OURS, HYPLL, PLAIN, TWIN, FIRST_TWIN = "hypexp", "HypLL", "autograd", "twin", "twin, channels first"
+OURS, HYPLL, PLAIN, TWIN = "hypexp", "HypLL", "autograd", "twin"
 # Float32 ball coordinates, and on a GPU TF32 convolutions, allow no less. The tests ask for 1e-6 in float64.
 AGREEMENT = 2e-2
 SECONDS_A_TURN = 0.25
+# A contender that takes seconds a call gets only the turns that fit in this long, a round.
+SECONDS_A_ROUND = 1.5
 
 Work = Callable[[], Tensor]
 
@@ -27,7 +30,7 @@ class Row:
     batch: int
     seconds: dict[str, float] = field(default_factory=dict)
     kept_bytes: dict[str, int] = field(default_factory=dict)
-    calls: dict[str, int] = field(default_factory=dict)
+    peak_bytes: dict[str, int] = field(default_factory=dict)
     disagreement: float = 0.0
 
 
@@ -51,7 +54,11 @@ class Stopwatch:
                 # HypLL runs as its users run it. Its Fréchet mean waits for the host, and cannot be captured.
                 work = _captured(work) if capture and name != HYPLL else work
                 elapsed = self.time(work)
-            turns[name] = work, max(1, min(round(SECONDS_A_TURN / elapsed), 200))
+            elif name not in (HYPLL, PLAIN):
+                # The first call may have compiled.
+                elapsed = self.time(work)
+            every = min(math.ceil(elapsed / SECONDS_A_ROUND), self.rounds)
+            turns[name] = work, max(1, min(round(SECONDS_A_TURN / elapsed), 200)), every
         for name in {HYPLL, PLAIN} & results.keys():
             difference = float((results[name] - results[OURS]).norm() / results[OURS].norm())
             if not difference <= AGREEMENT:
@@ -61,9 +68,10 @@ class Stopwatch:
             row.disagreement = max(row.disagreement, difference)
 
         samples: dict[str, list[float]] = {name: [] for name in turns}
-        for _ in range(self.rounds):
-            for name, (work, calls) in turns.items():
-                samples[name].append(self.time(work, calls))
+        for turn in range(self.rounds):
+            for name, (work, calls, every) in turns.items():
+                if turn % every == every // 2:
+                    samples[name].append(self.time(work, calls))
         row.seconds = {name: statistics.median(values) for name, values in samples.items()}
         return row
 

@@ -1,6 +1,8 @@
 """What is timed. Every input is synthetic, with CIFAR's shape."""
 
 import statistics
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from hypexp import nn as layers
 from hypexp.data.augment import Augmentation
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
+from hypexp.kernels.allocator import keep_freed_memory
 from hypexp.kernels.backend import use_kernels
 from hypexp.models import PoincareResNet
 from hypexp.models.backbones.backbone import Backbone
@@ -27,18 +30,16 @@ from hypexp.training.batching import batch_sizes, shuffled_batches
 from hypexp.training.graph import GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.step import Step
-from scripts.benchmark.breakdown import KINDS, Breakdown
+from scripts.benchmark.breakdown import KINDS, REST, breakdown
 from scripts.benchmark.peer import Peer
-from scripts.benchmark.timing import FIRST_TWIN, HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, Work
+from scripts.benchmark.process import in_new_process, peak_resident_bytes
+from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, Work
 
 WIDTHS = (8, 16, 32)
-EVERYONE = (OURS, HYPLL, PLAIN, TWIN, FIRST_TWIN)
-STEP, TENFOLD, WHOLE_RESNET18, HEADS_ALONE = (
-    "Training step",
-    "Ten times the batch",
-    "ResNet-18 step",
-    "Head alone",
-)
+STEP, INFERENCE, PGD, TENFOLD = "Training step", "Inference", "PGD step", "Ten times the batch"
+FRECHET, ONE_THREAD = f"{STEP}, Fréchet norm", f"{STEP}, one thread"
+WHOLE_RESNET18, HEADS_ALONE = "ResNet-18 step", "Head alone"
+COLD, WARM = "Compiling from a cold cache", "Loading from the cache"
 
 
 class Plain(nn.Module):
@@ -62,32 +63,73 @@ class Workloads:
     epoch_images: int
 
     def step(self) -> Iterator[Row]:
-        yield self._compare(Row("network", STEP, self.batch), self._networks(EVERYONE), self._training)
+        yield self._compare(
+            Row("network", STEP, self.batch), self._networks([OURS, HYPLL, TWIN]), self._training
+        )
         if self.watch.device.type == "cuda":
             mixed = partial(self._training, dtype=torch.bfloat16)
             yield self._compare(
                 Row("network", f"{STEP}, bfloat16", self.batch), self._networks([OURS, TWIN]), mixed
             )
 
+    def plain(self) -> Iterator[Row]:
+        networks = self._networks([OURS, PLAIN, TWIN])
+        yield self._compare(
+            Row("network", f"{STEP}, beside the plain form", self.batch), networks, self._training
+        )
+
+    def one_thread(self) -> Iterator[Row]:
+        threads = torch.get_num_threads()
+        if self.watch.device.type == "cpu" and threads > 1:
+            torch.set_num_threads(1)
+            row = self._compare(
+                Row("network", ONE_THREAD, self.batch), self._networks([OURS, TWIN]), self._training
+            )
+            torch.set_num_threads(threads)
+            yield row
+
     def breakdown(self) -> Iterator[Row]:
-        if self.watch.device.type != "cpu":
-            return
-        rows = [Row("breakdown", kind, self.batch) for kind in KINDS]
-        pixels, labels = torch.rand(self.batch, 3, self.side, self.side), torch.randint(10, (self.batch,))
-        for name, model in self._networks([OURS, TWIN]).items():
-            work, steps = self._training(model, pixels, labels), []
-            for _ in range(1 + self.watch.rounds):
-                with Breakdown(self.batch) as step:
-                    work()
-                steps.append(step)
-            for row in rows:
-                row.seconds[name] = statistics.median(step.seconds[row.label] for step in steps[1:])
-                row.calls[name] = steps[-1].calls[row.label]
-        yield from rows
+        if self.watch.device.type == "cpu":
+            work = self._training(self._networks([OURS])[OURS], *self._batch(self.batch))
+            steps = [breakdown(work) for _ in range(1 + self.watch.rounds)][1:]
+            for kind in (*KINDS.values(), REST):
+                yield Row(
+                    "breakdown", kind, self.batch, {OURS: statistics.median(step[kind] for step in steps)}
+                )
+
+    def memory(self) -> Iterator[Row]:
+        if self.watch.device.type == "cpu" and sys.platform == "linux":
+            peaks = {name: in_new_process(partial(self._peaks, name)) for name in (OURS, HYPLL, TWIN)}
+            for index, label in enumerate(("Before the first step", "After two steps")):
+                yield Row("peak", label, self.batch, peak_bytes={name: peaks[name][index] for name in peaks})
+
+    def _peaks(self, name: str) -> tuple[int, int]:
+        keep_freed_memory()
+        work = self._training(self._networks([name])[name], *self._batch(self.batch))
+        before = peak_resident_bytes()
+        work(), work()
+        return before, peak_resident_bytes()
+
+    def start(self) -> Iterator[Row]:
+        if self.watch.device.type == "cpu":
+            with tempfile.TemporaryDirectory() as cache:
+                for label in (COLD, WARM):
+                    seconds = in_new_process(self._first_calls, HYPEXP_KERNEL_CACHE=cache)
+                    yield Row("start", label, self.batch, {OURS: seconds})
+
+    def _first_calls(self) -> float:
+        """How much longer than the second, the first training step, inference and attack step take."""
+        keep_freed_memory()
+        extra = 0.0
+        for task in (self._training, self._inference, self._attack):
+            model = self._networks([OURS])[OURS].train(task is self._training)
+            work = task(model, *self._batch(self.batch))
+            extra += self.watch.time(work) - self.watch.time(work)
+        return extra
 
     def frechet(self) -> Iterator[Row]:
         networks = self._networks([OURS, TWIN], norm="frechet")
-        yield self._compare(Row("network", f"{STEP}, Fréchet norm", self.batch), networks, self._training)
+        yield self._compare(Row("network", FRECHET, self.batch), networks, self._training)
 
     def tenfold(self) -> Iterator[Row]:
         yield self._compare(
@@ -95,12 +137,10 @@ class Workloads:
         )
 
     def evaluation(self) -> Iterator[Row]:
-        """HypLL has no running statistics, so it joins only the rows that use the batch's."""
-        for label, task in (("Inference", self._inference), ("PGD step", self._attack)):
-            running = {name: model.eval() for name, model in self._networks([OURS, TWIN, FIRST_TWIN]).items()}
+        """With running statistics, which HypLL does not have."""
+        for label, task in ((INFERENCE, self._inference), (PGD, self._attack)):
+            running = {name: model.eval() for name, model in self._networks([OURS, TWIN]).items()}
             yield self._compare(Row("network", label, self.batch), running, task)
-            networks = self._networks([OURS, HYPLL, TWIN])
-            yield self._compare(Row("network", f"{label}, batch statistics", self.batch), networks, task)
 
     def epoch(self) -> Iterator[Row]:
         """The real training step, with augmentation, schedule and metrics. It is timed once."""
@@ -185,23 +225,21 @@ class Workloads:
         torch.manual_seed(0)
         ours = PoincareResNet(10, widths, self.depth, **options).to(self.watch.device)
 
-        def twin(channels_last: bool) -> nn.Module:
-            network = CifarResNet(3, widths, self.depth)
-            backbone = Backbone(network, widths[-1], None, False) if channels_last else network
+        def twin() -> nn.Module:
+            backbone = Backbone(CifarResNet(3, widths, self.depth), widths[-1], None, False)
             return Classifier(backbone, layers.LinearHead(widths[-1], 10), [0.5], [0.5]).to(self.watch.device)
 
-        makers = {
-            OURS: lambda: ours,
-            HYPLL: lambda: Peer(ours),
-            PLAIN: lambda: Plain(ours),
-            TWIN: lambda: twin(True),
-            FIRST_TWIN: lambda: twin(False),
-        }
+        makers = {OURS: lambda: ours, HYPLL: lambda: Peer(ours), PLAIN: lambda: Plain(ours), TWIN: twin}
         return {name: makers[name]() for name in names}
 
+    def _batch(self, size: int) -> tuple[Tensor, Tensor]:
+        device = self.watch.device
+        return torch.rand(size, 3, self.side, self.side, device=device), torch.randint(
+            10, (size,), device=device
+        )
+
     def _compare(self, row: Row, models: dict[str, nn.Module], task: Callable[..., Work]) -> Row:
-        pixels = torch.rand(row.batch, 3, self.side, self.side, device=self.watch.device)
-        labels = torch.randint(10, (row.batch,), device=self.watch.device)
+        pixels, labels = self._batch(row.batch)
         return self.watch.compare(row, {name: task(model, pixels, labels) for name, model in models.items()})
 
     @staticmethod

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from hypexp.cli.catalogue import COMMANDS, overview
+from hypexp.kernels.threads import sleep_when_idle
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = f"Did you mean {similar[0]}?" if similar else f"Start with one of: {', '.join(COMMANDS)}."
         print(f"error: {words[0]} is not a command. {remedy}", file=sys.stderr)
         return 2
+    sleep_when_idle()
     try:
         from hypexp.cli.app import run_command
 

@@ -96,7 +96,8 @@ class DirectConvolution:
             )
         ]
         pixels, strided = rows.outputs * columns.outputs, len(phases) > 1
-        kernels, jobs = [grads.kernel, *[inputs.kernel] * (strided or filters is not None)], []
+        kernels = [grads.kernel, *[inputs.kernel] * (strided or filters is not None)]
+        jobs: list[Job] = []
         if filters is not None:
             products, jobs = self._filter_gradient(grads.planes, inputs.planes, phases, pixels, filters)
             kernels += products

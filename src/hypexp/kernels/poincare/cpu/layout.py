@@ -30,7 +30,8 @@ class Case(NamedTuple):
         dtype = operands.inputs.dtype
         assert all(tensor is None or (tensor.dtype == dtype and tensor.is_cpu) for tensor in operands)
         shapes = tuple(None if tensor is None else tensor.shape for tensor in operands)
-        hashable = Options(*map(tuple, options[:3]), *options[3:])  # type: ignore[arg-type]
+        lists = {name: tuple(value) for name, value in options._asdict().items() if isinstance(value, list)}
+        hashable = options._replace(**lists)  # type: ignore[arg-type]
         return cls(shapes, dtype, hashable, torch.get_num_threads())
 
 

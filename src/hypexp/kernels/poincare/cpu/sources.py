@@ -136,7 +136,7 @@ class Convolution(Tangents):
     def _library_backward(self, buffers: dict[str, Tensor]) -> None:
         inputs, dtype = buffers["inputs"], self.plan.dtype
         maps = buffers["gradients"][:, :, : self.plan.pixels].unflatten(2, self.layout.shape[2:])
-        tensors = map(self._cast, (maps[:, :-1], inputs, buffers["weight"]))
+        tensors = self._cast(maps[:, :-1]), self._cast(inputs), self._cast(buffers["weight"])
         grad_inputs, grad_weight = self._gradients(*tensors, self.for_inputs, self.for_parameters)
         if self.for_inputs:
             radial, _ = self._gradients(
