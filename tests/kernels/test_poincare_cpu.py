@@ -54,6 +54,18 @@ def test_the_thread_count_changes_no_bit(stages):
     torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 
 
+def test_in_bfloat16_the_gradient_of_a_small_c_is_as_accurate_as_the_plain_forms():
+    """It is a difference of nearly equal sums, of which none may carry the backward convolution's rounding."""
+    errors = {"cpu": 0.0, "torch": 0.0}
+    for side in range(4, 12):
+        shape, bfloat16 = (4, 3, side, 5), {"convolution_dtype": torch.bfloat16}
+        inputs = layer_inputs(shape, 4, (3, 3), c=1e-3, dtype=torch.float32, **bfloat16)
+        exact = outputs_and_gradients(run_layer, inputs, "torch", torch.float64)["grad c"]
+        for form in errors:
+            errors[form] += abs(outputs_and_gradients(run_layer, inputs, form)["grad c"] - exact).item()
+    assert errors["cpu"] < 2 * errors["torch"]
+
+
 @pytest.mark.parametrize("name", ["weight", "offset", "bias", "shortcut", "mean"])
 def test_an_operand_of_the_wrong_shape_is_refused_before_a_kernel_reads_it(name):
     inputs = layer_inputs(**CHAINS["evaluated block"])

@@ -41,10 +41,8 @@ class _Forward:
     def __call__(self, operands: Operands) -> tuple[Tensor, Tensor, list[Tensor]]:
         layout, like = self.layout, operands.inputs
         saved = {name: like.new_empty(shape, dtype=dtype) for name, (shape, dtype) in layout.saved.items()}
-        output, statistics = (
-            like.new_empty(layout.shape),
-            like.new_empty(layout.shape[1] + 1 if self.norm else 0),
-        )
+        output = like.new_empty(layout.shape)
+        statistics = like.new_empty(layout.shape[1] + 1 if self.norm else 0)
         buffers = layout.buffers(operands) | saved | {"output": output, "statistics": statistics}
         self.source.before_forward(buffers)
         if self.norm:
@@ -72,16 +70,14 @@ class _Backward:
         # exp₀ is quicker to compute again than its record is to keep.
         first = [output] if "record" in layout.saved else [*self.source.forward(), output]
         second = [*([norm.centring] if norm else []), *self.source.backward(for_inputs, for_parameters)]
-        self.jobs = (
-            [plan.job(*first), plan.job(*second)] if norm and norm.from_batch else [plan.job(*first, *second)]
-        )
+        # The batch's statistics take their share only once all the pixels have been summed.
+        stages = [first, second] if norm and norm.from_batch else [first + second]
+        self.jobs = [plan.job(*stage) for stage in stages]
 
     def __call__(self, grad_output: Tensor, saved: list[Tensor], operands: Operands) -> Gradients:
         layout, plan, norm = self.layout, self.layout.plan, self.norm
-        buffers = layout.buffers(operands) | dict(
-            zip(layout.saved, map(Tensor.contiguous, saved), strict=True)
-        )
-        buffers["grad_output"] = grad_output
+        buffers = layout.buffers(operands) | {"grad_output": grad_output}
+        buffers.update(zip(layout.saved, map(Tensor.contiguous, saved), strict=True))
         buffers["gradients"] = grad_output.new_empty(plan.padded_shape(plan.channels + 1))
         if operands.shortcut is not None:
             buffers["grad_shortcut"] = grad_output.new_empty(layout.shape)
@@ -144,9 +140,8 @@ def backward(
     for_parameters: bool,
 ) -> Gradients:
     if not _single_pixels(operands, options):
-        return _Backward(Case.of(operands, options), for_inputs, for_parameters)(
-            grad_output, results[2:], operands
-        )
+        jobs = _Backward(Case.of(operands, options), for_inputs, for_parameters)
+        return jobs(grad_output, results[2:], operands)
     image, options = _as_one_image(operands, options)
     jobs = _Backward(Case.of(image, options), for_inputs, for_parameters)
     gradients = jobs(_swap(grad_output), results[2:], image)  # type: ignore[arg-type]

@@ -62,7 +62,7 @@ def epilogue_backward(
 ) -> None:
     """In `gradients`, the points' become that of `linear`, and then the patch's multiple in its own gradient.
 
-    `totals` gains the gradient of 2‖z‖, and then that of −sinh φ over 2‖z‖.
+    `totals` gains the gradient of 2‖z‖, that of −sinh φ over 2‖z‖, and last ⟨inputs, their gradient⟩.
     """
     for tile in tiles:
         squares, versine, excess = (
@@ -94,7 +94,10 @@ def epilogue_backward(
             results.append(totals.added(tile, tile.channels, grad_a * cosh_theta))
         along, offset = tile.sums(weighted * a, weighted * per_channel(filters.sinh_phi), also=tuple(results))
         projection = (along + offset * cosh_theta) / patch.gain
-        gradients.store(tile, tile.channels, patch.radial_gradient(projection, -offset))
+        outward = patch.radial_gradient(projection, -offset)
+        gradients.store(tile, tile.channels, outward)
+        if totals is not None:
+            totals.add(tile, tile.channels * 2, projection * patch.gain + outward * squares)
 
 
 def _exponent(sinh: Value, cosh: Value, excess: Value) -> Value:

@@ -66,3 +66,8 @@ def filter_gradients(
         radial = where(power > 2 * MIN_FILTER_NORM, (grad_power - along / power) * 4 / power, 0.0)
         for tile in _weights(tiles, index):
             grad_weight.store(tile, 0, grad_weight.load(tile, 0) + weight.load(tile, 0) * radial)
+
+
+def inputs_scale(totals: Totals, into: Pointer) -> None:
+    """The last of the `totals` of `epilogue_backward`."""
+    into[0] = totals.take(totals.rows - 1)

@@ -93,10 +93,14 @@ class Layout:
     def _check_shapes(self) -> None:
         """The kernels check no bounds."""
         inputs, weight, vector = self.operands.inputs, self.operands.weight, self.shape[1:2]
-        expected = Operands(
-            inputs.shape, (), weight is not None and (*vector, inputs.shape[1], *weight.shape[2:]),  # type: ignore[arg-type]
-            vector, (), vector, self.shape, vector, (),  # type: ignore[arg-type]
-        )  # fmt: skip
-        for name, tensor, shape in zip(Operands._fields, self.operands, expected, strict=True):
-            if tensor is not None and tensor.shape != shape:
-                raise ValueError(f"The layer's {name} has the shape {tuple(tensor.shape)}, not {shape}.")
+        expected = dict.fromkeys(("offset", "bias", "mean"), vector) | dict.fromkeys(
+            ("c", "gamma", "variance"), ()
+        )
+        expected |= {"inputs": inputs.shape, "shortcut": self.shape}
+        if weight is not None:
+            expected["weight"] = (*vector, inputs.shape[1], *weight.shape[2:])
+        for name, tensor in self.operands._asdict().items():
+            if tensor is not None and tensor.shape != expected[name]:
+                raise ValueError(
+                    f"The layer's {name} has the shape {tuple(tensor.shape)}, not {expected[name]}."
+                )

@@ -1,5 +1,7 @@
 """The jobs that find a norm's statistics and take their share of the gradient."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -14,7 +16,7 @@ from hypexp.kernels.simd.tiles import gather_totals
 TOTAL = Buffer("total", torch.float64)
 
 
-def _small(*kernels: Bound) -> Job:
+def _serial(*kernels: Bound) -> Job:
     return Job(kernels, torch.float64)
 
 
@@ -30,14 +32,13 @@ class _Norm:
             ball=layout.ball,
         )
         self.points = {"tiles": self.plan.tiles, "record": layout.record, "ball": layout.ball}
-        self.from_batch, self.frechet = (
-            self.options.statistics != "given",
-            self.options.statistics == "frechet",
-        )
+        self.from_batch = self.options.statistics != "given"
+        self.frechet = self.options.statistics == "frechet"
 
-    def _small(self, kernel: object, *names: str, **arguments: object) -> Bound:
+    def _bind(self, kernel: Callable[..., None], *names: str, **arguments: object) -> Bound:
+        """A kernel of `statistics`, on the buffers of these `names`."""
         buffers = {name: TOTAL if name == "total" else self.plan.buffer(name) for name in names}
-        return bind(kernel, moments=self.moments, **buffers, **arguments)  # type: ignore[arg-type]
+        return bind(kernel, moments=self.moments, **buffers, **arguments)
 
 
 class NormForward(_Norm):
@@ -46,19 +47,19 @@ class NormForward(_Norm):
     def __init__(self, layout: Layout, source: list[Bound]) -> None:
         super().__init__(layout)
         plan, self.pending = self.plan, [] if self.from_batch else source
-        frame = self._small(statistics.set_frame, "statistics", "gamma", "bias", eps=float(self.options.eps))
+        frame = self._bind(statistics.set_frame, "statistics", "gamma", "bias", eps=float(self.options.eps))
         if not self.from_batch:
-            self.finish = _small(self._small(statistics.given_mean, "mean", "variance", "statistics"), frame)
+            self.finish = _serial(self._bind(statistics.given_mean, "mean", "variance", "statistics"), frame)
             return
         totals = plan.totals(layout.sums, plan.channels + 2)
         self.sum_points = plan.job(*source, bind(batch_norm.sum_points, **self.points, totals=totals))
         self.sum_distances = plan.job(
             bind(batch_norm.sum_distances, **self.points, frame=self.frame, totals=totals)
         )
-        self.gather = _small(bind(gather_totals, totals=totals, into=TOTAL))
-        self.midpoint = _small(self._small(statistics.midpoint, "total"))
-        self.steps = [_small(self._small(statistics.frechet_step, "total"))] if self.frechet else []
-        self.finish = _small(self._small(statistics.batch_statistics, "total", "statistics"), frame)
+        self.gather = _serial(bind(gather_totals, totals=totals, into=TOTAL))
+        self.midpoint = _serial(self._bind(statistics.midpoint, "total"))
+        self.steps = [_serial(self._bind(statistics.frechet_step, "total"))] if self.frechet else []
+        self.finish = _serial(self._bind(statistics.batch_statistics, "total", "statistics"), frame)
 
     def __call__(self, buffers: dict[str, Tensor]) -> None:
         if self.from_batch:
@@ -87,11 +88,11 @@ class NormBackward(_Norm):
         if self.totals is not None:
             gather = bind(gather_totals, totals=self.totals, into=TOTAL)
             names = ("total", "gamma", "bias", "grad_gamma", "grad_bias", "grad_centre")
-            self.gather = _small(gather, *[self._small(statistics.norm_gradients, *names)] * for_parameters)
+            self.gather = _serial(gather, *[self._bind(statistics.norm_gradients, *names)] * for_parameters)
         if self.from_batch:
             start = plan.buffer("response")
             response = bind(statistics.Response, start=start, channels=plan.channels, frechet=self.frechet)
-            self.response = _small(self._small(statistics.batch_response, "total", response=response))
+            self.response = _serial(self._bind(statistics.batch_response, "total", response=response))
         self.centring = bind(
             batch_norm.centring_backward,
             **self.points,

@@ -21,7 +21,9 @@ from hypexp.kernels.simd.plan import Plan
 CHUNK_WEIGHTS = 1 << 14
 
 
-class Tangents:
+class Source:
+    """exp₀ of each pixel."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout, self.plan = layout, layout.plan
         self.shared = {"tiles": self.plan.tiles, "ball": layout.ball}
@@ -48,7 +50,7 @@ class Tangents:
         pass
 
 
-class Convolution(Tangents):
+class Convolution(Source):
     """An ordinary convolution gives ⟨p, z⟩ and a box filter ‖p‖². The epilogue makes points of them.
 
     Narrow ones run on our own kernels, which hand each image on while it is in the cache. PyTorch's are the
@@ -103,7 +105,7 @@ class Convolution(Tangents):
             return []
         plan, gradients = self.plan, self.layout.gradients
         self.finish: list[Job] = []
-        totals = plan.totals(self.layout.sums, 2 * plan.channels) if for_parameters else None
+        totals = plan.totals(self.layout.sums, 2 * plan.channels + 1) if for_parameters else None
         kernels = [bind(epilogue.epilogue_backward, **self.shared, gradients=gradients, totals=totals)]
         if self.direct:
             transposed, self.finish = self.direct.backward(
@@ -116,7 +118,8 @@ class Convolution(Tangents):
                 "grad_offset": plan.buffer("grad_offset"),
             }
             last = bind(filters.filter_gradients, **self.per_filter, totals=totals, **results)
-            self.finish.append(self.filters.job(last))
+            scale = bind(filters.inputs_scale, totals=totals, into=plan.buffer("grad_inputs_scale"))
+            self.finish += [self.filters.job(last), Job([scale], plan.dtype)]
         return kernels
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
@@ -130,6 +133,7 @@ class Convolution(Tangents):
             if self.direct:
                 buffers["grad_weight"] = torch.empty_like(buffers["weight"])
             buffers["grad_offset"] = buffers["weight"].new_empty(self.plan.channels)
+            buffers["grad_inputs_scale"] = buffers["weight"].new_empty(())
             for job in self.finish:
                 job(buffers)
 
@@ -157,5 +161,5 @@ class Convolution(Tangents):
         return tensor.to(self.layout.options.convolution_dtype).contiguous()
 
 
-def source_of(layout: Layout) -> Tangents:
-    return Tangents(layout) if layout.geometry is None else Convolution(layout)
+def source_of(layout: Layout) -> Source:
+    return Source(layout) if layout.geometry is None else Convolution(layout)
