@@ -55,7 +55,7 @@ def test_the_thread_count_changes_no_bit(stages):
 
 
 def test_in_bfloat16_the_gradient_of_a_small_c_is_as_accurate_as_the_plain_forms():
-    """It is a difference of nearly equal sums, of which none may carry the backward convolution's rounding."""
+    """It is a difference of nearly equal sums, so none may carry the backward convolution's rounding."""
     errors = {"cpu": 0.0, "torch": 0.0}
     for side in range(4, 12):
         shape, bfloat16 = (4, 3, side, 5), {"convolution_dtype": torch.bfloat16}
