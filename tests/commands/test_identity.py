@@ -13,7 +13,10 @@ from tests.commands.evaluating import contents
 from tests.data.helpers import encode, next_clock_tick, noise, write
 from tests.report.made_up import records, report_on, table
 
-TRAIN = ("train", "dataset=folder", "dataset.size=8", "backbone=lenet", "epochs=2", "report=false")
+TRAIN = (
+    "train", "dataset=folder", "dataset.size=8", "dataset.workers=0", "backbone=lenet", "epochs=2",
+    "report=false",
+)  # fmt: skip
 OOD = ("ood=folder", "ood.bank=0", "ood.repeats=1")
 SAVED = Path(__file__).parents[1] / "runs" / "saved" / "format1"
 
@@ -71,6 +74,7 @@ def test_the_device_the_kernels_and_idle_settings_separate_no_rows():
     assert counts("runs") == [["4"]]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_compares_kernels_gets_a_row_for_each():
     train("runs", "-m", "kernels=auto,torch", "epochs=1")
     assert [row["kernels"] for row in records(table(report_on("runs"), "results"))] == ["auto", "torch"]
@@ -78,7 +82,12 @@ def test_a_sweep_that_compares_kernels_gets_a_row_for_each():
 
 @pytest.mark.parametrize(
     ("changed", "named"),
-    [("images/train", "training"), ("images/val", "validation"), ("images/test", "test"), ("ood", "OOD")],
+    [
+        ("images/val", "validation"),
+        ("ood", "OOD"),
+        pytest.param("images/train", "training", marks=pytest.mark.slow),
+        pytest.param("images/test", "test", marks=pytest.mark.slow),
+    ],
 )
 def test_changed_images_refuse_a_resume_until_they_are_restored(changed, named):
     run = interrupt("run", *OOD, "ood.path=ood")
@@ -91,6 +100,7 @@ def test_changed_images_refuse_a_resume_until_they_are_restored(changed, named):
     assert "Resuming after epoch 1" in run_cli("train", "resume=run").out
 
 
+@pytest.mark.slow
 def test_a_validation_folder_that_appears_is_a_change_too():
     Path("images/val").rename("aside")
     interrupt("run")
@@ -130,6 +140,7 @@ def test_a_repeated_sweep_follows_moved_images_and_stops_at_changed_ones():
     assert [run.finished for run in find_runs(["sweep"])] == [True, True]
 
 
+@pytest.mark.slow
 def test_other_images_at_another_path_join_a_sweep_as_new_jobs():
     train("sweep", "-m", "epochs=1")
     fill(shutil.copytree("images", Path("other")) / "test", "other")
@@ -137,6 +148,7 @@ def test_other_images_at_another_path_join_a_sweep_as_new_jobs():
     assert counts("sweep") == [["1"], ["1"]]
 
 
+@pytest.mark.slow
 def test_a_sweep_over_saved_runs_notices_new_weights():
     interrupt("run")
     evaluate = ("eval", "-m", "run=run")
@@ -146,6 +158,7 @@ def test_a_sweep_over_saved_runs_notices_new_weights():
     assert "the model's weights are not the ones" in run_cli(*evaluate, folder="evals").out
 
 
+@pytest.mark.slow
 def test_a_job_that_did_no_work_may_start_again_on_repaired_images():
     broken = write(Path("images/train/cat/0.bmp"), b"no image")
     assert train("sweep", "-m", "epochs=1").code == 1
@@ -162,6 +175,7 @@ def test_a_run_resumes_after_its_project_is_renamed(project, monkeypatch):
     assert RunFolder("renamed/outputs/run").results["ood/ood/source"].endswith("renamed/ood")
 
 
+@pytest.mark.slow
 def test_a_moved_ood_folder_can_be_named_as_the_message_says():
     interrupt("run", *OOD, "ood.path=ood")
     Path("ood").rename("moved")
@@ -169,12 +183,12 @@ def test_a_moved_ood_folder_can_be_named_as_the_message_says():
     assert run_cli("train", "resume=run", "ood.path=moved").code == 0
 
 
-@pytest.mark.parametrize("word", ["dataset.path=typo", "device=cuda:99", "accumulate=0", "cuda_graph=true"])
-def test_a_refused_command_changes_nothing(word):
+def test_a_refused_command_changes_nothing():
     run = interrupt("run", "device=cpu")
     before = {path: content[1] for path, content in files(run).items()}
-    run_cli("train", "resume=run", word).assert_refused()
-    assert {path: content[1] for path, content in files(run).items()} == before
+    for word in ("dataset.path=typo", "device=cuda:99", "accumulate=0", "cuda_graph=true"):
+        run_cli("train", "resume=run", word).assert_refused()
+        assert {path: content[1] for path, content in files(run).items()} == before, word
 
 
 def test_resuming_writes_nothing_where_it_is_typed():

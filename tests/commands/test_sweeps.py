@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from hypexp.cli import task
+from hypexp.runs.claim import folder_in_sweep
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.training.loop import Trainer
 from tests.cli import HYPEXP, PLAIN, TINY, run_cli, run_process
@@ -123,3 +124,12 @@ def test_the_slurm_launcher_runs_through_a_stand_in_for_sbatch(tmp_path):
     assert result.code == 0, result.out
     assert "#SBATCH --gpus-per-node=1" in (tmp_path / "submitted.sh").read_text()
     assert RunFolder(tmp_path / "grid" / "0").finished
+
+
+def test_a_job_that_was_killed_before_it_wrote_its_config_keeps_its_folder(tmp_path):
+    stub = {"format": 1, "command": "train", "overrides": ["seed=0"], "launch": "first"}
+    folders = [
+        folder_in_sweep(tmp_path, tmp_path / "0", stub | changes, lambda runs: None).name
+        for changes in ({}, {"overrides": ["seed=1"]}, {}, {"launch": "second"})
+    ]
+    assert folders == ["0", "1", "0", "0"]

@@ -67,3 +67,12 @@ def test_one_models_variants_are_compared_too(tmp_path):
     assert [tuple(row.values())[1:] for row in differences(tmp_path, baseline="midpoint")] == [
         (depth, "norm=frechet", "norm=midpoint", "−1.00") for depth in ("20", "32")
     ]
+
+
+def test_a_released_runs_ood_set_is_what_newer_runs_found_there(tmp_path):
+    results, data = ood_results({"svhn": "svhn"}, 80), {"train": "aa", "test": "bb"}
+    write_run(tmp_path, results)
+    write_run(tmp_path, results, {"seed": 1}, inputs=data | {"ood/svhn": "first"})
+    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["2"]
+    write_run(tmp_path, results, {"seed": 2}, inputs=data | {"ood/svhn": "second"})
+    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["1"] * 3

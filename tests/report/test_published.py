@@ -35,6 +35,12 @@ def test_the_published_figure_stands_beside_ours_with_its_source(tmp_path):
     assert "table 6 of the supplement to Guo et al." in to_latex(shown, "")
 
 
+def test_latex_keeps_each_of_several_columns_headed_published(tmp_path):
+    write_run(tmp_path, attack_results({0.2: 60, 0.3: 30}), TABLE_6)
+    latex = to_latex(table(report_on(tmp_path), "attack"), "")
+    assert r"60.00 & 74.97 $\pm$ 1.02 & 30.00 & 46.27 $\pm$ 1.88 \\" in latex
+
+
 def test_a_single_eps_finds_its_figure_too(tmp_path):
     write_run(tmp_path, attack_results({0.3: 30}), TABLE_6 | {"model": "euclidean"})
     assert records(table(report_on(tmp_path), "attack"))[0]["attack/robust_top1_published"] == "42.18 ± 1.32"

@@ -3,15 +3,7 @@
 import pytest
 
 from hypexp.errors import UserError
-from tests.report.made_up import (
-    attack_results,
-    ood_results,
-    records,
-    report_on,
-    table,
-    write_run,
-    write_seeds,
-)
+from tests.report.made_up import attack_results, records, report_on, table, write_run, write_seeds
 
 
 def test_seeds_are_averaged_and_what_varied_is_found(tmp_path):
@@ -208,15 +200,6 @@ def test_links_to_runs_are_followed_and_no_run_counts_twice(tmp_path):
     report = report_on(tmp_path / "gathered")
     assert [row["test/top1"] for row in records(table(report, "results"))] == ["91.00 ± 1.41"]
     assert report.left_out is None
-
-
-def test_a_released_runs_ood_set_is_what_newer_runs_found_there(tmp_path):
-    results, data = ood_results({"svhn": "svhn"}, 80), {"train": "aa", "test": "bb"}
-    write_run(tmp_path, results)
-    write_run(tmp_path, results, {"seed": 1}, inputs=data | {"ood/svhn": "first"})
-    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["2"]
-    write_run(tmp_path, results, {"seed": 2}, inputs=data | {"ood/svhn": "second"})
-    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["1"] * 3
 
 
 def test_controls_come_first_whatever_they_are_called(tmp_path):

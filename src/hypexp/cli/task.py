@@ -25,6 +25,7 @@ from hypexp.identity import swept_keys
 from hypexp.runs.claim import folder_in_sweep, lock_folder, require_usable
 from hypexp.runs.folder import CHECKPOINT, RunFolder, is_run
 from hypexp.settings.checks import require
+from hypexp.settings.idle import plugin_parts
 
 # A failed job ranks last in a search that maximises validation accuracy.
 FAILED_OBJECTIVE = -math.inf
@@ -152,6 +153,10 @@ def _earlier_attempt(spec: JobSpec, folder: Path) -> dict[str, Any]:
             f"The data changed: the {what} that this run began with ({folder}).\n"
             f"Restore what it read, give the path of an unchanged copy, or {anew}."
         )
+    sources = {(part["kind"], part["name"]): part["digest"] for part in run.record.get("parts", [])}
+    for part in plugin_parts(spec.values) if has_work else ():
+        if sources.get((part["kind"], part["name"]), part["digest"]) != part["digest"]:
+            say(f"The file that holds the {part['kind']} {part['name']} was edited after {folder} began.")
     return run.record
 
 
