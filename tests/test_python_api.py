@@ -15,7 +15,8 @@ def test_the_examples_run_and_their_assertions_hold(clipped_run):
     namespace = {}
     torch.manual_seed(0)
     exec(code.replace('"outputs/my_run"', repr(str(clipped_run))), namespace)
-    assert namespace["logits"].shape == (4, 10)
+    torch.testing.assert_close(namespace["logits"], namespace["classifier"].head(namespace["features"]))
+    assert namespace["ball"].dist(namespace["prototypes"], namespace["x"]).max() < 0.01
 
 
 def test_every_public_name_is_on_the_page():

@@ -5,6 +5,7 @@ import signal
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from hypexp.data import cache, file_source
 from hypexp.data.cache import cached, read_arrays, write_arrays
@@ -100,7 +101,9 @@ def test_each_size_and_channel_count_has_its_own_pixels(root, data_dir):
     make_splits(root)
     for size, channels in [(8, 3), (4, 3), (8, 1), (8, 3)]:
         pixels, _ = contents(load(root, data_dir, size=size, channels=channels).test)
-        assert pixels.shape == (4, channels, size, size)
+        picture = Image.open(root / "test/cat/000.png").resize((size, size), Image.Resampling.BILINEAR)
+        expected = np.atleast_3d(picture.convert("L" if channels == 1 else "RGB"))
+        np.testing.assert_array_equal(pixels[0].permute(1, 2, 0), expected)
 
 
 def test_an_image_replaced_under_its_old_name_size_and_date_is_noticed(root, data_dir):

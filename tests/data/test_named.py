@@ -98,7 +98,9 @@ def test_debians_fashion_mnist_needs_no_download(data_dir, tmp_path, monkeypatch
     for name, content in MNIST_FILES.items():
         write(tmp_path / "debian" / f"{name}.gz", gzip.compress(content))
     monkeypatch.setattr(mnist, "DEBIAN_FASHION_MNIST", tmp_path / "debian")
-    assert mnist.read_mnist("FashionMNIST", data_dir, False).images.shape == (10, 1, 28, 28)
+    source = mnist.read_mnist("FashionMNIST", data_dir, False)
+    np.testing.assert_array_equal(source.images, noise("t10k", (10, 28, 28))[:, None])
+    assert source.labels.tolist() == list(range(10))
 
 
 IMAGES, LABELS = "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"
