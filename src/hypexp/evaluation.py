@@ -1,7 +1,7 @@
 """`hypexp.evaluate`: the commands' measurements, on any model and any `Dataset`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -81,7 +81,7 @@ def evaluate(
         classes = _count_classes(model, test)
         tested = ModelUnderTest(
             model,
-            _CheckedLabels(test, classes),
+            replace(test, num_classes=classes),
             lambda: _images(train, "train", like),
             classes,
             config.batch_size,
@@ -147,23 +147,3 @@ def _count_classes(model: nn.Module, images: Images) -> int:
             f"It must return logits of shape ({len(pixels)}, classes), for two classes or more."
         )
     return logits.shape[1]
-
-
-@dataclass(frozen=True)
-class _CheckedLabels:
-    """On a GPU, a label beyond the logits would crash CUDA with no useful message."""
-
-    images: Images
-    classes: int
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def batches(self, batch_size: int, indices: Tensor | None = None) -> Any:
-        for pixels, labels in self.images.batches(batch_size, indices):
-            require(
-                int(labels.max()) < self.classes,
-                f"dataset has the label {int(labels.max())}, and the model {self.classes} classes. "
-                "Number the labels from 0, in the order of the logits.",
-            )
-            yield pixels, labels

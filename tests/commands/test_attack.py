@@ -3,18 +3,12 @@ import pytest
 import torch
 
 import hypexp
-from hypexp.commands import attack
 from hypexp.runs.folder import RunFolder
 from tests.cli import TINY, run_cli
-from tests.commands.evaluating import contents, leave_figures_unsaved
+from tests.commands.evaluating import contents
 from tests.runs.offline import read_offline_run
 
 SMALL_AUDIT = ("attack.audit=true", "attack.audit_limit=40", "attack.audit_steps=5", "attack.audit_queries=5")
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    leave_figures_unsaved(monkeypatch, attack, "draw_examples", "draw_eps_curve")
 
 
 @pytest.mark.slow

@@ -2,19 +2,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from hypexp.commands import ood
 from hypexp.runs.folder import RunFolder
 from tests.cli import TINY, run_cli
-from tests.commands.evaluating import contents, leave_figures_unsaved
+from tests.commands.evaluating import contents
 from tests.data.helpers import make_classes
 from tests.runs.offline import read_offline_run
 
 SMALL = ("ood.limit=100", "ood.repeats=2", "ood.bank=200")
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    leave_figures_unsaved(monkeypatch, ood, "draw_histograms", "draw_roc_curves")
 
 
 @pytest.mark.slow

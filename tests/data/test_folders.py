@@ -9,18 +9,8 @@ import pytest
 from PIL import Image
 
 from hypexp.data import file_source, index
-from tests.data.helpers import (
-    assert_same_images,
-    assert_same_splits,
-    contents,
-    encode,
-    load,
-    make_classes,
-    make_splits,
-    noise,
-    refused,
-    write,
-)
+from tests.data import helpers
+from tests.data.helpers import contents, encode, load, make_classes, make_splits, noise, refused, write
 
 PICTURE = encode(noise("stray"))
 BOTH_STORAGES = pytest.mark.parametrize("augment", ["none", "imagenet"], ids=["device", "streamed"])
@@ -54,7 +44,7 @@ def test_a_clean_folder_gives_its_own_pixels_and_labels(clean):
 def test_clutter_changes_nothing_and_is_not_mentioned(root, data_dir, clean, stray, capsys):
     write(make_splits(root) / stray, PICTURE)
     splits = load(root, data_dir)
-    assert_same_splits(splits, clean)
+    helpers.assert_same_splits(splits, clean)
     assert splits.info == clean.info and not capsys.readouterr().out
 
 
@@ -69,7 +59,7 @@ def test_clutter_changes_nothing_and_is_not_mentioned(root, data_dir, clean, str
 )
 def test_what_is_left_out_is_mentioned(root, data_dir, clean, stray, content, mentioned, capsys):
     write(make_splits(root) / stray, content)
-    assert_same_splits(load(root, data_dir), clean)
+    helpers.assert_same_splits(load(root, data_dir), clean)
     assert mentioned in capsys.readouterr().out
 
 
@@ -78,7 +68,7 @@ def test_file_names_change_nothing(root, data_dir, clean, name):
     for path in list(make_splits(root).rglob("*.png")):
         path.rename(path.with_name(name.format(path.stem)))
     splits = load(root, data_dir)
-    assert_same_splits(splits, clean)
+    helpers.assert_same_splits(splits, clean)
     assert splits.info == clean.info
 
 
@@ -98,7 +88,7 @@ def test_file_names_change_nothing(root, data_dir, clean, name):
     ],
 )
 def test_splits_go_by_their_usual_names(root, data_dir, clean, train, test):
-    assert_same_splits(load(make_splits(root, train, test), data_dir), clean)
+    helpers.assert_same_splits(load(make_splits(root, train, test), data_dir), clean)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +104,7 @@ def test_accents_from_macos_and_other_cases_name_the_same_classes(root, data_dir
     make_classes(root / "train", [unicodedata.normalize("NFD", name) for name in classes], 5, "train")
     make_classes(root / "test", ("Chat_Noir", "élan"), 2, "test")
     splits = load(root, data_dir)
-    assert_same_splits(splits, clean)
+    helpers.assert_same_splits(splits, clean)
     assert splits.info.classes == classes
 
 
@@ -122,7 +112,7 @@ def test_names_in_an_old_encoding_stay_text(root, data_dir, clean, capsys):
     latin = os.fsdecode(b"caf\xe9")
     write(make_splits(root, classes=(latin, "dog")) / "train" / latin / "notes.txt", b"?")
     splits = load(root, data_dir)
-    assert_same_splits(splits, clean)
+    helpers.assert_same_splits(splits, clean)
     assert splits.info.classes == ("caf\\xe9", "dog") and "caf\\xe9/notes.txt" in capsys.readouterr().out
 
 
@@ -135,7 +125,7 @@ def test_a_class_keeps_its_nested_and_linked_images_but_not_a_loop(root, tmp_pat
     (root / "train/dog").symlink_to(tmp_path / "dogs")
     (cats / "itself").symlink_to(".")
     (cats / "up").symlink_to("..")
-    assert_same_splits(load(root, data_dir), clean)
+    helpers.assert_same_splits(load(root, data_dir), clean)
 
 
 def test_runs_written_among_the_classes_are_no_class(root, data_dir, monkeypatch):
@@ -160,7 +150,7 @@ def test_a_copy_of_a_named_set_gets_the_published_labels(root, tmp_path, data_di
     by_name = load(make_splits(root, classes=names.title().split()), data_dir, "cifar10")
     by_label = load(make_splits(tmp_path / "numbers", classes="0123456789"), data_dir, "cifar10")
     assert by_name.info.classes == tuple(names.split())
-    assert_same_images(by_name.train, by_label.train)
+    helpers.assert_same_images(by_name.train, by_label.train)
     assert by_name.record["data/source"] == f"copy of cifar10 at {root}"
     with refused("differ from those of cifar100", "missing: apple"):
         load(root, data_dir, "cifar100")

@@ -48,7 +48,7 @@ def test_every_usual_set_exists_and_none_is_the_training_set():
 
 
 def test_addresses_and_checksums_are_torchvisions():
-    textures, places = ARCHIVES["dtd/dtd"], ARCHIVES["val_256"]
+    textures, places = ARCHIVES["textures"][0], ARCHIVES["places365"][0]
     assert (textures.url, textures.md5) == (DTD._URL, DTD._MD5)
     filename, md5 = Places365._IMAGES_META["val", True]
     assert (places.url, places.md5) == (Places365._BASE_URL + filename, md5)
@@ -57,10 +57,9 @@ def test_addresses_and_checksums_are_torchvisions():
 @pytest.mark.parametrize("name", ARCHIVE_FOLDERS)
 def test_an_archived_set_is_downloaded_once_or_named(server, data_dir, monkeypatch, name):
     images = {f"{ARCHIVE_FOLDERS[name]}/{n}.jpg": encode(noise(n, (30, 40, 3)), "JPEG") for n in range(3)}
-    folder = ARCHIVE_FOLDERS[name].partition("/")[0].replace("dtd", "dtd/dtd")
-    filename = ARCHIVES[folder].filename
+    filename = ARCHIVES[name][0].filename
     offered = server.offer(filename, helpers.tar_of(images))
-    monkeypatch.setitem(ARCHIVES, folder, offered)
+    monkeypatch.setitem(ARCHIVES, name, (offered, *ARCHIVES[name][1:]))
     archive = server.files.pop(filename)
     with refused(f"OOD set {name}", offered.url, data_dir):
         named_set(name, GREY, data_dir)

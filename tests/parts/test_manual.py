@@ -11,11 +11,9 @@ import torch
 
 import hypexp
 from hypexp import registry
-from hypexp.commands import attack
 from hypexp.registry import plugins
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import PLAIN, TINY, run_cli, run_process
-from tests.commands.evaluating import leave_figures_unsaved
 from tests.parts.manual import CODE, COMMANDS, DOCS, blocks
 
 SHORT = ("epochs=2", "dataset.workers=0", "report=false")
@@ -31,8 +29,7 @@ def test_the_manual_has_every_kind_and_a_test_for_each_command():
     assert len(COMMANDS) == 5
 
 
-def test_a_backbone_learns_a_data_set_and_is_attacked(tmp_path, monkeypatch):
-    leave_figures_unsaved(monkeypatch, attack, "draw_examples")
+def test_a_backbone_learns_a_data_set_and_is_attacked(tmp_path):
     results = run_cli(*COMMANDS[0], *SHORT, folder=tmp_path / "run").results
     assert (results["data/source"], results["data/train_count"], results["data/test_count"]) == (
         "my_set",

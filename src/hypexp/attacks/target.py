@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from hypexp.models.modes import evaluating
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     norm: str
     eps: float
 

@@ -20,13 +20,16 @@ def store_choices(command: str) -> None:
     store = ConfigStore.instance()
     store.store(f"{command}_schema", _schema_node(COMMANDS[command].schema))
     for group in COMMANDS[command].groups:
-        store.repo.pop(group, None)
+        # An earlier command in this process may have had other plugins.
+        store.repo[group] = {
+            key: each for key, each in store.repo.get(group, {}).items() if each.provider != "hypexp"
+        }
         for name, (base, settings) in _options_from_parts(group).items():
             if name not in _files(group):
                 node = OmegaConf.create({"defaults": [*base, "_self_"]})
                 for key, value in settings.items():
                     OmegaConf.update(node, key, value)
-                store.store(name, node, group, package="_global_")
+                store.store(name, node, group, package="_global_", provider="hypexp")
 
 
 def choices_of(group: str, command: str) -> list[str]:

@@ -68,7 +68,7 @@ def _with_image_format(config: TrainConfig, composed: dict[str, Any]) -> TrainCo
     given, part = composed["dataset"], registry.get("dataset", config.dataset.name)
     found: dict[str, Any] = {}
     if any(given[key] is None and part.traits[key] is None for key in ("size", "channels")):
-        from hypexp.data.splits import natural_format
+        from hypexp.data.layout import natural_format
 
         found = natural_format(config.dataset, Path(config.data_dir))
         found = {key: value for key, value in found.items() if part.traits[key] is None}

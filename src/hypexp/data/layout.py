@@ -1,6 +1,7 @@
 """Which splits a data set has and how to read each, whatever its part returned."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -12,9 +13,14 @@ from hypexp import registry
 from hypexp.data.classes import class_names, read_split
 from hypexp.data.folders import find_splits, require_folder, unwrapped
 from hypexp.data.sources import DatasetSource
-from hypexp.data.torch_source import Indexable, TorchSource
+from hypexp.data.torch_source import Indexable, TorchSource, picture_and_label
+from hypexp.errors import UserError
 from hypexp.registry.outputs import blamed_on, require_type
+from hypexp.settings.checks import require
 from hypexp.settings.data import DatasetSettings
+
+# A set that names no size keeps its images' own, up to ImageNet's.
+LARGEST_NATURAL_SIZE = 224
 
 
 class Classes(NamedTuple):
@@ -37,6 +43,13 @@ class Layout:
     splits: Mapping[str, Split]  # some of "train", "val" and "test"; or "all", if it is undivided
     classes: Callable[[], Classes]  # those of the training images
 
+    def training_split(self) -> Split:
+        if split := self.splits.get("train") or self.splits.get("all"):
+            return split
+        raise UserError(
+            f"{self.place} has no train folder. Put the training images' class folders in {self.place}/train."
+        )
+
 
 def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
     part = registry.get("dataset", settings.name)
@@ -46,7 +59,7 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
         source = f"copy of {part.name} at {settings.path}"
         return class_folders(Path(settings.path), data_dir, source, published)
     if not part.takes("split"):
-        layout = part.bind(settings)(data_dir=data_dir)
+        layout = part.bind(settings)(name=part.name, data_dir=data_dir)
         require_type(part, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
         return layout
     read = cache(partial(read_part, part, settings, data_dir))
@@ -67,14 +80,38 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
 
 
 def read_part(part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0) -> Any:
-    """One split, as a source. What the part draws from torch's generator is the same in every job."""
+    """One split, as a source."""
+    with _calling(part, settings, data_dir, split, seed) as found:
+        return (
+            found if hasattr(found, "picture") else TorchSource.of(found, f"the {split} split of {part.name}")
+        )
+
+
+def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
+    """The first training image's size and channels."""
+    part = registry.get("dataset", settings.name)
+    if part.takes("split") and (part.takes("path") or not settings.path):
+        with _calling(part, settings, data_dir, "train") as found:  # A source would read every label.
+            what = f"the train split of {part.name}"
+            picture = found.picture(0) if hasattr(found, "picture") else picture_and_label(found, 0, what)[0]
+    else:
+        layout = layout_of(settings, data_dir)
+        picture = layout.training_split().read(layout.classes()).picture(0)
+    return {"size": min(*picture.size, LARGEST_NATURAL_SIZE), "channels": len(picture.getbands())}
+
+
+@contextmanager
+def _calling(
+    part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0
+) -> Iterator[Any]:
+    """What the part draws from torch's generator is the same in every job."""
     with torch.random.fork_rng(devices=[]), blamed_on(part):
         torch.default_generator.manual_seed(int(split == "test"))
-        found = part.bind(settings)(split=split, data_dir=data_dir, seed=seed)
-        if hasattr(found, "picture"):
-            return found
-        require_type(part, found, Indexable, "a Dataset with a length, of (image, label) pairs")
-        return TorchSource.of(found, f"the {split} split of {part.name}")
+        found = part.bind(settings)(name=part.name, split=split, data_dir=data_dir, seed=seed)
+        if not hasattr(found, "picture"):
+            require_type(part, found, Indexable, "a Dataset with a length, of (image, label) pairs")
+            require(len(found) > 0, f"There are no images in the {split} split of {part.name}.")
+        yield found
 
 
 def class_folders(

@@ -1,7 +1,7 @@
 """Settings in, a run's training, validation and test images out."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -10,7 +10,7 @@ from hypexp.console import say
 from hypexp.data.augment import Augmentation
 from hypexp.data.cache import read_once
 from hypexp.data.images import DataInfo, Images, Splits
-from hypexp.data.layout import Classes, Layout, Split, layout_of
+from hypexp.data.layout import Classes, layout_of
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source
@@ -22,12 +22,9 @@ from hypexp.settings.data import DatasetSettings
 Record = dict[str, str | int]
 
 _HELD_OUT, WHOLE_FOLDER = "held out", "whole folder"
-# A set that names no size keeps its images' own, up to ImageNet's.
-LARGEST_NATURAL_SIZE = 224
 
 
-@dataclass(frozen=True)
-class _Found:
+class _Found(NamedTuple):
     source: str
     classes: tuple[str, ...]
     train: DatasetSource
@@ -124,25 +121,10 @@ def _as_tested(
     return test, _digest(test, info.classes)
 
 
-def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
-    """The first training image's size and channels."""
-    layout = layout_of(settings, data_dir)
-    picture = _training_split(layout).read(layout.classes()).picture(0)
-    return {"size": min(*picture.size, LARGEST_NATURAL_SIZE), "channels": len(picture.getbands())}
-
-
-def _training_split(layout: Layout) -> Split:
-    if split := layout.splits.get("train") or layout.splits.get("all"):
-        return split
-    raise UserError(
-        f"{layout.place} has no train folder. Put the training images' class folders in {layout.place}/train."
-    )
-
-
 @read_once
 def _find(settings: DatasetSettings, data_dir: Path) -> _Found:
     layout = layout_of(settings, data_dir)
-    training, classes, splits = _training_split(layout), layout.classes(), layout.splits
+    training, classes, splits = layout.training_split(), layout.classes(), layout.splits
     if "test" not in splits:
         train, test = _make_test_split(training.read(classes), settings)
         say(f"{layout.place} has no test split, so {len(test.labels):,} of its images are held out as one.")
@@ -170,7 +152,7 @@ def _find_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tup
         raise UserError(
             f"{layout.place} has no test or val folder. Point dataset.path at a copy that has one."
         )
-    source = _training_split(layout).read(classes)
+    source = layout.training_split().read(classes)
     if info.held_out:
         return _make_test_split(source, settings)[1], _HELD_OUT, layout.source
     say(f"{layout.place} has no splits, so all its {len(source.labels):,} images are taken as test images.")

@@ -1,5 +1,6 @@
 """A user's `torch.utils.data.Dataset` of (image, label) pairs."""
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -42,10 +43,9 @@ class TorchSource:
     @classmethod
     def of(cls, dataset: Indexable, what: str) -> "TorchSource":
         count = len(dataset)
-        require(count > 0, f"There are no images in {what}.")
-        first = _picture(dataset, 0, what)[0].tobytes()
+        first = picture_and_label(dataset, 0, what)[0].tobytes()
         require(
-            all(_picture(dataset, 0, what)[0].tobytes() == first for _ in range(8)),
+            all(picture_and_label(dataset, 0, what)[0].tobytes() == first for _ in range(8)),
             f"The first image of {what} changes from one reading to the next. "
             "Take the random transforms out of the Dataset, and choose dataset.augment instead.",
         )
@@ -65,7 +65,7 @@ class TorchSource:
         labels, digests = np.zeros(len(dataset), np.int64), np.zeros(len(dataset), "S16")
         with progress_bar() as bar:
             for index in bar.track(indices.tolist(), description="Reading labels"):
-                picture, labels[index] = _picture(dataset, index, what)
+                picture, labels[index] = picture_and_label(dataset, index, what)
                 digests[index] = digest_of(str(picture.size), np.asarray(picture))[:16]
         if targets is not None and not np.array_equal(targets[indices], labels[indices]):
             return None
@@ -90,7 +90,7 @@ class TorchSource:
         )
 
     def picture(self, index: int) -> Image.Image:
-        return _picture(self.dataset, int(self.indices[index]), self.what)[0]
+        return picture_and_label(self.dataset, int(self.indices[index]), self.what)[0]
 
     def take(self, indices: np.ndarray) -> "TorchSource":
         return replace(
@@ -109,6 +109,7 @@ class TorchImages:
     what: str
     like: Tensor  # has the model's device and dtype
     labelled: bool = True
+    num_classes: float = math.inf
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -124,10 +125,16 @@ class TorchImages:
                     "Give the Dataset a transform that makes them alike.",
                 )
             images, labels = zip(*items, strict=True)
+            # On CUDA, such a label would crash the process with no useful message.
+            require(
+                max(labels) < self.num_classes,
+                f"{self.what} has the label {max(labels)}, and the model {self.num_classes} classes. "
+                "Number the labels from 0, in the order of the logits.",
+            )
             yield torch.stack(images).to(self.like), torch.tensor(labels, device=self.like.device)
 
 
-def _picture(dataset: Indexable, index: int, what: str) -> tuple[Image.Image, int]:
+def picture_and_label(dataset: Indexable, index: int, what: str) -> tuple[Image.Image, int]:
     image, label = _pair(dataset[index], what, labelled=True)
     if isinstance(image, Image.Image):
         return as_8_bit(image), label

@@ -1,6 +1,7 @@
 """The Poincaré ResNet (van Spengler, Berkhout and Mettes, 2023)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -101,18 +102,7 @@ def poincare_resnet(
     init: Init = "orthogonal",
     max_theta: Positive = 6.21,
 ) -> Classifier:
-    return PoincareResNet(
-        len(info.classes),
-        widths,
-        depth,
-        in_channels=info.channels,
-        c=c,
-        learn_c=learn_c,
-        norm=norm,
-        init=init,
-        stem=stem,
-        max_theta=max_theta,
-        mean=info.mean,
-        std=info.std,
-        temperature=temperature,
-    )
+    ball = {"c": c, "learn_c": learn_c, "max_theta": max_theta}
+    images = {"in_channels": info.channels, "mean": info.mean, "std": info.std}
+    options: dict[str, Any] = {"norm": norm, "init": init, "stem": stem, "temperature": temperature}
+    return PoincareResNet(len(info.classes), widths, depth, **options | ball | images)

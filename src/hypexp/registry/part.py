@@ -23,7 +23,7 @@ KINDS = {
     "backbone": Kind("backbone", "model", _MODEL_INPUTS),
     "head": Kind("model.head", "model", ("in_features", "num_classes", "curvature", "info")),
     "network": Kind("model.network", "model", (*_MODEL_INPUTS, "backbone", "head")),
-    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed")),
+    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name")),
     "augmentation": Kind(
         "dataset.augment", "dataset", ("pixels", "labels", "num_classes", "draws", "picture")
     ),

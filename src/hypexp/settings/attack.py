@@ -74,7 +74,7 @@ class AnyAttackSettings(Section):
 
     @classmethod
     def choices(cls) -> list[str]:
-        return ["none", *registry.parts("attack")]
+        return ["none", *(part.name for part in cls.parts())]
 
     @property
     def part(self) -> registry.Part:
@@ -95,10 +95,10 @@ class AttackSettings(AnyAttackSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        at_least("attack.limit", self.limit, 0)
         for key in ("restarts", "queries", "audit_limit", "audit_steps", "audit_queries"):
             if getattr(self, key) is not None:
                 at_least(f"attack.{key}", getattr(self, key), 1)
+        at_least("attack.limit", self.limit, 0)
         require(
             self.name != "none" or not self.audit,
             "attack.audit=true needs an attack to audit. Add attack=pgd, for example.",
@@ -126,9 +126,8 @@ class AdversarialSettings(AnyAttackSettings):
         require(self.radius > 0, "adversarial.eps must be above 0. For plain training use adversarial=none.")
 
     @classmethod
-    def choices(cls) -> list[str]:
-        attacks = registry.parts("attack").items()
-        return ["none", *(name for name, part in attacks if part.traits["training"] and part.takes("pixels"))]
+    def parts(cls) -> list[registry.Part]:
+        return [part for part in super().parts() if part.traits["training"] and part.takes("pixels")]
 
     @property
     def radius(self) -> float:

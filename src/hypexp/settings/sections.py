@@ -26,6 +26,10 @@ class Section:
     top_level: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
+    def parts(cls) -> list[Part]:
+        return [part for kind in cls.kinds for part in registry.parts(kind).values()]
+
+    @classmethod
     def shared_defaults(cls) -> dict[str, Any]:
         return {item.name: item.default for item in fields(cls) if not item.metadata.get("own")}
 
@@ -33,8 +37,7 @@ class Section:
     def own_settings(cls) -> list[str]:
         """The names that the registered parts add to this section."""
         shared = {*cls.top_level, *cls.shared_defaults()}
-        parts = (part for kind in cls.kinds for part in registry.parts(kind).values())
-        return [*dict.fromkeys(name for part in parts for name in part.settings if name not in shared)]
+        return [*dict.fromkeys(name for part in cls.parts() for name in part.settings if name not in shared)]
 
     def complete_for(self, *chosen: Part) -> None:
         """Give the chosen parts' settings their defaults, and check them against the parts' annotations."""

@@ -25,26 +25,18 @@ _FAR_SETS = ("svhn", "textures", "places365", "lsun_crop", "lsun_resize", "isun"
     "cifar10", "CIFAR-10", classes=_CIFAR10.split(), size=32, channels=3, augment="crop_flip",
     mean=(0.4914, 0.4822, 0.4465), std=(0.247, 0.2435, 0.2616), ood_sets=(*_FAR_SETS, "cifar100"),
 )  # fmt: skip
-def cifar10(split: str, data_dir: Path) -> ArraySource:
-    return _read("CIFAR10", data_dir, split == "train")
-
-
 @register.dataset(
     "cifar100", "CIFAR-100", classes=_CIFAR100.split(), size=32, channels=3, augment="crop_flip",
     mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762), ood_sets=(*_FAR_SETS, "cifar10"),
 )  # fmt: skip
-def cifar100(split: str, data_dir: Path) -> ArraySource:
-    return _read("CIFAR100", data_dir, split == "train")
-
-
-def _read(kind: str, data_dir: Path, train: bool) -> ArraySource:
-    """`kind` is CIFAR10 or CIFAR100. The files are pickles; torchvision checks their MD5s before loading."""
+def cifar(name: str, split: str, data_dir: Path) -> ArraySource:
+    """The files are pickles; torchvision checks their MD5s before loading."""
     from torchvision import datasets
 
-    cifar = getattr(datasets, kind)
-    folder = fetch_folder(Download(cifar.url, cifar.tgz_md5), data_dir / cifar.base_folder)
+    published = getattr(datasets, name.upper())
+    folder = fetch_folder(Download(published.url, published.tgz_md5), data_dir / published.base_folder)
     try:
-        split = cifar(data_dir, train=train)
+        found = published(data_dir, train=split == "train")
     except RuntimeError as error:
         raise damaged(folder) from error
-    return ArraySource(split.data.transpose(0, 3, 1, 2), np.array(split.targets, np.int64))
+    return ArraySource(found.data.transpose(0, 3, 1, 2), np.array(found.targets, np.int64))

@@ -8,24 +8,18 @@ from hypexp.data.ood_sets import images_below
 from hypexp.data.sources import ArraySource, Source
 
 _DROPBOX = "https://www.dropbox.com/s/raw"
-ARCHIVES = {  # by the folder under data_dir that each is unpacked to
-    "dtd/dtd": Download(
-        "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz",
-        "fff73e5086ae6bdbea199a49dfb8a4c1",
-    ),
-    "val_256": Download(
-        "http://data.csail.mit.edu/places/places365/val_256.tar", "e27b17d8d44f4af9a78502beb927f808"
-    ),
-    "LSUN": Download(f"{_DROPBOX}/fhtsw1m3qxlwj6h/LSUN.tar.gz", "458a0a0ab8e5f1cb4516d7400568e460"),
-    "LSUN_resize": Download(
-        f"{_DROPBOX}/moqh2wh8696c3yl/LSUN_resize.tar.gz", "278b7b31c8cb7e804a1465a8ce03a2dc"
-    ),
-    "iSUN": Download(f"{_DROPBOX}/ssz7qxfqae0cca5/iSUN.tar.gz", "be77b0f2c26fda898afac5f99645ee70"),
+_DTD = "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz"
+_PLACES = "http://data.csail.mit.edu/places/places365/val_256.tar"
+_LSUN_RESIZE = f"{_DROPBOX}/moqh2wh8696c3yl/LSUN_resize.tar.gz"
+_LSUN, _ISUN = f"{_DROPBOX}/fhtsw1m3qxlwj6h/LSUN.tar.gz", f"{_DROPBOX}/ssz7qxfqae0cca5/iSUN.tar.gz"
+# The archive, where its top folder goes under data_dir, and where the images are inside that.
+ARCHIVES = {
+    "textures": (Download(_DTD, "fff73e5086ae6bdbea199a49dfb8a4c1"), "dtd/dtd", "images"),
+    "places365": (Download(_PLACES, "e27b17d8d44f4af9a78502beb927f808"), "val_256", "."),
+    "lsun_crop": (Download(_LSUN, "458a0a0ab8e5f1cb4516d7400568e460"), "LSUN", "."),
+    "lsun_resize": (Download(_LSUN_RESIZE, "278b7b31c8cb7e804a1465a8ce03a2dc"), "LSUN_resize", "."),
+    "isun": (Download(_ISUN, "be77b0f2c26fda898afac5f99645ee70"), "iSUN", "."),
 }
-
-
-def _unpacked(data_dir: Path, folder: str, images: str = ".") -> Source:
-    return images_below(fetch_folder(ARCHIVES[folder], data_dir / folder) / images, data_dir)
 
 
 @register.dataset("svhn", "SVHN", ood_only=True)
@@ -41,26 +35,11 @@ def svhn(data_dir: Path) -> Source:
     return ArraySource(split.data, split.labels)
 
 
-@register.dataset("textures", "Textures", ood_only=True)
-def textures(data_dir: Path) -> Source:
-    return _unpacked(data_dir, "dtd/dtd", "images")
-
-
-@register.dataset("places365", "Places365", ood_only=True)
-def places365(data_dir: Path) -> Source:
-    return _unpacked(data_dir, "val_256")
-
-
-@register.dataset("lsun_crop", "LSUN, cropped", ood_only=True)
-def lsun_crop(data_dir: Path) -> Source:
-    return _unpacked(data_dir, "LSUN")
-
-
-@register.dataset("lsun_resize", "LSUN, resized", ood_only=True)
-def lsun_resize(data_dir: Path) -> Source:
-    return _unpacked(data_dir, "LSUN_resize")
-
-
 @register.dataset("isun", "iSUN", ood_only=True)
-def isun(data_dir: Path) -> Source:
-    return _unpacked(data_dir, "iSUN")
+@register.dataset("lsun_resize", "LSUN, resized", ood_only=True)
+@register.dataset("lsun_crop", "LSUN, cropped", ood_only=True)
+@register.dataset("places365", "Places365", ood_only=True)
+@register.dataset("textures", "Textures", ood_only=True)
+def archived(name: str, data_dir: Path) -> Source:
+    download, folder, images = ARCHIVES[name]
+    return images_below(fetch_folder(download, data_dir / folder) / images, data_dir)
