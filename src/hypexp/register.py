@@ -6,7 +6,7 @@ checked and its default is the setting's. `title` is the part's name in tables a
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hypexp.errors import UserError
 from hypexp.registry.part import Part
@@ -15,7 +15,10 @@ from hypexp.registry.table import add
 __all__ = ["attack", "augmentation", "backbone", "dataset", "head", "loss", "network", "score"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Decorator = Callable[[_Function], _Function]
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: _Function) -> _Function: ...
 
 
 def backbone(
@@ -25,7 +28,7 @@ def backbone(
     matches: Callable[[str], object] | None = None,
     preprocessing: Callable[[str], Mapping[str, Any]] | None = None,
     channels_last: bool = False,
-) -> _Decorator[_Function]:
+) -> _Decorator:
     """(channels, size) → a module from normalised images to (batch, features).
 
     With `matches`, it is a family, and is passed the `name` that was typed. `preprocessing` maps that name to
@@ -34,9 +37,7 @@ def backbone(
     return _decorator("backbone", **locals())
 
 
-def head(
-    name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None
-) -> _Decorator[_Function]:
+def head(name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None) -> _Decorator:
     """(in_features, num_classes) → a module from features to logits. A hyperbolic one takes `curvature`.
 
     `recipe` holds the settings that `model=NAME` brings with it, by their dotted keys.
@@ -44,9 +45,7 @@ def head(
     return _decorator("head", **locals())
 
 
-def network(
-    name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None
-) -> _Decorator[_Function]:
+def network(name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None) -> _Decorator:
     """(channels, size, num_classes) → a module from normalised images to logits, or a (body, head) pair.
 
     `backbone()` builds the chosen backbone and `head(body)` the chosen head. `recipe` is as for a head.
@@ -69,7 +68,7 @@ def dataset(
     recipe: Mapping[str, Any] | None = None,
     streamed: bool = False,
     ood_only: bool = False,
-) -> _Decorator[_Function]:
+) -> _Decorator:
     """(split) → a `Dataset` of (PIL image or tensor, label), for "train" and for "test".
 
     The arguments are its defaults. Without `size` and `channels`, the first image decides. `eps` is by norm.
@@ -84,7 +83,7 @@ def augmentation(
     *,
     draws: Callable[[int], Sequence[int]] | None = None,
     crop_fraction: float = 1.0,
-) -> _Decorator[_Function]:
+) -> _Decorator:
     """(pixels) → pixels, on the device; or (pixels, labels, num_classes) → (pixels, class probabilities).
 
     One that takes `picture` maps a PIL image at its own size to another, in the data workers.
@@ -94,7 +93,7 @@ def augmentation(
     return _decorator("augmentation", **locals())
 
 
-def loss(name: str, title: str | None = None) -> _Decorator[_Function]:
+def loss(name: str, title: str | None = None) -> _Decorator:
     """(logits, labels) → each image's loss. One that takes no `logits` returns such a function, made once."""
     return _decorator("loss", **locals())
 
@@ -107,7 +106,7 @@ def attack(
     training: bool = True,
     standard: bool = False,
     derived: Mapping[str, Callable[[Any], Any]] | None = None,
-) -> _Decorator[_Function]:
+) -> _Decorator:
     """(model, pixels, labels, eps, norm) → adversarial pixels. One that takes no `pixels` returns several.
 
     A `deterministic` one is never restarted. `training` offers it to `adversarial=`. A `standard` one is
@@ -118,7 +117,7 @@ def attack(
 
 def score(
     name: str, title: str | None = None, *, axis: str = "score", hyperbolic: bool = False
-) -> _Decorator[_Function]:
+) -> _Decorator:
     """(logits, embedding) → one number an image, higher for those like the training images.
 
     One that takes `train`, the training images' logits, embeddings and labels, returns such a function.
@@ -127,7 +126,7 @@ def score(
     return _decorator("score", **locals())
 
 
-def _decorator(kind: str, name: str, title: str | None, **traits: Any) -> _Decorator[_Function]:
+def _decorator(kind: str, name: str, title: str | None, **traits: Any) -> _Decorator:
     if not isinstance(name, str):
         raise UserError(f'register.{kind} needs a name. Write it like @register.{kind}("my_{kind}").')
 

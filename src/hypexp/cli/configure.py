@@ -79,7 +79,7 @@ def _with_image_format(config: TrainConfig, composed: dict[str, Any]) -> TrainCo
         and (config.model.pretrained or not backbone.takes("pretrained"))
     ):
         found |= backbone.traits["preprocessing"](config.backbone)
-    channels = given["channels"] or found.get("channels") or config.dataset.channels
+    channels: Any = given["channels"] or found.get("channels") or config.dataset.channels
     for key in {"mean", "std"} & set(found):
         # A pair: the user's mean does not go with the weights' deviation.
         found[key] = None if given["mean"] or given["std"] else for_channels(found[key], channels)

@@ -22,7 +22,7 @@ class Augmentation:
         self.of_pictures = [step for step in steps if step[0].takes("picture")]
         self.of_pixels = [step for step in steps if not step[0].takes("picture")]
         self.num_classes, size = num_classes, settings and settings.size
-        self.choices = [
+        self.choices: list[list[int]] = [
             part.traits["draws"](size) if part.traits["draws"] else [] for part, _ in self.of_pixels
         ]
 

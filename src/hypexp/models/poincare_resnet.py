@@ -104,5 +104,5 @@ def poincare_resnet(
 ) -> Classifier:
     ball = {"c": c, "learn_c": learn_c, "max_theta": max_theta}
     images = {"in_channels": info.channels, "mean": info.mean, "std": info.std}
-    options: dict[str, Any] = {"norm": norm, "init": init, "stem": stem, "temperature": temperature}
-    return PoincareResNet(len(info.classes), widths, depth, **options | ball | images)
+    options = {"norm": norm, "init": init, "stem": stem, "temperature": temperature}
+    return PoincareResNet(len(info.classes), widths, depth, **dict[str, Any](options | ball | images))

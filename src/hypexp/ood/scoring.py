@@ -68,7 +68,7 @@ class Scorer:
         self.head = model.head if isinstance(model, Classifier) and not features else None
         curvature = self.head and self.head.curvature
         self.inputs = {"head": self.head, "curvature": float(curvature().detach()) if curvature else None}
-        self.scores: dict[str, Callable[..., Tensor]] = {}
+        self.scores: dict[str, Callable[..., Any]] = {}
         self.parts = [part for part in settings.score_parts() if self._applies(part)]
 
     def _applies(self, part: Part) -> bool:
@@ -102,6 +102,7 @@ class Scorer:
                 self.scores[part.name] = call_by_name(fitted)
 
     def _outputs(self, pixels: Tensor, labels: Tensor, dtype: torch.dtype | None = None) -> Outputs:
+        embedding: Tensor | None
         if isinstance(self.model, Classifier) and self.head:
             features = self.model.features(pixels)
             logits, embedding = self.model.classify(features), self.head.embedding(features.to(dtype))

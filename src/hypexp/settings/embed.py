@@ -78,9 +78,10 @@ class EmbedConfig(ComputeConfig):
     end_radius: float | None = None
     temperature: float | None = None
     init: str | None = None
+
+    report: bool = True
     experiment_name: str | None = None
     resume: str | None = None
-    report: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -97,6 +97,7 @@ class Step:
             losses = losses + config.model.norm_penalty * features.float().square().sum(1)
         scale = self.optimizer.scaler.scale(losses.new_full((), weight))
         (losses.sum() * scale).backward()
+        assert features.grad is not None
         correct = logits.argmax(1) == _classes(labels)
         self.metrics.add(losses, correct, features, features.grad.float() / scale, self.optimizer.steps_done)
 
