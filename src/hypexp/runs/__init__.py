@@ -1,1 +1,1 @@
-"""The run folder: checkpoints, metrics and their mirror in W&B."""
+"""The run folder: checkpoints, metrics and their copy in W&B."""

@@ -1,4 +1,4 @@
-"""Writes a job's folder, and mirrors it to W&B."""
+"""Writes a job's folder, and logs the same to W&B."""
 
 from __future__ import annotations
 
