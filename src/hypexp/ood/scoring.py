@@ -90,7 +90,12 @@ class Scorer:
         if any(part.takes("train") for part in self.parts):
             bank = select(training_images(), self.settings.bank, seed)
             batches = self._batches([bank], _shuffled(len(bank), seed), "Training images")
-            train = Outputs(*map(torch.cat, zip(*(self._outputs(*batch) for batch in batches), strict=True)))
+            train = Outputs(
+                *map(
+                    torch.cat,
+                    zip(*(self._outputs(pixels, labels) for pixels, labels in batches), strict=True),
+                )
+            )
         for part in self.parts:
             self.scores[part.name] = part.bind(self.settings)
             if part.takes("train"):

@@ -71,7 +71,7 @@ def idle_settings(config: Values, recorded: Recorded = ()) -> dict[str, str]:
 
 def switched_off(flat: Values) -> dict[str, str]:
     """The settings of whatever the job does not do at all."""
-    idle = {}
+    idle: dict[str, str] = {}
     for section in (section for section in _SWITCHES if flat.get(f"{section}.name") == "none"):
         keys = [key for key in flat if key.startswith(f"{section}.") and key != f"{section}.name"]
         idle |= dict.fromkeys([*keys, *["eps"] * (section == "attack")], f"{section}=none")

@@ -25,7 +25,8 @@ def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
         others = [key for key in values if key not in known and (values[key] is None or may_be_missing())]
         schema = with_own_settings(schema, filter(str.isidentifier, map(str, others)))  # type: ignore[assignment]
     types, arguments = field_types(schema), {}
-    for key, value in ({name: {} for name in types if is_dataclass(types[name])} | dict(values)).items():
+    sections: dict[str, Any] = {name: {} for name in types if is_dataclass(types[name])}
+    for key, value in (sections | dict(values)).items():
         if key not in types:
             raise UserError(unknown_setting(f"{prefix}{key}", schema, prefix))
         if is_dataclass(types[key]):

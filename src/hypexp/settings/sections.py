@@ -65,11 +65,12 @@ class Section:
 
 def with_own_settings(section: type[Section], others: Iterable[str] = ()) -> type[Section]:
     """The section with a field for each part's own setting, which is None until a chosen part fills it."""
-    return _extended(section, (*dict.fromkeys([*section.own_settings(), *others]),))
+    base: type = section
+    return _extended(base, (*dict.fromkeys([*section.own_settings(), *others]),))
 
 
 @cache
-def _extended(section: type[Section], names: tuple[str, ...]) -> type[Section]:
+def _extended(section: type, names: tuple[str, ...]) -> type[Section]:
     own = [(name, Any, field(default=None, metadata={"own": True})) for name in names]
     return make_dataclass(section.__name__, own, bases=(section,))
 
