@@ -28,7 +28,8 @@ from hypexp.settings.job import ComputeConfig, WandbSettings
 from hypexp.settings.plain import from_plain
 
 _RECORDED_PACKAGES = (
-    "hypexp", "torch", "torchvision", "triton", "llvmlite", "torchattacks", "timm", "numpy", "pillow",
+    "hypexp", "torch", "torchvision", "triton", "llvmlite", "torchattacks", "timm", "transformers",
+    "numpy", "pillow",
 )  # fmt: skip
 
 
