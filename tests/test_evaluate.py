@@ -53,7 +53,12 @@ def test_fgsm_agrees_with_one_written_by_hand(model, eps):
 def test_ood_scores_agree_with_scikit_learn(model):
     noise, test, train = torch.rand(50, 1, 8, 7), digits(1), digits(0)
     plain = hypexp.evaluate(model, test, ood={"noise": noise})
-    assert {key.split("/")[2] for key in plain if key.endswith("/auroc")} == {"msp", "energy", "max_logit"}
+    assert {key.split("/")[2] for key in plain if key.endswith("/auroc")} == {
+        "msp",
+        "energy",
+        "max_logit",
+        "gen",
+    }
     results = hypexp.evaluate(model, test, ood={"noise": noise}, features=model[:4], train=train)
     pixels = torch.cat([test.tensors[0], noise])
     distances, _ = (

@@ -41,7 +41,12 @@ def test_a_folder_of_colour_images_is_scored_under_its_own_name(euclidean_run, t
     result = run_cli("ood", f"run={euclidean_run}", *words, folder=tmp_path / "job")
     results = result.results
     assert (results["ood/[bold] été/count"], results["ood/[bold] été/source"]) == (10, f"folder at {folder}")
-    assert {key.split("/")[2] for key in results if key.endswith("/auroc")} == {"msp", "energy", "max_logit"}
+    assert {key.split("/")[2] for key in results if key.endswith("/auroc")} == {
+        "msp",
+        "energy",
+        "max_logit",
+        "gen",
+    }
     assert "the whole of [bold] été (10)" in result.out
     with np.load(tmp_path / "job" / "ood_scores.npz") as saved:
         scores = np.concatenate([saved["in_distribution/energy"], saved["[bold] été/energy"]])

@@ -45,9 +45,12 @@ def test_scores_of_logits_follow_their_definitions(classes, temperature):
 def test_a_very_confident_model_does_not_tie(scale):
     logits = (scale * normal(10_000, 10)).float()
     assert len(logits.softmax(1).amax(1).unique()) < 5000
-    for values in logit_scores(logits, 1).values():
+    for name, values in logit_scores(logits, 1).items():
         assert values.dtype == torch.float64 and values.isfinite().all()
-        assert len(values.unique()) > 9950
+        # GEN is no logarithm, and underflows where a logit leads by more than 7,450.
+        leads = logits.topk(2).values.diff().abs()[:, 0]
+        values = values[leads < 7000] if name == "gen" else values
+        assert len(values.unique()) > 0.995 * len(values)
 
 
 def test_a_point_on_the_boundary_is_at_no_distance_from_itself():
@@ -95,6 +98,6 @@ def test_one_forward_pass_serves_every_score(head, extra):
     scorer = toys.scorer(model, train=toys.TensorImages(normal(10, 1, 2, 2).float()))
     model.backbone.register_forward_hook(lambda *_: passes.append(1))
     found = scorer.score_batch(normal(5, 1, 2, 2).float())
-    assert set(found) == {"msp", "energy", "max_logit", "knn"} | extra
+    assert set(found) == {"msp", "energy", "max_logit", "gen", "knn", "knn_normalised", "rmds", "vim"} | extra
     assert all(values.dtype == torch.float64 for values in found.values())
     assert len(passes) == 1

@@ -19,6 +19,7 @@ from hypexp.settings.checks import require
 from hypexp.settings.ood import OodSettings
 
 Scores = dict[str, np.ndarray]
+DIVERGED = "If the model's training diverged, train it again with a lower lr."
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,11 @@ class Scorer:
         if any(part.takes("train") for part in self.parts):
             bank = select(training_images(), self.settings.bank, seed)
             batches = self._batches([bank], _shuffled(len(bank), seed), "Training images")
-            train = Outputs(
-                *map(
-                    torch.cat,
-                    zip(*(self._outputs(pixels, labels) for pixels, labels in batches), strict=True),
-                )
+            outputs = (self._outputs(pixels, labels) for pixels, labels in batches)
+            train = Outputs(*map(torch.cat, zip(*outputs, strict=True)))
+            require(
+                bool(train.embedding.isfinite().all()),
+                f"The model's features are not finite on some training images. {DIVERGED}",
             )
         for part in self.parts:
             self.scores[part.name] = part.bind(self.settings)
@@ -135,10 +136,7 @@ class Scorer:
         for name in batches[0]:
             values = torch.cat([batch[name] for batch in batches]).cpu()[order.argsort()]
             if not values.isfinite().all():
-                raise UserError(
-                    f"The {name} score is not finite on some images ({title}). "
-                    "If the model's training diverged, train it again with a lower lr."
-                )
+                raise UserError(f"The {name} score is not finite on some images ({title}). {DIVERGED}")
             for result, part in zip(results, values.split(sizes), strict=True):
                 result[name] = part.numpy()
         return results

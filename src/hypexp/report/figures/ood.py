@@ -21,6 +21,7 @@ from hypexp.settings.ood import IN_DISTRIBUTION
 BINS = 41  # odd, so that scores that all tie fall inside one bin
 TEST_COLOUR = "#C8C8C8"
 PANEL_INCHES = 2.1
+MOST_COLUMNS = 5
 
 Runs = Sequence[tuple[str, Path]]
 
@@ -56,6 +57,9 @@ def _draw_grid(
     titles, axis_labels = registry.titles("score", parts), registry.axis_labels(parts)
     scores = scores or list(dict.fromkeys(score for run in saved for score in run))
     rows, columns = (1, len(runs)) if len(scores) == 1 else (len(runs), len(scores))
+    lines = -(-len(scores) // MOST_COLUMNS)  # that each run's scores take
+    rows, columns = rows * lines, -(-columns // lines)
+    scores = [*scores, *[""] * (lines * columns - len(scores))] if lines > 1 else scores
     handles = [*legend, *(Line2D([], [], color=colour, label=name) for name, colour in colours.items())]
     width = max(PANEL_INCHES * columns + 0.4, 3.4)
     # A legend entry takes about 0.6 inches, and 0.07 more for each letter.

@@ -1,0 +1,17 @@
+"""Liu et al.'s generalised entropy: −Σ (p(1 − p))^γ over the likeliest classes."""
+
+import torch
+from torch import Tensor
+
+from hypexp import register
+
+GAMMA = 0.1
+CLASSES = 100
+
+
+@register.score("gen", "generalised entropy", axis="− entropy")
+def gen(logits: Tensor) -> Tensor:
+    log_p = logits.log_softmax(1).sort(dim=1, descending=True).values
+    # 1 − p would round to 0 for a confident model's first class. For every other, p is at most a half.
+    log_rest = torch.cat([log_p[:, 1:].logsumexp(1, keepdim=True), (-log_p[:, 1:].exp()).log1p()], dim=1)
+    return -(GAMMA * (log_p + log_rest)[:, :CLASSES]).exp().sum(1)
