@@ -15,7 +15,7 @@ LAYERS = [
     {"commands", "evaluation"},
     {"report", "check"},
     {"training", "hierarchy"},
-    {"attacks", "ood"},
+    {"attacks", "ood", "measures"},
     {"runs"},
     {"models", "data"},
     {"nn", "optim"},

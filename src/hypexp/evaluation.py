@@ -12,6 +12,7 @@ from hypexp import registry
 from hypexp.data.images import Images
 from hypexp.data.torch_source import Indexable, TorchImages
 from hypexp.errors import UserError
+from hypexp.measures.predictions import TEMPERATURE, calibrate, predict, summarise
 from hypexp.models.modes import device_of, evaluating
 from hypexp.models.tested import ModelUnderTest
 from hypexp.settings.attack import DEFAULT_EPS, AttackSettings, check_eps
@@ -20,7 +21,6 @@ from hypexp.settings.idle import idle_settings
 from hypexp.settings.job import STATISTICS
 from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
 from hypexp.settings.plain import from_plain
-from hypexp.training.accuracy import measure_accuracy
 
 
 @dataclass
@@ -48,16 +48,18 @@ def evaluate(
     ood: Mapping[str, Any] | None = None,
     features: Callable[[Tensor], Tensor] | None = None,
     train: Any = None,
+    validation: Any = None,
     batch_size: int = 128,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Accuracy and, on request, robust accuracy and OOD detection, under the keys of `results.json`.
+    """Accuracy, calibration and, on request, robustness and OOD detection, under the keys of `results.json`.
 
     `model` maps pixels in [0, 1] to logits, on its own device, and is left as it was. `dataset`, `train` and
     the values of `ood` yield (PIL image or tensor, label). Scores of embeddings need `features`, from pixels
     to (batch, dim), unless the model is hypexp's; those that are fitted need `train` too. `settings` takes
-    the command line's other keys, such as {"attack.steps": 10, "statistics": "batch"}.
+    the command line's other keys, such as {"attack.steps": 10, "statistics": "batch"}. A temperature is
+    fitted on `validation`, if that is given.
     """
     require(isinstance(model, nn.Module), f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     require(isinstance(ood or {}, Mapping), 'ood maps names to data sets. Write it like ood={"svhn": svhn}.')
@@ -89,9 +91,14 @@ def evaluate(
             config.seed,
         )
         results: dict[str, Any] = {"data/test_count": len(test), "data/class_count": classes}
-        results |= measure_accuracy(
-            model, tested.test, "test", config.batch_size, config.statistics, config.seed, shared=False
-        )
+        if validation is not None:
+            require(
+                validation is not dataset,
+                "A temperature must not be fitted on the test images. Pass others as validation.",
+            )
+            held = replace(_images(validation, "validation", like), num_classes=classes)
+            results |= calibrate(model, held, config.batch_size, config.statistics, config.seed)
+        results |= summarise(predict(tested, results.get(TEMPERATURE)))
         if attack:
             from hypexp.attacks.evaluation import attack_model
 

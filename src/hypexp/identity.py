@@ -43,7 +43,7 @@ SCHEMAS: dict[str, type] = {
 # Any setting that is in none of these three lists is part of a job's identity.
 # How a job executes, which changes a result by rounding at most.
 EXECUTION = (
-    "device", "kernels", "tf32", "cuda_graph", "data_dir", "dataset.workers", "plugins",
+    "device", "kernels", "tf32", "cuda_graph", "cache_features", "data_dir", "dataset.workers", "plugins",
     "resume", "report", "wandb",
 )  # fmt: skip
 # Where an input lies and how its file is read. The digest of its content stands for them.

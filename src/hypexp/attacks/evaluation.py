@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from hypexp.attacks.audit import Audit, run_audit
@@ -20,6 +21,7 @@ class Evaluation:
     outcome: Outcome
     robust: dict[Eps, Tensor]
     audit: Audit | None
+    indices: Tensor  # of the attacked images, in the test set
 
     def results(self, curve: bool) -> Results:
         """The points of a curve each have their keys under "attack/eps=<label>/"."""
@@ -30,7 +32,7 @@ class Evaluation:
         }
         audited = self.audit.top1 if self.audit else {}
         for eps, flags in self.robust.items():
-            stem = f"attack/eps={eps.label}" if curve else "attack"
+            stem = _stem(eps, curve)
             results[f"{stem}/eps"] = eps.value
             results |= _with_interval(f"{stem}/robust_top1", flags)
             results |= {
@@ -40,6 +42,15 @@ class Evaluation:
             for name in ("verdict", "explanation", "count", "unbounded_top1"):
                 results[f"attack/audit/{name}"] = getattr(self.audit, name)
         return results
+
+    def columns(self, curve: bool, images: int) -> dict[str, np.ndarray]:
+        """For each of the test images, 1 if it is classified rightly, 0 if not, and NaN if not attacked."""
+        robust = {f"{_stem(eps, curve)}/robust_top1": flags for eps, flags in self.robust.items()}
+        columns = {}
+        for key, flags in {"attack/clean_top1": self.outcome.correct, **robust}.items():
+            columns[key] = np.full(images, np.nan)
+            columns[key][self.indices.numpy()] = flags.numpy()
+        return columns
 
 
 def attack_model(tested: ModelUnderTest, settings: AttackSettings, eps: object) -> tuple[Evaluation, Results]:
@@ -68,7 +79,12 @@ def evaluate_attack(setup: AttackSetup, settings: AttackSettings, budgets: Seque
     plans = [plan_attack(settings, eps.value, setup.num_classes, setup.batch_statistics) for eps in budgets]
     outcome = run_plans(setup, plans)
     robust = dict(zip(budgets, outcome.robust, strict=True))
-    return Evaluation(outcome, robust, run_audit(setup, settings, robust) if settings.audit else None)
+    audit = run_audit(setup, settings, robust) if settings.audit else None
+    return Evaluation(outcome, robust, audit, setup.order()[: setup.count])
+
+
+def _stem(eps: Eps, curve: bool) -> str:
+    return f"attack/eps={eps.label}" if curve else "attack"
 
 
 def _with_interval(key: str, flags: Tensor) -> Results:

@@ -7,9 +7,11 @@ import numpy as np
 from hypexp.attacks.audit import TOLERATED_PERCENT, Audit
 from hypexp.attacks.evaluation import Evaluation, attack_model
 from hypexp.attacks.robustness import Examples, confidence_interval, percent
+from hypexp.commands.eval import save_table
 from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.files import atomic_write
+from hypexp.measures.predictions import Columns
 from hypexp.models.tested import ModelUnderTest
 from hypexp.report.figures.adversarial import draw_eps_curve, draw_examples
 from hypexp.report.figures.style import save_figure
@@ -39,13 +41,14 @@ def prepare(config: AttackConfig) -> None:
 
 
 def run(config: AttackConfig, job: Job) -> None:
-    tested, info = open_saved(config, job)
-    run_attack(tested, info.classes, config.attack, config.eps, job)
+    tested, trained = open_saved(config, job)
+    columns = run_attack(tested, trained.info.classes, config.attack, config.eps, job)
+    save_table(tested, trained.info, columns, job)
 
 
 def run_attack(
     tested: ModelUnderTest, classes: Sequence[str], settings: AttackSettings, eps: object, job: Job
-) -> None:
+) -> Columns:
     evaluation, results = attack_model(tested, settings, eps)
     job.add_results(results)
     budgets = [*evaluation.robust]
@@ -56,6 +59,7 @@ def run_attack(
     if len(budgets) > 1:
         curve = draw_eps_curve([(settings.title, results)])
         job.log_image("attack/curve", save_figure(curve, job.folder / "figures" / "attack_curve"))
+    return evaluation.columns(isinstance(eps, list), len(tested.test))
 
 
 def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistics: str, job: Job) -> None:

@@ -1,30 +1,64 @@
-"""`hypexp eval`."""
+"""`hypexp eval`, and the measures of the test images that `train` and `ood` share with it."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from hypexp.commands.saved import open_saved
-from hypexp.console import print_table
+from hypexp.console import print_table, say
+from hypexp.data.images import DataInfo, file_names
+from hypexp.measures.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
+from hypexp.models.tested import ModelUnderTest
+from hypexp.runs.image_table import write_image_table
 from hypexp.runs.job import Job
+from hypexp.runs.trained import TrainedRun
 from hypexp.settings.job import SavedRunConfig
-from hypexp.training.accuracy import measure_accuracy
+
+COLUMNS = {"top1": ("top-1 %", 2), "top5": ("top-5 %", 2), "loss": ("loss", 4), "ece": ("ECE %", 2)}
+AT_BOUND = {
+    "lower": "as it does when the model is right on every validation image. Hold out more of them",
+    "upper": "since the model does no better than chance on the validation images",
+}
 
 
 def run(config: SavedRunConfig, job: Job) -> None:
-    tested, _ = open_saved(config, job)
-    job.add_results(
-        measure_accuracy(tested.model, tested.test, "test", config.batch_size, config.statistics, config.seed)
-    )
-    show_accuracy(job)
+    tested, trained = open_saved(config, job)
+    save_table(tested, trained.info, measure_saved(tested, trained, job), job)
 
 
-def show_accuracy(job: Job) -> None:
-    results = job.results
+def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Columns:
+    """The temperature is the run's own, so no other image than the test images is read."""
+    fitted = trained.progress.get("results", {})
+    if TEMPERATURE in fitted and tested.statistics == trained.config.statistics:
+        job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
+    columns = measure_test(tested, job)
+    if TEMPERATURE not in job.results:
+        say(f"This run fitted no temperature on validation images with statistics={tested.statistics}.")
+    return columns
+
+
+def measure_test(tested: ModelUnderTest, job: Job) -> Columns:
+    columns = predict(tested, job.results.get(TEMPERATURE))
+    job.add_results(summarise(columns))
+    show_accuracy(job.results)
+    return columns
+
+
+def save_table(tested: ModelUnderTest, info: DataInfo, columns: Columns, job: Job) -> None:
+    write_image_table(job.folder, file_names(tested.test), info.classes, columns)
+
+
+def show_accuracy(results: Mapping[str, Any]) -> None:
+    def cell(key: str, digits: int) -> str:
+        return "" if results.get(key) is None else f"{results[key]:.{digits}f}"
+
     rows = [
-        [
-            split,
-            f"{results[f'data/{split}_count']:,}",
-            *(f"{results[f'{split}/{metric}']:.2f}" for metric in ("top1", "top5")),
-            f"{results[f'{split}/loss']:.4f}",
-        ]
-        for split in ("val", "test")
-        if f"{split}/top1" in results
+        [split + ", calibrated" * (stem != split), f"{results[f'data/{split}_count']:,}"]
+        + [cell(f"{stem}/{metric}", digits) for metric, (_, digits) in COLUMNS.items()]
+        for split, stem in (("val", "val"), ("test", "test"), ("test", "test/calibrated"))
+        if f"{stem}/loss" in results
     ]
-    print_table("", ["split", "images", "top-1 %", "top-5 %", "loss"], rows)
+    print_table("", ["split", "images", *(heading for heading, _ in COLUMNS.values())], rows)
+    if TEMPERATURE in results:
+        fitted = f"The validation images give a temperature of {results[TEMPERATURE]:.3g}."
+        bound = results[BOUND]
+        say(fitted if bound == "none" else f"{fitted} The search hit its {bound} bound, {AT_BOUND[bound]}.")

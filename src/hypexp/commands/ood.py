@@ -1,16 +1,19 @@
 """`hypexp ood`, and the scoring at the end of `hypexp train`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hypexp.commands.eval import measure_saved, save_table
 from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.data.folders import require_folder
+from hypexp.data.images import Images
 from hypexp.data.splits import WHOLE_FOLDER
 from hypexp.files import atomic_write
+from hypexp.measures.predictions import Columns
 from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.metrics import draw_size
 from hypexp.ood.protocol import Comparison, score_arrays, score_model
@@ -20,7 +23,7 @@ from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
 from hypexp.runs.trained import open_trained_run
 from hypexp.settings.checks import require
-from hypexp.settings.ood import MEAN, SCORES_FILE, OodConfig
+from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, SCORES_FILE, OodConfig
 
 HEADINGS = {"fpr95": "FPR95 ↓", "auroc": "AUROC ↑", "aupr": "AUPR ↑"}
 LOGGED = (*HEADINGS, *(f"{metric}_std" for metric in HEADINGS), "fpr95_ood_positive", "aupr_ood_positive")
@@ -33,20 +36,23 @@ def prepare(config: OodConfig) -> None:
 
 
 def run(config: OodConfig, job: Job) -> None:
-    tested, info = open_saved(config, job)
+    tested, trained = open_saved(config, job)
     require(
         not (config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()))
         or job.results["data/test_split"] != WHOLE_FOLDER,
         "dataset.path holds test images only, so a score would be fitted on the images that it is tested on. "
         "Point it at a copy with train/ and test/, or omit such scores with ood.bank=0.",
     )
-    sets = OodSets(config.ood, info, Path(config.data_dir), config.seed, config.dataset.workers)
+    sets = OodSets(config.ood, trained.info, Path(config.data_dir), config.seed, config.dataset.workers)
     sets.check()
-    run_ood(tested, sets, job)
+    columns = measure_saved(tested, trained, job)
+    columns |= run_ood(tested, sets, job, lambda name: sets.load(name, job.device))
+    save_table(tested, trained.info, columns, job)
 
 
-def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job) -> None:
-    loaded = ((name, sets.load(name, job.device)) for name in sets.sources())
+def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job, load: Callable[[str], Images]) -> Columns:
+    """`load` gives a set in the form that the model takes."""
+    loaded = ((name, load(name)) for name in sets.sources())
     comparisons, results = score_model(tested, sets.settings, loaded, sets.sources())
     job.add_results(results)
 
@@ -55,7 +61,10 @@ def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job) -> None:
     say(f"\nOOD detection, %: {count:,} test images against draws of {draw_size(count):,}{remark}")
     _show_table(comparisons, results, job)
     _show_caveats(comparisons, draw_size(count))
-    _show_figures(score_arrays(comparisons, batches == "mixed"), job)
+    arrays = score_arrays(comparisons, batches == "mixed")
+    _show_figures(arrays, job)
+    keys = ((key, *key.split("/", 1)) for key in arrays)
+    return {f"ood/{score}": arrays[key] for key, name, score in keys if name == IN_DISTRIBUTION}
 
 
 def _show_table(comparisons: Mapping[str, Comparison], results: Mapping[str, Any], job: Job) -> None:
@@ -66,15 +75,20 @@ def _show_table(comparisons: Mapping[str, Comparison], results: Mapping[str, Any
         for name in names:
             values = {metric: results[f"ood/{name}/{score}/{metric}"] for metric in LOGGED}
             logged.append([score, name, *values.values()])
-            cells = [f"{values[metric]:.2f} ± {values[f'{metric}_std']:.2f}" for metric in HEADINGS]
+            cells = [_with_deviation(values[metric], values[f"{metric}_std"]) for metric in HEADINGS]
             printed.append([score if name == names[0] else "", name, *cells])
     print_table("", ["score", "set", *HEADINGS.values()], printed[1:], labels=2)
     job.log_table("ood/table", ["score", "set", *LOGGED], logged)
 
 
+def _with_deviation(mean: float, deviation: float) -> str:
+    """A deviation of 0 would read as certainty, where nothing was varied."""
+    return f"{mean:.2f} ± {deviation:.2f}".removesuffix(" ± 0.00")
+
+
 def _show_caveats(comparisons: Mapping[str, Comparison], size: int) -> None:
     if small := [f"{name} ({each.count:,})" for name, each in comparisons.items() if each.count <= size]:
-        say(f"Every draw takes the whole of {', '.join(small)}, so the deviation there understates chance.")
+        say(f"Every draw takes the whole of {', '.join(small)}, so no deviation is given there.")
     for score, values in next(iter(comparisons.values())).whole.in_distribution.items():
         tied = int(np.unique(values, return_counts=True)[1].max())
         if tied > max(1, len(values) / 2):

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from hypexp.commands.inputs import evaluated_dataset
 from hypexp.console import say
-from hypexp.data.images import DataInfo, Images
+from hypexp.data.images import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
-from hypexp.runs.trained import open_trained_run
+from hypexp.runs.trained import TrainedRun, open_trained_run
 from hypexp.settings.idle import plugin_parts
 from hypexp.settings.job import SavedRunConfig
 
 
-def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, DataInfo]:
+def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, TrainedRun]:
     trained = open_trained_run(config.run)
     finished = trained.epoch == trained.config.epochs
     if not finished:
@@ -37,13 +37,12 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, DataIn
 
     def train() -> Images:
         try:
-            return load_splits(dataset, data_dir, job.device).train
+            return load_splits(dataset, data_dir, job.device, with_test=False).train
         except UserError as error:
             raise UserError(
                 f"{error} Only fitted scores need training images: ood.bank=0 omits them."
             ) from error
 
     classes = len(trained.info.classes)
-    return ModelUnderTest(
-        model, test, train, classes, config.batch_size, config.statistics, config.seed
-    ), trained.info
+    tested = ModelUnderTest(model, test, train, classes, config.batch_size, config.statistics, config.seed)
+    return tested, trained

@@ -4,10 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hypexp import distributed
-from hypexp.commands.eval import show_accuracy
+from hypexp.commands.eval import measure_test, save_table, show_accuracy
+from hypexp.commands.frozen import FrozenBackbone, frozen_backbone
 from hypexp.console import say
 from hypexp.data.folders import require_folder
-from hypexp.data.images import Splits
+from hypexp.data.images import Images, Splits
 from hypexp.data.splits import load_splits
 from hypexp.identity import require_unedited
 from hypexp.models.build import build_model
@@ -16,7 +17,7 @@ from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.sets import OodSets
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.job import Job
-from hypexp.runs.trained import open_trained_run
+from hypexp.runs.trained import TrainedRun, open_trained_run
 from hypexp.settings.checks import require
 from hypexp.settings.idle import plugin_parts
 from hypexp.settings.train import TrainConfig
@@ -40,31 +41,46 @@ def run(config: TrainConfig, job: Job) -> float | None:
     )
     job.describe(parts=plugin_parts(asdict(config)))
     with distributed.synchronised():
-        splits = load_splits(config.dataset, Path(config.data_dir), job.device)
+        splits = load_splits(
+            config.dataset, Path(config.data_dir), job.device, config.test, lazily=config.on_cached_features
+        )
+        require(
+            config.test or splits.validation is not None,
+            "test=false leaves no images to evaluate on. Add dataset.val_fraction=0.2.",
+        )
         if config.ood.name != "none" and distributed.is_main():
             _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
-    trainer = _trainer(config, splits, job)
-    parameters = sum(parameter.numel() for parameter in trainer.model.parameters())
+    saved = _to_resume(config, splits, job)
+    model = (saved.model if saved else build_model(config, splits.info)).to(job.device)
+    parameters = sum(parameter.numel() for parameter in model.parameters())
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
     say(
         f"{network} ({parameters:,} parameters), {splits.record['data/source']} "
         f"({len(splits.train):,} training images), {job.device}, {job.record['kernels']} kernels"
     )
+    if frozen := frozen_backbone(model, config, splits):
+        trainer = Trainer(frozen.head, frozen.splits(splits), config, job, whole=model)
+    else:
+        trainer = Trainer(model, splits, config, job)
+    if saved:
+        trainer.restore(saved)
     job.describe(fingerprint=splits.info.fingerprint, cuda_graph=config.cuda_graph)
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
-    show_accuracy(job)
-    if distributed.is_main():
-        _evaluate(trainer.model.eval(), splits, config, job)
+    if not config.test:
+        show_accuracy(job.results)
+    elif distributed.is_main():
+        _evaluate(_tested(model, splits, config), trainer, frozen, job)
     return job.results.get("val/top1")
 
 
 def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:
-    return OodSets(config.ood, splits.info, Path(config.data_dir), config.seed, config.dataset.workers)
+    data_dir, workers = Path(config.data_dir), config.dataset.workers
+    return OodSets(config.ood, splits.info, data_dir, config.seed, workers, config.on_cached_features)
 
 
-def _trainer(config: TrainConfig, splits: Splits, job: Job) -> Trainer:
+def _to_resume(config: TrainConfig, splits: Splits, job: Job) -> TrainedRun | None:
     if not has_checkpoint(job.folder):
-        return Trainer(build_model(config, splits.info).to(job.device), splits, config, job)
+        return None
     saved = open_trained_run(job.folder)
     require(
         saved.info.fingerprint == splits.info.fingerprint,
@@ -73,29 +89,46 @@ def _trainer(config: TrainConfig, splits: Splits, job: Job) -> Trainer:
     )
     require_unedited("train", asdict(saved.config), asdict(config))
     say(f"Resuming after epoch {saved.epoch}.")
-    trainer = Trainer(saved.model.to(job.device), splits, config, job)
-    trainer.restore(saved)
-    return trainer
+    return saved
 
 
-def _evaluate(model: Classifier, splits: Splits, config: TrainConfig, job: Job) -> None:
-    """Each part is imported only if it runs: matplotlib and torchattacks take seconds."""
-    batch_size, classes = config.evaluation_batch_size(distributed.world_size()), splits.info.classes
-    tested = ModelUnderTest(
-        model, splits.test, lambda: splits.train, len(classes), batch_size, config.statistics, config.seed
+def _tested(model: Classifier, splits: Splits, config: TrainConfig) -> ModelUnderTest:
+    assert splits.test is not None
+    batch_size, classes = config.evaluation_batch_size(distributed.world_size()), len(splits.info.classes)
+    return ModelUnderTest(
+        model.eval(), splits.test, lambda: splits.train, classes, batch_size, config.statistics, config.seed
     )
-    if model.head.in_features == 2:
+
+
+def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | None, job: Job) -> None:
+    """Attacks go through the `whole` network; the rest takes cached features if the training did.
+
+    Each part is imported only if it runs: matplotlib and torchattacks take seconds.
+    """
+    config, info = trainer.config, trainer.splits.info
+    tested = _tested(trainer.model, trainer.splits, config)
+    columns = measure_test(tested, job)
+    if trainer.splits.validation is None:
+        say("No temperature is fitted without validation images. dataset.val_fraction=0.1 holds some out.")
+    if trainer.model.head.in_features == 2:
         from hypexp.report.figures.embeddings import draw_embeddings
         from hypexp.report.figures.style import save_figure
         from hypexp.runs.disk import save_disk
 
-        figure = draw_embeddings([("", save_disk(model, splits.test, splits.info, job.folder))])
+        figure = draw_embeddings([("", save_disk(trainer.model, tested.test, info, job.folder))])
         job.log_image("geometry/disk", save_figure(figure, job.folder / "figures" / "disk"))
     if config.attack.name != "none":
         from hypexp.commands.attack import run_attack
 
-        run_attack(tested, classes, config.attack, config.eps, job)
+        columns |= run_attack(whole, info.classes, config.attack, config.eps, job)
     if config.ood.name != "none":
         from hypexp.commands.ood import run_ood
 
-        run_ood(tested, _ood_sets(config, splits), job)
+        sets = _ood_sets(config, trainer.splits)
+
+        def load(name: str) -> Images:
+            images = sets.load(name, job.device)
+            return frozen.features_of(images, sets.digest_of_loaded(name)) if frozen else images
+
+        columns |= run_ood(tested, sets, job, load)
+    save_table(whole, info, columns, job)

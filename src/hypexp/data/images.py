@@ -1,12 +1,15 @@
 """What the rest of the package sees of a data set."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+
+from hypexp.data.pixels import ImageFormat
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,12 @@ class DataInfo:
     crop_fraction: float = 1.0  # the share of a test image's shorter side that is kept
     fingerprint: str = ""  # "<training images' digest>-<test images' digest>"
     held_out: bool = False  # whether the test images were set aside from a folder with no test split
+    resize: str = "crop"
+    interpolation: str = "bilinear"
+
+    @property
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self.size, self.channels, self.crop_fraction, self.resize, self.interpolation)
 
 
 class RawBatch(NamedTuple):
@@ -48,6 +57,12 @@ class TrainingImages(Images, Protocol):
         """From a raw batch to pixels in [0, 1] and labels, with no host sync: a CUDA graph can hold it."""
 
 
+def file_names(images: Images) -> list[str]:
+    """Each image's path below its split's folder, or "" where the images are not files."""
+    names = getattr(images, "names", None)
+    return [""] * len(images) if names is None else [os.fsdecode(name) for name in names]
+
+
 def shuffled_order(images: int, count: int, seed: int, full_batches_of: int | None = None) -> Tensor:
     """The first `count` of a seeded shuffle. For batch statistics, further images fill the last batch."""
     order = torch.randperm(images, generator=torch.Generator().manual_seed(seed))
@@ -60,5 +75,6 @@ class Splits:
     info: DataInfo
     train: TrainingImages
     validation: Images | None
-    test: Images
+    test: Images | None
     record: dict[str, str | int]  # for results.json: data/source, data/fingerprint, data/train_count, ...
+    before_hold_out: Images | None = None  # of a streamed set: the training and validation images as one

@@ -1,5 +1,6 @@
 """Out-of-distribution images, before and after they get a run's size and channels."""
 
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,6 @@ from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.images import DataInfo, Images
 from hypexp.data.layout import read_part
-from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.errors import UserError
@@ -32,13 +32,12 @@ def images_below(folder: Path, data_dir: Path) -> FileSource:
 
 
 def like_test_images(
-    source: Source, info: DataInfo, device: torch.device | str, workers: int | None
+    source: Source, info: DataInfo, device: torch.device | str, workers: int | None, lazily: bool = False
 ) -> Images:
-    # Zooming in on what is drawn would smooth its noise.
-    image_format = ImageFormat(
-        info.size, info.channels, 1.0 if isinstance(source, DrawnSource) else info.crop_fraction
-    )
+    image_format = info.image_format
+    if isinstance(source, DrawnSource):  # Zooming in on what is drawn would smooth its noise.
+        image_format = replace(image_format, crop_fraction=1.0)
     trained_on = registry.find("dataset", info.name)
     streamed = bool(trained_on and trained_on.traits["streamed"]) or too_big_for_device(image_format, source)
-    placement = Placement(image_format, torch.device(device), streamed, workers)
+    placement = Placement(image_format, torch.device(device), streamed or lazily, workers)
     return placement.place(placement.prepare(source)[0])

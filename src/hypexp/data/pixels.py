@@ -11,6 +11,8 @@ class ImageFormat:
     size: int
     channels: int
     crop_fraction: float = 1.0
+    resize: str = "crop"  # or "stretch", which makes the whole picture square first
+    interpolation: str = "bilinear"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -21,10 +23,11 @@ class ImageFormat:
         side, shorter = round(self.size / self.crop_fraction), min(image.size)
         edges = []
         for length in image.size:
-            resized = side * length // shorter
+            resized = side if self.resize == "stretch" else side * length // shorter
             start = round((resized - self.size) / 2)
             edges.append((start * length / resized, (start + self.size) * length / resized))
         (left, right), (top, bottom) = edges
-        square = image.resize((self.size, self.size), Image.Resampling.BILINEAR, (left, top, right, bottom))
+        resampling = Image.Resampling[self.interpolation.upper()]
+        square = image.resize((self.size, self.size), resampling, (left, top, right, bottom))
         pixels = np.asarray(square.convert("L" if self.channels == 1 else "RGB"))
         return pixels.reshape(self.size, self.size, self.channels).transpose(2, 0, 1)

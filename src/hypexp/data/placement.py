@@ -66,7 +66,7 @@ class Placement:
             pixels = source.derived(
                 "pixels", lambda: {"images": self._decode(source)}, repr(self.image_format)
             )
-            return ArraySource(pixels["images"], source.labels)
+            return ArraySource(pixels["images"], source.labels, source.names)
         if isinstance(source, ArraySource) and source.fits(self.image_format):
             return source
         return ArraySource(self._decode(source), source.labels)

@@ -16,6 +16,7 @@ class ResidentImages:
     ) -> None:
         self.images = torch.from_numpy(source.images).contiguous().to(device)
         self.labels = torch.from_numpy(source.labels).to(device)
+        self.names = source.names
         self.augment = augmentation or Augmentation()
 
     def __len__(self) -> int:

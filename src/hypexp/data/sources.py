@@ -30,13 +30,15 @@ class DatasetSource(Source, Protocol):
 class ArraySource:
     images: np.ndarray  # uint8, (count, channels, height, width)
     labels: np.ndarray
+    names: np.ndarray | None = None  # of the files that they were read from
 
     def picture(self, index: int) -> Image.Image:
         pixels = self.images[index]
         return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
     def take(self, indices: np.ndarray) -> "ArraySource":
-        return ArraySource(self.images[indices], self.labels[indices])
+        names = None if self.names is None else self.names[indices]
+        return ArraySource(self.images[indices], self.labels[indices], names)
 
     def digest(self) -> str:
         return digest_of(self.images, self.labels)

@@ -1,5 +1,6 @@
 """Settings in, a run's training, validation and test images out."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,28 +34,22 @@ class _Found(NamedTuple):
     validation: DatasetSource | None = None
 
 
-def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device | str) -> Splits:
+def load_splits(
+    settings: DatasetSettings,
+    data_dir: Path,
+    device: torch.device | str,
+    with_test: bool = True,
+    lazily: bool = False,
+) -> Splits:
+    """`lazily` streams a set of any size, for a job that may need none of its pixels."""
     assert settings.size and settings.channels and settings.mean and settings.std
+    assert settings.resize and settings.interpolation
     found = _find(settings, data_dir)
     train, test = _capped(found.train, settings), _capped(found.test, settings)
     own_validation = [_capped(found.validation, settings)] if found.validation else []
     crop_fraction = settings.crop_fraction or min(
         (part.traits["crop_fraction"] for part in settings.augmentations()), default=1.0
     )
-    image_format = ImageFormat(settings.size, settings.channels, crop_fraction)
-    placement = _placement(settings, image_format, device, train, test, *own_validation)
-
-    training, testing, *validating = placement.prepare(train, test, *own_validation)
-    validation, validation_split = None, "none"
-    if settings.val_fraction:
-        training, validation = hold_out(training, settings.val_fraction, settings.split_seed)
-        _require_some(validation, "validation")
-        validation_split = f"{settings.val_fraction:g} of train, split_seed {settings.split_seed}"
-    elif own_validation:
-        validation = validating[0]
-        validation_split = f"own folder, {_digest(own_validation[0], found.classes)}"
-    test_images = placement.place(testing)
-
     info = DataInfo(
         name=settings.name,
         classes=found.classes,
@@ -65,8 +60,25 @@ def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device 
         crop_fraction=crop_fraction,
         fingerprint=f"{_digest(train, found.classes)}-{_digest(test, found.classes)}",
         held_out=found.test_split == _HELD_OUT,
+        resize=settings.resize,
+        interpolation=settings.interpolation,
     )
-    record = _record(settings, found.source, info.fingerprint, found.test_split, placement, test_images)
+    placement = _placement(settings, info.image_format, device, train, test, *own_validation)
+    placement = replace(placement, streamed=placement.streamed or lazily)
+
+    training, *others = placement.prepare(train, *own_validation, *[test] * with_test)
+    before_hold_out = placement.place(training) if placement.streamed and settings.val_fraction else None
+    validation, validation_split = None, "none"
+    if settings.val_fraction:
+        training, validation = hold_out(training, settings.val_fraction, settings.split_seed)
+        _require_some(validation, "validation")
+        validation_split = f"{settings.val_fraction:g} of train, split_seed {settings.split_seed}"
+    elif own_validation:
+        validation = others[0]
+        validation_split = f"own folder, {_digest(own_validation[0], found.classes)}"
+    test_images = placement.place(others[-1]) if with_test else None
+
+    record = _record(settings, found.source, info.fingerprint, found.test_split, placement, test)
     record |= {
         "data/class_count": len(found.classes),
         "data/train_count": len(training.labels),
@@ -75,7 +87,7 @@ def load_splits(settings: DatasetSettings, data_dir: Path, device: torch.device 
     }
     validation_images = placement.place(validation) if validation else None
     training_images = placement.place(training, Augmentation(settings, len(found.classes)))
-    return Splits(info, training_images, validation_images, test_images, record)
+    return Splits(info, training_images, validation_images, test_images, record, before_hold_out)
 
 
 def load_test(
@@ -91,9 +103,9 @@ def load_test(
             "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
             "or at a folder whose test/ holds the class folders to evaluate."
         )
-    placement = _placement(settings, ImageFormat(info.size, info.channels, info.crop_fraction), device, test)
+    placement = _placement(settings, info.image_format, device, test)
     images = placement.place(placement.prepare(test)[0])
-    record = _record(settings, source, f"{trained_on}-{digest}", test_split, placement, images)
+    record = _record(settings, source, f"{trained_on}-{digest}", test_split, placement, test)
     return images, record | {"data/class_count": len(info.classes)}
 
 
@@ -193,7 +205,7 @@ def _digest(source: DatasetSource, classes: tuple[str, ...]) -> str:
 
 
 def _record(
-    settings: DatasetSettings, source: str, fingerprint: str, split: str, placement: Placement, test: Images
+    settings: DatasetSettings, source: str, fingerprint: str, split: str, placement: Placement, test: Source
 ) -> Record:
     if split == _HELD_OUT:
         split = f"{settings.test_fraction:g} held out, split_seed {settings.split_seed}"
@@ -202,5 +214,5 @@ def _record(
         "data/fingerprint": fingerprint,
         "data/storage": "streamed" if placement.streamed else "device",
         "data/test_split": split,
-        "data/test_count": len(test),
+        "data/test_count": len(test.labels),
     }

@@ -26,6 +26,7 @@ class StreamedImages:
     ) -> None:
         self.source, self.image_format, self.device, self.workers = source, image_format, device, workers
         self.labels = torch.from_numpy(source.labels)
+        self.names = getattr(source, "names", None)
         self.augment = augmentation or Augmentation()
 
     def __len__(self) -> int:

@@ -10,10 +10,15 @@ S = TypeVar("S", bound=Source)
 
 
 def hold_out(source: S, fraction: float, seed: int) -> tuple[S, S]:
-    """Return (rest, held out). A class of two images or more has some on each side."""
-    places, class_sizes = _places_in_class(source.labels, seed)
-    held = places < np.minimum(np.maximum(np.round(fraction * class_sizes), 1), class_sizes - 1)
+    """Return (rest, held out)."""
+    held = held_out(source.labels, fraction, seed)
     return source.take(np.flatnonzero(~held)), source.take(np.flatnonzero(held))
+
+
+def held_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Whether each image is held out. A class of two images or more has some on each side."""
+    places, class_sizes = _places_in_class(labels, seed)
+    return places < np.minimum(np.maximum(np.round(fraction * class_sizes), 1), class_sizes - 1)
 
 
 def cap(source: S, limit: int, seed: int) -> S:

@@ -11,6 +11,7 @@ from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import evaluating
+from hypexp.models.reuse import load_once
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head, ModuleHead
 from hypexp.registry import Part
@@ -49,7 +50,11 @@ class _Builder:
     def backbone(self) -> Backbone:
         name, model = str(self.config.backbone), self.config.model
         part = registry.get("backbone", name)
-        network = self._call(part, name=name)
+        if model.freeze and model.pretrained and part.built_in and self.inputs["fetch_weights"]:
+            key = repr((name, self.images.shape, [getattr(model, each) for each in part.settings]))
+            network = load_once(key, lambda: self._call(part, name=name))
+        else:
+            network = self._call(part, name=name)
         width = self._width(part, network)
         return Backbone(network, width, model.embedding_dim, model.freeze, part.traits["channels_last"])
 

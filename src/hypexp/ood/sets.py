@@ -25,6 +25,7 @@ class OodSets:
     data_dir: Path
     seed: int
     workers: int | None = None
+    lazily: bool = False  # stream them, for a job that may need none of their pixels
 
     @property
     def named(self) -> list[str]:
@@ -52,7 +53,16 @@ class OodSets:
 
     def load(self, name: str, device: torch.device | str) -> Images:
         source: Source = self.read(name)
-        return like_test_images(cap(source, self.settings.limit, self.seed), self.info, device, self.workers)
+        return like_test_images(
+            cap(source, self.settings.limit, self.seed), self.info, device, self.workers, self.lazily
+        )
+
+    def digest_of_loaded(self, name: str) -> str:
+        """Of the images that `load` gives. Seeds share it where a set is taken whole."""
+        source = self.read(name)
+        if isinstance(source, DrawnSource):
+            return digest_of(name, str(self.seed), cap(source, self.settings.limit, self.seed).numbers)
+        return cap(source, self.settings.limit, self.seed).digest()
 
     def digests(self) -> dict[str, str]:
         """Of whole sets, since each seed takes another subset. A drawn set has no content but its name."""

@@ -7,12 +7,14 @@ from typing import Any
 
 from hypexp import registry
 from hypexp.registry import Part
-from hypexp.settings.checks import at_least, fraction, positive, require
+from hypexp.settings.checks import at_least, fraction, one_of, positive, require
 from hypexp.settings.plain import absolute, as_texts
 from hypexp.settings.sections import Section
 
 MAX_SIZE = 2048
 DEFAULT_SIZE = 64
+RESIZES = ("crop", "stretch")
+INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 
 
 def training_sets() -> list[str]:
@@ -32,6 +34,9 @@ class DatasetSettings(Section):
     std: list[float] | None = None
     augment: Any = None  # a name, or a list of names to apply in turn
     crop_fraction: float | None = None  # of a test image's shorter side; None means the augmentation's
+    # None means the pretrained backbone's, or else the first choice, for these two.
+    resize: str | None = None
+    interpolation: str | None = None
     val_fraction: float = 0.0  # of the training images; 0 = no validation split
     test_fraction: float = 0.2  # held out of a set that has no test split
     limit: int = 0  # images in each split; 0 = all
@@ -70,6 +75,9 @@ class DatasetSettings(Section):
         require(1 <= self.size <= MAX_SIZE, f"dataset.size must be from 1 to {MAX_SIZE}, not {self.size}.")
         self.channels = own.get("channels") or 3 if self.channels is None else self.channels
         require(self.channels in (1, 3), f"dataset.channels must be 1 (grey) or 3, not {self.channels}.")
+        self.resize, self.interpolation = self.resize or RESIZES[0], self.interpolation or INTERPOLATIONS[0]
+        one_of("dataset.resize", self.resize, RESIZES)
+        one_of("dataset.interpolation", self.interpolation, INTERPOLATIONS)
         self.mean = _per_channel("dataset.mean", self.mean, own.get("mean"), self.channels)
         self.std = _per_channel("dataset.std", self.std, own.get("std"), self.channels)
         for value in self.mean:

@@ -43,8 +43,10 @@ class TrainConfig(ClassifierConfig):
 
     precision: str = "float32"
     cuda_graph: bool = False
+    cache_features: bool = True  # of a frozen backbone, wherever that changes no result
     sync_batch_norm: bool = False
 
+    test: bool = True  # false keeps a trial of a search from the test images
     statistics: str = "running"
     attack: AttackSettings = field(default_factory=AttackSettings)
     eps: Any = None
@@ -62,6 +64,11 @@ class TrainConfig(ClassifierConfig):
         one_of("statistics", self.statistics, STATISTICS)
         if self.ood.name != "none":
             self.ood.sets = self.ood.named_sets(self.dataset.name)
+        require(
+            self.test or self.attack.name == self.ood.name == "none",
+            "Attacks and OOD scores need the test images, which test=false leaves out. "
+            "Pass attack=none ood=none, or test=true.",
+        )
         check_eps(self.eps, self.attack)
         if self.eps is None and self.attack.name != "none":
             self.eps = default_eps(self.dataset.name, self.attack.norm)
@@ -69,6 +76,21 @@ class TrainConfig(ClassifierConfig):
     def evaluation_batch_size(self, ranks: int) -> int:
         """What fits in memory: one rank's piece of a training batch."""
         return max(1, self.batch_size // (ranks * self.accumulate))
+
+    @property
+    def on_cached_features(self) -> bool:
+        return bool(self.backbone and self.model.freeze and not self.obstacles_to_cache())
+
+    def obstacles_to_cache(self) -> list[str]:
+        """The overrides without which a frozen backbone's features differ from one epoch to the next."""
+        needs = {
+            "dataset.augment=none": not self.dataset.augmentations(),
+            "adversarial=none": self.adversarial.name == "none",
+            "statistics=running": self.statistics == "running",
+            "precision=float32": self.precision == "float32",
+            "cache_features=true": self.cache_features,
+        }
+        return [override for override, met in needs.items() if not met]
 
     def _check_network(self) -> None:
         positive("r", self.r)

@@ -12,6 +12,7 @@ from hypexp.console import progress_bar, say
 from hypexp.data.images import RawBatch, Splits
 from hypexp.errors import UserError
 from hypexp.kernels.cuda import cudnn_benchmark
+from hypexp.measures.predictions import calibrate
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import refresh_statistics
 from hypexp.models.verify import verify_on_first_batch
@@ -27,11 +28,22 @@ from hypexp.training.step import Step
 
 # Reading the non-finite flag waits for the device. The flag remembers the exact step.
 STEPS_BETWEEN_CHECKS = 100
+# On cached features, an epoch takes less time than writing the backbone's weights.
+SECONDS_BETWEEN_SAVES = 30
 
 
 class Trainer:
-    def __init__(self, model: Classifier, splits: Splits, config: TrainConfig, job: Job) -> None:
-        self.model, self.splits, self.config, self.job = model, splits, config, job
+    """`whole` is the model to save, where `model` is only its head and `splits` holds features."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        splits: Splits,
+        config: TrainConfig,
+        job: Job,
+        whole: Classifier | None = None,
+    ) -> None:
+        self.model, self.splits, self.config, self.job, self.whole = model, splits, config, job, whole
         self.sizes = batch_sizes(len(splits.train), config.batch_size, distributed.world_size())
         self.piece_size = config.evaluation_batch_size(distributed.world_size())
         verify_on_first_batch(model.train(), splits.train, self.piece_size, config)
@@ -43,11 +55,13 @@ class Trainer:
         self.step: Callable[[RawBatch, int], None] = (
             GraphedStep(step, self.sizes[0]) if config.cuda_graph else step
         )
-        self.epoch = 0
+        self.epoch = self.saved_epoch = 0
+        self.saved_at = time.monotonic()
         self.results: dict[str, Any] = {"train/seconds": 0.0}
 
     def restore(self, saved: TrainedRun) -> None:
-        self.epoch, self.results = saved.epoch, saved.progress["results"]
+        self.epoch = self.saved_epoch = saved.epoch
+        self.results = saved.progress["results"]
         self.optimizer.load_state_dict(saved.progress, saved.epoch * len(self.sizes))
         self.job.keep_metrics(saved.epoch)
 
@@ -60,6 +74,8 @@ class Trainer:
                 row = {"epoch": self.epoch, **self._learn(), **self._evaluate()}
             self._require_finite_model(row)
             self.results = row | {"train/seconds": self.results["train/seconds"] + row["train/seconds"]}
+            if self.epoch == self.config.epochs:
+                self.results |= self._calibrate()
             self.job.log_metrics(row)
             self._save()
             say(_summary(row, self.config.epochs))
@@ -106,10 +122,21 @@ class Trainer:
                 )
         return metrics
 
+    def _calibrate(self) -> dict[str, Any]:
+        """Before the last checkpoint, which keeps the temperature for later jobs."""
+        config, validation = self.config, self.splits.validation
+        if validation is None or not distributed.is_main():
+            return {}
+        return calibrate(self.model, validation, self.piece_size, config.statistics, config.seed)
+
     def _save(self) -> None:
+        recent = time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES
+        if self.whole and recent and self.epoch < self.config.epochs:
+            return
+        self.saved_epoch, self.saved_at = self.epoch, time.monotonic()
         if distributed.is_main():
             progress = self.optimizer.state_dict() | {"results": self.results}
-            run = TrainedRun(self.config, self.splits.info, self.model, self.epoch, progress)
+            run = TrainedRun(self.config, self.splits.info, self.whole or self.model, self.epoch, progress)
             save_trained_run(self.job.folder, run)
 
     def _require_finite_losses(self) -> None:
@@ -120,11 +147,11 @@ class Trainer:
     def _require_finite_model(self, row: dict[str, float]) -> None:
         """The last update of an epoch has no next loss to give it away."""
         weights = torch.stack([weight.isfinite().all() for weight in self.model.parameters()])
-        if not (weights.all() and math.isfinite(row["test/loss"])):
+        if not (weights.all() and math.isfinite(row["test/loss" if self.config.test else "val/loss"])):
             raise self._diverged("The model", self.epoch * len(self.sizes))
 
     def _diverged(self, what: str, step: int) -> UserError:
-        kept = f"The checkpoint of epoch {self.epoch - 1} is kept. " if self.epoch > 1 else ""
+        kept = f"The checkpoint of epoch {self.saved_epoch} is kept. " if self.saved_epoch else ""
         return UserError(
             f"{what} stopped being finite at step {step}, in epoch {self.epoch}. {kept}"
             f"Try an lr below {self.config.lr:g}, or warmup=1."

@@ -22,7 +22,7 @@ class Backbone(nn.Module):
         if freeze:
             self.network.requires_grad_(False)
         self.projection = nn.Linear(width, embedding_dim) if embedding_dim else nn.Identity()
-        self.out_features = embedding_dim or width
+        self.width, self.out_features = width, embedding_dim or width
         self.freeze = freeze
         self.train()
 
@@ -32,5 +32,8 @@ class Backbone(nn.Module):
             self.network.eval()  # Its batch norms' statistics are frozen too.
         return self
 
+    def unprojected(self, images: Tensor) -> Tensor:
+        return self.network(images.contiguous(memory_format=self.layout))
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.projection(self.network(images.contiguous(memory_format=self.layout)))
+        return self.projection(self.unprojected(images))

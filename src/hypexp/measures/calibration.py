@@ -1,0 +1,55 @@
+"""Guo et al.'s expected calibration error, and the temperature that they fit."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from scipy.special import softmax
+
+BINS = 15
+LOG_TEMPERATURE_BOUND = 7
+
+
+class Bins(NamedTuple):
+    """(BINS,) each: the images in each bin of confidence, and the sums over them."""
+
+    images: np.ndarray
+    confidence: np.ndarray
+    correct: np.ndarray
+
+
+class Temperature(NamedTuple):
+    value: float
+    bound: str  # "none", or the end of the range at which the search stopped: "lower" or "upper"
+
+
+def confidence_bins(confidence: ArrayLike, correct: ArrayLike) -> Bins:
+    """Equal bins, closed on the right."""
+    confidence = np.asarray(confidence, float)
+    bins = np.searchsorted(np.arange(1, BINS) / BINS, confidence)
+    return Bins(*(np.bincount(bins, each, BINS) for each in (None, confidence, np.asarray(correct, float))))
+
+
+def expected_calibration_error(confidence: ArrayLike, correct: ArrayLike) -> float:
+    """In percent."""
+    bins = confidence_bins(confidence, correct)
+    return 100 * float(np.abs(bins.correct - bins.confidence).sum() / bins.images.sum())
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> Temperature:
+    """The T under which softmax(logits / T) gives the labels their highest likelihood."""
+    margins = logits.astype(float) - logits[np.arange(len(labels)), labels, None]
+
+    def slope(log_temperature: float) -> float:
+        """Of the loss, by 1/T. The loss is convex in that, so this falls as T rises."""
+        return float((softmax(margins / math.exp(log_temperature), axis=1) * margins).sum(1).mean())
+
+    if slope(-LOG_TEMPERATURE_BOUND) <= 0:
+        return Temperature(math.exp(-LOG_TEMPERATURE_BOUND), "lower")
+    if slope(LOG_TEMPERATURE_BOUND) >= 0:
+        return Temperature(math.exp(LOG_TEMPERATURE_BOUND), "upper")
+    return Temperature(
+        math.exp(brentq(slope, -LOG_TEMPERATURE_BOUND, LOG_TEMPERATURE_BOUND, xtol=1e-6)), "none"
+    )

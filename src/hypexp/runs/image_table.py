@@ -1,0 +1,67 @@
+"""A run's tables of its test images and of its classes. Reading them needs no torch."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hypexp.errors import UserError
+from hypexp.files import write_text
+
+IMAGE_TABLE = "test_images.csv"
+CLASS_TABLE = "test_classes.csv"
+_TEXT = ("file", "label", "prediction", "class")
+# A spreadsheet would run text that starts like a formula. An apostrophe in front keeps it text.
+_NEEDS_APOSTROPHE = r"^(?=['=+\-@\s])"
+
+
+def write_image_table(
+    folder: Path, files: Sequence[str], classes: Sequence[str], columns: Mapping[str, np.ndarray]
+) -> None:
+    """Every column has a value for each test image. With predictions, the classes get their table too."""
+    table = pd.DataFrame({"index": range(len(files)), "file": _as_text(files)})
+    if "label_index" in columns:
+        names, labels = _as_text(classes), columns["label_index"]
+        table["label"], table["prediction"] = names[labels], names[columns["prediction_index"]]
+        images = np.bincount(labels, minlength=len(names))
+        top1 = 100 * pd.Series(np.bincount(labels, columns["correct"], len(names))) / images
+        _write(folder / CLASS_TABLE, pd.DataFrame({"class": names, "images": images, "top1": top1}))
+    numbers = {
+        name: values.astype(int) if values.dtype == bool else values for name, values in columns.items()
+    }
+    _write(folder / IMAGE_TABLE, table.assign(**numbers))
+
+
+def read_image_table(folder: Path) -> pd.DataFrame:
+    """A row for each test image, in the set's own order."""
+    return _read(folder / IMAGE_TABLE)
+
+
+def read_class_table(folder: Path) -> pd.DataFrame:
+    """A row for each class, in the order of the logits. One with no test image has no `top1`."""
+    return _read(folder / CLASS_TABLE)
+
+
+def _as_text(names: Sequence[str]) -> np.ndarray:
+    """Bytes of a file's name that are not UTF-8 are spelt out."""
+    spelt = pd.Series([name.encode(errors="backslashreplace").decode() for name in names], dtype=object)
+    return spelt.str.replace(_NEEDS_APOSTROPHE, "'", regex=True).to_numpy()
+
+
+def _write(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"))
+
+
+def _read(path: Path) -> pd.DataFrame:
+    text: dict[Any, Any] = dict.fromkeys(_TEXT, lambda cell: cell.removeprefix("'"))
+    try:
+        # Only a number can be missing: a class may well be called NA.
+        blanks = {name: [""] for name in pd.read_csv(path, nrows=0) if name not in _TEXT}
+        return pd.read_csv(path, converters=text, keep_default_na=False, na_values=blanks)
+    except FileNotFoundError:
+        raise UserError(f"{path.parent} has no {path.name}. Run `hypexp eval` on it to get one.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({str(error).splitlines()[0]}). Copy the run again.") from error

@@ -1,0 +1,111 @@
+"""A frozen backbone's features are computed once, and change no result."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import hypexp
+from hypexp.data.features import cached_features
+from hypexp.models import reuse
+from hypexp.models.backbones.backbone import Backbone
+from hypexp.runs.image_table import read_image_table
+from hypexp.training import loop
+from tests.attacks.toys import TensorImages
+from tests.cli import TINY, run_cli
+
+FROZEN = ("backbone=timm/test_resnet", "model.freeze=true", "dataset.size=16", "dataset.val_fraction=0.25")
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Runs a job, and counts the images that went through the backbone in `.encoded`."""
+    weights, numbers, encoded = tmp_path / "weights.safetensors", itertools.count(), []
+    save_file(timm.create_model("test_resnet").state_dict(), weights)
+    source, unprojected = timm.models.get_pretrained_cfg("test_resnet"), Backbone.unprojected
+    monkeypatch.setattr(source, "file", str(weights))
+    monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, "test_resnet", source)
+    monkeypatch.setattr(reuse, "_loaded", {})
+    monkeypatch.setattr(
+        Backbone, "unprojected", lambda self, x: encoded.append(len(x)) or unprojected(self, x)
+    )
+
+    def run(*words):
+        encoded.clear()
+        words = (*TINY, *FROZEN, "dataset.workers=0", f"data_dir={tmp_path}", *words)
+        job = run_cli("train", *words, folder=tmp_path / f"run{next(numbers)}")
+        job.encoded = sum(encoded)
+        return job
+
+    return run
+
+
+def test_cached_features_change_no_result_and_attacks_take_the_whole_network(train, no_figures):
+    words = ("epochs=2", "attack=fgsm", "eps=0.3", "ood=default", "ood.sets=uniform", "ood.limit=20")
+    words += ("ood.scores=[energy,knn]", "ood.repeats=1")
+    plain, cached = train(*words, "cache_features=false"), train(*words)
+    assert "no image is augmented" in cached.out and "runs on every batch" in plain.out
+    assert plain.results.keys() == cached.results.keys()
+    pd.testing.assert_frame_equal(read_image_table(cached.folder), read_image_table(plain.folder), atol=1e-4)
+    for key in ("val/loss", "train/loss", "ood/uniform/knn/auroc"):
+        assert cached.results[key] == pytest.approx(plain.results[key], rel=1e-4)
+    torch.testing.assert_close(
+        hypexp.load(cached.folder).state_dict(), hypexp.load(plain.folder).state_dict()
+    )
+
+
+@pytest.mark.slow
+def test_features_are_shared_by_heads_and_seeds_but_not_by_other_pixels_or_weights(train, tmp_path):
+    assert (train("test=false").encoded, train().encoded) == (64, 64)
+    assert train("model=euclidean", "seed=1", "lr=0.1", "dataset.val_fraction=0.5").encoded == 0
+    for change in ("dataset.std=[0.5]", "dataset.split_seed=1", "dataset.interpolation=bicubic"):
+        assert train(change, "test=false").encoded == 64, change
+    save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors")
+    reuse._loaded.clear()
+    assert train("test=false").encoded == 64
+
+
+def test_an_augmented_run_keeps_its_augmentation(train, tmp_path):
+    job = train("dataset.augment=shift")
+    assert "With dataset.augment=none," in job.out and not (tmp_path / "cache" / "features").exists()
+
+
+def test_a_second_job_loads_no_backbone_and_draws_the_same_head(train, tmp_path):
+    first = train()
+    (tmp_path / "weights.safetensors").unlink()
+    assert train().results["test/loss"] == first.results["test/loss"]
+
+
+@pytest.mark.slow
+def test_an_interrupted_head_resumes_exactly(train, monkeypatch):
+    whole, learn = train("epochs=3"), loop.Trainer._learn
+
+    def interrupted(self):
+        if self.epoch == 3:
+            raise KeyboardInterrupt
+        return learn(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(loop.Trainer, "_learn", interrupted)
+        stopped = train("epochs=3")
+    assert "after epoch 2" in run_cli("train", f"resume={stopped.folder}").out
+    pd.testing.assert_frame_equal(
+        read_image_table(stopped.folder), read_image_table(whole.folder), check_exact=True
+    )
+
+
+def test_jobs_at_once_compute_the_features_once(tmp_path):
+    images, calls = TensorImages(torch.rand(10, 1, 2, 2)), []
+
+    def job(_):
+        encode = lambda pixels: calls.append(1) or pixels.flatten(1)  # noqa: E731
+        return cached_features(tmp_path / "features.npz", images, encode, 10, torch.device("cpu")).features
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(job, range(4)))
+    assert len(calls) == 1 and all(torch.equal(each, found[0]) for each in found)
