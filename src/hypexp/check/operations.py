@@ -46,7 +46,7 @@ def measure_operation(name: str, path: Pass, device: torch.device) -> list[Findi
     layer = OPERATIONS[name](Curvature(0.3, learnable=True))
     with torch.no_grad():
         for parameter in layer.parameters():  # Biases start at zero, which would hide their terms.
-            parameter += 0.05 * torch.randn_like(parameter)
+            parameter.add_(torch.randn_like(parameter), alpha=0.05)
     # The ordinary convolution makes the layer's input need a gradient, and gives it autocast's precision.
     model = nn.Sequential(nn.Conv2d(3, WIDTH, 1), layer).to(device)
     return measure_kernels(model, torch.randn(IMAGES, 3, SIZE, SIZE, device=device), [path])
