@@ -1,1 +1,1 @@
-"""Fused operations, each in a PyTorch form and a Triton form."""
+"""Fused operations, each in a plain form and in fast ones."""
