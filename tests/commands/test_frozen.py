@@ -18,7 +18,7 @@ from hypexp.training import loop
 from tests.attacks.toys import TensorImages
 from tests.cli import TINY, run_cli
 
-FROZEN = ("backbone=timm/test_resnet", "model.freeze=true", "dataset.size=16", "dataset.val_fraction=0.25")
+FROZEN = ("backbone=timm/test_resnet", "recipe=frozen", "dataset.size=16", "dataset.val_fraction=0.25")
 
 
 @pytest.fixture

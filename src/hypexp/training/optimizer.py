@@ -24,31 +24,50 @@ def learning_rates(config: TrainConfig, steps_per_epoch: int) -> Tensor:
     return (config.lr * factor).float()
 
 
+def parameters_by_lr_factor(model: nn.Module) -> dict[float, list[nn.Parameter]]:
+    """A module may give some of its parameters a share of the rate, as `lr_factors`, by their names."""
+    factors = {
+        module.get_parameter(name): factor
+        for module in model.modules()
+        for name, factor in getattr(module, "lr_factors", {}).items()
+    }
+    groups: dict[float, list[nn.Parameter]] = {}
+    for parameter in (each for each in model.parameters() if each.requires_grad):
+        groups.setdefault(factors.get(parameter, 1.0), []).append(parameter)
+    return groups
+
+
 class ScheduledOptimizer:
     """Reads each step's rate from a table, so that a step needs nothing from the host."""
 
     def __init__(self, model: nn.Module, config: TrainConfig, steps_per_epoch: int) -> None:
-        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        by_factor = parameters_by_lr_factor(model)
+        parameters = [parameter for each in by_factor.values() for parameter in each]
         device = parameters[0].device
         self.rates = learning_rates(config, steps_per_epoch).to(device)
         self.steps_done = torch.zeros(1, dtype=torch.int64, device=device)
         self.lr = self.rates[0].clone()
+        self.group_rates = {factor: self.lr if factor == 1 else self.lr * factor for factor in by_factor}
+        groups = [{"params": each, "lr": self.group_rates[factor]} for factor, each in by_factor.items()]
         self.scaler = torch.amp.GradScaler(device.type, enabled=config.precision == "float16")
         self.optimizer: torch.optim.Optimizer
         shared: dict[str, Any] = {"lr": self.lr, "weight_decay": config.weight_decay, "fused": True}
         if config.optimizer == "sgd":
             self.optimizer = torch.optim.SGD(
-                parameters, momentum=config.momentum, nesterov=config.nesterov, **shared
+                groups, momentum=config.momentum, nesterov=config.nesterov, **shared
             )
             # Fused SGD leaves these uninitialised if the loss scaler skips its first step.
             for parameter in parameters if config.momentum else []:
                 self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
             kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
-            self.optimizer = kind(parameters, capturable=device.type == "cuda", **shared)
+            self.optimizer = kind(groups, capturable=device.type == "cuda", **shared)
 
     def step(self) -> None:
         self.lr.copy_(self.rates.index_select(0, self.steps_done).squeeze(0))
+        for factor, rate in self.group_rates.items():
+            if factor != 1:
+                rate.copy_(self.lr * factor)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -61,6 +80,7 @@ class ScheduledOptimizer:
         # The groups come from the config and this device, not from the machine that saved the state.
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": state["optimizer"], "param_groups": groups})
-        self.optimizer.param_groups[0]["lr"] = self.lr
+        for group, rate in zip(self.optimizer.param_groups, self.group_rates.values(), strict=True):
+            group["lr"] = rate
         self.scaler.load_state_dict(state["scaler"])
         self.steps_done.fill_(steps_done)

@@ -1,0 +1,14 @@
+# @package _global_
+# A head on a pretrained backbone's cached features. Chosen on validation images: see docs/configuration.md.
+model:
+  freeze: true
+  point_lr_factor: 0.05
+dataset:
+  augment: none
+
+epochs: 10
+batch_size: 64
+optimizer: adamw
+lr: 0.01
+weight_decay: 0.01
+schedule: cosine

@@ -1,0 +1,36 @@
+"""Ganea's head under Adam, on wide features that share a direction, as a ReLU network's do."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from hypexp.models.heads import advice_on, ganea
+from hypexp.nn.curvature import Curvature
+from hypexp.settings.train import TrainConfig
+from hypexp.training.optimizer import ScheduledOptimizer
+
+
+def trained(factor, steps):
+    torch.manual_seed(0)
+    labels = torch.randint(20, (steps + 8, 32))
+    features = (torch.randn(20, 512)[labels] / 3 + torch.randn(*labels.shape, 512)).relu()
+    head = ganea(512, 20, Curvature(1.0), False, factor)
+    head.clip_radius, start = 1.0, {name: each.clone() for name, each in head.state_dict().items()}
+    optimizer = ScheduledOptimizer(head, TrainConfig(optimizer="adam", lr=0.1, epochs=1), steps)
+    for step in range(steps):
+        F.cross_entropy(head(features[step]), labels[step]).backward()
+        optimizer.step()
+    correct = head(features[steps:].flatten(0, 1)).argmax(1) == labels[steps:].flatten()
+    return head, start, correct.float().mean()
+
+
+def test_the_factor_scales_the_points_step_alone():
+    head, start, _ = trained(0.05, steps=1)
+    assert (head.weight - start["weight"]).abs().max().item() == pytest.approx(0.1, rel=1e-3)
+    assert (head.point - start["point"]).abs().max().item() == pytest.approx(0.005, rel=1e-3)
+
+
+def test_points_that_run_to_the_boundary_are_pointed_out_and_the_remedy_works():
+    (fast, _, before), (slow, _, after) = trained(1.0, 60), trained(0.05, 60)
+    assert "model.point_lr_factor=0.05" in advice_on(fast) and not advice_on(slow)
+    assert after > before + 0.1
