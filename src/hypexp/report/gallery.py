@@ -10,8 +10,10 @@ from zipfile import is_zipfile
 from matplotlib.figure import Figure
 
 from hypexp.report.figures.adversarial import draw_examples
+from hypexp.report.figures.classes import draw_class_accuracy, draw_confusion
 from hypexp.report.figures.curves import draw_curves, history
 from hypexp.report.figures.embeddings import draw_embeddings
+from hypexp.report.figures.reliability import draw_reliability
 from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import save_figure
 from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
@@ -19,6 +21,7 @@ from hypexp.report.metrics import curve_points, main_scores, ood_scores, title
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.text import describe, setting_name, slug
 from hypexp.runs.folder import DISK
+from hypexp.runs.image_table import CLASS_TABLE
 from hypexp.settings.attack import EXAMPLES_FILE
 from hypexp.settings.checks import require
 from hypexp.settings.ood import SCORES_FILE
@@ -41,6 +44,9 @@ CAPTIONS = {
     "attack_curve": "Accuracy against ε, with its 95% interval over the test images.",
     "ood_histograms": "Scores of the test images and of each OOD set. Higher means more in distribution.",
     "ood_roc": "ROC curves of OOD detection. The dotted line marks the 95% at which FPR95 is read.",
+    "reliability": "Accuracy against confidence on the test images. A calibrated model follows the diagonal.",
+    "classes": "Each class's accuracy on the test images. The dashed line is that of all images.",
+    "confusion": "The test images by label and prediction.",
     "disk": "Test images in the two dimensions that the head sees, over each class's region.",
     "hierarchy": "The hierarchy in two dimensions.",
 }
@@ -67,6 +73,8 @@ def pictures(section: Section, metrics: Sequence[str], x: str | None) -> Iterato
     if len(section.runs) == 1:
         yield from _curves(section, "curves", (*TRAINING_CURVES[:2], GEOMETRY_CURVES[0], TRAINING_CURVES[2]))
         yield from _own_figures(section.groups[0])
+        if (table := section.runs[0].path / CLASS_TABLE).exists():
+            yield from _of_predictions([("", table)])
         return
     yield from final_results(section, metrics, x)
     if any(curve_points(run.results) for run in section.runs):
@@ -128,6 +136,15 @@ def _own_figures(group: Group, label: str = "", suffix: str = "") -> Iterator[Pi
         yield Picture(slug(png.stem) + suffix, f"{CAPTIONS.get(png.stem, png.stem)} {label}".strip(), png)
 
 
+def _of_predictions(runs: Sequence[tuple[str, Path]], remark: str = "") -> Iterator[Picture]:
+    yield Picture("reliability", CAPTIONS["reliability"] + remark, partial(draw_reliability, runs))
+    # These are large, so only the first and the last run get them.
+    for number, (label, path) in enumerate(dict.fromkeys([runs[0], runs[-1]]), 1):
+        suffix, which = (f"_{number}", f" The first seed of {label}.") if label else ("", "")
+        for name, draw in (("classes", draw_class_accuracy), ("confusion", draw_confusion)):
+            yield Picture(name + suffix, CAPTIONS[name] + which, partial(draw, path.parent))
+
+
 def _side_by_side(section: Section) -> Iterator[Picture]:
     def first_seeds(file: str, most: int) -> tuple[list[tuple[str, Path]], str]:
         groups = [group for group in section.groups if (group.runs[0].path / file).exists()]
@@ -136,10 +153,13 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
             return [], ""
         looks = styles(shown, section.keys)
         runs = [(looks[group]["label"], group.runs[0].path / file) for group in shown]
-        for _, path in runs:
+        for path in (path for _, path in runs if path.suffix == ".npz"):
             require(is_zipfile(path), f"{path} is damaged. Copy the run again, or delete that file.")
         return runs, f" The first seed of each.{_some_of(shown, groups)}"
 
+    runs, remark = first_seeds(CLASS_TABLE, MAX_SIDE_BY_SIDE)
+    if runs:
+        yield from _of_predictions(runs, remark)
     runs, remark = first_seeds(EXAMPLES_FILE, MAX_SIDE_BY_SIDE)
     if runs:
         yield Picture("attack_examples", CAPTIONS["attack_examples"] + remark, partial(draw_examples, runs))

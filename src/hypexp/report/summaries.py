@@ -11,11 +11,18 @@ from hypexp.report.records import ood_sets
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.selection import OBJECTIVE
 from hypexp.report.tables import Cell, Column, Table, setting_column
-from hypexp.report.text import MISSING, MODEL_KEYS, OOD_SETS, setting_name, setting_value, slug
+from hypexp.report.text import MISSING, MODEL_KEYS, OOD_SETS, counted, setting_name, setting_value, slug
 from hypexp.settings.ood import MEAN
 
 OVER_SEEDS = "Mean ± standard deviation over n seeds."
 CLASSES_FOR_TOP5 = 100
+CALIBRATION = (
+    "test/ece",
+    "test/loss",
+    "calibration/temperature",
+    "test/calibrated/ece",
+    "test/calibrated/loss",
+)
 GEOMETRY = ("feature_norm", "embedding_norm", "clipped_share", "boundary_share", "backbone_grad_norm")
 
 # A row's group, its further names, and the result that each column shows.
@@ -27,7 +34,7 @@ def usual_tables(section: Section) -> list[Table]:
     if accuracy := _accuracy_metrics(section):
         heading = "Reconstruction" if section.first.command == "embed" else "Accuracy"
         tables.append(metric_table(section, heading, accuracy))
-    tables += _attack_tables(section) + _ood_tables(section)
+    tables += _calibration_tables(section) + _attack_tables(section) + _ood_tables(section)
     if geometry := names.present(section, [f"geometry/{name}" for name in GEOMETRY]):
         table = metric_table(section, "Geometry in the last epoch", geometry, "geometry")
         table.detail = section.experiment != "vanishing_gradient"
@@ -72,6 +79,19 @@ def _accuracy_metrics(section: Section) -> list[str]:
     return names.present(
         section, [*accuracy, "train/seconds", "embed/map", "embed/mean_rank", "embed/seconds"]
     )
+
+
+def _calibration_tables(section: Section) -> list[Table]:
+    if not names.present(section, ["test/ece"]):
+        return []
+    measured = _having(section, "test/ece")
+    table = metric_table(measured, "Calibration", names.present(measured, CALIBRATION), "calibration")
+    bounds = [run.results.get("calibration/bound") for run in measured.runs]
+    if None in bounds:
+        table.notes.append("A run without validation images fits no temperature.")
+    if hits := bounds.count("lower") + bounds.count("upper"):
+        table.notes.append(f"The temperature hit a bound in {counted(hits, 'run')}: distrust what it gives.")
+    return [table]
 
 
 def _attack_tables(section: Section) -> list[Table]:
