@@ -56,8 +56,8 @@ def cached_features(
                 # A copy, since a view of a transformer's first token would keep all the others alive.
                 batches.append((encode(pixels).to("cpu", torch.float32, copy=True), labels.cpu()))
                 bar.advance(task, len(labels))
-        features, labels = (torch.cat(each).numpy() for each in zip(*batches, strict=True))
-        return {"features": features, "labels": labels}
+        features, labels = map(torch.cat, zip(*batches, strict=True))
+        return {"features": features.numpy(), "labels": labels.numpy()}
 
     arrays = cached(path, compute)
     return FeatureSet(*(torch.from_numpy(arrays[name]).to(device) for name in ("features", "labels")))

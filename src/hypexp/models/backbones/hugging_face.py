@@ -67,8 +67,8 @@ def _preprocessing(name: str) -> dict[str, Any]:
     with _loading(name) as transformers:
         steps = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
     sizes = steps.get("size") or {}
-    size = side = sizes.get("shortest_edge") or sizes.get("height")
-    require(bool(side), f"The image processor of {name} names no size, so hypexp cannot follow it.")
+    size = side = sizes.get("shortest_edge") or sizes.get("height") or 0
+    require(side > 0, f"The image processor of {name} names no size, so hypexp cannot follow it.")
     stretched = not sizes.get("shortest_edge")
     if steps.get("do_center_crop"):
         size = steps["crop_size"]["height"]
