@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
+import yaml
 from matplotlib.figure import Figure
 from PIL import Image
 
 from hypexp import registry
+from hypexp.models import PoincareResNet
 from hypexp.report.published import PAPERS
 from hypexp.report.selection import SEARCHES
 from tests.cli import run_cli
@@ -28,12 +31,12 @@ EXPERIMENTS = {
     "accuracy_mnist": ((), 3, "model", "differences"),
     "accuracy_cifar": (HYBRID, 6, "model", "differences"),
     "accuracy_imagenet": (HYBRID, 3, "model", "differences"),
-    "fair_comparison": ((), 20, "model, lr", "search"),
+    "fair_comparison": (("lr=0.01,0.1",), 24, "model, lr, model.temperature", "search"),
     "resnet_sizes": (RESNET, 9, "model, model.widths", "differences"),
     "resnet_fgsm": ((*RESNET, *ATTACK), 6, "model, statistics", "attack"),
     "resnet_ood": ((*RESNET, *OOD), 3, "model", "ood_energy"),
     "resnet_norm": (RESNET, 2, "model.norm", "differences"),
-    "resnet_curvature": (RESNET, 3, "c", "results"),
+    "resnet_curvature": (RESNET, 9, "c, model.temperature", "results"),
 }
 EVERYDAY = ("vanishing_gradient",)
 
@@ -52,6 +55,19 @@ def copies(tmp_path_factory):
                     pixels = generator.integers(256, size=(8, 8, 3), dtype=np.uint8)
                     Image.fromarray(pixels).save(folder / f"{number}.png")
     return root
+
+
+def test_every_curvature_of_the_resnet_meets_the_others_at_one_cap_on_the_logits(pytestconfig):
+    experiment = yaml.safe_load(
+        (pytestconfig.rootpath / "conf/experiment/resnet_curvature.yaml").read_bytes()
+    )
+    grid = experiment["hydra"]["sweeper"]["params"]
+    temperatures = np.array(grid["model.temperature"].split(","), float)
+    for c in map(float, grid["c"].split(",")):
+        head = PoincareResNet(depth=8, c=c).head.eval()
+        cap = head(torch.full((1, 32), 1e3)).norm().item()
+        assert cap == pytest.approx(6.21 / 2 / c**0.5, rel=0.01)
+        assert np.isclose(cap / temperatures, 9.8, rtol=0.02).any()
 
 
 def test_no_experiment_is_forgotten(pytestconfig):

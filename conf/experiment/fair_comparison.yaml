@@ -1,5 +1,6 @@
 # @package _global_
-# Every model gets the same search for its learning rate; the report chooses on the validation images.
+# Every model gets the same grid of learning rates and of scales for its logits; the report chooses on the
+# validation images. The temperatures are a factor of four apart, as a ball's logits and a linear head's are.
 defaults:
   - override /dataset: mnist
 
@@ -14,3 +15,4 @@ hydra:
       seed: range(3)
       model: euclidean,clipped_euclidean,vanilla_hnn,clipped_hnn
       lr: 0.003,0.01,0.03,0.1,0.3
+      model.temperature: 0.25,1,4

@@ -1,5 +1,6 @@
 # @package _global_
-# The Poincaré ResNet's accuracy against its curvature.
+# The Poincaré ResNet's accuracy against its curvature. c also caps the logits' norm, at
+# max_theta / (2 √c temperature), so the temperatures give each c the others' caps: √10 apart, as those are.
 defaults:
   - override /dataset: cifar10
   - override /model: poincare_resnet
@@ -13,3 +14,4 @@ hydra:
     params:
       seed: range(3)
       c: 0.01,0.1,1
+      model.temperature: 0.316,1,3.16

@@ -14,17 +14,23 @@ def differences(root, **settings):
 
 
 def test_a_worked_example(tmp_path):
-    write_seeds(tmp_path, [93, 94, 95], {"model": "clipped_hnn"})
+    write_seeds(tmp_path, [92.5, 94, 95.5], {"model": "clipped_hnn"})
     write_seeds(tmp_path, [90, 91, 92], {"model": "euclidean"})
-    # 3 ± t(4 degrees of freedom) · √(1/3 + 1/3) = 3 ± 2.776 · 0.8165
+    # Seed by seed 2.5, 3 and 3.5: 3 ± t(2 degrees of freedom) · 0.5/√3 = 3 ± 4.303 · 0.2887
     assert differences(tmp_path) == [
         {
             "metric": "test top-1 %",
             "model": "clipped_hnn",
             "baseline": "euclidean",
-            "difference": "+3.00 [+0.73, +5.27]",
+            "difference": "+3.00 [+1.76, +4.24]",
+            "verdict": "better",
         }
     ]
+    (chapter,) = report_on(tmp_path).chapters
+    assert chapter.findings == [
+        "In accuracy, clipped_hnn is better than euclidean: +3.00 points [+1.76, +4.24]."
+    ]
+    assert "logits' scale was not tuned" in chapter.caveats[0] and "the seeds only" in chapter.caveats[1]
 
 
 def test_every_pair_unless_a_baseline_is_named(tmp_path):

@@ -51,7 +51,7 @@ def test_departures_in_data_and_recipe_follow_the_table(tmp_path):
     write_run(tmp_path, attack_results({0.1: 90}) | data, TABLE_6 | {"adversarial.eps": 0.1, "epochs": 3})
     report = report_on(tmp_path)
     for text in (" ".join(report.chapters[0].notes), " ".join(table(report, "attack").provenance)):
-        assert "a copy of mnist at /jpeg" in text
+        assert "a copy of mnist in jpeg" in text
         assert "6,000 train images, not 60,000" in text and "test images" not in text
         assert "adversarial.eps=0.1 (paper: 0.05)" in text and "r=1 (paper" not in text
         assert "epochs=3" in text
@@ -74,7 +74,7 @@ def test_the_mean_over_sets_is_shown_for_the_papers_six_only(tmp_path):
         "49.89 ± 1.03",
         "–",
     ]
-    assert "svhn is the folder at /x/svhn" in " ".join(report.chapters[0].notes)
+    assert "svhn is the folder svhn" in " ".join(report.chapters[0].notes)
 
 
 def test_a_second_hand_figure_says_so(tmp_path):

@@ -22,7 +22,7 @@ def test_each_models_rate_is_chosen_on_validation_data_whatever_the_test_data_sa
     candidates = records(table(report, "search"))
     assert [row["chosen"] for row in candidates] == ["", "yes", "", "yes", "", ""]
     assert "test/top1" not in candidates[0]
-    (warning,) = [note for note in report.chapters[0].notes if "end of the range" in note]
+    (warning,) = [note for note in report.chapters[0].caveats if "end of the range" in note]
     assert warning.startswith("clipped_hnn: lr=0.01")
     assert len(table(report_on(tmp_path, select=[]), "results").rows) == 6
 
@@ -37,8 +37,9 @@ def test_a_rate_cannot_win_on_the_seeds_that_survived_it(tmp_path):
 def test_a_rate_that_always_failed_shows_that_the_range_was_wide_enough(tmp_path):
     search(tmp_path, "vanilla_hnn", {0.01: (80, 80), 0.03: (90, 90)})
     write_run(tmp_path, {}, {"model": "vanilla_hnn", "lr": 0.1}, status="failed")
-    notes = report_on(tmp_path).chapters[0].notes
-    assert not any("end of the range" in note for note in notes)
+    (chapter,) = report_on(tmp_path).chapters
+    notes = chapter.notes
+    assert not chapter.caveats
     assert "No seed finished, and so there is no row, for: lr=0.1." in notes
 
 
@@ -54,4 +55,13 @@ def test_the_only_rate_that_survived_is_chosen_and_said_to_be(tmp_path):
     write_run(tmp_path, {}, {"lr": 1e9}, status="failed")
     report = report_on(tmp_path, select="lr")
     assert [row["lr"] for row in records(table(report, "results"))] == ["0.003"]
-    assert "The choice: lr=0.003 is the only value at which a run finished." in report.chapters[0].notes
+    assert "The choice: lr=0.003 is the only value at which a run finished." in report.chapters[0].caveats
+
+
+def test_unequal_tuning_is_flagged_and_failed_trials_count(tmp_path):
+    search(tmp_path, "clipped_hnn", dict.fromkeys((0.01, 0.03, 0.1), (90, 90)))
+    search(tmp_path, "euclidean", {0.01: (90, 90), 0.03: (91, 90)})
+    unequal = "The tuning was unequal, which favours whichever had more: 2 trials for euclidean and 3 trials"
+    assert report_on(tmp_path).chapters[0].caveats[0].startswith(unequal)
+    write_run(tmp_path, {}, {"model": "euclidean", "lr": 0.1}, status="failed")
+    assert not any("unequal" in each for each in report_on(tmp_path).chapters[0].caveats)

@@ -67,4 +67,19 @@ def test_the_points_are_the_balls_and_the_model_is_left_as_it_was(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "disk.npz")["points"], expected, atol=1e-6)
     figure = draw_embeddings([("", tmp_path / "disk.npz")])
     np.testing.assert_allclose(figure.axes[0].collections[-1].get_offsets(), expected, atol=1e-6)
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == [*INFO.classes, "clip radius"]
+    assert {text.get_text() for text in figure.axes[0].texts} == {*INFO.classes}
+
+
+def test_twenty_classes_are_named_in_place_and_neighbours_differ_in_colour(tmp_path):
+    labels = np.random.default_rng(0).permutation(21)
+    angles = np.linspace(0, 1, 21) ** 2 * 6  # crowded at first
+    disk.save_disk(classifier(GaneaHead(2, 3, 1.0, 1.0)), Points(), INFO, tmp_path)
+    points, classes = 0.7 * np.stack([np.cos(angles), np.sin(angles)], 1), [f"class {n}" for n in range(21)]
+    arrays = dict(np.load(tmp_path / "disk.npz")) | {"points": points, "labels": labels, "classes": classes}
+    np.savez(tmp_path / "disk.npz", **arrays)
+    (panel,) = draw_embeddings([("", tmp_path / "disk.npz")]).axes
+    colours = panel.collections[-1].get_facecolors()
+    assert (colours != np.roll(colours, 1, axis=0)).any(1).all()
+    places = {text.get_text(): np.angle(complex(*text.get_position())) for text in panel.texts}
+    named = np.array([places[classes[label]] for label in labels])
+    assert np.cos(named - angles).min() > 0.9 and np.diff(np.sort(named)).min() > 0.1

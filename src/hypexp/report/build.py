@@ -6,7 +6,9 @@ from pathlib import Path
 
 from hypexp.console import console, print_table, say
 from hypexp.files import write_text
+from hypexp.report.comparison import interval_note
 from hypexp.report.contents import Chapter, Report, compose
+from hypexp.report.figures.forest import forest_text
 from hypexp.report.gallery import Picture
 from hypexp.report.page import render_page
 from hypexp.report.tables import Table, to_csv, to_latex
@@ -48,8 +50,10 @@ def write_report(report: Report, folder: Path) -> Path:
     for chapter in report.chapters:
         for table in chapter.tables:
             write_text(tables / f"{chapter.name}_{table.name}.csv", to_csv(table))
-            write_text(tables / f"{chapter.name}_{table.name}.tex", to_latex(table, chapter.title))
-        for picture in chapter.pictures:
+            write_text(
+                tables / f"{chapter.name}_{table.name}.tex", to_latex(table, chapter.caption, chapter.name)
+            )
+        for picture in filter(None, [chapter.forest, *chapter.pictures]):
             name = f"{chapter.name}_{picture.name}"
             # Two of a user's names can differ only in characters that a file's name leaves out.
             if any(png.stem == name for png in drawn.values()):
@@ -60,18 +64,32 @@ def write_report(report: Report, folder: Path) -> Path:
 
 
 def print_report(report: Report) -> None:
+    chapters = [chapter for chapter in report.chapters if chapter.tables]
+    for chapter in chapters:
+        _print_finding(chapter, titled=len(chapters) > 1)
     say(report.summary)
-    for chapter in (chapter for chapter in report.chapters if chapter.tables):
+    for chapter in chapters:
         say(f"\n{chapter.title}")
         for note in chapter.notes:
             say(note)
         for table in chapter.tables:
-            if not table.detail:
+            # The sentences and the plot above have given every difference.
+            if not (table.detail or (table.name == "differences" and chapter.methods)):
                 _print(table)
+        if chapter.methods:
+            say(f"\nMethods\n{chapter.methods}")
     if report.left_out:
         say(f"\n{report.left_out.title}")
         for run, overrides, status, cause in report.left_out.text_rows:
             say(f"  {run}  {status}  {overrides}  {cause}".rstrip())
+
+
+def _print_finding(chapter: Chapter, titled: bool) -> None:
+    blocks = [[chapter.title] * titled + chapter.findings]
+    if chapter.forest and chapter.comparison:
+        blocks.append([*forest_text(chapter.comparison, console.width), interval_note(chapter.comparison)])
+    for block in filter(None, [*blocks, chapter.caveats]):
+        say("\n".join(block) + "\n")
 
 
 def _print(table: Table) -> None:

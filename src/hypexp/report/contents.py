@@ -4,21 +4,38 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 from hypexp.errors import UserError
 from hypexp.identity import changed_inputs
-from hypexp.report import gallery, summaries
-from hypexp.report.comparison import by_model, difference_table
+from hypexp.report import gallery, sentences, summaries
+from hypexp.report.comparison import Comparison, by_model, compare_models, difference_table, interval_note
+from hypexp.report.criteria import compared_metrics
+from hypexp.report.figures.forest import MAX_ROWS, draw_forest
+from hypexp.report.figures.search import draw_search
+from hypexp.report.figures.series import model_colours
 from hypexp.report.figures.sweep import swept_numbers
 from hypexp.report.gallery import Picture
 from hypexp.report.metrics import CURVE_POINT, headline_metrics, present
 from hypexp.report.published import context
 from hypexp.report.records import LeftOut, Run, group_by, read_runs
+from hypexp.report.search import Tuning, find_tunings
 from hypexp.report.sections import Section, make_sections
 from hypexp.report.selection import OBJECTIVE, SEARCHES, select
 from hypexp.report.tables import Cell, Column, Table
-from hypexp.report.text import counted, describe, is_number, printable, setting_name, setting_value, slug
+from hypexp.report.text import (
+    counted,
+    describe,
+    is_number,
+    listed,
+    printable,
+    setting_name,
+    setting_value,
+    slug,
+)
+from hypexp.runs.folder import RunFolder
+from hypexp.settings.compare import MARGIN
 from hypexp.settings.report import ReportConfig
 
 ACTIVITIES = {
@@ -27,6 +44,7 @@ ACTIVITIES = {
     "attack": "Attacks on",
     "ood": "OOD detection on",
     "embed": "Embedding of",
+    "compare": "Comparison on",
 }
 
 
@@ -39,6 +57,13 @@ class Chapter:
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
+    caption: str = ""  # the title as a paper can print it
+    # What the report opens with: the finding, its picture, and what may shake it.
+    findings: list[str] = field(default_factory=list)
+    forest: Picture | None = None
+    caveats: list[str] = field(default_factory=list)
+    comparison: Comparison | None = None
+    methods: str = ""
 
 
 @dataclass
@@ -52,14 +77,28 @@ class Report:
 
 
 def compose(config: ReportConfig) -> Report:
-    runs, left_out = read_runs([Path(folder) for folder in config.runs])
-    sections = make_sections(runs, left_out)
+    given = [Path(folder) for folder in config.runs]
+    tunings = find_tunings(given)
+    runs, left_out = read_runs(given, outside=tunings)
+    tuned: list[tuple[Section, Tuning]] = []
+    untuned = make_sections(runs, left_out)
+    for folder, tuning in tunings.items():
+        winners, lost = read_runs([folder / run for search in tuning.searches for run in search.runs])
+        tuned.append((tuning.section(winners, lost), tuning))
+        runs, left_out = runs + winners, left_out + lost
+    sections = [*(section for section, _ in tuned), *untuned]
     if sections:
         _check_names(config, sections)
-    chapters = [_chapter(section, config) for section in sections]
+    chapters = [_tuned_chapter(*each, config) for each in tuned] + [
+        _chapter(each, config) for each in untuned
+    ]
     _tell_apart(chapters, sections)
+    for chapter, folder in zip(chapters, tunings if len(chapters) > 1 else (), strict=False):
+        chapter.title += printable(
+            f", in {folder.name}: {' '.join(RunFolder(folder).record['overrides'])}".rstrip(": ")
+        )
     paths = [run.path for run in (*runs, *(each.run for each in left_out))]
-    where = Path(os.path.commonpath(paths))
+    where = Path(os.path.commonpath([*paths, *tunings]))
     root = where.parent if where in paths else where
     return Report(
         title=printable(config.title or _title(sections, config)),
@@ -75,6 +114,8 @@ def _title(sections: Sequence[Section], config: ReportConfig) -> str:
     experiments = {section.experiment for section in sections}
     if len(experiments) == 1 and (name := experiments.pop()):
         return name
+    if len(sections) == 1 and sections[0].selected:
+        return f"{listed(group.model for group in sections[0].groups)} on {sections[0].data_name}"
     if len(sections) == 1 and not sections[0].keys:
         return f"{sections[0].groups[0].model} on {sections[0].data_name}"
     return ", ".join(Path(folder).name for folder in config.runs)
@@ -101,31 +142,77 @@ def _require_among(key: str, value: str, choices: Collection[str]) -> None:
         raise UserError(printable(f"{key}={value} is not among what these runs offer. {remedy}"))
 
 
+def _new_chapter(section: Section, command: str) -> Chapter:
+    activity = ACTIVITIES[command]
+    return Chapter(
+        f"{slug(section.data_name)}_{command}",
+        f"{activity} {section.source}",
+        [_what_varied(section), *_missing_rows(section), *_caveats(section), *context(section)],
+        caption=f"{activity} {section.short_source}",
+    )
+
+
+def _tuned_chapter(section: Section, tuning: Tuning, config: ReportConfig) -> Chapter:
+    chapter = _new_chapter(section, "compare")
+    chapter.notes += map(printable, tuning.notes)
+    baseline = config.baseline if config.baseline in by_model(section) else printable(tuning.baseline)
+    _fill(chapter, section, config.metrics or tuning.metrics, baseline, config.margin or tuning.margin, None)
+    chapter.caveats += [printable(each) for search in tuning.searches for each in search.warnings()]
+    chapter.tables.append(tuning.table())
+    if any(search.ranges for search in tuning.searches):
+        caption = "Every trial on the validation images. Filled marks were chosen, and crosses failed."
+        draw = partial(draw_search, tuning.searches, model_colours(section.groups))
+        chapter.pictures.insert(1, Picture("search", caption, draw))
+    if chapter.comparison:
+        chapter.methods = tuning.methods(chapter.comparison, config.margin or tuning.margin)
+    return chapter
+
+
 def _chapter(section: Section, config: ReportConfig) -> Chapter:
     command = section.first.command
-    chapter = Chapter(f"{slug(section.data_name)}_{command}", f"{ACTIVITIES[command]} {section.source}")
-    chapter.notes = [_what_varied(section), *_missing_rows(section), *_caveats(section), *context(section)]
+    chapter = _new_chapter(section, command)
     searched = SEARCHES.get(section.experiment or "", []) if config.select is None else config.select
     keys = [key for key in section.keys if setting_name(key) in searched]
     if keys and (command == "train" or config.select):
         whole, (section, warnings) = section, select(section, keys)
         chosen = ", ".join(map(setting_name, keys))
-        chapter.notes += [f"Each row's {chosen} was chosen by mean validation accuracy.", *warnings]
+        chapter.notes.append(f"Each row's {chosen} was chosen by mean validation accuracy.")
+        chapter.caveats += warnings
         chapter.tables.append(summaries.search_table(whole, section))
         chapter.pictures += gallery.final_results(whole, [OBJECTIVE], keys[0])
+    _fill(chapter, section, config.metrics, config.baseline, config.margin or MARGIN, config.x)
+    return chapter
 
-    if config.metrics:
-        compared = drawn = present(section, config.metrics)
+
+def _fill(
+    chapter: Chapter,
+    section: Section,
+    metrics: Sequence[str],
+    baseline: str | None,
+    margin: float,
+    x: str | None,
+) -> None:
+    if metrics:
+        compared = drawn = present(section, metrics)
         chapter.tables += [summaries.metric_table(section, "Results", compared)] if compared else []
     else:
-        compared = headline_metrics(section)
-        drawn = [metric for metric in compared if not CURVE_POINT.fullmatch(metric)]
+        compared = compared_metrics(section)
+        drawn = [metric for metric in headline_metrics(section) if not CURVE_POINT.fullmatch(metric)]
         chapter.tables += summaries.usual_tables(section)
-    if differences := difference_table(section, compared, config.baseline):
-        chapter.tables.append(differences)
+    comparison = compare_models(section, compared, baseline, margin)
+    if comparison.findings:
+        chapter.comparison, chapter.findings = comparison, sentences.verdicts(comparison)
+        chapter.caveats += sentences.caveats(comparison)
+        chapter.tables.append(difference_table(comparison))
+        if len(comparison.findings) <= MAX_ROWS and any(
+            each.difference.interval for each in comparison.findings
+        ):
+            caption = f"{interval_note(comparison)} A difference within the grey band counts as equivalence."
+            chapter.forest = Picture("forest", caption, partial(draw_forest, comparison))
+    else:
+        chapter.findings = sentences.overview(section, compared)
     chapter.tables += summaries.settings_tables(section)
-    chapter.pictures += gallery.pictures(section, drawn, config.x)
-    return chapter
+    chapter.pictures += gallery.pictures(section, drawn, x)
 
 
 def _what_varied(section: Section) -> str:

@@ -62,6 +62,10 @@ def title(metric: str) -> str:
     return printable(column(metric).heading)
 
 
+def in_percent(metric: str) -> bool:
+    return "%" in title(metric) or (metric.startswith("ood/") and metric.rpartition("/")[2] in OOD_METRICS)
+
+
 def present(section: Section, wanted: Iterable[str]) -> list[str]:
     return [metric for metric in wanted if any(group.values(metric) for group in section.groups)]
 

@@ -14,7 +14,7 @@ from hypexp.report.papers import (
 )
 from hypexp.report.records import ood_sets
 from hypexp.report.sections import Group, Section, distinct
-from hypexp.report.text import printable, setting_name, setting_value
+from hypexp.report.text import printable, setting_name, setting_value, without_folders
 from hypexp.settings.ood import MEAN
 
 
@@ -76,16 +76,16 @@ def _ours(section: Section, key: str) -> str:
 
 def _data_departures(section: Section, paper: Paper) -> Iterator[str]:
     if paper.data and section.data_name not in paper.data:
-        yield f"these runs used {section.source}, the paper {', '.join(paper.data)}"
+        yield f"these runs used {section.short_source}, the paper {', '.join(paper.data)}"
         return
     if section.source.startswith("copy of"):
-        yield f"these runs used a {section.source}, which may not match the original"
+        yield f"these runs used a {section.short_source}, which may not match the original"
     for split, full in zip(("train", "test"), SIZES.get(section.data_name, ()), strict=False):
         counts = {run.number(f"data/{split}_count") or full for run in section.runs} - {full}
         yield from (f"{count:,} {split} images, not {full:,}" for count in sorted(counts))
     sets = dict.fromkeys(item for run in section.runs for item in ood_sets(run.results).items())
     for name, source in sets:
         if name in PAPERS_OOD_SETS and source != name:
-            yield printable(f"{name} is the {source}, which may not be the paper's set")
+            yield printable(f"{name} is the {without_folders(source)}, which may not be the paper's set")
     if section.experiment == "ood_cifar" and {name for name, _ in sets} != PAPERS_OOD_SETS:
         yield "the OOD sets are not the paper's six, so its mean is not shown"

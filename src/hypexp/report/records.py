@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -93,11 +93,12 @@ def ood_sets(results: Mapping[str, Any]) -> dict[str, str]:
     return {match[1]: results[match[0]] for match in found if match}
 
 
-def read_runs(paths: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
-    """The runs to average, and the others with the reason for each."""
-    found = map(_read, find_runs(paths))
+def read_runs(paths: Sequence[Path], outside: Collection[Path] = ()) -> tuple[list[Run], list[LeftOut]]:
+    """The runs to average, and the others with the reason for each. None under `outside` is read."""
+    skipped = {folder.resolve() for folder in outside}
+    found = (_read(run) for run in find_runs(paths) if skipped.isdisjoint(run.path.resolve().parents))
     runs = _with_ood_sets([run for run in found if run.command in COMMANDS or run.status == "unreadable"])
-    if not runs:
+    if not (runs or outside):
         raise UserError(
             f"No run in {', '.join(map(str, paths))}. Point runs= at a folder that `hypexp train` printed, "
             "or at one above it."

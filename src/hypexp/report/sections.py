@@ -7,7 +7,7 @@ from typing import Any
 from hypexp.identity import Settings, changed_inputs
 from hypexp.report.records import COMMANDS, LeftOut, Run, group_by
 from hypexp.report.statistics import Estimate, estimate
-from hypexp.report.text import MODEL_KEYS, describe, is_number, printable
+from hypexp.report.text import MODEL_KEYS, describe, is_number, printable, without_folders
 
 
 @dataclass(eq=False)
@@ -64,6 +64,10 @@ class Section:
     @property
     def source(self) -> str:
         return printable(str(self.first.results.get("data/source", self.data_name)))
+
+    @property
+    def short_source(self) -> str:
+        return without_folders(self.source)
 
     @property
     def experiment(self) -> str | None:

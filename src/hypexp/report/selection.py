@@ -6,13 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from hypexp.errors import UserError
-from hypexp.report.records import group_by
+from hypexp.report.records import Run, group_by
 from hypexp.report.sections import Group, Section, varying
-from hypexp.report.text import describe, is_number, setting_name, setting_value
+from hypexp.report.text import counted, describe, is_number, listed, setting_name, setting_value
 
 OBJECTIVE = "val/top1"
 # What each experiment searches over.
-SEARCHES = {"fair_comparison": ["lr"], "norm_penalty": ["model.norm_penalty"]}
+SEARCHES = {"fair_comparison": ["lr", "model.temperature"], "norm_penalty": ["model.norm_penalty"]}
 
 
 def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
@@ -23,13 +23,14 @@ def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
             f"{section.source} lack.\nTrain with dataset.val_fraction=0.1, or add select=[] to see every run."
         )
     others = [key for key in section.keys if key not in keys]
-    chosen, warnings = [], []
+    chosen, warnings, budgets = [], [], {}
     for candidates in group_by(section.groups, lambda group: group.at(others)).values():
         # A rate at which a seed diverged must not win on its survivors.
         steady = [group for group in candidates if not group.failed]
         best = max(steady or candidates, key=lambda group: fmean(group.values(OBJECTIVE)))
         chosen.append(best)
         name = describe(best.settings, others) or "The choice"
+        budgets[name] = len({tuple(map(run.settings.get, keys)) for run in _rivals(section, best, others)})
         if not steady:
             warnings.append(f"{name}: a seed failed at every value tried.")
         elif len(candidates) == 1 and any(_tried(section, best, key, others)[1:] for key in keys):
@@ -42,14 +43,20 @@ def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
             for key in varying(candidates, keys)
             if _at_an_end(section, best, key, others)
         ]
+    if len(set(budgets.values())) > 1:
+        spent = listed(f"{counted(count, 'trial')} for {name}" for name, count in budgets.items())
+        warnings.insert(0, f"The tuning was unequal, which favours whichever had more: {spent}.")
     return replace(section, groups=chosen, selected=list(keys)), warnings
 
 
-def _tried(section: Section, best: Group, key: str, others: Sequence[str]) -> list[Any]:
-    """The values that competed with the best one's, those that failed included."""
+def _rivals(section: Section, best: Group, others: Sequence[str]) -> list[Run]:
+    """The runs that competed with the best ones, those that failed included."""
     runs = (*section.runs, *section.failures)
-    rivals = (run for run in runs if tuple(map(run.settings.get, others)) == best.at(others))
-    return list({run.settings.get(key) for run in rivals} - {None})
+    return [run for run in runs if tuple(map(run.settings.get, others)) == best.at(others)]
+
+
+def _tried(section: Section, best: Group, key: str, others: Sequence[str]) -> list[Any]:
+    return list({run.settings.get(key) for run in _rivals(section, best, others)} - {None})
 
 
 def _at_an_end(section: Section, best: Group, key: str, others: Sequence[str]) -> bool:

@@ -1,11 +1,22 @@
-"""Means over seeds, and the confidence interval of a difference between two of them."""
+"""Means over seeds, and an interval for a difference that allows for the seeds and for the test images.
 
-import warnings
+All seeds are tested on the same images, so their spread says nothing of the luck in those images, and more
+seeds do not average it away. That share is read from what the seeds have in common, image by image.
+"""
+
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 CONFIDENCE = 0.95
+MOST_SEEDS = 1000
+
+Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -20,22 +31,109 @@ class Difference:
     interval: tuple[float, float] | None = None
 
 
+class Sample(NamedTuple):
+    """One model's result under each seed."""
+
+    values: np.ndarray  # (seeds,)
+    # (seeds, images): how far each image moves the result from what an average image would give.
+    # A row's sum of squares is the result's variance over test sets.
+    influence: np.ndarray | None = None
+    step: float = 0.0  # what one image is worth, where the result counts images
+
+
+class _Spread(NamedTuple):
+    seeds: int
+    variance: float  # of one seed's result, as the seeds show it
+    least: float  # the part of it that is due to single images changing sides, which is well measured
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A difference of two means, with what it is uncertain by."""
+
+    value: float
+    spreads: tuple[_Spread, ...]  # one if the seeds are paired, and else one for each side
+    image_variance: float = 0.0
+    images: int = 0  # 0 if their share is unknown
+
+    @property
+    def seeds(self) -> int:
+        return min((spread.seeds for spread in self.spreads), default=1)
+
+    def difference(self, confidence: float = CONFIDENCE, seeds: int | None = None) -> Difference:
+        """`seeds` forecasts the interval for so many.
+
+        Each variance is weighted by its own t quantile (Banerjee's interval). With a handful of seeds,
+        Welch's pooled degrees of freedom cover too rarely: they soar whenever the seeds agree by chance.
+        """
+        if not self.spreads:
+            return Difference(self.value)
+        from scipy.special import ndtri, stdtrit  # One run's report does without SciPy's import.
+
+        level = (1 + confidence) / 2
+        square = stdtrit(self.images - 1, level) ** 2 * self.image_variance if self.images else 0.0
+        for spread in self.spreads:
+            count = max(seeds or 0, spread.seeds)
+            measured = stdtrit(count - 1, level) ** 2 * spread.variance
+            square += max(measured, ndtri(level) ** 2 * spread.least) / count
+        # An interval of no width would claim certainty.
+        half = math.sqrt(square)
+        return Difference(self.value, (self.value - half, self.value + half) if half else None)
+
+    def more_seeds(self, confidence: float, margin: float) -> int | None:
+        """How many more would decide if the estimates held, or None if no feasible number would."""
+
+        def decides(seeds: int) -> bool:
+            return verdict(self.difference(confidence, seeds), 1, margin) != "undecided"
+
+        counts = range(self.seeds, MOST_SEEDS + 1)
+        more = bisect_left(counts, True, key=decides)
+        return more if more < len(counts) else None
+
+
 def estimate(values: Sequence[float]) -> Estimate:
     """The mean and the sample standard deviation, which one value does not have."""
     return Estimate(fmean(values), stdev(values) if len(values) > 1 else None)
 
 
-def welch_difference(first: Sequence[float], second: Sequence[float]) -> Difference:
-    """mean(first) − mean(second), with Welch's interval where both sides show how they spread.
+def contrast(first: Sample, second: Sample, paired: bool) -> Contrast:
+    """first − second. Paired samples have the same seeds in the same order."""
+    value = float(first.values.mean() - second.values.mean())
+    if min(len(first.values), len(second.values)) < 2:
+        return Contrast(value, ())
+    ours, theirs = first.influence, second.influence
+    if ours is None or theirs is None or ours.shape[1] != theirs.shape[1] or ours.shape[1] < 2:
+        ours, theirs = np.zeros((len(first.values), 0)), np.zeros((len(second.values), 0))
+    sides = (
+        [(first.values - second.values, ours - theirs)]
+        if paired
+        else [(first.values, ours), (second.values, theirs)]
+    )
+    spreads = tuple(
+        _Spread(len(values), float(values.var(ddof=1)), float(influence.var(axis=0, ddof=1).sum()))
+        for values, influence in sides
+    )
+    if not (images := ours.shape[1]):
+        return Contrast(value, spreads)
+    # What is left of the mean over seeds once their own noise, counted above, is taken out.
+    shared = np.square(ours.mean(0) - theirs.mean(0)).sum() - sum(each.least / each.seeds for each in spreads)
+    # An imagined image won by each side, as Bonett and Price add: that none differed proves little.
+    unseen = 2 * max(first.step, second.step) ** 2
+    return Contrast(value, spreads, max(0.0, float(shared)) * images / (images - 1) + unseen, images)
 
-    Unpaired, because one seed gives two different networks unrelated weights. Seeds that all tie, as
-    they can on a small test set, give no interval: one of zero width would claim certainty.
-    """
-    value = fmean(first) - fmean(second)
-    if min(len(first), len(second)) < 2 or stdev(first) == stdev(second) == 0:
-        return Difference(value)
-    from scipy.stats import ttest_ind  # It takes a second to import, and one run's report does without.
 
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about one side's ties
-        low, high = ttest_ind(first, second, equal_var=False).confidence_interval(CONFIDENCE)
-    return Difference(value, (float(low), float(high)))
+def simultaneous_confidence(comparisons: int) -> float:
+    """Bonferroni's: at this level each, all the intervals hold together as often as CONFIDENCE says."""
+    return 1 - (1 - CONFIDENCE) / max(1, comparisons)
+
+
+def verdict(difference: Difference, direction: int, margin: float) -> Verdict:
+    """`direction` is 1 where higher is better, and −1 where lower is."""
+    if difference.interval is None:
+        return "undecided"
+    low, high = sorted(direction * end for end in difference.interval)
+    if low > 0:
+        return "better"
+    if high < 0:
+        return "worse"
+    return "equivalent" if -margin < low and high < margin else "undecided"

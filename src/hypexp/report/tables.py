@@ -35,6 +35,7 @@ LATEX_TABLE = r"""%% Needs \usepackage{booktabs,graphicx}
 \begin{table}
 \centering
 \caption{%(caption)s}
+\label{tab:%(label)s}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
 %(tabular)s}
 \par\smallskip{\footnotesize\raggedright %(notes)s\par}
@@ -87,12 +88,12 @@ class Table:
     @property
     def text_rows(self) -> list[list[str]]:
         return [
-            [_as_text(cell, column.digits) for cell, column in zip(row, self.columns, strict=True)]
+            [as_text(cell, column.digits) for cell, column in zip(row, self.columns, strict=True)]
             for row in self.rows
         ]
 
 
-def _as_text(cell: Cell, digits: int | None) -> str:
+def as_text(cell: Cell, digits: int | None) -> str:
     def number(value: float, sign: str = "") -> str:
         text = f"{value:{sign}z#.3g}".rstrip(".") if digits is None else f"{value:{sign}z.{digits}f}"
         return re.sub("^-", "−", text)
@@ -102,8 +103,8 @@ def _as_text(cell: Cell, digits: int | None) -> str:
             return MISSING
         case str():
             return printable(cell)
-        case Estimate(mean, deviation):
-            return number(mean) + ("" if deviation is None else f" ± {number(deviation)}")
+        case Estimate(mean, deviation):  # Where nothing varied, "± 0.00" would read as certainty.
+            return number(mean) + (f" ± {number(deviation)}" if deviation else "")
         case Difference(value, interval):
             ends = f" [{number(interval[0], '+')}, {number(interval[1], '+')}]" if interval else ""
             return number(value, "+") + ends
@@ -137,8 +138,8 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def to_latex(table: Table, subject: str) -> str:
-    """`subject` says what was run on what data."""
+def to_latex(table: Table, subject: str, prefix: str = "") -> str:
+    """`subject` says what was run on what data. The label is the table's name, after `prefix`."""
     # pandas' own escaping leaves out < > | [ and the signs, and cannot be told to add them.
     cells = pd.DataFrame([table.headings, *table.text_rows]).map(_escape)
     alignment = "".join("r" if column.numeric else "l" for column in table.columns)
@@ -147,6 +148,7 @@ def to_latex(table: Table, subject: str) -> str:
     )
     return LATEX_TABLE % {
         "caption": _escape(printable(f"{table.title}. {subject}.")),
+        "label": f"{prefix}_{table.name}".lstrip("_"),
         "tabular": tabular.strip(),
         "notes": _escape(printable(" ".join([*table.notes, *table.provenance]))),
     }

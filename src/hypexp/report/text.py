@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any, TypeGuard
 
 MISSING = "–"
@@ -59,6 +60,17 @@ def describe(settings: Mapping[str, Any], keys: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def without_folders(source: str) -> str:
+    """Where data came from, as a paper can print it: "folder at /home/me/pets" becomes "folder pets"."""
+    kind, at, path = source.partition(" at ")
+    return f"{kind} {'in ' * kind.startswith('copy')}{PurePath(path).name}" if at else source
 
 
 def shortened(text: str, letters: int) -> str:

@@ -11,7 +11,17 @@ from filelock import FileLock, Timeout
 
 from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, write_text
-from hypexp.runs.folder import CHECKPOINT, CONFIG, METRICS, RECORD, RESULTS, RunFolder, find_runs, is_run
+from hypexp.runs.folder import (
+    CHECKPOINT,
+    CONFIG,
+    METRICS,
+    RECORD,
+    RESULTS,
+    RunFolder,
+    find_runs,
+    has_progress,
+    is_run,
+)
 
 LOCK = ".lock"
 # Data loader workers of a job that was killed hold its lock for up to five seconds more.
@@ -70,7 +80,7 @@ def require_usable(folder: Path, is_same: Callable[[RunFolder], bool]) -> None:
     run = RunFolder(folder)
     if run.finished:
         raise UserError(f"{folder} holds a finished run, which is never overwritten. {remedy}")
-    if (folder / CHECKPOINT).exists() and not is_same(run):
+    if has_progress(folder) and not is_same(run):
         raise UserError(f"{folder} holds an unfinished run with other settings. {remedy}")
 
 

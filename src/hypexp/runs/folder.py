@@ -22,6 +22,8 @@ RESULTS = "results.json"
 CHECKPOINT = "checkpoint.pt"
 DISK = "disk.npz"
 LOG = "hypexp.log"
+# A comparison's two folders of jobs.
+TRIALS, SEEDS = "trials", "seeds"
 
 
 class RunFolder:
@@ -74,6 +76,11 @@ class RunFolder:
 
 def is_run(path: Path) -> bool:
     return (path / RECORD).is_file()
+
+
+def has_progress(folder: Path) -> bool:
+    """Whether a job could go on from what is there."""
+    return (folder / CHECKPOINT).exists() or any(folder.glob(f"{TRIALS}/*/{CHECKPOINT}"))
 
 
 def find_runs(paths: Iterable[str | PathLike[str]]) -> list[RunFolder]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hypexp.settings.checks import require
+from hypexp.settings.checks import positive, require
 from hypexp.settings.job import JobConfig
 from hypexp.settings.plain import absolute, as_texts
 
@@ -22,12 +22,15 @@ class ReportConfig(JobConfig):
     )
     baseline: str | None = None  # the model that others are compared with; None means the Euclidean one
     select: Any = None  # settings to choose on validation data; None means the experiment's own
+    margin: float | None = None  # of equivalence, in points; None means a comparison's own, or else 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.runs = [absolute(folder) for folder in _unique(self.runs)]
         require(bool(self.runs), "Which runs? Add runs=FOLDER, or runs=[FOLDER,FOLDER] for several.")
         self.metrics = _unique(self.metrics)
+        if self.margin is not None:
+            positive("margin", self.margin)
         if self.select is not None:
             self.select = _unique(self.select)
 

@@ -1,5 +1,6 @@
 """Two-dimensional embeddings from `disk.npz`, with the clip radius and the class boundaries."""
 
+import cmath
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
@@ -17,51 +17,89 @@ from matplotlib.patches import Circle
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.report.text import printable, shortened
 
-PANEL_INCHES = 2.7
-MAX_COLUMNS = 4
-MAX_NAMED_CLASSES = 20
+PANEL_INCHES = 3.6
+MAX_COLUMNS = 3
+MAX_NAMED_CLASSES = 50
 MARGIN = 1.04
+ROOM_FOR_NAMES = 1.5
+NAME_RADIANS = 0.11
 INK = "#222222"
 CLIP_LINE: dict[str, Any] = {"linestyle": (0, (4, 3)), "linewidth": 0.9, "color": INK}
 
 
 def draw_embeddings(runs: Sequence[tuple[str, Path]]) -> Figure:
-    """A panel for each run. All the runs must have the same classes."""
+    """A panel for each run."""
     saved = []
     for _, path in runs:
         with np.load(path) as file:
             saved.append(dict(file))
-    classes = saved[0]["classes"].tolist()
-    colours = _class_colours(len(classes))
-    handles = [
-        Line2D([], [], linestyle="", marker="o", color=colour, label=shortened(printable(name), 20))
-        for name, colour in zip(classes, colours, strict=True)
-        if len(classes) <= MAX_NAMED_CLASSES
-    ]
-    if any(run["clipped"] for run in saved):
-        handles.append(Line2D([], [], label="clip radius", **CLIP_LINE))
-
+    clipped = any(run["clipped"] for run in saved)
     rows = math.ceil(len(runs) / MAX_COLUMNS)
     columns = math.ceil(len(runs) / rows)
-    legend_inches = 0.6 + 0.065 * max(len(str(each.get_label())) for each in handles) if handles else 0
-    height = max((PANEL_INCHES + 0.4 * any(label for label, _ in runs)) * rows, 0.18 * len(handles))
-    figure, axes = new_figure(rows, columns, PANEL_INCHES * columns + legend_inches + 0.2, height)
+    height = (PANEL_INCHES + 0.4 * any(label for label, _ in runs)) * rows + 0.25 * clipped
+    figure, axes = new_figure(rows, columns, PANEL_INCHES * columns + 0.2, height)
     for panel, (label, _), run in zip(axes.flat, runs, saved, strict=False):
+        centres = _centres(run)
+        colours = _class_colours(len(run["classes"]), list(centres))
+        named = len(run["classes"]) <= MAX_NAMED_CLASSES
         _draw_regions(panel, run, colours)
         panel.scatter(*run["points"].T, s=5, c=colours[run["labels"]], linewidths=0, alpha=0.8, zorder=3)
-        _draw_frame(panel, run)
+        edge = _draw_frame(panel, run, ROOM_FOR_NAMES if named else MARGIN)
+        if named:
+            _name_classes(panel, run["classes"].tolist(), centres, colours, MARGIN * edge)
         panel.set_title(textwrap.fill(label, 36))
     for panel in axes.flat[len(runs) :]:
         panel.set_axis_off()
-    if handles:
-        figure.legend(handles=handles, loc="outside right center", handletextpad=0.4)
+    if clipped:
+        figure.legend(handles=[Line2D([], [], label="clip radius", **CLIP_LINE)], loc="outside lower center")
     return figure
 
 
-def _class_colours(count: int) -> np.ndarray:
-    if count <= len(PALETTE):
-        return to_rgba_array(PALETTE[:count])
-    return colormaps["turbo"](np.linspace(0.05, 0.95, count))
+def _centres(run: Mapping[str, np.ndarray]) -> dict[int, complex]:
+    """The median point of each class that has images, in their order around the origin."""
+    points, labels = run["points"], run["labels"]
+    centres = {
+        int(label): complex(*np.median(points[labels == label], axis=0)) for label in np.unique(labels)
+    }
+    return dict(sorted(centres.items(), key=lambda item: cmath.phase(item[1])))
+
+
+def _class_colours(count: int, around: Sequence[int]) -> np.ndarray:
+    """Where there are more classes than colours, these go round in turn, so that neighbours differ."""
+    turns = np.arange(count)
+    if count > len(PALETTE):
+        turns[list(around)] = np.arange(len(around))
+        turns[around[-1]] += len(around) % len(PALETTE) == 1  # The last lies beside the first.
+    return to_rgba_array(PALETTE)[turns % len(PALETTE)]
+
+
+def _name_classes(
+    panel: Axes, classes: Sequence[str], centres: Mapping[int, complex], colours: np.ndarray, radius: float
+) -> None:
+    """Like spokes around the rim, each with a line to its class."""
+    angles = _apart(np.array([cmath.phase(centre) for centre in centres.values()]))
+    for (label, centre), angle in zip(centres.items(), angles, strict=True):
+        place, left = cmath.rect(radius, angle), math.cos(angle) < 0
+        panel.plot([centre.real, place.real], [centre.imag, place.imag], color=colours[label], linewidth=0.5)
+        panel.text(
+            place.real,
+            place.imag,
+            shortened(printable(classes[label]), 14),
+            color=colours[label] * (0.75, 0.75, 0.75, 1),
+            fontsize=7,
+            rotation=math.degrees(angle) + 180 * left,
+            rotation_mode="anchor",
+            ha="right" if left else "left",
+            va="center",
+        )
+
+
+def _apart(angles: np.ndarray) -> np.ndarray:
+    """Ascending angles, pushed apart until the names at them do not overlap."""
+    for _ in range(200):
+        overlap = np.maximum(NAME_RADIANS - np.diff(angles, append=angles[0] + 2 * np.pi), 0)
+        angles = angles + (np.roll(overlap, 1) - overlap) / 2
+    return angles
 
 
 def _draw_regions(panel: Axes, run: Mapping[str, np.ndarray], colours: np.ndarray) -> None:
@@ -74,7 +112,8 @@ def _draw_regions(panel: Axes, run: Mapping[str, np.ndarray], colours: np.ndarra
             panel.contour(x, y, lead, levels=[0], colors="#777777", linewidths=0.5)
 
 
-def _draw_frame(panel: Axes, run: Mapping[str, np.ndarray]) -> None:
+def _draw_frame(panel: Axes, run: Mapping[str, np.ndarray], room: float) -> float:
+    """Returns the radius of what is shown."""
     reach = float(run["radii"][-1])
     edge = reach if run["clipped"] else reach / MARGIN / math.sqrt(2)
     if run["clipped"]:
@@ -83,5 +122,6 @@ def _draw_frame(panel: Axes, run: Mapping[str, np.ndarray]) -> None:
         edge = float(run["c"]) ** -0.5
         panel.add_patch(Circle((0, 0), edge, fill=False, color=INK, linewidth=0.9, zorder=2))
         panel.set_axis_off()
-    limits = (-MARGIN * edge, MARGIN * edge)
+    limits = (-room * edge, room * edge)
     panel.set(xlim=limits, ylim=limits, aspect="equal")
+    return edge

@@ -51,7 +51,7 @@ def _draw_grid(
     legend: list[Patch],
 ) -> Figure:
     """No scores named means all that were saved. A single one puts the runs side by side."""
-    saved = [_read(path) for _, path in runs]
+    saved = [read_score_pairs(path) for _, path in runs]
     names = dict.fromkeys(name for run in saved for sets in run.values() for name in sets)
     colours = dict(zip(names, cycle(PALETTE)))
     titles, axis_labels = registry.titles("score", parts), registry.axis_labels(parts)
@@ -83,7 +83,7 @@ def _draw_grid(
     return figure
 
 
-def _read(path: Path) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
+def read_score_pairs(path: Path) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
     """The test images' and each set's scores, by score and set."""
     with np.load(path) as file:
         arrays = dict(file)

@@ -35,7 +35,7 @@ def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
     looks: dict[Group, Style] = {}
     if max(map(len, models.values())) <= len(DASHES) and (len(models) > 1 or not others):
         for colour, members in zip(
-            _model_colours([own[0] for own in models.values()]), models.values(), strict=True
+            model_colours([own[0] for own in models.values()]), models.values(), strict=True
         ):
             looks |= {group: {"color": colour, "linestyle": DASHES[n]} for n, group in enumerate(members)}
     else:
@@ -49,7 +49,7 @@ def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
     return {group: looks[members[0]] for members in lines.values() for group in members}
 
 
-def _model_colours(models: Sequence[Group]) -> list[str]:
+def model_colours(models: Sequence[Group]) -> list[str]:
     """A model whose colour an earlier one has taken gets one that none of them would."""
     usual = [PALETTE[GEOMETRY_COLOURS[model.geometry]] for model in models]
     spare = cycle(colour for colour in PALETTE if colour not in usual)

@@ -20,7 +20,7 @@ from hypexp.report.figures.series import (
     styles,
 )
 from hypexp.report.figures.style import new_figure
-from hypexp.report.metrics import curve_points, title
+from hypexp.report.metrics import curve_points, in_percent, title
 from hypexp.report.published import published
 from hypexp.report.records import group_by
 from hypexp.report.sections import Group, Section, distinct, varying
@@ -82,7 +82,7 @@ def draw_sweep(section: Section, x: str, metric: str) -> Figure:
     for _, line in layout:
         if len(line) == 1 and "linestyle" in looks[line[0]] and looks[line[0]]["linestyle"] == "-":
             looks[line[0]]["linestyle"] = DASHES[1]
-    figure, panels = new_panels(len(parts), list(looks.values()))
+    figure, panels = new_panels(len(parts), list(looks.values()), sharey=True)
     by_title = dict(zip(parts, panels, strict=True))
     for part, line in layout:
         swept = sorted((group for group in line if group.at([x]) != (None,)), key=lambda group: group.at([x]))
@@ -96,7 +96,7 @@ def draw_sweep(section: Section, x: str, metric: str) -> Figure:
         panel.set(
             title=textwrap.fill(part, 40), xlabel=AXIS_TITLES.get(x, setting_name(x)), ylabel=title(metric)
         )
-        if "%" in title(metric) or metric.startswith("ood/"):
+        if in_percent(metric):
             cap_percent(panel)
     return figure
 

@@ -1,0 +1,89 @@
+"""The forest plot: each difference with its interval, against zero and the margin of equivalence."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hypexp.report.comparison import Comparison, Finding
+from hypexp.report.figures.style import PALETTE, new_figure
+from hypexp.report.metrics import column, in_percent, title
+from hypexp.report.records import group_by
+from hypexp.report.tables import as_text
+from hypexp.report.text import shortened
+
+MAX_ROWS = 40
+MAX_NAME = 36
+ROW_INCHES = 0.24
+COLOURS = {"better": PALETTE[2], "worse": PALETTE[3], "equivalent": PALETTE[0]}
+UNDECIDED = "#555555"
+
+
+def draw_forest(comparison: Comparison) -> Figure:
+    """A panel for each metric."""
+    by_metric = group_by(comparison.findings, lambda each: each.metric)
+    longest = max(len(_label(each, comparison)) for each in comparison.findings)
+    heights = [len(findings) for findings in by_metric.values()]
+    size = (0.062 * longest + 5.2, ROW_INCHES * sum(heights) + 0.55 * len(heights) + 0.25)
+    figure, axes = new_figure(len(by_metric), 1, *size, height_ratios=heights)
+    for panel, findings in zip(axes.flat, by_metric.values(), strict=True):
+        _draw_panel(panel, findings, comparison)
+    unit = " in points" * all(map(in_percent, by_metric))
+    axes[-1, 0].set_xlabel(f"difference{unit}")
+    return figure
+
+
+def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
+    """The same for a terminal of that width."""
+    labels = {each: _label(each, comparison) for each in comparison.findings}
+    longest = max(map(len, labels.values()))
+    half = max(6, min(24, (width - longest - len("equivalent") - 7) // 2))
+    for findings in group_by(comparison.findings, lambda each: each.metric).values():
+        reach = _reach(findings)
+        yield f"{_heading(findings[0])}; the axis spans ±{reach:.2g}"
+        for each in findings:
+            ends = (*_ends(each), each.difference.value)
+            low, high, point = (half + round(half * end / reach) for end in ends)
+            cells = ["─" if low <= place <= high else " " for place in range(2 * half + 1)]
+            cells[half] = "┼" if low <= half <= high else "│"
+            cells[point] = "●"
+            yield f"  {labels[each]:<{longest}}  {''.join(cells)}  {each.verdict or ''}".rstrip()
+
+
+def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison) -> None:
+    first, reach = findings[0], 1.05 * _reach(findings)
+    if first.criterion:
+        panel.axvspan(-first.margin, first.margin, color="#E9ECEF", linewidth=0)
+    panel.axvline(0, color="#222222", linewidth=0.8)
+    for row, each in enumerate(findings):
+        colour = COLOURS.get(each.verdict or "", UNDECIDED)
+        face = "white" if comparison.is_step(each) else colour
+        panel.plot(_ends(each), [row, row], color=colour)
+        panel.plot([each.difference.value], [row], "o", color=colour, markerfacecolor=face, markersize=5)
+        text = f"{as_text(each.difference, column(each.metric).digits)}  {each.verdict or ''}"
+        panel.text(1.02, row, text, color=colour, va="center", transform=panel.get_yaxis_transform())
+    panel.set_yticks(range(len(findings)), [_label(each, comparison) for each in findings])
+    panel.set(xlim=(-reach, reach), ylim=(len(findings) - 0.5, -0.5))
+    panel.set_title(textwrap.fill(_heading(first), 80), loc="left")
+    panel.tick_params(axis="y", length=0)
+    panel.spines.left.set_visible(False)
+
+
+def _heading(finding: Finding) -> str:
+    if not (rule := finding.criterion):
+        return title(finding.metric)
+    return f"{rule.name}: {'right' if rule.direction > 0 else 'left'} is better"
+
+
+def _label(finding: Finding, comparison: Comparison) -> str:
+    return " − ".join(shortened(comparison.name(group), MAX_NAME) for group in (finding.model, finding.base))
+
+
+def _ends(finding: Finding) -> tuple[float, float]:
+    return finding.difference.interval or (finding.difference.value, finding.difference.value)
+
+
+def _reach(findings: Sequence[Finding]) -> float:
+    ends = [abs(end) for each in findings for end in _ends(each)]
+    return max(*ends, 1.2 * findings[0].margin if findings[0].criterion else 1e-12)

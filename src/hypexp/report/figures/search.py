@@ -1,0 +1,36 @@
+"""Each trial's validation accuracy against each quantity that was searched."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+from matplotlib.figure import Figure
+
+from hypexp.report.figures.series import MAX_LABEL, cap_percent, new_panels
+from hypexp.report.figures.sweep import AXIS_TITLES
+from hypexp.report.search import Search
+from hypexp.report.text import printable, shortened
+
+MARKERS = "os^Dv"
+
+
+def draw_search(searches: Sequence[Search], colours: Sequence[str]) -> Figure:
+    names = list(dict.fromkeys(name for search in searches for name in search.ranges))
+    looks = [
+        {"label": shortened(printable(search.model), MAX_LABEL), "color": colour, "marker": marker, "ls": ""}
+        for search, colour, marker in zip(searches, cycle(colours), cycle(MARKERS), strict=False)
+    ]
+    figure, panels = new_panels(len(names), looks, most_columns=2, sharey=True)
+    for panel, name in zip(panels, names, strict=True):
+        for search, look in zip(searches, looks, strict=True):
+            for number, trial in enumerate(search.trials if name in search.ranges else []):
+                if trial.top1 is None:
+                    place = panel.get_xaxis_transform()
+                    panel.plot([trial.values[name]], [0.02], "x", color=look["color"], transform=place)
+                else:
+                    best = {"markersize": 7} if number == search.best else {"markerfacecolor": "none"}
+                    panel.plot([trial.values[name]], [trial.top1], **look, **best)
+        panel.set(xscale="log", xlabel=AXIS_TITLES.get(name, "the logits' scale"))
+    for panel in panels[::2]:
+        panel.set_ylabel("validation top-1 %")
+    cap_percent(panels[0])
+    return figure

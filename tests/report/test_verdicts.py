@@ -1,0 +1,137 @@
+"""From run folders with chosen numbers to the sentences that a report opens with."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hypexp.report import criteria
+from hypexp.report.figures.forest import draw_forest, forest_text
+from hypexp.report.statistics import Estimate
+from hypexp.report.tables import as_text, to_latex
+from tests.report.made_up import ood_results, report_on, table, write_run, write_seeds
+
+
+def write_images(root, model, columns_by_seed, results=None, **settings):
+    for seed, columns in enumerate(columns_by_seed):
+        own = {"test/top1": 100 * np.mean(columns["correct"]), "val/top1": 50} | (results or {})
+        own |= {key: np.nanmean(values) for key, values in columns.items() if "/" in key}
+        folder = write_run(root, own, {"model": model, "seed": seed, **settings})
+        pd.DataFrame(columns).to_csv(folder / "test_images.csv", index_label="index")
+
+
+def right(*counts, images=1000):
+    return [{"correct": 1 * (np.arange(images) < count)} for count in counts]
+
+
+def test_a_gain_is_split_between_clipping_and_curvature(tmp_path):
+    counts = {
+        "euclidean": (700, 701, 699),
+        "clipped_euclidean": (800, 800, 800),
+        "clipped_hnn": (801, 800, 801),
+    }
+    for model, own in counts.items():
+        write_images(tmp_path, model, right(*own), **{"model.temperature": 1.0})
+        write_run(tmp_path, {"test/top1": 99, "val/top1": 1}, {"model": model, "model.temperature": 0.25})
+    (chapter,) = report_on(tmp_path, baseline="euclidean", select="model.temperature").chapters
+    _, sentence = chapter.findings
+    assert sentence.startswith("In accuracy, clipped_hnn is better than euclidean: +10.07 points [")
+    assert "clipping gives +10.00 [" in sentence and "(better) and curvature +0.07 [" in sentence
+    assert sentence.endswith("(equivalent).")
+    assert not any("scale" in each or "seeds only" in each for each in chapter.caveats)
+    assert chapter.comparison.confidence == pytest.approx(1 - 0.05 / 3)
+    (panel,) = draw_forest(chapter.comparison).axes
+    assert [text.get_text().split()[-1] for text in panel.texts] == ["better", "better", "equivalent"]
+    _, *rows = forest_text(chapter.comparison, 80)
+    assert all(len(row) <= 80 for row in rows) and rows[0].index("│") < rows[0].index("●")
+
+
+@pytest.mark.parametrize(
+    ("counts", "images", "remedy"),
+    [((84, 84, 84), 100, "the test set is too small"), ((830, 900, 860), 1000, "more seeds would decide")],
+)
+def test_an_undecided_verdict_says_what_would_decide_it(tmp_path, counts, images, remedy):
+    write_images(tmp_path, "euclidean", right(*[0.82 * images] * 3, images=images))
+    write_images(tmp_path, "clipped_hnn", right(*counts, images=images))
+    (sentence,) = report_on(tmp_path).chapters[0].findings
+    assert "is undecided" in sentence and remedy in sentence
+
+
+def test_a_model_cannot_win_on_the_seeds_that_survived(tmp_path):
+    write_images(tmp_path, "euclidean", right(700, 701, 699, 700))
+    write_images(tmp_path, "clipped_hnn", right(900, 901, 900))
+    assert "is better" in report_on(tmp_path).chapters[0].findings[0]
+    write_run(tmp_path, {}, {"model": "clipped_hnn", "seed": 3}, status="failed")
+    (sentence,) = report_on(tmp_path).chapters[0].findings
+    assert "is undecided" in sentence and "Failed seeds" in sentence
+
+
+@pytest.mark.parametrize(("scaled", "expected"), [(2.0, "undecided"), (6.0, "better")])
+def test_calibration_is_not_credited_with_the_logits_scale(tmp_path, scaled, expected):
+    for seed, noise in enumerate([-0.1, 0, 0.1]):
+        for model, ece, after in (("euclidean", 20 + noise, scaled + noise), ("clipped_hnn", 3, 2)):
+            results = {"test/top1": 90, "test/ece": ece, "test/calibrated/ece": after}
+            write_run(tmp_path, results, {"model": model, "seed": seed})
+    findings = report_on(tmp_path).chapters[0].comparison.findings
+    assert {each.metric: each.verdict for each in findings}["test/ece"] == expected
+
+
+def test_knn_is_compared_with_normalised_features(tmp_path):
+    for model in ("euclidean", "clipped_hnn"):
+        write_run(tmp_path, ood_results({"svhn": "svhn"}, 80, ("knn", "knn_normalised")), {"model": model})
+    assert report_on(tmp_path).chapters[0].comparison.metrics == ["ood/mean/knn_normalised/auroc"]
+    caveats = report_on(tmp_path, metrics="ood/mean/knn/auroc").chapters[0].caveats
+    assert any("normalises one side" in each for each in caveats)
+
+
+def test_a_second_change_is_pointed_out(tmp_path):
+    write_run(tmp_path, {"test/top1": 95}, {"model": "vanilla_hnn", "optimizer": "sgd", "lr": 0.01})
+    write_run(tmp_path, {"test/top1": 99}, {"model": "clipped_hnn", "optimizer": "adam", "lr": 0.005})
+    (caveat,) = report_on(tmp_path).chapters[0].caveats
+    assert caveat.startswith("clipped_hnn and vanilla_hnn also differ in optimizer, lr")
+
+
+def test_a_new_result_needs_only_its_column_and_its_criterion(tmp_path, monkeypatch):
+    monkeypatch.setitem(criteria.CRITERIA, "test/height", criteria.Criterion("severity", -1, 0.05))
+    heights = np.where(np.arange(400) < 300, np.nan, np.arange(400) % 3 + 1)
+    for model, own in (("euclidean", heights), ("clipped_hnn", np.minimum(heights, 2))):
+        write_images(tmp_path, model, [{"correct": 1 * np.isnan(own), "test/height": own}] * 2)
+    (finding,) = report_on(tmp_path, metrics="test/height").chapters[0].comparison.findings
+    assert finding.verdict == "better"
+    assert finding.contrast.image_variance == pytest.approx(0.33 * 0.67 / 100, rel=0.01)
+
+
+def test_runs_that_compare_no_models_open_with_their_result(tmp_path):
+    write_seeds(tmp_path, [90, 92], {"r": 1.0})
+    assert report_on(tmp_path).chapters[0].findings == [
+        "clipped_hnn scores 91.00 ± 1.41 in test top-1 %, with 2 seeds."
+    ]
+    write_seeds(tmp_path, [80, 80], {"r": 2.0})
+    assert report_on(tmp_path).chapters[0].findings == [
+        "The test top-1 % ranges from 80.00 (r=2) to 91.00 ± 1.41 (r=1)."
+    ]
+
+
+def test_a_deviation_is_printed_only_where_something_varied():
+    assert [as_text(Estimate(5, each), 2) for each in (0.0, None, 0.5)] == ["5.00", "5.00", "5.00 ± 0.50"]
+
+
+def test_latex_has_a_label_and_no_path(tmp_path):
+    results = {"data/source": "copy of mnist at /home/me/my sets/digits"}
+    write_seeds(
+        tmp_path, [90, 92], {"experiment_name": "accuracy_mnist", "dataset.name": "mnist"}, results=results
+    )
+    report = report_on(tmp_path)
+    latex = to_latex(table(report, "results"), report.chapters[0].caption, report.chapters[0].name)
+    assert r"\label{tab:mnist_train_results}" in latex and "Training on copy of mnist in digits." in latex
+    assert "/home" not in latex and "used a copy of mnist in digits" in latex
+
+
+def test_panels_of_one_metric_share_their_axis(tmp_path):
+    for model in ("euclidean", "clipped_hnn"):
+        for dim in (2, 64):
+            for lr in (0.01, 0.03, 0.1):
+                write_run(
+                    tmp_path, {"test/top1": dim + lr}, {"model": model, "model.embedding_dim": dim, "lr": lr}
+                )
+    first, second = report_on(tmp_path).chapters[0].pictures[0].source().axes
+    assert first.get_ylim() == second.get_ylim()
