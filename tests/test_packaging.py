@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "__main__", "__init__"},
     {"commands", "evaluation"},
+    {"compare"},
     {"report", "check"},
     {"training", "hierarchy"},
     {"attacks", "ood", "measures"},

@@ -107,6 +107,6 @@ def _conclude_sweep(launch: Launch, status: int) -> int:
     complete = close_sweep(launch, folder)
     if status or not complete:
         say(f"To skip the finished jobs and resume the rest: {repeat_command(launch, folder)}")
-    if COMMANDS[launch.command].mirrored:
+    if COMMANDS[launch.command].mirrored or COMMANDS[launch.command].starts_jobs:
         say(f"For tables and figures: hypexp report {shlex.quote(f'runs={folder}')}")
     return status or int(not complete)

@@ -13,6 +13,7 @@ from hypexp.cli.choices import choices_of, store_choices
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
+from hypexp.settings.compare import words_of
 from hypexp.settings.job import ClassifierConfig
 from hypexp.settings.plain import absolute
 
@@ -79,6 +80,12 @@ def _with_quoted_paths(override: str, sweeping: bool) -> str:
     key, _, value = override.partition("=")
     if key == "plugins":
         return f"plugins=[{','.join(map(_quoted, _plugins_in(override)))}]"
+    if key in ("models", "baseline") and "=" in value and value[0] not in "'\"":
+        # An entry may hold settings of its own.
+        listed = value[0] == "[" and value[-1] == "]"
+        entries = [entry.strip() for entry in words_of(value[1:-1], ",")] if listed else [value]
+        quoted = ",".join(entry if entry[:1] in "'\"" else _quoted(entry) for entry in entries)
+        return f"{key}=[{quoted}]" if listed else f"{key}={quoted}"
     if key not in (*_PATHS, *_PATH_LISTS) or value in ("", "null"):
         return override
     if Path(absolute(value)).exists():

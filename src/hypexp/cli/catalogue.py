@@ -16,6 +16,7 @@ class Command(NamedTuple):
     examples: tuple[str, ...]
     mirrored: bool = True  # whether it gets a W&B run
     parallel: bool = False  # whether it can share its work between ranks
+    starts_jobs: bool = False  # whether its work is done by training jobs of its own
 
     @property
     def schema(self) -> type:
@@ -24,6 +25,21 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "compare": Command(
+        "Tune every model alike, rerun the winners over seeds, and give a verdict.",
+        "compare.CompareConfig",
+        ("dataset", "model", "loss", "attack", "adversarial", "ood", "experiment"),
+        (
+            "dataset=folder dataset.path=my_images",
+            "dataset=folder dataset.path=my_images backbone=timm/resnet18.a1_in1k recipe=frozen",
+            "'models=[euclidean,clipped_hnn]' baseline=euclidean trials=8 seeds=3",
+            "'models=[clipped_euclidean,clipped_hnn c=0.1]' attack=pgd ood=default",
+            "hydra/launcher=parallel",
+            "resume=RUN seeds=10",
+        ),
+        mirrored=False,  # It starts its W&B run itself, after its jobs'.
+        starts_jobs=True,
+    ),
     "train": Command(
         "Train a classifier; optionally attack it and score it on unfamiliar images.",
         "train.TrainConfig",

@@ -17,6 +17,7 @@ from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.identity import may_change_on_resume
 from hypexp.runs.folder import RunFolder
+from hypexp.settings.compare import MAY_CHANGE
 from hypexp.settings.data import for_channels
 from hypexp.settings.idle import idle_settings, plugin_parts, require_loaded, switched_off
 from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig
@@ -45,7 +46,8 @@ def resolve_config(
             if "dataset.path" in typed:
                 composed["dataset"]["path"] = composed["dataset"]["path"] or ""
         config: JobConfig = from_plain(schema, composed)
-        _point_out_idle(config, flatten(composed), typed, sweeping)
+        if not COMMANDS[command].starts_jobs:  # That one knows which of its jobs' models read what.
+            _point_out_idle(config, flatten(composed), typed, sweeping)
         if isinstance(config, TrainConfig):
             config = _with_image_format(config, composed)
             _note_plugins(config)
@@ -84,7 +86,7 @@ def _with_image_format(config: TrainConfig, composed: dict[str, Any]) -> TrainCo
         # A pair: the user's mean does not go with the weights' deviation.
         found[key] = None if given["mean"] or given["std"] else for_channels(found[key], channels)
     filled = given | {key: value for key, value in found.items() if given.get(key) is None}
-    return from_plain(TrainConfig, composed | {"dataset": filled}) if found else config
+    return from_plain(type(config), composed | {"dataset": filled}) if found else config
 
 
 def _note_plugins(config: TrainConfig) -> None:
@@ -102,7 +104,7 @@ def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[s
     config: dict[str, Any] = relocated_config(run) | {"data_dir": _data_dir_of(run)}
     given = flatten(composed)
     for key in typed:
-        if not may_change_on_resume(key):
+        if not (may_change_on_resume(key) or key in MAY_CHANGE):
             raise UserError(
                 f"A resumed run keeps its settings, so {key} cannot be given. Leave it out, or start anew."
             )

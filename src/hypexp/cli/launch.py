@@ -2,8 +2,10 @@
 
 import os
 import secrets
+import shlex
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,7 @@ class Launch:
     words: tuple[str, ...]  # as typed, after the command
     name: str  # Hydra's job name, and so the default folder's
     visible_gpus: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
+    parent: str | None = None  # the command that started these jobs, if the user did not
 
 
 def restore_visible_gpus(launch: Launch) -> None:
@@ -24,6 +27,17 @@ def restore_visible_gpus(launch: Launch) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(launch.visible_gpus.split(",")[:count])
     elif granted == "":
         del os.environ["CUDA_VISIBLE_DEVICES"]
+
+
+def resume_command(launch: Launch, folder: Path) -> str:
+    """It repeats what a run's folder does not hold: where code and configs lie, and the launcher."""
+    words, flags = ["hypexp", launch.command, f"resume={folder}"], ("-cd", "--config-dir")
+    for previous, word in zip(["", *launch.words], launch.words, strict=False):
+        if previous in flags or word.lstrip("+").startswith(
+            ("plugins=", "hydra/launcher", "hydra.launcher", *flags)
+        ):
+            words.append(word)
+    return shlex.join(words)
 
 
 def new_launch_name(command: str) -> str:

@@ -3,7 +3,6 @@
 import logging
 import os
 import platform
-import shlex
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,13 +15,14 @@ from typing import Any
 
 from hypexp import distributed
 from hypexp.cli.catalogue import COMMANDS
+from hypexp.cli.launch import resume_command
 from hypexp.cli.messages import short_message
 from hypexp.cli.spec import JobSpec
 from hypexp.console import log, say
 from hypexp.errors import UserError
 from hypexp.files import atomic_write
 from hypexp.runs.claim import LOCK
-from hypexp.runs.folder import CHECKPOINT, CONFIG, LOG, RECORD
+from hypexp.runs.folder import CHECKPOINT, CONFIG, LOG, RECORD, has_progress
 from hypexp.runs.job import Job
 from hypexp.settings.job import ComputeConfig, WandbSettings
 from hypexp.settings.plain import from_plain
@@ -36,6 +36,7 @@ _RECORDED_PACKAGES = (
 def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | None:
     """`earlier` is the run.json of an earlier attempt at this job, if there was one."""
     job = Job(folder, _first_record(spec, earlier) | {"folder": str(folder)})
+    starts_jobs = COMMANDS[spec.launch.command].starts_jobs
     with ExitStack() as context:
         if spec.sweep is None and distributed.is_main():
             context.enter_context(_undoing_refusal(job, resumed=bool(earlier)))
@@ -46,7 +47,7 @@ def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | Non
         context.enter_context(_recording_failure(job, spec))
         command, config = spec.prepare(), spec.config
         job.record_config(asdict(config))
-        if isinstance(config, ComputeConfig):
+        if isinstance(config, ComputeConfig) and not starts_jobs:
             from hypexp.cli.compute import computing
 
             context.enter_context(computing(config, job))
@@ -54,7 +55,12 @@ def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | Non
             if distributed.is_main():
                 job.describe(inputs=spec.inputs, identity=spec.digest())
         _start_wandb(spec, asdict(config), job)
-        objective = command.run(config, job)
+        if starts_jobs:
+            from hypexp.cli.jobs import HydraJobs
+
+            objective = command.run(config, job, HydraJobs(spec.launch, job.record["overrides"]))
+        else:
+            objective = command.run(config, job)
         job.write_results()
         job.describe(status="finished", objective=objective, seconds=_seconds(job))
         if config.wandb.log_checkpoint and (folder / CHECKPOINT).exists():
@@ -62,7 +68,7 @@ def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | Non
     job.wandb.finish(job.results, failed=False)
     if COMMANDS[spec.launch.command].mirrored:
         say(f"Run: {folder}")
-    if getattr(config, "report", False) and spec.sweep is None and distributed.is_main():
+    if getattr(config, "report", False) and not (spec.sweep or starts_jobs) and distributed.is_main():
         from hypexp.report.build import build_report
 
         say(f"Report: {build_report([folder], folder / 'report', quiet=True)}")
@@ -120,8 +126,8 @@ def _undoing_refusal(job: Job, resumed: bool) -> Iterator[None]:
     try:
         yield
     except UserError:
-        had_checkpoint = resumed and (job.folder / CHECKPOINT).exists()
-        if not job.metrics and (had_checkpoint or job.wandb.mode is None):
+        has_work = has_progress(job.folder)
+        if not job.metrics and (resumed if has_work else job.wandb.mode is None):
             for path in paths if before else [*paths, job.folder / LOCK]:
                 if path in before:
                     with atomic_write(path) as file:
@@ -149,9 +155,7 @@ def _recording_failure(job: Job, spec: JobSpec) -> Iterator[None]:
             job.describe(status="failed" if failed else "interrupted", error=cause if failed else None)
         job.wandb.finish(job.results, failed=True)
         if spec.sweep is None and "resume" in spec.values and not isinstance(error, UserError):
-            plugins = [word for word in spec.launch.words if word.startswith("plugins=")]
-            words = ["hypexp", spec.launch.command, f"resume={job.folder}", *plugins]
-            say(f"\nResume it with: {shlex.join(words)}")
+            say(f"\nResume it with: {resume_command(spec.launch, job.folder)}")
         raise
 
 

@@ -23,7 +23,7 @@ from hypexp.console import console, say
 from hypexp.errors import UserError
 from hypexp.identity import swept_keys
 from hypexp.runs.claim import folder_in_sweep, lock_folder, require_usable
-from hypexp.runs.folder import CHECKPOINT, RunFolder, is_run
+from hypexp.runs.folder import RunFolder, has_progress, is_run
 from hypexp.settings.checks import require
 from hypexp.settings.idle import plugin_parts
 
@@ -31,6 +31,8 @@ from hypexp.settings.idle import plugin_parts
 FAILED_OBJECTIVE = -math.inf
 # Ranks that fail for the same reason do so within moments of each other.
 _FAILURE_TIMEOUT = timedelta(seconds=30)
+
+Composed = DictConfig | dict[str, Any]
 
 
 class RankLeftAloneError(RuntimeError):
@@ -45,10 +47,10 @@ class _UnrecordedUserError(_UnrecordedError, UserError):
     """One that is no bug, and so gets no traceback."""
 
 
-def run_task(launch: Launch, composed: DictConfig) -> float | None:
+def run_task(launch: Launch, composed: Composed) -> float | None:
     restore_visible_gpus(launch)
     distributed.init_groups()
-    console.quiet = not distributed.is_main()
+    console.quiet = bool(launch.parent) or not distributed.is_main()
     hydra = HydraConfig.get()
     proposed = Path(hydra.runtime.output_dir)
     sweep = Path(hydra.runtime.cwd, hydra.sweep.dir) if hydra.mode == RunMode.MULTIRUN else None
@@ -77,7 +79,7 @@ def run_task(launch: Launch, composed: DictConfig) -> float | None:
 
 
 def _run(
-    launch: Launch, composed: DictConfig, overrides: list[str], proposed: Path, sweep: Path | None
+    launch: Launch, composed: Composed, overrides: list[str], proposed: Path, sweep: Path | None
 ) -> float | None:
     from hypexp.data.cache import reading_once  # Help does not wait for NumPy.
 
@@ -92,14 +94,16 @@ def _run(
                         folder = _claim(held, spec, proposed)
                         earlier = _earlier_attempt(spec, folder)
         folder, earlier = distributed.broadcast((folder, earlier))
-        if earlier.get("status") == "finished":
+        # A finished comparison can take more seeds, and skips the jobs that it has run.
+        if earlier.get("status") == "finished" and not COMMANDS[launch.command].starts_jobs:
             say(f"Already finished: {folder}")
             return earlier.get("objective")
         return run_job(spec, folder, earlier)
 
 
-def _specify(launch: Launch, composed: DictConfig, overrides: list[str], sweep: Path | None) -> JobSpec:
-    values = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+def _specify(launch: Launch, composed: Composed, overrides: list[str], sweep: Path | None) -> JobSpec:
+    plain = composed if isinstance(composed, dict) else OmegaConf.to_container(composed, resolve=True)
+    values = cast(dict[str, Any], plain)
     require(
         not (sweep and values.get("resume")),
         "To resume a sweep, repeat its command with hydra.sweep.dir=FOLDER, not resume=.",
@@ -108,7 +112,7 @@ def _specify(launch: Launch, composed: DictConfig, overrides: list[str], sweep: 
         distributed.world_size() == 1 or COMMANDS[launch.command].parallel,
         f"hypexp {launch.command} runs in one process. Start it without torchrun.",
     )
-    swept = _swept_keys(launch) if sweep else []
+    swept = _swept_keys(launch) if sweep and not launch.parent else []
     try:
         config = resolve_config(launch.command, values, overrides, sweep is not None)
     except UserError as error:
@@ -124,7 +128,9 @@ def _swept_keys(launch: Launch) -> list[str]:
 
 
 def _claim(held: ExitStack, spec: JobSpec, proposed: Path) -> Path:
-    if spec.sweep:
+    if spec.launch.parent:
+        held.callback(lock_folder(folder := proposed, wait=True).release)
+    elif spec.sweep:
         folder = folder_in_sweep(spec.sweep, proposed, spec.stub_record(), spec.find_among)
         held.callback(lock_folder(folder, wait=True).release)
     elif spec.values.get("resume"):
@@ -144,7 +150,8 @@ def _earlier_attempt(spec: JobSpec, folder: Path) -> dict[str, Any]:
     run, resuming = RunFolder(folder), bool(spec.values.get("resume"))
     if not (spec.sweep or resuming or spec.has_settings_of(run)):
         return {}
-    has_work = bool(spec.sweep) if run.finished else (folder / CHECKPOINT).exists()
+    done = run.finished and not COMMANDS[spec.launch.command].starts_jobs
+    has_work = bool(spec.sweep) if done else has_progress(folder)
     if has_work and (changed := spec.changed_inputs(run)):
         plural = len(changed) > 1 or changed[0].endswith("s")
         what = f"{' and the '.join(changed)} {'are not the ones' if plural else 'is not the one'}"

@@ -1,0 +1,109 @@
+"""`hypexp compare`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from hypexp.commands import train
+from hypexp.commands.rehearsal import Rehearsal, in_words
+from hypexp.compare.contenders import choose_contenders
+from hypexp.compare.jobs import Jobs
+from hypexp.compare.procedure import Procedure
+from hypexp.compare.progress import counting_jobs
+from hypexp.compare.sampling import sample_trials
+from hypexp.console import say
+from hypexp.report.build import print_report, write_report
+from hypexp.report.comparison import Comparison, Finding, difference_table
+from hypexp.report.contents import compose
+from hypexp.report.criteria import criterion
+from hypexp.report.search import Tuning
+from hypexp.report.text import counted
+from hypexp.runs.job import Job
+from hypexp.settings.checks import require
+from hypexp.settings.compare import CompareConfig
+from hypexp.settings.report import ReportConfig
+
+
+def prepare(config: CompareConfig) -> None:
+    train.prepare(config)
+    for metric in config.metrics:
+        require(
+            criterion(metric) is not None,
+            f"metrics={metric} is not a result that gets a verdict. Try test/top1 or test/calibrated/ece.",
+        )
+        section = metric.partition("/")[0]
+        require(
+            section not in ("attack", "ood") or getattr(config, section).name != "none",
+            f"metrics={metric} is not measured while {section}=none. Add {section}=, or leave it out.",
+        )
+
+
+def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
+    job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
+    contenders, notes = choose_contenders(config, jobs, bool(job.record["inputs"]["validation"]))
+    trials, seconds = {}, 0.0
+    for contender in contenders:
+        rehearsal = Rehearsal(contender.config)
+        seconds += rehearsal.final_seconds * config.seeds
+        if contender.entry not in trials:
+            trials[contender.entry] = sample_trials(contender, rehearsal.head, config.trials)
+            seconds += rehearsal.trial_seconds * len(trials[contender.entry])
+    seconds += rehearsal.feature_seconds
+    del rehearsal
+    procedure = Procedure(
+        config, contenders, trials, job.folder, config.wandb.group or job.record["wandb_group"]
+    )
+
+    say(f"Comparing {', '.join(each.name for each in contenders)}, in {job.folder}")
+    for note in notes:
+        say(note)
+    extras = " and ".join(name for name in ("attack", "ood") if getattr(config, name).name != "none")
+    say(
+        f"{procedure.job_count} jobs: {counted(procedure.trial_count, 'trial')}, then "
+        f"{counted(config.seeds, 'seed')} of each winner. One after another on this machine, they take "
+        f"about {in_words(seconds)}{f', not counting {extras}' * bool(extras)}."
+    )
+    with counting_jobs(procedure.job_count) as count:
+        searches = procedure.run(jobs, count)
+    assert config.baseline
+    job.describe(comparison=asdict(Tuning(searches, config.baseline, config.margin, config.metrics, notes)))
+    _conclude(config, job, jobs)
+
+
+def _conclude(config: CompareConfig, job: Job, jobs: Jobs) -> None:
+    report = compose(ReportConfig(runs=[str(job.folder)]))
+    chapter = report.chapters[0]
+    assert chapter.comparison
+    job.add_results(_results(chapter.comparison))
+    say("")
+    print_report(report)
+    # Only now, so that the jobs' W&B runs do not start inside this one.
+    names = {"id": job.record["wandb_id"], "name": job.folder.name, "job_type": "compare"}
+    group = config.wandb.group or job.record["wandb_group"]
+    job.wandb.start(config.wandb, job.folder, group=group, config=asdict(config), **names)
+    table = difference_table(chapter.comparison)
+    job.log_table("compare/table", table.headings, table.text_rows)
+    say(f"\nRun: {job.folder}")
+    if config.report:
+        say(f"Report: {write_report(report, job.folder / 'report')}")
+        for forest in (job.folder / "report" / "figures").glob("*_forest.png"):
+            job.log_image("compare/forest", forest)
+    if more := [each.more_seeds for each in chapter.comparison.findings if each.more_seeds]:
+        say(f"To add seeds: {jobs.resume_command(job.folder)} seeds={config.seeds + more[0]}")
+
+
+def _results(comparison: Comparison) -> dict[str, Any]:
+    results: dict[str, Any] = {"compare/baseline": comparison.baseline}
+    results["compare/confidence"] = 100 * comparison.confidence
+    for finding in (each for each in comparison.findings if not comparison.is_step(each)):
+        stem = f"compare/{finding.model.model}/{finding.metric}"
+        results |= _keys(stem, finding) | {f"{stem}/margin": finding.margin}
+        results[f"{stem}/more_seeds"] = finding.more_seeds
+        for name, step in zip(("clipping", "curvature"), comparison.steps(finding) or (), strict=False):
+            results |= _keys(f"{stem}/{name}", step)
+    return results
+
+
+def _keys(stem: str, finding: Finding) -> dict[str, Any]:
+    low, high = finding.difference.interval or (None, None)
+    values = {"difference": finding.difference.value, "low": low, "high": high, "verdict": finding.verdict}
+    return {f"{stem}/{key}": value for key, value in values.items()}
