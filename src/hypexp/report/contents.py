@@ -208,6 +208,9 @@ def _fill(
             each.difference.interval for each in comparison.findings
         ):
             caption = f"{interval_note(comparison)} A difference within the grey band counts as equivalence."
+            caption += " A hollow mark is curvature's step." * any(
+                map(comparison.is_step, comparison.findings)
+            )
             chapter.forest = Picture("forest", caption, partial(draw_forest, comparison))
     else:
         chapter.findings = sentences.overview(section, compared)

@@ -15,7 +15,7 @@ from hypexp.report.statistics import CONFIDENCE
 from hypexp.report.tables import Cell, Column, Table
 from hypexp.report.text import counted, listed, printable, setting_value
 from hypexp.runs.folder import RunFolder, find_runs
-from hypexp.settings.compare import SEARCHED, TEMPERATURE
+from hypexp.settings.compare import SEARCHED
 
 TITLES = {"lr": "the learning rate", "scale": "the logits' scale", "r": "the clip radius r", "c": "c"}
 RECIPE = ("backbone", "model.freeze", "dataset.size", "optimizer", "epochs", "batch_size", "schedule")
@@ -86,7 +86,7 @@ class Tuning:
 
     def table(self) -> Table:
         given = {name for search in self.searches for name in search.trials[0].values}
-        names = [name for name in (*SEARCHED, TEMPERATURE) if name in given]
+        names = [name for name in SEARCHED if name in given]
         rows: list[list[Cell]] = [
             [
                 search.model + " *" * (number == search.best),
@@ -98,13 +98,13 @@ class Tuning:
         ]
         columns = [
             Column("model", "model"),
-            *(Column(name, name.replace(TEMPERATURE, "T")) for name in names),
+            *(Column(name, name) for name in names),
             Column(OBJECTIVE, "top-1 %", True, 2),
             Column("val/loss", "loss", True, 3),
         ]
         notes = ["* marks each model's winner."]
         if "scale" in names:
-            notes.append("The temperature T brings the logits to that scale, at which a linear head's is 1.")
+            notes.append("model.temperature gives the logits that scale; a linear head's is 1.")
         return Table("search", "The search on validation data", columns, rows, notes)
 
     def methods(self, comparison: Comparison, margin: float) -> str:

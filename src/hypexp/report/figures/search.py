@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from hypexp.report.figures.series import MAX_LABEL, cap_percent, new_panels
 from hypexp.report.figures.sweep import AXIS_TITLES
@@ -30,6 +31,7 @@ def draw_search(searches: Sequence[Search], colours: Sequence[str]) -> Figure:
                     best = {"markersize": 7} if number == search.best else {"markerfacecolor": "none"}
                     panel.plot([trial.values[name]], [trial.top1], **look, **best)
         panel.set(xscale="log", xlabel=AXIS_TITLES.get(name, "the logits' scale"))
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     for panel in panels[::2]:
         panel.set_ylabel("validation top-1 %")
     cap_percent(panels[0])
