@@ -13,7 +13,7 @@ from hypexp.models.modes import use_statistics
 from hypexp.models.poincare_resnet import PoincareResNet
 from hypexp.nn.heads import LinearHead
 from hypexp.ood.protocol import compare_apart, compare_mixed, summarise
-from hypexp.ood.scoring import Scorer, select
+from hypexp.ood.scoring import select
 from hypexp.settings.attack import AdversarialSettings
 from hypexp.training.accuracy import measure_accuracy
 from tests.attacks import toys
@@ -65,7 +65,7 @@ def test_adversarial_training_moves_no_running_statistic(model):
 
 
 def test_only_batch_statistics_make_a_score_depend_on_other_images(model):
-    scorer, chosen = Scorer(model, 16, 1.0), [select(toys.digits()[1], 32)]
+    scorer, chosen = toys.scorer(model, 16), [select(toys.digits()[1], 32)]
     for statistics in ("running", "batch"):
         with use_statistics(model, statistics):
             one, other = (scorer.score(chosen, seed, "")[0]["energy"] for seed in (0, 1))
@@ -75,7 +75,7 @@ def test_only_batch_statistics_make_a_score_depend_on_other_images(model):
 def test_separate_batches_give_a_set_away_and_mixed_ones_lessen_that():
     """A set of one digit is as familiar as can be. Normalised by itself, it looks like nothing."""
     network, (train, test) = toys.trained(hyperbolic=False, norm=True), toys.digits()
-    sets, scorer = [("zeros", toys.TensorImages(train.pixels[train.labels == 0]))], Scorer(network, 64, 1.0)
+    sets, scorer = [("zeros", toys.TensorImages(train.pixels[train.labels == 0]))], toys.scorer(network)
     with use_statistics(network, "batch"):
         apart, mixed = (
             summarise(compare(scorer, test, sets, 2, 0))["zeros/msp/auroc"]
