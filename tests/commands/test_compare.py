@@ -3,6 +3,8 @@ import shlex
 import shutil
 
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 
 from hypexp.commands import train
 from hypexp.runs.folder import RunFolder, find_runs
@@ -29,7 +31,10 @@ def compared(tmp_path_factory):
         "attack.limit=32",
     )
     ood = ("ood=default", "ood.sets=[uniform]", "ood.limit=32", "ood.scores=[msp]")
-    result = run_cli("compare", *words, *ood, folder=tmp_path_factory.mktemp("compare"))
+    with pytest.MonkeyPatch.context() as patch:
+        # Rendering the pictures would be most of the time.
+        patch.setattr(Figure, "savefig", lambda _, path, **options: Image.new("L", (2, 2)).save(path, "PNG"))
+        result = run_cli("compare", *words, *ood, folder=tmp_path_factory.mktemp("compare"))
     assert result.code == 0, result.out
     return result
 
