@@ -159,4 +159,4 @@ def _from_record(run: RunFolder) -> Tuning:
         Search(**each | {"trials": [Trial(**trial) for trial in each["trials"]]})
         for each in values["searches"]
     ]
-    return Tuning(**values | {"searches": searches})
+    return replace(Tuning(**values), searches=searches)

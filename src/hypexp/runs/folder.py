@@ -80,7 +80,7 @@ def is_run(path: Path) -> bool:
 
 def has_progress(folder: Path) -> bool:
     """Whether a job could go on from what is there."""
-    return (folder / CHECKPOINT).exists() or any(folder.glob(f"{TRIALS}/*/{CHECKPOINT}"))
+    return (folder / CHECKPOINT).exists() or (folder / TRIALS).is_dir()
 
 
 def find_runs(paths: Iterable[str | PathLike[str]]) -> list[RunFolder]:

@@ -6,7 +6,7 @@ from itertools import cycle
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from hypexp.report.figures.series import MAX_LABEL, cap_percent, new_panels
+from hypexp.report.figures.series import MAX_LABEL, Style, cap_percent, new_panels
 from hypexp.report.figures.sweep import AXIS_TITLES
 from hypexp.report.search import Search
 from hypexp.report.text import printable, shortened
@@ -16,7 +16,7 @@ MARKERS = "os^Dv"
 
 def draw_search(searches: Sequence[Search], colours: Sequence[str]) -> Figure:
     names = list(dict.fromkeys(name for search in searches for name in search.ranges))
-    looks = [
+    looks: list[Style] = [
         {"label": shortened(printable(search.model), MAX_LABEL), "color": colour, "marker": marker, "ls": ""}
         for search, colour, marker in zip(searches, cycle(colours), cycle(MARKERS), strict=False)
     ]
@@ -28,7 +28,7 @@ def draw_search(searches: Sequence[Search], colours: Sequence[str]) -> Figure:
                     place = panel.get_xaxis_transform()
                     panel.plot([trial.values[name]], [0.02], "x", color=look["color"], transform=place)
                 else:
-                    best = {"markersize": 7} if number == search.best else {"markerfacecolor": "none"}
+                    best: Style = {"markersize": 7} if number == search.best else {"markerfacecolor": "none"}
                     panel.plot([trial.values[name]], [trial.top1], **look, **best)
         panel.set(xscale="log", xlabel=AXIS_TITLES.get(name, "the logits' scale"))
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
