@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 # `make test MARKS=` runs the slow tests too.
 MARKS ?= not slow
 
-.PHONY: run test lint benchmark install
+.PHONY: compare run test lint benchmark install
 
 run: install
 	$(BIN)/hypexp train attack=pgd ood=default $(ARGS)
+
+compare: install
+	$(BIN)/hypexp compare $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 -m "$(MARKS)"

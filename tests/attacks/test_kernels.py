@@ -9,7 +9,7 @@ from hypexp.attacks.robustness import AttackSetup
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.modes import use_statistics
 from hypexp.models.poincare_resnet import PoincareResNet
-from hypexp.ood.scoring import Scorer, select
+from hypexp.ood.scoring import select
 from tests.attacks import toys
 from tests.kernels.harness import DEVICE, recorded_launches
 
@@ -48,12 +48,12 @@ def test_the_triton_form_is_used_and_agrees(build, statistics):
             images = toys.TensorImages(pixels, model(pixels).argmax(1))
             setup = AttackSetup(model, images, 3, 10, 3, 0, statistics == "batch")
             expected = toys.evaluate(setup, 0.5, "fgsm", norm="l2").outcome.examples
-            (expected_scores,) = Scorer(model, 3, 1.0).score([select(images)], 0, "")
+            (expected_scores,) = toys.scorer(model, 3).score([select(images)], 0, "")
         with use_kernels("triton"):
             with recorded_launches() as attacking, GradientShapes() as gradients:
                 found = toys.evaluate(setup, 0.5, "fgsm", norm="l2").outcome.examples
             with recorded_launches() as scoring:
-                (scores,) = Scorer(model, 3, 1.0).score([select(images)], 0, "")
+                (scores,) = toys.scorer(model, 3).score([select(images)], 0, "")
 
     assert set() < {launch.name for launch in scoring} < {launch.name for launch in attacking}
     # Only an activation's gradient has one row for each of the three images.
