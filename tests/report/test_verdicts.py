@@ -75,6 +75,17 @@ def test_calibration_is_not_credited_with_the_logits_scale(tmp_path, scaled, exp
     assert {each.metric: each.verdict for each in findings}["test/ece"] == expected
 
 
+def test_more_seeds_are_not_promised_a_verdict_that_would_be_withheld(tmp_path):
+    for seed, noise in enumerate([-1, 0, 1]):
+        for model, ece in (("euclidean", 5 + noise), ("clipped_hnn", 3)):
+            results = {"test/top1": 90, "test/ece": ece, "test/calibrated/ece": 2 + noise * ece / 100}
+            write_run(tmp_path, results, {"model": model, "seed": seed})
+    chapter = report_on(tmp_path).chapters[0]
+    finding = next(each for each in chapter.comparison.findings if each.metric == "test/ece")
+    assert (finding.verdict, finding.more_seeds) == ("undecided", None)
+    assert any("only if a gap also showed" in sentence for sentence in chapter.findings)
+
+
 def test_knn_is_compared_with_normalised_features(tmp_path):
     for model in ("euclidean", "clipped_hnn"):
         write_run(tmp_path, ood_results({"svhn": "svhn"}, 80, ("knn", "knn_normalised")), {"model": model})

@@ -232,11 +232,18 @@ def _judge(
 
 
 def _controlled(finding: Finding, comparison: Comparison) -> Finding:
-    key = finding.criterion and finding.criterion.control
-    control = comparison.find(key, finding.model, finding.base)
-    if control and finding.verdict in ("better", "worse") and control.verdict != finding.verdict:
-        reason = "Temperature scaling leaves no such gap, so it may be owed to the logits' scale alone."
-        return replace(finding, verdict="undecided", withheld=reason)
+    rule, outcome = finding.criterion, finding.verdict
+    if rule is None or not (control := comparison.find(rule.control, finding.model, finding.base)):
+        return finding
+    reason = "Temperature scaling leaves no such gap, so it may be owed to the logits' scale alone."
+    if finding.more_seeds:  # They must not be promised a verdict that would then be withheld.
+        forecast = finding.contrast.difference(
+            comparison.confidence, finding.contrast.seeds + finding.more_seeds
+        )
+        outcome = verdict(forecast, rule.direction, finding.margin)
+        reason = "More seeds would decide only if a gap also showed after temperature scaling."
+    if outcome in ("better", "worse") and control.verdict != outcome:
+        return replace(finding, verdict="undecided", more_seeds=None, withheld=reason)
     return finding
 
 
