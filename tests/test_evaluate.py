@@ -95,6 +95,7 @@ def test_a_saved_run_repeats_its_results_on_pil_images(clipped_run, tmp_path):
 
 def test_the_manuals_example_runs(model):
     names = {"model": model, "test_set": digits(1), "train_set": digits(0), "svhn": torch.rand(9, 1, 8, 7)}
+    names["validation_set"] = digits(0)
     exec(*blocks("python", "evaluation.md"), names)
     assert {"attack/robust_top1", "ood/svhn/knn/auroc"} < set(names["results"])
 

@@ -31,12 +31,12 @@ EXPERIMENTS = {
     "accuracy_mnist": ((), 3, "model", "differences"),
     "accuracy_cifar": (HYBRID, 6, "model", "differences"),
     "accuracy_imagenet": (HYBRID, 3, "model", "differences"),
-    "fair_comparison": (("lr=0.01,0.1",), 24, "model, lr, model.temperature", "search"),
+    "fair_comparison": (("lr=0.01,0.1",), 24, "model, model.temperature, lr", "search"),
     "resnet_sizes": (RESNET, 9, "model, model.widths", "differences"),
     "resnet_fgsm": ((*RESNET, *ATTACK), 6, "model, statistics", "attack"),
     "resnet_ood": ((*RESNET, *OOD), 3, "model", "ood_energy"),
     "resnet_norm": (RESNET, 2, "model.norm", "differences"),
-    "resnet_curvature": (RESNET, 9, "c, model.temperature", "results"),
+    "resnet_curvature": (RESNET, 9, "model.temperature, c", "results"),
 }
 EVERYDAY = ("vanishing_gradient",)
 
@@ -65,7 +65,8 @@ def test_every_curvature_of_the_resnet_meets_the_others_at_one_cap_on_the_logits
     temperatures = np.array(grid["model.temperature"].split(","), float)
     for c in map(float, grid["c"].split(",")):
         head = PoincareResNet(depth=8, c=c).head.eval()
-        cap = head(torch.full((1, 32), 1e3)).norm().item()
+        # Features far along one filter, so that the projection to ten classes loses none of their length.
+        cap = head(1e3 * head.linear.weight[:1]).norm().item()
         assert cap == pytest.approx(6.21 / 2 / c**0.5, rel=0.01)
         assert np.isclose(cap / temperatures, 9.8, rtol=0.02).any()
 

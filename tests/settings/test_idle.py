@@ -15,6 +15,7 @@ from tests.data.helpers import make_classes
 
 MODEL = {"backbone", "r", "c", *(f"model.{key}" for key in asdict(from_plain(TrainConfig, {}).model))}
 ALWAYS = "name network temperature norm_penalty"
+GANEA = "c learn_c riemannian_gradient point_lr_factor"
 POINCARE = {"network": "poincare", "head": "hnnpp"}
 
 
@@ -23,7 +24,7 @@ POINCARE = {"network": "poincare", "head": "hnnpp"}
     [
         ({"head": "linear"}, "lenet", "backbone head clip embedding_dim freeze"),
         ({"head": "linear", "clip": True}, "resnet20", "backbone head clip embedding_dim freeze r stem"),
-        ({}, "timm/a", "backbone head clip embedding_dim freeze pretrained c learn_c riemannian_gradient"),
+        ({}, "timm/a", f"backbone head clip embedding_dim freeze pretrained {GANEA}"),
         ({"network": "twin", "head": "linear"}, None, "head clip embedding_dim stem widths depth"),
         (POINCARE, None, "c learn_c stem widths depth norm init max_theta"),
     ],
