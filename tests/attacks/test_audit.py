@@ -18,6 +18,7 @@ def audit(model, eps, count=128, **settings):
     return toys.evaluate(toys.digits_setup(model, count), eps, "fgsm", **settings).audit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", NORM_TITLES)
 @pytest.mark.parametrize("hyperbolic", [False, True])
 def test_an_ordinary_model_is_cleared(hyperbolic, norm):

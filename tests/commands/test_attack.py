@@ -37,6 +37,7 @@ def test_a_curve_with_its_audit_on_disk_and_in_wandb(clipped_run, tmp_path):
     assert {"attack/examples", "attack/curve", "attack/table", "attack/audit_table"} <= media
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pgd", "apgd", "square", "autoattack"])
 def test_each_attack_runs_with_nothing_restated(name, euclidean_run, tmp_path, no_figures):
     words = (f"attack={name}", "attack.norm=l2", "attack.limit=8", "attack.steps=2", "attack.queries=3")

@@ -80,6 +80,7 @@ def test_a_sweep_that_compares_kernels_gets_a_row_for_each():
     assert [row["kernels"] for row in records(table(report_on("runs"), "results"))] == ["auto", "torch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changed", "named"),
     [

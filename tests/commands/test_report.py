@@ -20,6 +20,7 @@ def evaluated(clipped_run, euclidean_run, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_it_prints_the_runs_own_numbers_and_ends_with_the_page(clipped_run, euclidean_run, tmp_path):
     before = sorted(clipped_run.rglob("*"))
     result = run_cli("report", f"runs=[{clipped_run},{euclidean_run}]", "title=Two heads", folder=tmp_path)

@@ -75,6 +75,7 @@ def wait_for_an_epoch(process):
     assert any(line.startswith("epoch") for line in process.stdout), "The job ended before its next epoch."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_a_signal_leaves_a_resumable_run(sign, tmp_path):
     # A shell starts background jobs with SIGINT ignored, and children inherit that.

@@ -15,6 +15,7 @@ from tests.cli import TINY, run_cli
 SMALL_RESNET = ("model.depth=8", "model.widths=[4,8,8]")
 
 
+@pytest.mark.slow
 def test_the_default_run_reaches_97_percent_on_the_digits(tmp_path):
     result = run_cli("train", "model=clipped_hnn", "r=1.0", "report=false", folder=tmp_path)
     assert result.results["test/top1"] >= 97
@@ -22,6 +23,7 @@ def test_the_default_run_reaches_97_percent_on_the_digits(tmp_path):
     assert "top-5" in (tmp_path / "hypexp.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -22,6 +22,7 @@ def test_layers_need_neither_hydra_nor_wandb(tmp_path):
     assert result.code == 0, result.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_shows_examples_and_settings(command):
     result = run_cli(command, "--help")
@@ -30,6 +31,7 @@ def test_help_shows_examples_and_settings(command):
     assert "log_checkpoint: false" in result.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", sorted(path.stem for path in (CONF / "dataset").iterdir()))
 def test_every_model_composes_with_every_data_set(dataset):
     from hypexp.settings.plain import from_plain

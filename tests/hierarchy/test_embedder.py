@@ -44,6 +44,7 @@ def record_steps(hierarchy):
     return recorder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("geometry", "least"), [("euclidean", 0.8), ("poincare", 0.97), ("clipped", 0.97), ("lorentz", 0.97)]
 )

@@ -44,6 +44,7 @@ def takes_float32(launch):
     return torch.float32 in tree_leaves((launch.args, launch.kwargs))
 
 
+@pytest.mark.slow
 def test_no_kernel_is_left_out(launches):
     functions = triton_functions()
     called = {name for function in functions.values() for name in function.__code__.co_names}

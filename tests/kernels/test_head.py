@@ -37,6 +37,7 @@ def head_inputs(head, batch=5, features=6, classes=3, dtype=torch.float64, c=0.7
     return {name: tensor.to(dtype).requires_grad_() for name, tensor in tensors.items()} | options
 
 
+@pytest.mark.slow
 @both_heads
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ def assert_matches_one_process(folder, words, tmp_path):
         assert run.results[key] == pytest.approx(alone.results[key], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_two_ranks_make_one_folder_and_one_wandb_run(tmp_path):
     words = ("dataset.augment=shift", "accumulate=2", "attack=fgsm")
     result = torchrun("train", *SHARED, *words, cwd=tmp_path)
