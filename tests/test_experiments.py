@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 import yaml
 from matplotlib.figure import Figure
 from PIL import Image
