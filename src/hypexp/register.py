@@ -68,11 +68,13 @@ def dataset(
     recipe: Mapping[str, Any] | None = None,
     streamed: bool = False,
     ood_only: bool = False,
+    files: Sequence[str] = (),
 ) -> _Decorator:
     """(split) → a `Dataset` of (PIL image or tensor, label), for "train" and for "test".
 
     The arguments are its defaults. Without `size` and `channels`, the first image decides. `eps` is by norm.
     A `streamed` set is never held on the device. An `ood_only` set is asked for "test" alone.
+    `files` is for built-in sets that lie in one file: the suffixes by which `ood.path` knows them.
     """
     return _decorator("dataset", **locals())
 

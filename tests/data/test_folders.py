@@ -206,10 +206,8 @@ MISTAKES = {
         lambda root: [write(root / split / "owl/todo.txt", b"later") for split in ("train", "test")],
         "empty of images: owl",
     ),
-    "class missing from test": (lambda root: shutil.rmtree(root / "test/dog"), "missing: dog"),
     "class only in test": (lambda root: make_classes(root / "test", ["owl"]), "extra: owl"),
     "class renamed": (lambda root: (root / "test/dog").rename(root / "test/dogs"), "dog; extra: dogs"),
-    "class missing from val": (lambda root: make_classes(root / "val", ["cat"]), "missing: dog"),
     "one class": (lambda root: shutil.rmtree(root / "train/dog"), "one class folder, cat"),
     "no train": (lambda root: shutil.rmtree(root / "train"), "no train folder"),
     "flat test": (

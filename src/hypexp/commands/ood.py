@@ -30,8 +30,9 @@ LOGGED = (*HEADINGS, *(f"{metric}_std" for metric in HEADINGS), "fpr95_ood_posit
 
 
 def prepare(config: OodConfig) -> None:
-    for folder in config.ood.path:
-        require_folder(Path(folder), "ood.path")
+    for path in map(Path, config.ood.path):
+        if not path.exists():
+            require_folder(path, "ood.path")
     config.ood.sets = config.ood.named_sets(open_trained_run(config.run).info.name)
 
 

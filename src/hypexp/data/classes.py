@@ -1,8 +1,11 @@
 """A split's class folders, and their labels."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +13,35 @@ from hypexp.console import say
 from hypexp.data.file_source import FileSource
 from hypexp.data.listing import as_text, first_few, images_in, subfolders
 from hypexp.errors import UserError
+
+
+class Classes(NamedTuple):
+    names: tuple[str, ...]
+    owner: str  # whose they are, for a message
+    published: bool = False  # if so, a label means the same in every copy
+
+    def labels_of(self, found: Sequence[str], place: Path | str) -> np.ndarray:
+        """The label of each of the distinct names in a split, which may be only some of the classes.
+
+        Copies name a class in another case, with spaces for underscores, or by its published label.
+        """
+        exact = {name: label for label, name in enumerate(self.names)}
+        loose = {_loose(name): label for name, label in exact.items()}
+        loose = loose if len(loose) == len(exact) else {}
+        labels = [exact.get(name, loose.get(_loose(name), -1)) for name in found]
+        numbers = {str(label) for label in exact.values()}
+        # All of them, since a copy that has only some may have numbered those afresh.
+        if self.published and -1 in labels and sorted(map(_loose, found)) == sorted(numbers):
+            labels = [int(name) for name in found]
+        uses = Counter(labels)
+        if extra := [name for name, label in zip(found, labels, strict=True) if label < 0 or uses[label] > 1]:
+            missing = [name for name, label in exact.items() if label not in uses]
+            listed = f"missing: {first_few(missing)}; " * bool(missing) + f"extra: {first_few(extra)}"
+            raise UserError(
+                f"The classes in {place} differ from those of {self.owner} ({listed}). "
+                "Rename or remove the extra ones."
+            )
+        return np.array(labels, np.int64)
 
 
 def class_names(split: Path) -> tuple[str, ...]:
@@ -22,9 +54,11 @@ def class_names(split: Path) -> tuple[str, ...]:
     return names
 
 
-def read_split(split: Path, classes: Sequence[str], owner: str, data_dir: Path, numbered: bool) -> FileSource:
-    """The images of a split, labelled by the order of `classes`. `owner` says whose classes those are."""
-    folders = _in_class_order(split, classes, owner, numbered)
+def read_split(split: Path, classes: Classes, data_dir: Path) -> FileSource:
+    """The images of a split, which may have only some of the classes."""
+    found = _class_folders(split)
+    labels = classes.labels_of([*found], split)
+    folders = [folder for _, folder in sorted(zip(labels, found.values(), strict=True))]
     if loose := images_in(split):
         say(f"Leaving out the images in {split} that are in no class folder: {first_few(loose)}")
     source = FileSource.below(split, data_dir, folders)
@@ -33,7 +67,7 @@ def read_split(split: Path, classes: Sequence[str], owner: str, data_dir: Path, 
         raise UserError(
             f"These class folders in {split} are empty of images: {first_few(empty)}. Fill or remove them."
         )
-    return source
+    return replace(source, labels=np.sort(labels)[source.labels])
 
 
 def _class_folders(split: Path) -> dict[str, str]:
@@ -49,26 +83,6 @@ def _class_folders(split: Path) -> dict[str, str]:
             f"such as {split / 'cat'}. Images without labels cannot be trained or tested on: move them away."
         )
     return found
-
-
-def _in_class_order(split: Path, classes: Sequence[str], owner: str, numbered: bool) -> list[str]:
-    """Copies name a class's folder in other cases, with spaces for underscores, or by its label."""
-    found = _class_folders(split)
-    if set(found) == set(classes):
-        return [found[name] for name in classes]
-    if len(found) == len(classes):
-        loosely = {_loose(name): folder for name, folder in found.items()}
-        spellings = [[_loose(name) for name in classes]]
-        if numbered:  # Only a published set's labels mean the same in every copy.
-            spellings.append([str(label) for label in range(len(classes))])
-        for names in spellings:
-            if sorted(loosely) == sorted(names):
-                return [loosely[name] for name in names]
-    differences = {"missing": set(classes) - set(found), "extra": set(found) - set(classes)}
-    listed = "; ".join(f"{kind}: {first_few(names)}" for kind, names in differences.items() if names)
-    raise UserError(
-        f"The classes in {split} differ from those of {owner} ({listed}). Make the folders match."
-    )
 
 
 def _loose(name: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.image_files import open_image, unreadable
 from hypexp.data.index import evenly_spaced, index_images
+from hypexp.data.sources import take_rows
 from hypexp.identity import digest_of
 
 READ_WHOLE_BYTES = 256 * 2**20
@@ -28,6 +29,7 @@ class FileSource:
     names: np.ndarray
     sizes: np.ndarray | None  # unknown in a very long list
     labels: np.ndarray
+    groups: np.ndarray | None = None
 
     @classmethod
     def below(cls, root: Path, data_dir: Path, folders: list[str] = _WHOLE_TREE) -> "FileSource":
@@ -45,8 +47,7 @@ class FileSource:
         return open_image(self.path(index))
 
     def take(self, indices: np.ndarray) -> "FileSource":
-        sizes = None if self.sizes is None else self.sizes[indices]
-        return replace(self, names=self.names[indices], sizes=sizes, labels=self.labels[indices])
+        return take_rows(self, indices, "names", "sizes", "labels", "groups")
 
     def affordable(self) -> "FileSource":
         """The files that are cheap to read before a run: all of them or, in a big set, a sample."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from hypexp import registry
-from hypexp.data.classes import class_names, read_split
+from hypexp.data.classes import Classes, class_names, read_split
 from hypexp.data.folders import find_splits, require_folder, unwrapped
 from hypexp.data.sources import DatasetSource
 from hypexp.data.torch_source import Indexable, TorchSource, picture_and_label
@@ -21,12 +21,6 @@ from hypexp.settings.data import DatasetSettings
 
 # A set that names no size keeps its images' own, up to ImageNet's.
 LARGEST_NATURAL_SIZE = 224
-
-
-class Classes(NamedTuple):
-    names: tuple[str, ...]
-    owner: str  # whose they are, for a message
-    published: bool = False  # if so, a label means the same in every copy
 
 
 class Split(NamedTuple):
@@ -58,10 +52,8 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
     if settings.path and not part.takes("path"):
         source = f"copy of {part.name} at {settings.path}"
         return class_folders(Path(settings.path), data_dir, source, published)
-    if not part.takes("split"):
-        layout = part.bind(settings)(name=part.name, data_dir=data_dir)
-        require_type(part, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
-        return layout
+    if not is_read_by_split(part):
+        return call_for_layout(part, data_dir, "dataset", settings)
     read = cache(partial(read_part, part, settings, data_dir))
 
     def labelled(split: str, classes: Classes) -> DatasetSource:
@@ -79,6 +71,17 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
     )
 
 
+def is_read_by_split(part: registry.Part) -> bool:
+    return part.takes("split") and "split" not in part.settings
+
+
+def call_for_layout(part: registry.Part, data_dir: Path, section: str, *settings: object) -> Layout:
+    """`section` is where the user gives its settings: "dataset", or "ood", which needs no labels."""
+    layout = part.bind(*settings)(name=part.name, data_dir=data_dir, section=section)
+    require_type(part, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
+    return layout
+
+
 def read_part(part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0) -> Any:
     """One split, as a source."""
     with _calling(part, settings, data_dir, split, seed) as found:
@@ -90,7 +93,7 @@ def read_part(part: registry.Part, settings: object, data_dir: Path, split: str,
 def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
     """The first training image's size and channels."""
     part = registry.get("dataset", settings.name)
-    if part.takes("split") and (part.takes("path") or not settings.path):
+    if is_read_by_split(part) and (part.takes("path") or not settings.path):
         with _calling(part, settings, data_dir, "train") as found:  # A source would read every label.
             what = f"the train split of {part.name}"
             picture = found.picture(0) if hasattr(found, "picture") else picture_and_label(found, 0, what)[0]
@@ -126,7 +129,7 @@ def class_folders(
     inner = cache(unwrapped) if folders else lambda folder: folder
 
     def read(folder: Path, classes: Classes) -> DatasetSource:
-        return read_split(inner(folder), classes.names, classes.owner, data_dir, numbered=classes.published)
+        return read_split(inner(folder), classes, data_dir)
 
     def own_classes() -> Classes:
         train = inner(folders.get("train", root))

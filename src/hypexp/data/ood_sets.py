@@ -9,19 +9,37 @@ import torch
 from hypexp import registry
 from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
+from hypexp.data.folders import require_folder
 from hypexp.data.images import DataInfo, Images
-from hypexp.data.layout import read_part
+from hypexp.data.layout import Layout, call_for_layout, is_read_by_split, read_part
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.errors import UserError
+from hypexp.settings.data import reader_of
+from hypexp.settings.ood import OodSettings
 
 
 def read_ood_set(name: str, info: DataInfo, data_dir: Path, seed: int) -> DatasetSource | DrawnSource:
     """Any data set's test images. `seed` draws those that are made up."""
+    part = registry.get("dataset", name, "ood.sets")
     image_format = SimpleNamespace(size=info.size, channels=info.channels)
-    return read_once(read_part)(
-        registry.get("dataset", name, "ood.sets"), image_format, data_dir, "test", seed
-    )
+    if part.traits["ood_only"] or is_read_by_split(part):
+        return read_once(read_part)(part, image_format, data_dir, "test", seed)
+    return _test_images(call_for_layout(part, data_dir, "ood", image_format))
+
+
+@read_once
+def read_ood_path(path: Path, settings: OodSettings, data_dir: Path) -> DatasetSource:
+    """A folder's images, or those of a set in one file, such as a table."""
+    if part := reader_of(path):
+        return _test_images(call_for_layout(part, data_dir, "ood", SimpleNamespace(path=str(path)), settings))
+    require_folder(path, "ood.path")
+    return images_below(path, data_dir)
+
+
+def _test_images(layout: Layout) -> DatasetSource:
+    """All of the images, in a set that has no test split."""
+    return (layout.splits.get("test") or layout.training_split()).read(layout.classes())
 
 
 def images_below(folder: Path, data_dir: Path) -> FileSource:

@@ -1,8 +1,8 @@
 """Labelled pictures on the host, before they get a run's size and channels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 from PIL import Image
@@ -22,8 +22,16 @@ class Source(Protocol):
 
 
 class DatasetSource(Source, Protocol):
+    """A frozen dataclass. It may also have a file name, a size in bytes and a group for each picture."""
+
     def digest(self) -> str:
         """Identify the pictures and their labels, wherever they are kept."""
+
+
+def take_rows(source: Any, indices: np.ndarray, *fields: str) -> Any:
+    """A dataclass with only some rows of those fields, of which any may be None."""
+    arrays = {name: getattr(source, name) for name in fields}
+    return replace(source, **{name: each[indices] for name, each in arrays.items() if each is not None})
 
 
 @dataclass(frozen=True)
@@ -31,14 +39,14 @@ class ArraySource:
     images: np.ndarray  # uint8, (count, channels, height, width)
     labels: np.ndarray
     names: np.ndarray | None = None  # of the files that they were read from
+    groups: np.ndarray | None = None  # such as each image's patient, as text or numbers
 
     def picture(self, index: int) -> Image.Image:
         pixels = self.images[index]
         return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
     def take(self, indices: np.ndarray) -> "ArraySource":
-        names = None if self.names is None else self.names[indices]
-        return ArraySource(self.images[indices], self.labels[indices], names)
+        return take_rows(self, indices, "images", "labels", "names", "groups")
 
     def digest(self) -> str:
         return digest_of(self.images, self.labels)

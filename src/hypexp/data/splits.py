@@ -10,8 +10,9 @@ from hypexp import registry
 from hypexp.console import say
 from hypexp.data.augment import Augmentation
 from hypexp.data.cache import read_once
+from hypexp.data.classes import Classes
 from hypexp.data.images import DataInfo, Images, Splits
-from hypexp.data.layout import Classes, layout_of
+from hypexp.data.layout import layout_of
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -15,6 +15,7 @@ from hypexp.console import progress_bar
 from hypexp.data.file_source import READ_WHOLE_BYTES
 from hypexp.data.image_files import as_8_bit
 from hypexp.data.index import evenly_spaced
+from hypexp.data.sources import take_rows
 from hypexp.errors import UserError
 from hypexp.identity import digest_of
 from hypexp.settings.checks import require
@@ -39,6 +40,7 @@ class TorchSource:
     indices: np.ndarray
     labels: np.ndarray
     digests: np.ndarray  # of each image; empty for those that a large set's sample left out
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(cls, dataset: Indexable, what: str) -> "TorchSource":
@@ -93,9 +95,7 @@ class TorchSource:
         return picture_and_label(self.dataset, int(self.indices[index]), self.what)[0]
 
     def take(self, indices: np.ndarray) -> "TorchSource":
-        return replace(
-            self, **{name: getattr(self, name)[indices] for name in ("indices", "labels", "digests")}
-        )
+        return take_rows(self, indices, "indices", "labels", "digests", "groups")
 
     def digest(self) -> str:
         return digest_of(self.digests, self.labels)

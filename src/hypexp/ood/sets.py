@@ -8,9 +8,8 @@ from pathlib import Path
 import torch
 
 from hypexp import registry
-from hypexp.data.folders import require_folder
 from hypexp.data.images import DataInfo, Images
-from hypexp.data.ood_sets import images_below, like_test_images, read_ood_set
+from hypexp.data.ood_sets import like_test_images, read_ood_path, read_ood_set
 from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.data.subsets import cap
 from hypexp.errors import UserError
@@ -38,14 +37,13 @@ class OodSets:
     def sources(self) -> dict[str, str]:
         """Where each set comes from, so that a folder called svhn is not taken for SVHN."""
         return {name: name for name in self.named} | {
-            name: f"folder at {path}" for name, path in self.folders.items()
+            name: f"{'file' if path.is_file() else 'folder'} at {path}" for name, path in self.folders.items()
         }
 
     def read(self, name: str) -> DatasetSource | DrawnSource:
         """The whole set, with no image decoded yet."""
         if name not in self.named:
-            require_folder(self.folders[name], "ood.path")
-            return images_below(self.folders[name], self.data_dir)
+            return read_ood_path(self.folders[name], self.settings, self.data_dir)
         try:
             return read_ood_set(name, self.info, self.data_dir, self.seed)
         except UserError as error:

@@ -23,7 +23,7 @@ KINDS = {
     "backbone": Kind("backbone", "model", _MODEL_INPUTS),
     "head": Kind("model.head", "model", ("in_features", "num_classes", "curvature", "info")),
     "network": Kind("model.network", "model", (*_MODEL_INPUTS, "backbone", "head")),
-    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name")),
+    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name", "section")),
     "augmentation": Kind(
         "dataset.augment", "dataset", ("pixels", "labels", "num_classes", "draws", "picture")
     ),
@@ -64,11 +64,12 @@ class Part:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The settings that it reads, with their defaults. What no command line can say is no setting."""
+        # A set in one file gives all its splits at once, which leaves `split` free to name a column.
+        inputs = {*KINDS[self.kind].inputs} - ({"split"} if self.traits.get("files") else set())
         return {
             name: parameter.default
             for name, parameter in self.parameters.items()
-            if name not in KINDS[self.kind].inputs
-            and (parameter.default is REQUIRED or isinstance(parameter.default, _PLAIN))
+            if name not in inputs and (parameter.default is REQUIRED or isinstance(parameter.default, _PLAIN))
         }
 
     def takes(self, name: str) -> bool:

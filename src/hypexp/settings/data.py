@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hypexp import registry
@@ -19,6 +20,14 @@ INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 
 def training_sets() -> list[str]:
     return [name for name, part in registry.parts("dataset").items() if not part.traits["ood_only"]]
+
+
+def reader_of(path: Path) -> Part | None:
+    """The data set that reads a file with this suffix."""
+    readers = (
+        part for part in registry.parts("dataset").values() if path.suffix.lower() in part.traits["files"]
+    )
+    return None if path.is_dir() else next(readers, None)
 
 
 @dataclass

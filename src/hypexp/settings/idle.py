@@ -16,7 +16,7 @@ from hypexp.errors import UserError
 from hypexp.registry.part import KINDS, REQUIRED
 from hypexp.registry.table import Recorded
 from hypexp.settings.attack import AdversarialSettings, AttackSettings
-from hypexp.settings.data import DatasetSettings
+from hypexp.settings.data import DatasetSettings, reader_of
 from hypexp.settings.model import LossSettings, ModelSettings
 from hypexp.settings.ood import OodSettings
 from hypexp.settings.plain import as_texts, flatten
@@ -59,6 +59,8 @@ def chosen_parts(config: Values, recorded: Recorded = ()) -> list[Choice]:
         scores = [*registry.titles("score", recorded)]
         chosen += choose("ood", "score", flat.get("ood.scores") or scores)
         chosen += choose("ood.sets", "dataset", flat.get("ood.sets"))
+        readers = (reader_of(Path(path)) for path in as_texts(flat.get("ood.path")))
+        chosen += choose("ood", "dataset", [part.name for part in readers if part])
     return chosen
 
 

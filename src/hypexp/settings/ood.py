@@ -1,14 +1,18 @@
 """Settings of out-of-distribution scoring and of `hypexp ood`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_args
 
 from hypexp import registry
 from hypexp.registry.part import REQUIRED
 from hypexp.settings.checks import at_least, one_of, positive, require
+from hypexp.settings.data import reader_of
 from hypexp.settings.job import SavedRunConfig
 from hypexp.settings.plain import absolute, as_texts
 from hypexp.settings.sections import Section, for_parts
+from hypexp.settings.values import as_type
 
 SCORES_FILE = "ood_scores.npz"
 SOURCES = ("none", "default", "folder")
@@ -24,7 +28,8 @@ def ood_sets() -> list[str]:
         name
         for name, part in registry.parts("dataset").items()
         if all(
-            value is not REQUIRED for key, value in part.settings.items() if key not in ("size", "channels")
+            value is not REQUIRED or key in ("size", "channels") or NoneType in get_args(part.type_of(key))
+            for key, value in part.settings.items()
         )
     ]
 
@@ -35,7 +40,7 @@ class OodSettings(Section):
 
     name: str = "none"
     sets: Any = None  # a name or a list of names, in place of the data set's usual ones
-    path: Any = None  # a folder or a list of folders, beside the named sets
+    path: Any = None  # a folder, a set in one file, or a list of them, beside the named sets
     limit: int = 10_000  # a seeded subset of each set; 0 means all
     repeats: int = 10
     temperature: float = for_parts(1.0)
@@ -57,6 +62,10 @@ class OodSettings(Section):
         if self.name != "none":
             self.complete_for(*self.score_parts())
         self.path = [absolute(folder) for folder in as_texts(self.path)]
+        for part in self.file_readers():
+            for name in part.settings.keys() - {"path"}:
+                if (value := getattr(self, name, None)) is not None:
+                    setattr(self, name, as_type(f"ood.{name}", value, part.type_of(name)))
         for key, items in (("sets", self.sets), ("path", self.path)):
             require(len(set(items)) == len(items), f"ood.{key} holds an entry twice. Remove one.")
         require(
@@ -68,6 +77,17 @@ class OodSettings(Section):
             self.bank == 0 or self.neighbours <= self.bank,
             f"ood.neighbours={self.neighbours} exceeds ood.bank={self.bank}. Lower it, or raise the bank.",
         )
+
+    @classmethod
+    def parts(cls) -> list[registry.Part]:
+        """The sets that lie in one file add their settings too, as in ood.image."""
+        return [
+            *super().parts(),
+            *(part for part in registry.parts("dataset").values() if part.traits["files"]),
+        ]
+
+    def file_readers(self) -> list[registry.Part]:
+        return [part for path in self.path if (part := reader_of(Path(path)))]
 
     def named_sets(self, dataset: str) -> list[str]:
         if self.sets or self.name != "default":
