@@ -8,16 +8,16 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torch.nn import Module
-
     from hypexp.evaluation import evaluate
+    from hypexp.models.classifier import Classifier
 
 __all__ = ["evaluate", "geometry", "load", "models", "nn", "optim", "register"]
 
 
-def load(run: str | PathLike[str], plugins: str | Sequence[str] = ()) -> Module:
+def load(run: str | PathLike[str], plugins: str | Sequence[str] = ()) -> Classifier:
     """Open a saved run as a module in eval mode on the CPU: pixels in [0, 1] → logits.
 
+    Its `classes` name the logits, and its `preprocess` turns a PIL image into those pixels.
     `plugins` names the modules, if any, that register its backbone, head or network. The run imports none.
     """
     from hypexp.registry import load_plugins

@@ -47,10 +47,7 @@ def open_image(path: Path) -> Image.Image:
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.load()
-            # Not ImageOps.exif_transpose: it rewrites the other tags too, and fails on malformed ones.
-            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            return as_8_bit(image if turn is None else image.transpose(turn))
+            return as_picture(image)
     except Image.DecompressionBombError as error:
         raise UserError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Shrink or remove it.") from error
     except UnidentifiedImageError as error:
@@ -63,6 +60,14 @@ def open_image(path: Path) -> Image.Image:
 
 def unreadable(path: Path, reason: str) -> UserError:
     return UserError(f"Cannot read the image {path}: {reason}. Replace or remove it.")
+
+
+def as_picture(image: Image.Image) -> Image.Image:
+    """Upright, and in mode L or RGB."""
+    image.load()
+    # Not ImageOps.exif_transpose: it rewrites the other tags too, and fails on malformed ones.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return as_8_bit(image if turn is None else image.transpose(turn))
 
 
 def as_8_bit(image: Image.Image) -> Image.Image:

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
+from hypexp.data.image_files import as_picture
+from hypexp.data.pixels import ImageFormat
 from hypexp.nn.heads import Head
 from hypexp.settings import checks
 
@@ -14,6 +17,9 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    # Of a model that was opened from a run.
+    classes: tuple[str, ...]  # in the order of the logits
+    image_format: ImageFormat
 
     def __init__(
         self,
@@ -32,6 +38,14 @@ class Classifier(nn.Module):
         self.temperature = temperature
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def preprocess(self, image: Image.Image) -> Tensor:
+        """The pixels that the run would test on: (channels, size, size) in [0, 1], on the model's device."""
+        checks.require(
+            isinstance(image, Image.Image),
+            f"preprocess takes a PIL image, not a {type(image).__name__}. Pass PIL.Image.open(path).",
+        )
+        return (torch.tensor(self.image_format.centre(as_picture(image))) / 255).to(self.mean)
 
     def features(self, pixels: Tensor) -> Tensor:
         """The backbone's output, before any clipping."""

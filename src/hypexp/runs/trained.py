@@ -44,6 +44,7 @@ def open_trained_run(run: str | PathLike[str]) -> TrainedRun:
         with torch.random.fork_rng(devices=[]):
             model = build_model(config, info, fetch_weights=False)
         model.load_state_dict(content["model"])
+        model.classes, model.image_format = info.classes, info.image_format
         return TrainedRun(config, info, model.eval(), content["epoch"], content["progress"])
     except (KeyError, RuntimeError) as error:
         raise UserError(
