@@ -22,7 +22,7 @@ LAYERS = [
     {"nn", "optim"},
     {"kernels"},
     {"geometry"},
-    {"identity"},
+    {"identity", "tables"},
     {"settings", "register", "registry", "console", "distributed", "errors", "files"},
 ]
 

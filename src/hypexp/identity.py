@@ -50,6 +50,7 @@ EXECUTION = (
 LOCATIONS = (
     "run", "dataset.path", "ood.path", "hierarchy.path",
     "hierarchy.child", "hierarchy.parent", "hierarchy.header", "hierarchy.separator", "hierarchy.encoding",
+    "hierarchy.sheet",
 )  # fmt: skip
 # Batch norm sees other batches, so these separate a report's rows. But a job that has run out of memory
 # could never go on if they were fixed.

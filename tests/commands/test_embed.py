@@ -143,7 +143,7 @@ def test_points_that_shrink_together_get_a_hint(embed):
 
 def test_a_table_with_parents_first_gets_a_hint(embed, table):
     write_table(table, [("root", f"leaf{number}") for number in range(5)])
-    assert "parent,child" in embed().out
+    assert "hierarchy.child=1 hierarchy.parent=0" in embed().out
 
 
 @pytest.mark.parametrize(

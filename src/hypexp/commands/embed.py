@@ -48,8 +48,6 @@ def _describe(hierarchy: Hierarchy, config: EmbedConfig, job: Job) -> None:
         f"{source} ({nodes:,} nodes, {roots:,} without a parent, {edges:,} edges to ancestors), "
         f"{config.geometry} in {config.dim} dimensions, {job.device}"
     )
-    if roots > 2 * np.count_nonzero(hierarchy.descendant_counts == 0):
-        say("Roots far outnumber leaves. If the table lists parents first, give it the header parent,child.")
 
 
 def _draw(hierarchy: Hierarchy, embedder: Embedder, config: EmbedConfig, job: Job) -> None:

@@ -3,15 +3,17 @@
 from pathlib import Path
 
 from hypexp.data.cache import read_once
-from hypexp.hierarchy import table, wordnet
+from hypexp.hierarchy import wordnet
 from hypexp.hierarchy.graph import Hierarchy, build_hierarchy
 from hypexp.settings.embed import HierarchySettings
+from hypexp.tables.cells import check_file
+from hypexp.tables.links import read_links
 
 
 @read_once
 def load_hierarchy(settings: HierarchySettings, data_dir: Path) -> Hierarchy:
     if settings.name == "file":
-        return build_hierarchy(table.read_links(settings))
+        return build_hierarchy(read_links(settings))
     links = wordnet.noun_links(wordnet.find_database(settings.path, data_dir))
     return build_hierarchy(
         wordnet.links_under(wordnet.MAMMAL, links) if settings.name == "mammals" else links
@@ -21,6 +23,6 @@ def load_hierarchy(settings: HierarchySettings, data_dir: Path) -> Hierarchy:
 def check_source(settings: HierarchySettings) -> None:
     """Refuse a wrong path, without reading or downloading anything."""
     if settings.name == "file":
-        table.check_file(Path(str(settings.path)))
+        check_file(settings.table())
     elif settings.path:
         wordnet.require_database(Path(settings.path))

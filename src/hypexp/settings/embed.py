@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
-from hypexp.errors import UserError
 from hypexp.settings.checks import at_least, curvature, fraction, one_of, positive, require
 from hypexp.settings.job import ComputeConfig
-from hypexp.settings.plain import absolute
+from hypexp.settings.table import LinkSettings
 
 HIERARCHIES = ("mammals", "nouns", "file")
 GEOMETRIES = ("euclidean", "poincare", "clipped", "lorentz")
-SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 INITS = ("random", "tree")
 MAX_DIM = 1024
 MAX_NEGATIVES = 1024
@@ -19,43 +17,14 @@ MAX_STEP = 5.0
 
 
 @dataclass
-class HierarchySettings:
-    name: str = "mammals"
-    path: str | None = None  # the table, or a WordNet folder
-    child: str | None = None  # the table's columns, by their headings
-    parent: str | None = None
-    header: bool | None = None  # null: the headings decide
-    separator: str | None = None  # null: the table decides
-    encoding: str = "utf-8-sig"
+class HierarchySettings(LinkSettings):
+    prefix = "hierarchy"
+
+    name: str = "mammals"  # if it is WordNet's, `path` may name its folder
 
     def __post_init__(self) -> None:
         one_of("hierarchy", self.name, HIERARCHIES)
-        if self.path:
-            self.path = absolute(self.path)
-        if self.name != "file":
-            require(
-                (self.child, self.parent, self.header, self.separator) == (None,) * 4,
-                f"hierarchy={self.name} is not a table, so it has no columns to set. Add hierarchy=file.",
-            )
-            return
-        require(
-            bool(self.path), "hierarchy=file needs a table of child, parent rows. Add hierarchy.path=FILE."
-        )
-        require(
-            (self.child is None) == (self.parent is None)
-            and (self.child is None or self.child != self.parent),
-            "hierarchy.child and hierarchy.parent go together, and name two different columns.",
-        )
-        require(
-            self.child is None or self.header is not False,
-            "hierarchy.child and hierarchy.parent need a header. Remove hierarchy.header=false.",
-        )
-        if self.separator is not None:
-            one_of("hierarchy.separator", self.separator, SEPARATORS)
-        try:
-            "a".encode(self.encoding)
-        except LookupError:
-            raise UserError(f"hierarchy.encoding={self.encoding} is unknown. Try cp1252 or utf-16.") from None
+        super().__post_init__()
 
 
 @dataclass

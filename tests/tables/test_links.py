@@ -1,11 +1,14 @@
+import io
+import re
 import unicodedata
 
+import pandas as pd
 import pytest
 
 from hypexp.errors import UserError
-from hypexp.hierarchy import table
-from hypexp.hierarchy.table import read_links
 from hypexp.settings.embed import HierarchySettings
+from hypexp.tables import cells
+from hypexp.tables.links import read_links
 from tests.hierarchy.graphs import ANIMALS
 
 
@@ -48,6 +51,10 @@ SAME = {
     "excel's separator line": "sep=;\nchild;parent\n" + rows("{};{}\n"),
     "repeated header": "child,parent\n" + rows("{},{}\nchild,parent\n"),
     "declared root": "animal,\n" + rows(),
+    "gensim's links to self": rows("{0}\t{0}\n{0}\t{1}\n") + "animal\tanimal\n",
+    "joined files": rows('\ufeff"child","parent"\n{},{}\n') + "Child,Parent\n",
+    "comments": "# made by hand, in May\n" + rows() + "#note, with a comma, or two\n# the end\n",
+    "numpy's header": "# parent,child\n" + rows("{1},{0}\n"),
     "decomposed accents": unicodedata.normalize("NFD", rows()),
 }
 
@@ -63,7 +70,13 @@ def test_an_ordinary_table_reads_as_the_clean_one(read, name):
         ("kind,group\n" + rows(), {"header": True}),
         ("Title\nkind,group\n" + rows(), {"header": True}),
         ("A, title\nx,group,kind\n" + rows("1,{1},{0}\n"), {"child": "kind", "parent": "group"}),
+        ("kind,name\n" + rows(), {"header": True}),
         (rows("{} {}\n"), {"separator": "space"}),
+        (rows("{},x,{}\n"), {"child": "0", "parent": "2"}),
+        (rows("{1},{0}\n"), {"child": "1", "parent": "0", "header": False}),
+        ("parent,child\n" + rows("{1},{0}\n"), {"child": "1", "parent": "0"}),
+        ("x,group,kind\n" + rows("1,{1},{0}\n"), {"child": "kind", "parent": "1"}),
+        (",0,1\n" + rows("0,{},{}\n"), {"child": "0", "parent": "1"}),
         (rows().encode("cp1252"), {"encoding": "cp1252"}),
         (rows("{}\t{}\r\n").encode("utf-16"), {"encoding": "utf-16"}),
     ],
@@ -78,6 +91,58 @@ def test_names_stay_text(read):
     assert read("1,2\n01,2\n") == [("1", "2"), ("01", "2")]
 
 
+@pytest.mark.parametrize("separator", "\t,")
+@pytest.mark.parametrize("cell", ['"Weird Al" songs', '"""Weird Al"" songs"'])
+def test_a_name_keeps_its_own_quotes(read, cell, separator):
+    links = read(f'{cell}{separator}music\n"a{separator}""b"" c"{separator}music\n')
+    assert links == [('"Weird Al" songs', "music"), (f'a{separator}"b" c', "music")]
+
+
+def test_a_row_that_begins_with_a_hash_is_never_silent(read, capsys):
+    assert read(rows() + "# note, with a comma\n# of legs,dog\n") == [*ANIMALS, ("# of legs", "dog")]
+    out = capsys.readouterr().out
+    assert re.search("as comments.*row 9", out) and re.search("look like data.*row 10", out)
+
+
+def test_ids_are_not_taken_for_the_headings_0_and_1(read):
+    assert read("1,0\n2,0\n", child="0", parent="1") == [("1", "0"), ("2", "0")]
+
+
+def advised(message):
+    return dict(re.findall(r"hierarchy\.(child|parent)=(\w+)", message))
+
+
+@pytest.mark.parametrize("pattern", ["{} {}\n", "{}\t{}\n"])
+def test_the_advice_on_a_table_that_lists_parents_first_works(read, capsys, pattern):
+    star = [(leaf, "root") for leaf in "abcde"]
+    content = "".join(pattern.format(parent, child) for child, parent in star)
+    settings = {"separator": "space"} if " " in pattern else {}
+    read(content, **settings)
+    assert read(content, **settings, **advised(capsys.readouterr().out)) == star
+    assert not capsys.readouterr().out
+
+
+def test_names_are_not_linked_to_the_ids_of_parents(read):
+    content = "category_id,name,parent_id\n1,animal,\n2,mammal,1\n3,dog,2\n"
+    with pytest.raises(UserError, match="could be 'category_id'") as refusal:
+        read(content)
+    assert read(content, **advised(str(refusal.value))) == [("2", "1"), ("3", "2")]
+
+
+def test_parquet_and_spreadsheets_read_as_text_does(read, tmp_path):
+    frame = pd.DataFrame({"parent": [None, 7, 7], "child": ["7", "0007", "NA"]})
+    links = [("0007", "7"), ("NA", "7")]
+    frame.to_parquet(tmp_path / "links.parquet")
+    assert read_links(HierarchySettings("file", str(tmp_path / "links.parquet"))) == links
+    with pd.ExcelWriter(book := io.BytesIO(), engine="openpyxl") as writer:
+        frame[:2].to_excel(writer, sheet_name="old")
+        pd.DataFrame().to_excel(writer, sheet_name="empty")
+        frame.to_excel(writer, sheet_name="new", startrow=2, startcol=1, index=False)
+    with pytest.raises(UserError, match=r"sheets are 'old', 'new'\. .*hierarchy\.sheet="):
+        read(book.getvalue())
+    assert read(book.getvalue(), sheet="new") == links
+
+
 def test_names_may_hold_other_separators(read):
     assert read("a, b\tc; d\ne, f\tc; d\n") == [("a, b", "c; d"), ("e, f", "c; d")]
     assert read('"a,b",c;d\ne,c;d\n', separator="comma") == [("a,b", "c;d"), ("e", "c;d")]
@@ -89,8 +154,7 @@ def test_nodes_may_be_called_child_and_parent(read):
     assert read("child,parent\na,b\n", header=False) == [("child", "parent"), ("a", "b")]
 
 
-def test_chunks_join_up(read, monkeypatch):
-    monkeypatch.setattr(table, "ROWS_AT_ONCE", 3)
+def test_rows_are_numbered_as_in_the_file(read):
     assert read("\n" * 7 + "animal\n" + rows()) == ANIMALS
     with pytest.raises(UserError, match="row 9 has the parent 'cat' but no child"):
         read(rows() + ",cat\n")
@@ -99,16 +163,20 @@ def test_chunks_join_up(read, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no row holds"),
+        ("", "is empty"),
         ("child,parent\n", "no links"),
         (rows("{} {}\n"), "hierarchy.separator=space"),
         ("a,b;c\nd,e;c\n", "comma or the semicolon"),
         ("kind,group\n" + rows(), r"row 1 \('kind', 'group'\) may be a header"),
-        (rows("{},{},1\n"), "row 1 holds 'mammal', 'animal', '1'"),
+        (rows("{},{},1\n"), r"row 1 holds 'mammal' \(0\), 'animal' \(1\), '1' \(2\)"),
         (rows() + "dog, wild,dog\n", "row 9 holds"),
         ("child,parent\n" + rows() + "dog, wild,dog\n", "row 10 has more cells"),
-        ("id,name,parent\n1,a,2\n", "hierarchy.child=HEADING"),
+        ("id,name,parent\n1,a,2\n", "hierarchy.child=COLUMN"),
         (rows() + "\nfish,\n", "row 10: 'fish' has no parent and no child"),
+        ("child,parent\n" + rows() + "parent,child\n", "row 10 repeats the header in another order"),
+        ("a," * 250_000, "64 columns"),
+        (rows() + "a," * 250_000, "64 columns"),
+        (b"PK\x03\x04 cut short", "save it again"),
         (rows() + '"fish,animal\n', "open quote"),
         (rows() + '"fish,animal\ncod",fish\n', "row 9: .* several lines"),
         (rows() + "x" * 501 + ",dog\n", "500 characters"),
@@ -124,11 +192,11 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, cause):
 
 
 def test_a_missing_heading_is_named(read):
-    with pytest.raises(UserError, match=r"'kind' and 'parent'\. The first holds 'child', 'parent'"):
+    with pytest.raises(UserError, match=r"'kind' and 'parent'\. Row 1 holds 'child', 'parent'"):
         read("child,parent\n" + rows(), child="kind", parent="parent")
 
 
 def test_a_file_past_the_limit_is_refused_unread(read, monkeypatch):
-    monkeypatch.setattr(table, "MAX_BYTES", 10)
+    monkeypatch.setattr(cells, "MAX_BYTES", 10)
     with pytest.raises(UserError, match="over the limit"):
         read(b"\xff" * 11)

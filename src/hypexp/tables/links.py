@@ -1,0 +1,73 @@
+"""A table of child, parent rows, for a hierarchy or a taxonomy."""
+
+from hypexp.console import say
+from hypexp.errors import UserError
+from hypexp.settings.checks import require
+from hypexp.settings.table import LinkSettings
+from hypexp.tables.cells import naming
+from hypexp.tables.columns import Column, Table, listed, read_table
+
+MAX_NAME_LENGTH = 500
+CHILD_HEADING = r"(child|hyponym|narrower|subclass|node)(id|name|code)?|id|name|code"
+PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|node)?"
+
+
+def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
+    """(child, parent) pairs, in the table's order."""
+    file, child, parent = settings.table(), settings.child, settings.parent
+    table = read_table(
+        file, {"child": Column(child, (CHILD_HEADING,)), "parent": Column(parent, (PARENT_HEADING,))}
+    )
+    with naming(file.path):
+        if child is None:
+            _require_parents_among_children(table, file.prefix)
+        links = _links(table)
+    children, parents = map(set, zip(*links, strict=True))
+    if len(parents - children) > 2 * len(children - parents):
+        say(
+            f"In {file.path}, roots far outnumber leaves. If it lists parents first, add {file.prefix}child="
+            f"{parent or table.places['parent']} {file.prefix}parent={child or table.places['child']}."
+        )
+    return links
+
+
+def _require_parents_among_children(table: Table, prefix: str) -> None:
+    """Under category_id, name and parent_id, the known heading is not the one that parents refer to."""
+    others = table.headings.index.difference(list(table.places.values()))
+    if others.empty:
+        return
+    parents = table["parent"]
+    names = set(parents) - {""}
+
+    def parents_in(place: int) -> int:
+        return len(names.intersection(table.rows[place][table.rows[place] != parents]))
+
+    child, parent = table.places["child"], table.places["parent"]
+    best = max([child, *others], key=parents_in)
+    require(
+        best == child,
+        f"the child could be {listed(table.headings[[best, child]], positions=True)}: the parents are among "
+        f"the first. Add {prefix}child={best} {prefix}parent={parent}, or choose the other.",
+    )
+
+
+def _links(table: Table) -> list[tuple[str, str]]:
+    """A row with no parent, or that links a node to itself as gensim's files do, only declares the node."""
+    rows = list(zip(table.rows.index, table["child"].tolist(), table["parent"].tolist(), strict=True))
+    links = [(child, parent) for _, child, parent in rows if child and parent and child != parent]
+    linked = {name for link in links for name in link}
+    for row, child, parent in rows:
+        for name in (child, parent):
+            if "\n" in name or "\r" in name or len(name) > MAX_NAME_LENGTH:
+                raise UserError(
+                    f"row {row}: the name {name[:40]!r} runs over several lines or {MAX_NAME_LENGTH} "
+                    "characters. Close any open quote, or shorten it."
+                )
+        if parent and not child:
+            raise UserError(
+                f"row {row} has the parent {parent!r} but no child. Fill it in, or remove the row."
+            )
+        if child and child not in linked:
+            raise UserError(f"row {row}: {child!r} has no parent and no child. Link it, or remove the row.")
+    require(bool(links), "it has no links. Give it a child, parent row for each.")
+    return links
