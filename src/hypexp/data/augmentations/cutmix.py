@@ -1,0 +1,37 @@
+"""CutMix (Yun et al., 2019), with a mask in place of slices, whose bounds the host would have to know."""
+
+import torch
+from torch import Tensor
+
+from hypexp import register
+from hypexp.data.augmentations.mixup import draw_share, mix_labels, mixup
+from hypexp.settings.checks import Positive
+
+
+@register.augmentation("cutmix", "CutMix")
+def cutmix(
+    pixels: Tensor, labels: Tensor, num_classes: int, cutmix_alpha: Positive = 1.0
+) -> tuple[Tensor, Tensor]:
+    size = pixels.shape[-1]
+    half_side = (draw_share(cutmix_alpha, pixels).sqrt() * size / 2).floor()
+    offsets = torch.arange(size, device=pixels.device) - torch.randint(size, (2, 1), device=pixels.device)
+    rows, columns = (-half_side <= offsets) & (offsets < half_side)
+    box = rows[:, None] & columns
+    # The labels follow the part of the box that lies inside the image.
+    share = box.to(pixels.dtype).mean()
+    return torch.where(box, pixels.roll(1, 0), pixels), mix_labels(labels, num_classes, share)
+
+
+@register.augmentation("mixup_or_cutmix", "Mixup or CutMix")
+def mixup_or_cutmix(
+    pixels: Tensor,
+    labels: Tensor,
+    num_classes: int,
+    mixup_alpha: Positive = 0.2,
+    cutmix_alpha: Positive = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """Both are computed, since a branch on the coin would wait for the device."""
+    blended = mixup(pixels, labels, num_classes, mixup_alpha)
+    pasted = cutmix(pixels, labels, num_classes, cutmix_alpha)
+    coin = torch.rand((), device=pixels.device) < 0.5
+    return torch.where(coin, blended[0], pasted[0]), torch.where(coin, blended[1], pasted[1])

@@ -1,0 +1,28 @@
+"""Mixup (Zhang et al., 2018). As in torchvision, a batch is mixed with itself, moved by one place."""
+
+import torch
+from torch import Tensor
+
+from hypexp import register
+from hypexp.settings.checks import Positive
+
+
+@register.augmentation("mixup", "Mixup")
+def mixup(
+    pixels: Tensor, labels: Tensor, num_classes: int, mixup_alpha: Positive = 0.2
+) -> tuple[Tensor, Tensor]:
+    share = draw_share(mixup_alpha, pixels)
+    return pixels.lerp(pixels.roll(1, 0), share), mix_labels(labels, num_classes, share)
+
+
+def draw_share(alpha: float, like: Tensor) -> Tensor:
+    """One draw from Beta(α, α), made on the device. Validating the arguments would wait for it."""
+    concentration = like.new_full((), alpha)
+    return torch.distributions.Beta(concentration, concentration, validate_args=False).sample()
+
+
+def mix_labels(labels: Tensor, num_classes: int, share: Tensor) -> Tensor:
+    """(batch, classes): each image's probabilities, with that share of the image before it."""
+    if labels.dim() == 1:
+        labels = (labels[:, None] == torch.arange(num_classes, device=labels.device)).to(share.dtype)
+    return labels.lerp(labels.roll(1, 0), share)
