@@ -37,7 +37,7 @@ def test_an_attack_sees_the_statistics_that_were_asked_for(model):
         with use_statistics(model, statistics):
             evaluation = toys.evaluate(setup, [0, 0.1], "fgsm")
         results = evaluation.results(curve=True)
-        clean = measure_accuracy(model, test, "test", 128, statistics, 0)["test/top1"]
+        clean = measure_accuracy(model, test, "test", 128, statistics, 0, 10)["test/top1"]
         assert results["attack/clean_top1"] == results["attack/eps=0/robust_top1"] == pytest.approx(clean)
         assert results["attack/eps=0.1/robust_top1"] < clean
         images[statistics] = evaluation.outcome.examples.adversarial

@@ -4,10 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from hypexp.errors import UserError
+from hypexp.models import PoincareResNet
+from hypexp.models.classifier import Classifier
 from hypexp.models.heads import advice_on, ganea
 from hypexp.nn.curvature import Curvature
+from hypexp.nn.heads import ModuleHead
 from hypexp.settings.train import TrainConfig
-from hypexp.training.optimizer import ScheduledOptimizer
+from hypexp.training.optimizer import ScheduledOptimizer, parameters_by_lr_factor
 
 
 def trained(factor, steps):
@@ -34,3 +38,16 @@ def test_points_that_run_to_the_boundary_are_pointed_out_and_the_remedy_works():
     (fast, _, before), (slow, _, after) = trained(1.0, 60), trained(0.05, 60)
     assert "model.point_lr_factor=0.05" in advice_on(fast) and not advice_on(slow)
     assert after > before + 0.1
+
+
+def test_a_curvature_that_the_head_shares_keeps_the_full_rate():
+    model = PoincareResNet(3, (2, 2, 2), 8, learn_c=True)
+    groups = parameters_by_lr_factor(model, 0.1)
+    assert {*groups[1.0]} == {*model.head.parameters()} > {model.head.curvature.log_ratio}
+    assert len(groups[0.1]) + len(groups[1.0]) == len([*model.parameters()])
+
+
+def test_a_model_that_is_all_backbone_is_refused_a_slower_one():
+    model = Classifier(torch.nn.Linear(2, 2), ModuleHead(torch.nn.Identity(), 2, 2, None), [0.0], [1.0])
+    with pytest.raises(UserError, match="leave backbone_lr_factor out"):
+        parameters_by_lr_factor(model, 0.1)

@@ -26,7 +26,7 @@ def test_each_splits_figures_come_from_its_own_images(tmp_path):
 
 def test_top_five_ends_at_the_fifth_place():
     images = TensorImages(-torch.arange(10.0).expand(10, 10), torch.arange(10))
-    results = measure_accuracy(nn.Identity(), images, "test", 4, "running", 0)
+    results = measure_accuracy(nn.Identity(), images, "test", 4, "running", 0, 10)
     assert (results["test/top1"], results["test/top5"]) == (10, 50)
 
 

@@ -2,11 +2,14 @@
 
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from itertools import islice
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.utils.class_weight import compute_class_weight
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -28,6 +31,11 @@ GRAPHED = {
     "poincare": {"model": POINCARE, "backbone": None, "optimizer": "adam", "lr": 0.01},
     "adversarial": {"adversarial": {"name": "fgsm"}, "accumulate": 2, "precision": "bfloat16"},
     "float16": {"precision": "float16"},
+    "options": {
+        "dataset": {"limit": sum(SIZES), "augment": ["crop_flip", "mixup_or_cutmix"]},
+        "loss": {"label_smoothing": 0.1},
+        **{"balance": "weights", "max_grad_norm": 0.1, "backbone_lr_factor": 0.5},
+    },
 }
 
 
@@ -78,6 +86,53 @@ def test_training_is_the_textbook_loop(settings, make_optimizer):
         group["lr"] = exact
         schedule.step()
     torch.testing.assert_close(step.model.state_dict(), plain.state_dict(), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("augment", ["none", "mixup"])
+def test_class_weights_clipping_and_the_backbones_rate_are_torchs(augment):
+    data, model = {"limit": sum(SIZES), "augment": augment, "mixup_alpha": 5.0}, {"embedding_dim": 8}
+    options = {"balance": "weights", "max_grad_norm": 0.3, "backbone_lr_factor": 0.25, "accumulate": 2}
+    step = make_step(dataset=data, model=model, momentum=0.0, schedule="constant", lr=0.5, **options)
+    step.images.labels.clamp_(max=3)
+    step = Step(step.model, step.images, step.optimizer, step.config)
+    weights = compute_class_weight("balanced", classes=np.arange(4), y=step.images.labels.numpy())
+    plain = deepcopy(step.model)
+    new = [*plain.backbone.projection.parameters(), *plain.head.parameters()]
+    optimizer = torch.optim.SGD(
+        [{"params": plain.backbone.network.parameters(), "lr": 0.125}, {"params": new}], 0.5
+    )
+    for seed, (batch, total) in enumerate(islice(batches(step), 3)):
+        torch.manual_seed(seed)
+        step(batch, total)
+        torch.manual_seed(seed)
+        pixels, labels = step.images.augment(batch)
+        optimizer.zero_grad()
+        weight = F.pad(torch.tensor(weights).float(), (0, 6))
+        (F.cross_entropy(plain(pixels), labels, weight, reduction="sum") / total).backward()
+        assert torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.3) > 0.3
+        optimizer.step()
+    torch.testing.assert_close(step.model.state_dict(), plain.state_dict())
+
+
+def test_label_smoothing_is_torchs():
+    step = make_step(loss={"label_smoothing": 0.2})
+    batch, total = next(batches(step))
+    expected = torch.nn.CrossEntropyLoss(label_smoothing=0.2)(
+        step.model(next(step.inputs(batch, total))), batch.labels
+    )
+    step(batch, total)
+    assert step.metrics.take_means(total)["train/loss"] == pytest.approx(expected.item())
+
+
+def test_float16_clips_the_unscaled_gradient_and_skips_one_that_overflowed():
+    model = torch.nn.Linear(4, 1, bias=False)
+    config = TrainConfig(precision="float16", max_grad_norm=1.0, lr=1.0, momentum=0.0, schedule="constant")
+    optimizer = ScheduledOptimizer(model, config, 3)
+    for gradient, moved in ((0.25, 0.25), (float("inf"), 0.0), (3.0, 0.5)):
+        before = model.weight.detach().clone()
+        optimizer.scaler.scale(gradient * model.weight.sum()).backward()
+        optimizer.step()
+        torch.testing.assert_close(before - model.weight, torch.full((1, 4), moved))
 
 
 def test_the_diagnostics_are_means_over_images():
@@ -146,7 +201,7 @@ class RecordedGraph(TorchDispatchMode):
                     old.copy_(new)
 
 
-@pytest.mark.parametrize("name", ["clipped", "poincare", "adversarial"])
+@pytest.mark.parametrize("name", ["clipped", "poincare", "adversarial", "options"])
 def test_a_replayed_step_trains_as_the_eager_one(name, monkeypatch):
     @contextmanager
     def capture(graph, **_):
@@ -173,9 +228,10 @@ def test_a_cuda_graph_trains_as_the_eager_step(name):
 def assert_graph_matches_eager(device, settings, **tolerance):
     eager, inner = (make_step(device, epochs=3, **settings) for _ in range(2))
     graphed = GraphedStep(inner, 16)
-    for batch, total in batches(eager):
-        eager(batch, total)
-        graphed(batch, total)
+    for step in (eager, graphed):
+        torch.manual_seed(0)
+        for batch, total in batches(eager):
+            step(batch, total)
     torch.testing.assert_close(inner.model.state_dict(), eager.model.state_dict(), **tolerance)
     torch.testing.assert_close(inner.metrics.sums, eager.metrics.sums, **tolerance)
     inner.model.mean.fill_(float("nan"))

@@ -65,7 +65,8 @@ def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
     with counting_jobs(procedure.job_count) as count:
         searches = procedure.run(jobs, count)
     assert config.baseline
-    job.describe(comparison=asdict(Tuning(searches, config.baseline, config.margin, config.metrics, notes)))
+    tuning = Tuning(searches, config.baseline, config.margin, config.metrics, notes, config.objective)
+    job.describe(comparison=asdict(tuning))
     _conclude(config, job, jobs)
 
 

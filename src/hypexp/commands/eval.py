@@ -13,7 +13,13 @@ from hypexp.runs.job import Job
 from hypexp.runs.trained import TrainedRun
 from hypexp.settings.job import SavedRunConfig
 
-COLUMNS = {"top1": ("top-1 %", 2), "top5": ("top-5 %", 2), "loss": ("loss", 4), "ece": ("ECE %", 2)}
+COLUMNS = {
+    "top1": ("top-1 %", 2),
+    "balanced_top1": ("balanced %", 2),
+    "top5": ("top-5 %", 2),
+    "loss": ("loss", 4),
+    "ece": ("ECE %", 2),
+}
 AT_BOUND = {
     "lower": "as it does when the model is right on every validation image. Hold out more of them",
     "upper": "since the model does no better than chance on the validation images",

@@ -18,11 +18,10 @@ from hypexp.settings.job import SavedRunConfig
 
 def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, TrainedRun]:
     trained = open_trained_run(config.run)
-    finished = trained.epoch == trained.config.epochs
-    if not finished:
+    if not trained.finished:
         say(f"This run is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.")
     source = {"path": config.run, "fingerprint": trained.info.fingerprint, "config": asdict(trained.config)}
-    job.describe(source=source | {"epoch": trained.epoch, "finished": finished})
+    job.describe(source=source | {"epoch": trained.epoch, "finished": trained.finished})
     job.describe(parts=plugin_parts(asdict(trained.config)) + plugin_parts(asdict(config)))
 
     dataset, data_dir = evaluated_dataset(config, trained), Path(config.data_dir)

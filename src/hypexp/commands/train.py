@@ -49,6 +49,10 @@ def run(config: TrainConfig, job: Job) -> float | None:
             config.test or splits.validation is not None,
             "test=false leaves no images to evaluate on. Add dataset.val_fraction=0.2.",
         )
+        require(
+            not config.keep_best or splits.validation is not None,
+            "The best epoch is chosen on validation images. For some, add dataset.val_fraction=0.1.",
+        )
         if config.ood.name != "none" and distributed.is_main():
             _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
     saved = _to_resume(config, splits, job)
@@ -73,7 +77,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         show_accuracy(job.results)
     elif distributed.is_main():
         _evaluate(_tested(model, splits, config), trainer, frozen, job)
-    return job.results.get("val/top1")
+    return job.results.get(config.objective)
 
 
 def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:

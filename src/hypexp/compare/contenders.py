@@ -26,6 +26,7 @@ _COMMON = (
     *OWN_KEYS,
     "seed",
     "test",
+    "objective",
     "attack",
     "eps",
     "ood",

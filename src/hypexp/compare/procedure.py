@@ -12,6 +12,7 @@ from hypexp.report.search import Search, Trial
 from hypexp.report.text import slug
 from hypexp.runs.folder import LOG, SEEDS, TRIALS, RunFolder, is_run
 from hypexp.settings.compare import MOST_SEEDS, SEARCHED, CompareConfig
+from hypexp.settings.train import OBJECTIVES
 
 Values = Mapping[str, float]
 
@@ -93,7 +94,7 @@ class Procedure:
 
 def _read_trial(folder: Path, values: Values) -> Trial:
     if is_run(folder) and (run := RunFolder(folder)).finished:
-        return Trial(values, run.results["val/top1"], run.results["val/loss"])
+        return Trial(values, run.results[run.config.get("objective", OBJECTIVES[0])], run.results["val/loss"])
     return Trial(values, error=_cause(folder).partition(". ")[0].rstrip(".") + ".")
 
 

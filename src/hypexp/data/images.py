@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,6 +50,12 @@ class Images(Protocol):
 
 
 class TrainingImages(Images, Protocol):
+    @property
+    def labels(self) -> Tensor: ...
+
+    def take(self, indices: np.ndarray) -> "TrainingImages":
+        """Those images as a set, in which each repeat of an image has random choices of its own."""
+
     def training_batches(self, index_batches: Sequence[Tensor], seed: int, epoch: int) -> Iterator[RawBatch]:
         """Yield a batch for each index tensor. An image's randomness depends only on seed, epoch, index."""
 

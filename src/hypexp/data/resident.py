@@ -1,7 +1,9 @@
 """A set that lives on the device as uint8."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +23,11 @@ class ResidentImages:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, indices: np.ndarray) -> "ResidentImages":
+        taken = copy(self)
+        taken.images, taken.labels, taken.names = self.images[indices], self.labels[indices], None
+        return taken
 
     def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         order = (torch.arange(len(self)) if indices is None else indices).to(self.images.device)

@@ -32,6 +32,10 @@ class StreamedImages:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def take(self, indices: np.ndarray) -> "StreamedImages":
+        source = self.source.take(indices)
+        return StreamedImages(source, self.image_format, self.device, self.workers, self.augment)
+
     def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.arange(len(self)) if indices is None else indices
         index_batches = order.split(batch_size) if len(order) else ()

@@ -54,6 +54,11 @@ def judge(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
     return {"correct": correct, "top5": among_five, "loss": loss}
 
 
+def balanced_accuracy(correct: np.ndarray, images: np.ndarray) -> float:
+    """From each class's two counts: the mean accuracy of the classes that have images, in percent."""
+    return 100 * float(np.mean(correct[images > 0] / images[images > 0]))
+
+
 def predict(tested: ModelUnderTest, temperature: float | None = None) -> Columns:
     """The test images' columns of the run's table."""
 
@@ -71,6 +76,9 @@ def summarise(columns: Columns) -> dict[str, float]:
     """The keys of results.json."""
     results = {
         "test/top1": 100 * int(columns["correct"].sum()) / len(columns["correct"]),
+        "test/balanced_top1": balanced_accuracy(
+            np.bincount(columns["label_index"], columns["correct"]), np.bincount(columns["label_index"])
+        ),
         "test/top5": 100 * int(columns["top5"].sum()) / len(columns["top5"]),
         "test/loss": float(columns["loss"].mean()),
         "test/ece": expected_calibration_error(columns["confidence"], columns["correct"]),

@@ -22,7 +22,7 @@ from hypexp.report.published import context
 from hypexp.report.records import LeftOut, Run, group_by, read_runs
 from hypexp.report.search import Tuning, find_tunings
 from hypexp.report.sections import Section, make_sections
-from hypexp.report.selection import OBJECTIVE, SEARCHES, select
+from hypexp.report.selection import OBJECTIVE_NAMES, SEARCHES, objective_of, select
 from hypexp.report.tables import Cell, Column, Table
 from hypexp.report.text import (
     counted,
@@ -161,7 +161,7 @@ def _tuned_chapter(section: Section, tuning: Tuning, config: ReportConfig) -> Ch
     chapter.tables.append(tuning.table())
     if any(search.ranges for search in tuning.searches):
         caption = "Every trial on the validation images. Filled marks were chosen, and crosses failed."
-        draw = partial(draw_search, tuning.searches, model_colours(section.groups))
+        draw = partial(draw_search, tuning.searches, model_colours(section.groups), tuning.objective)
         chapter.pictures.insert(1, Picture("search", caption, draw))
     if chapter.comparison:
         chapter.methods = tuning.methods(chapter.comparison, config.margin or tuning.margin)
@@ -174,12 +174,13 @@ def _chapter(section: Section, config: ReportConfig) -> Chapter:
     searched = SEARCHES.get(section.experiment or "", []) if config.select is None else config.select
     keys = [key for key in section.keys if setting_name(key) in searched]
     if keys and (command == "train" or config.select):
-        whole, (section, warnings) = section, select(section, keys)
+        objective = config.objective or objective_of(section)
+        whole, (section, warnings) = section, select(section, keys, objective)
         chosen = ", ".join(map(setting_name, keys))
-        chapter.notes.append(f"Each row's {chosen} was chosen by mean validation accuracy.")
+        chapter.notes.append(f"Each row's {chosen} was chosen by mean {OBJECTIVE_NAMES[objective]}.")
         chapter.caveats += warnings
-        chapter.tables.append(summaries.search_table(whole, section))
-        chapter.pictures += gallery.final_results(whole, [OBJECTIVE], keys[0])
+        chapter.tables.append(summaries.search_table(whole, section, objective))
+        chapter.pictures += gallery.final_results(whole, [objective], keys[0])
     _fill(chapter, section, config.metrics, config.baseline, config.margin or MARGIN, config.x)
     return chapter
 

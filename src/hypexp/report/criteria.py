@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from hypexp.report.metrics import headline_metrics, ood_scores, present
+from hypexp.report.metrics import balanced, headline_metrics, ood_scores, present
 from hypexp.report.sections import Section
 from hypexp.report.text import printable
 from hypexp.settings.ood import MEAN
@@ -20,6 +20,7 @@ class Criterion(NamedTuple):
 # By a pattern of result keys, whose groups the name may use.
 CRITERIA = {
     r"test/top1": Criterion("accuracy", 1),
+    r"test/balanced_top1": Criterion("balanced accuracy", 1),
     r"test/top5": Criterion("top-5 accuracy", 1),
     r"test/calibrated/ece": Criterion("calibration (ECE after temperature scaling)", -1),
     r"test/ece": Criterion("calibration (ECE as trained)", -1, control="test/calibrated/ece"),
@@ -49,5 +50,5 @@ def compared_metrics(section: Section) -> list[str]:
     calibration = ["test/calibrated/ece", "test/ece"] * bool(present(section, ["test/calibrated/ece"]))
     knn = [f"ood/{MEAN}/{FAIR_KNN}/auroc"] * (FAIR_KNN in ood_scores(section))
     plain_knn = f"ood/{MEAN}/knn/auroc"
-    chosen = [accuracy, *calibration, *others, *knn]
+    chosen = [accuracy, *balanced(section, "test"), *calibration, *others, *knn]
     return present(section, dict.fromkeys(each for each in chosen if each != plain_knn))

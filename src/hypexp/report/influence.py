@@ -46,6 +46,8 @@ class Influences:
         table = self._table(run)
         if (confidence := CONFIDENCES.get(metric)) in table:
             return of_ece(table[confidence].to_numpy(float), table["correct"].to_numpy(float)), len(table)
+        if metric == "test/balanced_top1" and "correct" in table:
+            return of_balanced_accuracy(table)
         if (name := MEANS.get(metric, metric)) in table and table[name].count():
             return of_mean(table[name].to_numpy(float)), int(table[name].count())
         return None
@@ -54,6 +56,13 @@ class Influences:
 def of_mean(values: np.ndarray) -> np.ndarray:
     """NaN marks an image that does not count."""
     return np.nan_to_num(values - np.nanmean(values)) / np.count_nonzero(~np.isnan(values))
+
+
+def of_balanced_accuracy(table: pd.DataFrame) -> Found:
+    """A mean of the classes' means, which is as coarse as if every class were the smallest."""
+    classes = table["correct"].astype(float).groupby(table["label_index"])
+    influence = classes.transform(lambda correct: of_mean(correct.to_numpy())) / classes.ngroups
+    return influence.to_numpy(), classes.ngroups * int(classes.size().min())
 
 
 def of_ece(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:

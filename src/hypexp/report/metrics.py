@@ -6,7 +6,7 @@ from typing import Any
 
 from hypexp import registry
 from hypexp.report.papers import papers_scores
-from hypexp.report.sections import Section
+from hypexp.report.sections import Section, distinct
 from hypexp.report.tables import Column
 from hypexp.report.text import printable
 from hypexp.settings.ood import MEAN
@@ -17,6 +17,7 @@ CURVE_POINT = re.compile(r"attack/eps=(?P<label>.+?)/(?P<kind>robust|audit/worst
 # A heading, and the digits after the point.
 KNOWN = {
     "test/top1": ("test top-1 %", 2),
+    "test/balanced_top1": ("test balanced %", 2),
     "test/top5": ("test top-5 %", 2),
     "test/loss": ("test loss", 3),
     "test/ece": ("test ECE %", 2),
@@ -24,7 +25,9 @@ KNOWN = {
     "test/calibrated/loss": ("calibrated loss", 3),
     "calibration/temperature": ("temperature", None),
     "val/top1": ("validation top-1 %", 2),
+    "val/balanced_top1": ("validation balanced %", 2),
     "val/loss": ("validation loss", 3),
+    "epoch": ("kept epoch", 1),
     "train/top1": ("training top-1 %", 2),
     "train/loss": ("training loss", 3),
     "train/lr": ("learning rate", None),
@@ -98,7 +101,15 @@ def main_scores(section: Section) -> list[str]:
     return [score for score in scores if score in (*papers_scores(), *own)] or list(scores)
 
 
+def balanced(section: Section, split: str) -> list[str]:
+    """Balanced accuracy, if any run was trained or chosen for it."""
+    asked = {*distinct(section.groups, "balance"), *distinct(section.groups, "objective")}
+    return [f"{split}/balanced_top1"] * bool(asked - {"none", "val/top1"})
+
+
 def headline_metrics(section: Section) -> list[str]:
     """What models are compared on."""
     ood = [f"ood/{MEAN}/{score}/auroc" for score in main_scores(section)]
-    return present(section, ["test/top1", "embed/map", *robust_metrics(section), *ood])
+    return present(
+        section, ["test/top1", *balanced(section, "test"), "embed/map", *robust_metrics(section), *ood]
+    )

@@ -8,17 +8,22 @@ from typing import Any
 
 from hypexp.errors import UserError
 from hypexp.report.comparison import Comparison
+from hypexp.report.metrics import title
 from hypexp.report.records import LeftOut, Run
 from hypexp.report.sections import Section, distinct, make_sections
-from hypexp.report.selection import OBJECTIVE
+from hypexp.report.selection import OBJECTIVE_NAMES
 from hypexp.report.statistics import CONFIDENCE
 from hypexp.report.tables import Cell, Column, Table
 from hypexp.report.text import counted, listed, printable, setting_value
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.settings.compare import SEARCHED
+from hypexp.settings.train import OBJECTIVES
 
 TITLES = {"lr": "the learning rate", "scale": "the logits' scale", "r": "the clip radius r", "c": "c"}
-RECIPE = ("backbone", "model.freeze", "dataset.size", "optimizer", "epochs", "batch_size", "schedule")
+RECIPE = (
+    "backbone", "model.freeze", "dataset.size", "optimizer", "epochs", "batch_size", "schedule", "keep_best",
+    "patience",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class Tuning:
     margin: float
     metrics: Sequence[str]
     notes: Sequence[str]
+    objective: str = OBJECTIVES[0]  # what the trials' `top1` is
 
     def section(self, runs: Sequence[Run], left_out: Sequence[LeftOut]) -> Section:
         """The winners' runs, in the order in which the models were given."""
@@ -99,7 +105,7 @@ class Tuning:
         columns = [
             Column("model", "model"),
             *(Column(name, name) for name in names),
-            Column(OBJECTIVE, "top-1 %", True, 2),
+            Column(self.objective, title(self.objective).removeprefix("validation "), True, 2),
             Column("val/loss", "loss", True, 3),
         ]
         notes = ["* marks each model's winner."]
@@ -120,8 +126,8 @@ class Tuning:
         search = (
             f"Each model had {counted(len(self.searches[0].trials), 'trial')}, at the same points of a Sobol "
             f"sequence that is log-uniform over {listed(searched or [''])}, where the model has them and "
-            "they were not fixed. The trial with the best validation accuracy was kept, with ties going to "
-            "the lower loss; no trial saw a test image."
+            f"they were not fixed. The trial with the best {OBJECTIVE_NAMES[self.objective]} was kept, with "
+            "ties going to the lower loss; no trial saw a test image."
         )
         models, version = listed(each.model for each in self.searches), first.record["versions"].get("hypexp")
         scale = "Each head's logits were first brought to the spread of an unclipped linear head's."

@@ -7,17 +7,24 @@ from typing import Any
 
 from hypexp.errors import UserError
 from hypexp.report.records import Run, group_by
-from hypexp.report.sections import Group, Section, varying
+from hypexp.report.sections import Group, Section, distinct, varying
 from hypexp.report.text import counted, describe, is_number, listed, setting_name, setting_value
+from hypexp.settings.train import OBJECTIVES
 
-OBJECTIVE = "val/top1"
+OBJECTIVE_NAMES = dict(zip(OBJECTIVES, ("validation accuracy", "balanced validation accuracy"), strict=True))
 # What each experiment searches over.
 SEARCHES = {"fair_comparison": ["lr", "model.temperature"], "norm_penalty": ["model.norm_penalty"]}
 
 
-def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
+def objective_of(section: Section) -> str:
+    """What the runs were to be chosen by, if they agree on it."""
+    named = distinct(section.groups, "objective")
+    return named[0] if len(named) == 1 else OBJECTIVES[0]
+
+
+def select(section: Section, keys: Sequence[str], objective: str) -> tuple[Section, list[str]]:
     """Keep, for each combination of the other settings, the group with the best mean; and any warnings."""
-    if not all(group.values(OBJECTIVE) for group in section.groups):
+    if not all(group.values(objective) for group in section.groups):
         raise UserError(
             f"Choosing {', '.join(map(setting_name, keys))} needs validation results, which some runs on "
             f"{section.source} lack.\nTrain with dataset.val_fraction=0.1, or add select=[] to see every run."
@@ -27,7 +34,7 @@ def select(section: Section, keys: Sequence[str]) -> tuple[Section, list[str]]:
     for candidates in group_by(section.groups, lambda group: group.at(others)).values():
         # A rate at which a seed diverged must not win on its survivors.
         steady = [group for group in candidates if not group.failed]
-        best = max(steady or candidates, key=lambda group: fmean(group.values(OBJECTIVE)))
+        best = max(steady or candidates, key=lambda group: fmean(group.values(objective)))
         chosen.append(best)
         name = describe(best.settings, others) or "The choice"
         budgets[name] = len({tuple(map(run.settings.get, keys)) for run in _rivals(section, best, others)})

@@ -9,7 +9,6 @@ from hypexp.report.papers import SIZES
 from hypexp.report.published import citation, departures, published
 from hypexp.report.records import ood_sets
 from hypexp.report.sections import Group, Section, distinct
-from hypexp.report.selection import OBJECTIVE
 from hypexp.report.tables import Cell, Column, Table, setting_column
 from hypexp.report.text import MISSING, MODEL_KEYS, OOD_SETS, counted, setting_name, setting_value, slug
 from hypexp.settings.ood import MEAN
@@ -36,7 +35,8 @@ def usual_tables(section: Section) -> list[Table]:
         tables.append(metric_table(section, heading, accuracy))
     tables += _calibration_tables(section) + _attack_tables(section) + _ood_tables(section)
     if geometry := names.present(section, [f"geometry/{name}" for name in GEOMETRY]):
-        table = metric_table(section, "Geometry in the last epoch", geometry, "geometry")
+        epoch = "kept" if _keeps_best(section) else "last"
+        table = metric_table(section, f"Geometry in the {epoch} epoch", geometry, "geometry")
         table.detail = section.experiment != "vanishing_gradient"
         tables.append(table)
     return tables
@@ -47,9 +47,9 @@ def metric_table(section: Section, title: str, metrics: Sequence[str], name: str
     return _table(section, name, title, [], [names.column(metric) for metric in metrics], rows)
 
 
-def search_table(section: Section, chosen: Section) -> Table:
+def search_table(section: Section, chosen: Section, objective: str) -> Table:
     """Every candidate's validation result. Their test results stay out of sight."""
-    table = metric_table(section, "The search on validation data", [OBJECTIVE], "search")
+    table = metric_table(section, "The search on validation data", [objective], "search")
     table.add_column(
         Column("chosen", "chosen"), ["yes" * (group in chosen.groups) for group in section.groups]
     )
@@ -75,10 +75,15 @@ def settings_tables(section: Section) -> list[Table]:
 def _accuracy_metrics(section: Section) -> list[str]:
     # The first release did not record the number of classes.
     classes = section.first.number("data/class_count") or SIZES.get(section.data_name, (0,))[-1]
-    accuracy = ["test/top1", *["test/top5"] * (classes >= CLASSES_FOR_TOP5), "val/top1", "test/loss"]
+    accuracy = ["test/top1", *names.balanced(section, "test"), *["test/top5"] * (classes >= CLASSES_FOR_TOP5)]
+    accuracy += ["val/top1", *names.balanced(section, "val"), "test/loss", *["epoch"] * _keeps_best(section)]
     return names.present(
         section, [*accuracy, "train/seconds", "embed/map", "embed/mean_rank", "embed/seconds"]
     )
+
+
+def _keeps_best(section: Section) -> bool:
+    return any(distinct(section.groups, "keep_best"))
 
 
 def _calibration_tables(section: Section) -> list[Table]:

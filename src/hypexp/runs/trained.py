@@ -28,6 +28,11 @@ class TrainedRun:
     epoch: int
     progress: dict[str, Any]  # what training needs in order to go on
 
+    @property
+    def finished(self) -> bool:
+        """After all its epochs, or by stopping early."""
+        return self.config.ends_after(self.epoch, self.progress.get("results", {}).get("epoch", self.epoch))
+
 
 def save_trained_run(folder: Path, run: TrainedRun) -> None:
     content = {"config": asdict(run.config), "data": asdict(run.info), "model": run.model.state_dict()}

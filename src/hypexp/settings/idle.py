@@ -152,6 +152,8 @@ def _beside_the_model(flat: Values, chosen: list[Choice]) -> Iterator[tuple[str,
     network = _typed(model[0])
     if model[0].takes("backbone"):
         yield from (("model.embedding_dim", ""), ("model.freeze", ""))
+        if flat.get("model.freeze"):
+            yield "backbone_lr_factor", "the backbone is frozen"
     else:
         yield "backbone", f"{network} is a whole network and takes no backbone"
     if not model[0].takes("head"):

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hypexp.settings.checks import positive, require
+from hypexp.settings.checks import one_of, positive, require
 from hypexp.settings.job import JobConfig
 from hypexp.settings.plain import absolute, as_texts
+from hypexp.settings.train import OBJECTIVES
 
 
 def _unique(typed: object) -> list[str]:
@@ -22,6 +23,7 @@ class ReportConfig(JobConfig):
     )
     baseline: str | None = None  # the model that others are compared with; None means the Euclidean one
     select: Any = None  # settings to choose on validation data; None means the experiment's own
+    objective: str | None = None  # by which they are chosen; None means the runs' own
     margin: float | None = None  # of equivalence, in points; None means a comparison's own, or else 1
 
     def __post_init__(self) -> None:
@@ -31,6 +33,8 @@ class ReportConfig(JobConfig):
         self.metrics = _unique(self.metrics)
         if self.margin is not None:
             positive("margin", self.margin)
+        if self.objective is not None:
+            one_of("objective", self.objective, OBJECTIVES)
         if self.select is not None:
             self.select = _unique(self.select)
 

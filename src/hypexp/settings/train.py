@@ -13,6 +13,8 @@ from hypexp.settings.ood import OodSettings
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("constant", "cosine", "step")
+BALANCES = ("none", "weights", "sampling")
+OBJECTIVES = ("val/top1", "val/balanced_top1")
 PRECISIONS = ("float32", "bfloat16", "float16")
 LARGEST_SIZE_FOR_CIFAR_STEM = 64
 
@@ -38,6 +40,12 @@ class TrainConfig(ClassifierConfig):
     milestones: list[float] = field(default_factory=lambda: [0.3, 0.6, 0.8])  # shares of the training
     decay: float = 0.2
     warmup: float = 0.0  # epochs
+    max_grad_norm: float | None = None  # of all the parameters' gradients together
+    backbone_lr_factor: float = 1.0
+    balance: str = "none"  # of the classes
+    objective: str = OBJECTIVES[0]  # by which epochs and trials are chosen
+    keep_best: bool | None = None  # None means true if there is a patience
+    patience: int = 0  # epochs without a better one, after which training stops; 0 = never
     refresh_batches: int = 0  # from which batch norms take their running statistics afresh, after each epoch
     adversarial: AdversarialSettings = field(default_factory=AdversarialSettings)
 
@@ -60,6 +68,7 @@ class TrainConfig(ClassifierConfig):
         super().__post_init__()
         self._check_network()
         self._check_recipe()
+        self._check_selection()
         one_of("precision", self.precision, PRECISIONS)
         one_of("statistics", self.statistics, STATISTICS)
         if self.ood.name != "none":
@@ -76,6 +85,9 @@ class TrainConfig(ClassifierConfig):
     def evaluation_batch_size(self, ranks: int) -> int:
         """What fits in memory: one rank's piece of a training batch."""
         return max(1, self.batch_size // (ranks * self.accumulate))
+
+    def ends_after(self, epoch: int, kept_epoch: int) -> bool:
+        return epoch == self.epochs or 0 < self.patience <= epoch - kept_epoch
 
     @property
     def on_cached_features(self) -> bool:
@@ -137,4 +149,18 @@ class TrainConfig(ClassifierConfig):
         require(
             all(0 < share < 1 for share in self.milestones),
             f"milestones are shares of the training, such as [0.5,0.75], not {self.milestones}.",
+        )
+        if self.max_grad_norm is not None:
+            positive("max_grad_norm", self.max_grad_norm)
+        positive("backbone_lr_factor", self.backbone_lr_factor)
+        one_of("balance", self.balance, BALANCES)
+
+    def _check_selection(self) -> None:
+        one_of("objective", self.objective, OBJECTIVES)
+        at_least("patience", self.patience, 0)
+        if self.keep_best is None:
+            self.keep_best = self.patience > 0
+        require(
+            self.keep_best or not self.patience,
+            "A run that stops early keeps its best epoch. Leave out patience or keep_best=false.",
         )

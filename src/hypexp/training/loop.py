@@ -18,13 +18,15 @@ from hypexp.models.modes import refresh_statistics
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
 from hypexp.runs.trained import TrainedRun, save_trained_run
-from hypexp.settings.train import TrainConfig
+from hypexp.settings.train import OBJECTIVES, TrainConfig
 from hypexp.training.accuracy import measure_accuracy
+from hypexp.training.balance import balanced_sample
 from hypexp.training.batching import batch_sizes, derived_seed, shuffled_batches
 from hypexp.training.graph import GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.parallel import share_running_statistics, synchronise_norms
 from hypexp.training.step import Step
+from hypexp.training.weights import State, copy_weights, load_weights
 
 # Reading the non-finite flag waits for the device. The flag remembers the exact step.
 STEPS_BETWEEN_CHECKS = 100
@@ -57,29 +59,56 @@ class Trainer:
         )
         self.epoch = self.saved_epoch = 0
         self.saved_at = time.monotonic()
-        self.results: dict[str, Any] = {"train/seconds": 0.0}
+        # Both of the epoch that is kept: the last, or with keep_best the best so far.
+        self.results: dict[str, Any] = {"epoch": 0, "train/seconds": 0.0}
+        self.best_weights: State = {}
+
+    @property
+    def finished(self) -> bool:
+        return self.config.ends_after(self.epoch, self.results["epoch"])
 
     def restore(self, saved: TrainedRun) -> None:
         self.epoch = self.saved_epoch = saved.epoch
         self.results = saved.progress["results"]
         self.optimizer.load_state_dict(saved.progress, saved.epoch * len(self.sizes))
         self.job.keep_metrics(saved.epoch)
+        if self.config.keep_best:
+            self.best_weights = copy_weights(saved.model)
+            load_weights(saved.model, saved.progress["last_weights"])
 
     def train(self) -> dict[str, Any]:
-        """Run the remaining epochs, and return the last one's metrics with the time of all."""
-        while self.epoch < self.config.epochs:
+        """Run the remaining epochs, and return the kept one's metrics with the time of all."""
+        while not self.finished:
             self.epoch += 1
             # Only here: cuDNN searches anew for every batch size, and attacks keep changing theirs.
             with cudnn_benchmark():
                 row = {"epoch": self.epoch, **self._learn(), **self._evaluate()}
             self._require_finite_model(row)
-            self.results = row | {"train/seconds": self.results["train/seconds"] + row["train/seconds"]}
-            if self.epoch == self.config.epochs:
+            self._keep(row)
+            if self.finished:
                 self.results |= self._calibrate()
             self.job.log_metrics(row)
             self._save()
-            say(_summary(row, self.config.epochs))
+            say(_summary(row, self.config))
+        if self.config.keep_best:
+            stopped = f"Stopped early, after epoch {self.epoch}. " * (self.epoch < self.config.epochs)
+            say(f"{stopped}Kept epoch {self.results['epoch']}, which has the best {self.config.objective}.")
         return self.results
+
+    def _keep(self, row: dict[str, float]) -> None:
+        """Validation accuracies often tie, and the lower loss then wins. No test image has a say."""
+
+        def merit(metrics: dict[str, float]) -> tuple[float, float]:
+            return metrics[self.config.objective], -metrics["val/loss"]
+
+        seconds = self.results["train/seconds"] + row["train/seconds"]
+        if not self.config.keep_best:
+            self.results = row
+        elif self.epoch == 1 or merit(row) > merit(self.results):
+            self.results, self.best_weights = row, copy_weights(self.whole or self.model)
+        self.results = self.results | {"train/seconds": seconds}
+        if self.finished and self.best_weights:
+            load_weights(self.whole or self.model, self.best_weights)
 
     def _learn(self) -> dict[str, float]:
         start, seed, rank = time.perf_counter(), self.config.seed, distributed.rank()
@@ -103,8 +132,11 @@ class Trainer:
         """This rank's share of the epoch's first batches, each with its size over all ranks."""
         seed, rank, ranks = self.config.seed, distributed.rank(), distributed.world_size()
         shares = [batch.tensor_split(ranks)[rank] for batch in shuffled_batches(self.sizes, seed, self.epoch)]
-        batches = self.splits.train.training_batches(shares[:count], seed, self.epoch)
-        return zip(batches, self.sizes[:count], strict=True)
+        images = self.splits.train
+        if self.config.balance == "sampling":
+            classes = self.model.head.num_classes
+            images = images.take(balanced_sample(images.labels, classes, derived_seed(seed, self.epoch)))
+        return zip(images.training_batches(shares[:count], seed, self.epoch), self.sizes[:count], strict=True)
 
     def _refresh_statistics(self) -> None:
         if self.config.refresh_batches:
@@ -112,13 +144,13 @@ class Trainer:
             refresh_statistics(self.model, (pixels for batch in batches for pixels in self.inputs(*batch)))
 
     def _evaluate(self) -> dict[str, float]:
-        config = self.config
+        config, classes = self.config, self.model.head.num_classes
         metrics: dict[str, float] = {}
         share_running_statistics(self.model)
         for split, images in (("val", self.splits.validation), ("test", self.splits.test)):
             if images is not None:
                 metrics |= measure_accuracy(
-                    self.model, images, split, self.piece_size, config.statistics, config.seed
+                    self.model, images, split, self.piece_size, config.statistics, config.seed, classes
                 )
         return metrics
 
@@ -131,13 +163,22 @@ class Trainer:
 
     def _save(self) -> None:
         recent = time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES
-        if self.whole and recent and self.epoch < self.config.epochs:
+        if self.whole and recent and not self.finished:
             return
         self.saved_epoch, self.saved_at = self.epoch, time.monotonic()
-        if distributed.is_main():
-            progress = self.optimizer.state_dict() | {"results": self.results}
-            run = TrainedRun(self.config, self.splits.info, self.whole or self.model, self.epoch, progress)
-            save_trained_run(self.job.folder, run)
+        if not distributed.is_main():
+            return
+        # Whoever opens the checkpoint gets the kept epoch. Only a resume wants the last one's weights.
+        model, last = self.whole or self.model, State()
+        if self.results["epoch"] < self.epoch and not self.finished:
+            last = copy_weights(model)
+            load_weights(model, self.best_weights)
+        progress = self.optimizer.state_dict() | {"results": self.results, "last_weights": last}
+        save_trained_run(
+            self.job.folder, TrainedRun(self.config, self.splits.info, model, self.epoch, progress)
+        )
+        if last:
+            load_weights(model, last)
 
     def _require_finite_losses(self) -> None:
         step = self.metrics.first_bad_step()
@@ -158,9 +199,11 @@ class Trainer:
         )
 
 
-def _summary(row: dict[str, float], epochs: int) -> str:
+def _summary(row: dict[str, float], config: TrainConfig) -> str:
     accuracies = [
         f"{split} {row[f'{split}/top1']:.2f}%" for split in ("train", "val", "test") if f"{split}/top1" in row
     ]
-    epoch = f"epoch {row['epoch']:>{len(str(epochs))}}/{epochs}"
+    if config.objective != OBJECTIVES[0] and config.objective in row:
+        accuracies.append(f"balanced val {row[config.objective]:.2f}%")
+    epoch = f"epoch {row['epoch']:>{len(str(config.epochs))}}/{config.epochs}"
     return "  ".join([epoch, f"loss {row['train/loss']:.4f}", *accuracies, f"{row['train/seconds']:.1f} s"])

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hypexp.models.backbones.backbone import Backbone
+from hypexp.settings.checks import require
 from hypexp.settings.train import TrainConfig
 
 
@@ -24,25 +26,44 @@ def learning_rates(config: TrainConfig, steps_per_epoch: int) -> Tensor:
     return (config.lr * factor).float()
 
 
-def parameters_by_lr_factor(model: nn.Module) -> dict[float, list[nn.Parameter]]:
+def parameters_by_lr_factor(
+    model: nn.Module, backbone_factor: float = 1.0
+) -> dict[float, list[nn.Parameter]]:
     """A module may give some of its parameters a share of the rate, as `lr_factors`, by their names."""
     factors = {
         module.get_parameter(name): factor
         for module in model.modules()
         for name, factor in getattr(module, "lr_factors", {}).items()
     }
+    if backbone_factor != 1:
+        factors |= {each: backbone_factor * factors.get(each, 1.0) for each in _backbone_parameters(model)}
     groups: dict[float, list[nn.Parameter]] = {}
     for parameter in (each for each in model.parameters() if each.requires_grad):
         groups.setdefault(factors.get(parameter, 1.0), []).append(parameter)
     return groups
 
 
+def _backbone_parameters(model: nn.Module) -> set[nn.Parameter]:
+    """Not the layer that sizes the embedding, nor a curvature that is shared with the head."""
+    body, head = model.get_submodule("backbone"), model.get_submodule("head")
+    found = {*(body.network if isinstance(body, Backbone) else body).parameters()} - {*head.parameters()}
+    require(
+        found != {*model.parameters()},
+        "All of this model's parameters are its backbone's. Lower lr, and leave backbone_lr_factor out.",
+    )
+    return found
+
+
 class ScheduledOptimizer:
     """Reads each step's rate from a table, so that a step needs nothing from the host."""
 
     def __init__(self, model: nn.Module, config: TrainConfig, steps_per_epoch: int) -> None:
-        by_factor = parameters_by_lr_factor(model)
-        parameters = [parameter for each in by_factor.values() for parameter in each]
+        # On cached features, the model is only what follows the backbone.
+        by_factor = parameters_by_lr_factor(
+            model, 1 if config.on_cached_features else config.backbone_lr_factor
+        )
+        self.max_grad_norm = config.max_grad_norm
+        self.parameters = parameters = [parameter for each in by_factor.values() for parameter in each]
         device = parameters[0].device
         self.rates = learning_rates(config, steps_per_epoch).to(device)
         self.steps_done = torch.zeros(1, dtype=torch.int64, device=device)
@@ -68,6 +89,9 @@ class ScheduledOptimizer:
         for factor, rate in self.group_rates.items():
             if factor != 1:
                 rate.copy_(self.lr * factor)
+        if self.max_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()

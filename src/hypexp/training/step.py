@@ -15,6 +15,7 @@ from hypexp.models.classifier import Classifier
 from hypexp.registry.outputs import blamed_on, require_shape
 from hypexp.settings.checks import require
 from hypexp.settings.train import TrainConfig
+from hypexp.training.balance import class_weights, weigh
 from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
 
@@ -45,6 +46,9 @@ class Step:
         self.device = model.mean.device
         self.metrics = EpochMetrics(model.head, self.device)
         self.loss = _chosen_loss(config, info, self.device)
+        self.class_weights = None
+        if config.balance == "weights":
+            self.class_weights = class_weights(images.labels, model.head.num_classes).to(model.mean)
         self.network: nn.Module = _LogitsAndFeatures(model)
         if distributed.world_size() > 1:
             self.network = DistributedDataParallel(self.network)
@@ -92,7 +96,11 @@ class Step:
         # The cache of cast weights would go stale in a CUDA graph.
         with torch.autocast(self.device.type, dtype, enabled=mixed, cache_enabled=False):
             logits, features = self._forward(pixels)
-        losses = self.loss(logits, labels, features)
+        if self.class_weights is None:
+            losses = self.loss(logits, labels, features)
+        else:
+            targets, image_weights = weigh(labels, self.class_weights)
+            losses = image_weights * self.loss(logits, targets, features)
         if config.model.norm_penalty:
             losses = losses + config.model.norm_penalty * features.float().square().sum(1)
         scale = self.optimizer.scaler.scale(losses.new_full((), weight))

@@ -8,13 +8,14 @@ from matplotlib.ticker import LogLocator
 
 from hypexp.report.figures.series import MAX_LABEL, Style, cap_percent, new_panels
 from hypexp.report.figures.sweep import AXIS_TITLES
+from hypexp.report.metrics import title
 from hypexp.report.search import Search
 from hypexp.report.text import printable, shortened
 
 MARKERS = "os^Dv"
 
 
-def draw_search(searches: Sequence[Search], colours: Sequence[str]) -> Figure:
+def draw_search(searches: Sequence[Search], colours: Sequence[str], objective: str) -> Figure:
     names = list(dict.fromkeys(name for search in searches for name in search.ranges))
     looks: list[Style] = [
         {"label": shortened(printable(search.model), MAX_LABEL), "color": colour, "marker": marker, "ls": ""}
@@ -33,6 +34,6 @@ def draw_search(searches: Sequence[Search], colours: Sequence[str]) -> Figure:
         panel.set(xscale="log", xlabel=AXIS_TITLES.get(name, "the logits' scale"))
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     for panel in panels[::2]:
-        panel.set_ylabel("validation top-1 %")
+        panel.set_ylabel(title(objective))
     cap_percent(panels[0])
     return figure

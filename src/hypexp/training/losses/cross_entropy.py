@@ -1,10 +1,15 @@
+from typing import Annotated
+
 import torch.nn.functional as F
 from torch import Tensor
 
 from hypexp import register
+from hypexp.settings.checks import fraction
 
 
 @register.loss("cross_entropy", "cross-entropy")
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+def cross_entropy(
+    logits: Tensor, labels: Tensor, label_smoothing: Annotated[float, fraction] = 0.0
+) -> Tensor:
     """`labels` is (batch,) or, after an augmentation that mixes images, (batch, classes) of probabilities."""
-    return F.cross_entropy(logits, labels, reduction="none")
+    return F.cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
