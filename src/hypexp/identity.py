@@ -48,7 +48,7 @@ EXECUTION = (
 )  # fmt: skip
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (
-    "run", "dataset.path", "ood.path", "hierarchy.path",
+    "run", "init", "dataset.path", "ood.path", "hierarchy.path",
     "hierarchy.child", "hierarchy.parent", "hierarchy.header", "hierarchy.separator", "hierarchy.encoding",
     "hierarchy.sheet",
 )  # fmt: skip
@@ -64,6 +64,7 @@ _INPUT_TITLES = {
     "bank": "training images",
     "ood": "OOD images",
     "weights": "model's weights",
+    "init": "starting weights",
     "hierarchy": "hierarchy",
 }
 
@@ -72,8 +73,13 @@ def under(key: str, groups: Collection[str]) -> bool:
     return key in groups or key.partition(".")[0] in groups
 
 
-def may_change_on_resume(key: str) -> bool:
-    return under(key, (*EXECUTION, *LOCATIONS, *BATCH_PIECES))
+def is_location(command: str, key: str) -> bool:
+    """An embedding's `init` is a way of placing the points, and no path."""
+    return under(key, LOCATIONS) and (command, key) != ("embed", "init")
+
+
+def may_change_on_resume(command: str, key: str) -> bool:
+    return under(key, (*EXECUTION, *BATCH_PIECES)) or is_location(command, key)
 
 
 def swept_keys(words: Iterable[str]) -> list[str]:
@@ -96,11 +102,13 @@ def result_settings(
     with suppress(UserError):  # A job that failed on its settings is known by them as they were typed.
         config = asdict(from_saved(SCHEMAS[command], _nested(config))) if command in SCHEMAS else config
     idle = idle_settings(config, list(parts))
-    return {
+    settings = {
         key: None if key in idle else _comparable(key, value)
         for key, value in flatten(config).items()
-        if not under(key, LOCATIONS) and (key in swept or not under(key, EXECUTION))
+        if not is_location(command, key) and (key in swept or not under(key, EXECUTION))
     }
+    # Which weights a job starts from is among its inputs. That it starts from any is a setting.
+    return {"init": True} | settings if config.get("init") else settings
 
 
 def locations(config: Mapping[str, Any]) -> Settings:

@@ -12,6 +12,7 @@ from hypexp.cli.catalogue import COMMANDS
 from hypexp.cli.choices import choices_of, store_choices
 from hypexp.console import say
 from hypexp.errors import UserError
+from hypexp.identity import is_location
 from hypexp.settings.checks import require
 from hypexp.settings.compare import words_of
 from hypexp.settings.job import ClassifierConfig
@@ -40,7 +41,7 @@ def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:
             raise UserError(f"{word} is not a setting. Write settings as key=value, with no space around =.")
         else:
             _check_choice(word, command)
-            overrides.append(_with_quoted_paths(word, sweeping))
+            overrides.append(_with_quoted_paths(word, sweeping, command))
     keys = [key_of(word) for word in overrides]
     read, idle = ("sweep", "run") if sweeping else ("run", "sweep")
     if f"hydra.{idle}.dir" in keys and "hydra.mode" not in keys:
@@ -76,7 +77,7 @@ def _check_choice(override: str, command: str) -> None:
             )
 
 
-def _with_quoted_paths(override: str, sweeping: bool) -> str:
+def _with_quoted_paths(override: str, sweeping: bool, command: str) -> str:
     key, _, value = override.partition("=")
     if key == "plugins":
         return f"plugins=[{','.join(map(_quoted, _plugins_in(override)))}]"
@@ -86,7 +87,8 @@ def _with_quoted_paths(override: str, sweeping: bool) -> str:
         entries = [entry.strip() for entry in words_of(value[1:-1], ",")] if listed else [value]
         quoted = ",".join(entry if entry[:1] in "'\"" else _quoted(entry) for entry in entries)
         return f"{key}=[{quoted}]" if listed else f"{key}={quoted}"
-    if key not in (*_PATHS, *_PATH_LISTS) or value in ("", "null"):
+    is_path = key in (*_PATHS, *_PATH_LISTS) or (key == "init" and is_location(command, key))
+    if not is_path or value in ("", "null"):
         return override
     if Path(absolute(value)).exists():
         return f"{key}={_quoted(value)}"
@@ -96,7 +98,9 @@ def _with_quoted_paths(override: str, sweeping: bool) -> str:
     if not (listed or sweeping or key in _PATH_LISTS):
         return f"{key}={_quoted(value)}"
     items = [item.strip() for item in (value[1:-1] if listed else value).split(",")]
-    paths = ",".join(_quoted(path) for item in items if item for path in _expanded(item))
+    paths = ",".join(
+        path if path == "null" else _quoted(path) for item in items if item for path in _expanded(item)
+    )
     return f"{key}=[{paths}]" if listed or not sweeping else f"{key}={paths}"
 
 

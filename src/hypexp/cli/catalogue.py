@@ -48,6 +48,7 @@ COMMANDS = {
             "model=clipped_hnn r=1.0",
             "model=poincare_resnet dataset=cifar10 epochs=100",
             "dataset=folder dataset.path=my_images",
+            "init=RUN dataset=folder dataset.path=other_images",
             "dataset=mnist attack=fgsm eps=0.1 ood=default",
             "-m model=euclidean,vanilla_hnn,clipped_hnn seed=0,1,2",
             "plugins=my_parts backbone=my_net dataset=my_set",

@@ -19,6 +19,7 @@ from hypexp.identity import may_change_on_resume
 from hypexp.runs.folder import RunFolder
 from hypexp.settings.compare import MAY_CHANGE
 from hypexp.settings.data import for_channels
+from hypexp.settings.fine_tuning import with_settings_of
 from hypexp.settings.idle import idle_settings, plugin_parts, require_loaded, switched_off
 from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig
 from hypexp.settings.plain import as_texts, flatten, from_plain, from_saved
@@ -45,6 +46,9 @@ def resolve_config(
             }
             if "dataset.path" in typed:
                 composed["dataset"]["path"] = composed["dataset"]["path"] or ""
+        if issubclass(schema, TrainConfig) and composed["init"]:
+            source = _training_run(composed["init"], "backbone", "head", "network")
+            composed = with_settings_of(from_saved(TrainConfig, source.config), composed, typed)
         config: JobConfig = from_plain(schema, composed)
         if not COMMANDS[command].starts_jobs:  # That one knows which of its jobs' models read what.
             _point_out_idle(config, flatten(composed), typed, sweeping)
@@ -104,7 +108,7 @@ def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[s
     config: dict[str, Any] = relocated_config(run) | {"data_dir": _data_dir_of(run)}
     given = flatten(composed)
     for key in typed:
-        if not (may_change_on_resume(key) or key in MAY_CHANGE):
+        if not (may_change_on_resume(command, key) or key in MAY_CHANGE):
             raise UserError(
                 f"A resumed run keeps its settings, so {key} cannot be given. Leave it out, or start anew."
             )
@@ -113,15 +117,21 @@ def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[s
     return config | {"resume": str(run.path)}
 
 
-def _inherited(path: str) -> dict[str, Any]:
-    """What a job on a saved run takes from it, so that nothing is restated."""
+def _training_run(path: str, *kinds: str) -> RunFolder:
+    """`kinds` are those of its parts that the job will need."""
     run = RunFolder(path)
     if run.record.get("command") != "train":
         raise UserError(
             f"{run.path} was made by `hypexp {run.record.get('command')}` and holds no classifier. "
             "Give the folder of a `hypexp train` job."
         )
-    require_loaded(run.config, "backbone", "head", "network", "dataset")
+    require_loaded(run.config, *kinds)
+    return run
+
+
+def _inherited(path: str) -> dict[str, Any]:
+    """What a job on a saved run takes from it, so that nothing is restated."""
+    run = _training_run(path, "backbone", "head", "network", "dataset")
     trained = from_saved(TrainConfig, run.config)
     inherited = {
         "seed": trained.seed,

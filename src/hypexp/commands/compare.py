@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hypexp.commands import train
+from hypexp.commands.fine_tuning import leak_warning
 from hypexp.commands.rehearsal import Rehearsal, in_words
 from hypexp.compare.contenders import choose_contenders
 from hypexp.compare.jobs import Jobs
@@ -18,6 +19,7 @@ from hypexp.report.criteria import criterion
 from hypexp.report.search import Tuning
 from hypexp.report.text import counted
 from hypexp.runs.job import Job
+from hypexp.runs.trained import open_trained_run
 from hypexp.settings.checks import require
 from hypexp.settings.compare import CompareConfig
 from hypexp.settings.report import ReportConfig
@@ -40,6 +42,9 @@ def prepare(config: CompareConfig) -> None:
 def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
     job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
     contenders, notes = choose_contenders(config, jobs, bool(job.record["inputs"]["validation"]))
+    started = (each.config for each in contenders)
+    leaks = (leak_warning(open_trained_run(each.init).config, each) for each in started if each.init)
+    notes += filter(None, dict.fromkeys(leaks))
     trials, seconds = {}, 0.0
     for contender in contenders:
         rehearsal = Rehearsal(contender.config)

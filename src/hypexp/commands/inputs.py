@@ -81,7 +81,20 @@ def _training_inputs(config: TrainConfig) -> Inputs:
     assert data.size and data.channels
     # An OOD set asks only for the size and the channels, and the classes are not known yet.
     info = DataInfo(data.name, (), data.channels, data.size, mean=(), std=())
-    return splits | _ood_inputs(config, info, data.workers)
+    return splits | _ood_inputs(config, info, data.workers) | _init_inputs(config)
+
+
+def _init_inputs(config: TrainConfig) -> Inputs:
+    from hypexp.runs.checkpoint import has_checkpoint
+    from hypexp.runs.trained import open_trained_run
+
+    if not config.init:
+        return {}
+    if config.resume and has_checkpoint(Path(config.resume)):  # Its weights no longer come from there.
+        return {"init": RunFolder(config.resume).record.get("inputs", {}).get("init", "")}
+    source = open_trained_run(config.init)
+    # The classes decide whether the head is taken.
+    return {"init": digest_of(digest_of_weights(source.model.state_dict()), *source.info.classes)[:10]}
 
 
 def _saved_run_inputs(config: SavedRunConfig) -> Inputs:

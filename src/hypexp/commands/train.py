@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hypexp import distributed
 from hypexp.commands.eval import measure_test, save_table, show_accuracy
+from hypexp.commands.fine_tuning import initial_model
 from hypexp.commands.frozen import FrozenBackbone, frozen_backbone
 from hypexp.console import say
 from hypexp.data.folders import require_folder
@@ -56,7 +57,11 @@ def run(config: TrainConfig, job: Job) -> float | None:
         if config.ood.name != "none" and distributed.is_main():
             _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
     saved = _to_resume(config, splits, job)
-    model = (saved.model if saved else build_model(config, splits.info)).to(job.device)
+    if saved:
+        model = saved.model
+    else:
+        model = initial_model(config, splits.info, job) if config.init else build_model(config, splits.info)
+    model.to(job.device)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
     say(

@@ -73,9 +73,16 @@ def choose_contenders(
         )
         shared |= overrides_of({"dataset.val_fraction": VAL_FRACTION})
 
+    notes = []
+    if config.init and "new_head" not in shared:
+        shared |= overrides_of({"new_head": True})
+        notes.append(
+            "Every model starts from the same trained backbone, under a new head. That backbone may favour "
+            "the head that it was trained with."
+        )
+
     own = {entry: _parse(entry) for entry in config.models}
     alone = {entry: jobs.configure(shared | words) for entry, words in own.items()}
-    notes = []
     if all(each.model.freeze for each in alone.values()) and "dataset.augment" not in shared:
         shared |= overrides_of({"dataset.augment": "none"})
         notes.append(

@@ -47,8 +47,9 @@ class Run:
 
     @property
     def data(self) -> Inputs:
-        """The weights stand for the seed, and OOD sets are among the settings."""
-        return {role: each for role, each in self.inputs.items() if role != "weights" and OOD not in role}
+        """The weights stand for the seed, and OOD sets and starting weights are among the settings."""
+        others = ("weights", "init")
+        return {role: each for role, each in self.inputs.items() if role not in others and OOD not in role}
 
     @property
     def data_key(self) -> tuple[str, str]:
@@ -98,6 +99,7 @@ def read_runs(paths: Sequence[Path], outside: Collection[Path] = ()) -> tuple[li
     skipped = {folder.resolve() for folder in outside}
     found = (_read(run) for run in find_runs(paths) if skipped.isdisjoint(run.path.resolve().parents))
     runs = _with_ood_sets([run for run in found if run.command in COMMANDS or run.status == "unreadable"])
+    runs = _with_starting_weights(runs)
     if not (runs or outside):
         raise UserError(
             f"No run in {', '.join(map(str, paths))}. Point runs= at a folder that `hypexp train` printed, "
@@ -123,6 +125,20 @@ def _with_experiments(runs: Sequence[Run]) -> list[Run]:
     named = group_by((run for run in runs if run.experiment), lambda run: run.data_key)
     only = {key: own[0].experiment for key, own in named.items() if len({run.experiment for run in own}) == 1}
     return [replace(run, experiment=run.experiment or only.get(run.data_key)) for run in runs]
+
+
+def _with_starting_weights(runs: Sequence[Run]) -> list[Run]:
+    """Know them by their content, and name them after the first folder that held them."""
+    names: dict[str | None, str] = {}
+    for run in runs:
+        if (digest := run.inputs.get("init")) and "init" in run.record:
+            names.setdefault(digest, f"{Path(run.record['init']['path']).name}@{digest[:6]}")
+    return [
+        replace(run, settings=run.settings | {"init": names.get(digest, digest)})
+        if (digest := run.inputs.get("init"))
+        else run
+        for run in runs
+    ]
 
 
 def _with_ood_sets(runs: Sequence[Run]) -> list[Run]:

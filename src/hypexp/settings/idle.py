@@ -77,6 +77,8 @@ def switched_off(flat: Values) -> dict[str, str]:
     for section in (section for section in _SWITCHES if flat.get(f"{section}.name") == "none"):
         keys = [key for key in flat if key.startswith(f"{section}.") and key != f"{section}.name"]
         idle |= dict.fromkeys([*keys, *["eps"] * (section == "attack")], f"{section}=none")
+    if not flat.get("init"):
+        idle["new_head"] = "there is no init=RUN"
     for switch, on, keys in (
         ("schedule", ("step",), ["milestones", "decay"]),
         ("optimizer", ("sgd",), ["momentum", "nesterov"]),

@@ -10,6 +10,7 @@ from hypexp.settings.data import DatasetSettings
 from hypexp.settings.job import STATISTICS, ClassifierConfig
 from hypexp.settings.model import LossSettings, ModelSettings
 from hypexp.settings.ood import OodSettings
+from hypexp.settings.values import absolute
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("constant", "cosine", "step")
@@ -27,6 +28,8 @@ class TrainConfig(ClassifierConfig):
     r: float = 1.0
     c: float = 1.0
     loss: LossSettings = field(default_factory=LossSettings)
+    init: str | None = None  # a run whose weights to start from
+    new_head: bool = False  # even where that run's would fit
 
     epochs: int = 10
     batch_size: int = 128  # images in one update, over all ranks
@@ -66,6 +69,7 @@ class TrainConfig(ClassifierConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.init = absolute(self.init) if self.init else None
         self._check_network()
         self._check_recipe()
         self._check_selection()
@@ -126,8 +130,13 @@ class TrainConfig(ClassifierConfig):
         # A user's backbone may well load weights of its own.
         own = not all(part.built_in and not part.missing for part in chosen[:2])
         require(
-            model.pretrained or own or not model.freeze,
+            model.pretrained or own or bool(self.init) or not model.freeze,
             f"model.freeze=true would keep random weights. {example}",
+        )
+        require(
+            not (self.init and model.freeze and self.backbone is None),
+            f"{model.name} has no backbone to freeze. In place of model.freeze=true or recipe=frozen, "
+            "slow all but its head with backbone_lr_factor=0.01.",
         )
 
     def _check_recipe(self) -> None:

@@ -1,0 +1,136 @@
+"""`init=RUN`: a model that starts from another run's weights."""
+
+from dataclasses import replace
+
+import torch
+
+from hypexp import registry
+from hypexp.console import say
+from hypexp.data.images import DataInfo
+from hypexp.data.listing import first_few
+from hypexp.models.build import build_model
+from hypexp.models.classifier import Classifier
+from hypexp.nn.curvature import Curvature
+from hypexp.nn.heads import ModuleHead
+from hypexp.runs.job import Job
+from hypexp.runs.trained import TrainedRun, open_trained_run
+from hypexp.settings.checks import require
+from hypexp.settings.train import TrainConfig
+from hypexp.training.weights import State, load_weights
+
+# Each layer's part of a model's state, by the layer's name.
+Layers = dict[str, State]
+_PROJECTION = "backbone.projection"
+
+
+def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
+    """A layer is taken whole or not at all, and so is the head. The job says which were."""
+    assert config.init
+    source, model = open_trained_run(config.init), build_model(config, info, fetch_weights=False)
+    theirs, ours = _layers(source.model), _layers(model)
+    body = [name for name in ours if not _in_head(name)]
+    misfits = [name for name in body if not _fits(name, ours, theirs)]
+    require(
+        {*body} ^ {name for name in theirs if not _in_head(name)} <= {_PROJECTION},
+        f"This model has other layers than {config.init}. Leave out the settings that change its shape.",
+    )
+    head = [name for name in ours | theirs if _in_head(name)]
+    why_new = _why_a_new_head(source, config, info)
+    if not why_new and not all(_fits(name, ours, theirs) for name in head):
+        why_new = "its shape differs"
+    if why_new:
+        head += _class_layers(model, config, info)
+    new = [name for name in ours if name in misfits or (why_new and name in head)]
+    require(len(new) < len(ours), f"No layer of {config.init} fits this model. Leave init out.")
+    load_weights(
+        model, {key: value for name in ours if name not in new for key, value in theirs[name].items()}
+    )
+
+    epoch = source.progress["results"]["epoch"]
+    job.describe(init={"path": config.init, "epoch": epoch, "new_layers": new})
+    say(
+        f"Starting from epoch {epoch} of {config.init}{'' if source.finished else ', which is unfinished'}, "
+        f"with images of {' × '.join(map(str, info.image_format.shape))}."
+    )
+    taken = f"Took the weights of {len(ours) - len(new)} of the {len(ours)} layers"
+    say(f"{taken}. The head is new, since {why_new}." if why_new else f"{taken}, the head included.")
+    if misfits := [name for name in misfits if name not in head]:
+        say(f"These are new, since their shapes differ: {first_few(misfits)}.")
+    for note in filter(None, (_take_curvature(source, model, config), leak_warning(source.config, config))):
+        say(note)
+    return model
+
+
+def leak_warning(source: TrainConfig, config: TrainConfig) -> str:
+    then, now = source.dataset, config.dataset
+    # A smaller share of validation images is a part of the larger one.
+    keys = ["test_fraction", "split_seed", *["val_fraction"] * (now.val_fraction > then.val_fraction)]
+    changed = [
+        f"dataset.{key}={getattr(then, key):g}" for key in keys if getattr(then, key) != getattr(now, key)
+    ]
+    if (then.name, then.path) != (now.name, now.path) or not changed:
+        return ""
+    return (
+        f"The starting weights were trained on this data with {' '.join(changed)}, so they may have seen "
+        "images that are held out here, whose results would then be too good."
+    )
+
+
+def _layers(model: Classifier) -> Layers:
+    """Without the normalisation and the curvature, which the settings decide."""
+    layers: Layers = {}
+    modules = dict(model.named_modules(remove_duplicate=False))
+    for key, value in model.state_dict().items():
+        name = key.rpartition(".")[0]
+        if key not in ("mean", "std") and not isinstance(modules.get(name), Curvature):
+            layers.setdefault(name, {})[key] = value
+    return layers
+
+
+def _in_head(name: str) -> bool:
+    return name.partition(".")[0] == "head"
+
+
+def _fits(name: str, ours: Layers, theirs: Layers) -> bool:
+    one, other = (
+        {key: getattr(value, "shape", None) for key, value in layers.get(name, {}).items()}
+        for layers in (ours, theirs)
+    )
+    return one == other
+
+
+def _why_a_new_head(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str:
+    if source.info.classes != info.classes:
+        reordered = sorted(source.info.classes) == sorted(info.classes)
+        return "the classes are in another order" if reordered else "the classes differ"
+    if (
+        registry.get("network", config.model.network).takes("head")
+        and source.config.model.head != config.model.head
+    ):
+        return f"the run's was model.head={source.config.model.head}"
+    return "new_head=true" * config.new_head
+
+
+def _class_layers(model: Classifier, config: TrainConfig, info: DataInfo) -> list[str]:
+    """A user's network may be one module. Its head is then whatever changes shape with one class more."""
+    if not (isinstance(model.head, ModuleHead) and isinstance(model.head.module, torch.nn.Identity)):
+        return []
+    part = registry.get("network", config.model.network)
+    require(
+        part.takes("num_classes") or part.takes("info"),
+        f"To give {part} a new head, let it take num_classes, or return its body and its head.",
+    )
+    ours = _layers(model)
+    wider = _layers(build_model(config, replace(info, classes=(*info.classes, "")), fetch_weights=False))
+    return [name for name in ours if not _fits(name, ours, wider)]
+
+
+def _take_curvature(source: TrainedRun, model: Classifier, config: TrainConfig) -> str:
+    """A learnt c goes on from where it was, unless the settings ask for another. Returns what to say."""
+    theirs, ours = source.model.head.curvature, model.head.curvature
+    if theirs is None or ours is None or theirs.log_ratio is None:
+        return ""
+    if ours.log_ratio is None or source.config.c != config.c:
+        return f"c starts at {config.c:g}, and not at the {theirs().item():.4g} that the run learnt."
+    ours.load_state_dict(theirs.state_dict())
+    return f"c goes on from the {theirs().item():.4g} that the run learnt."
