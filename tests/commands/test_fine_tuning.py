@@ -79,7 +79,7 @@ def test_what_is_typed_wins_and_the_job_says_what_it_could_not_take(tmp_path):
 
 
 def test_a_users_whole_network_gets_a_new_last_layer_for_the_same_classes_in_another_order(
-    plugin,
+    plugin,  # noqa: F811
     tmp_path,
 ):
     plugins = plugin("""
