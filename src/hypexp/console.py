@@ -22,6 +22,11 @@ def say(message: str) -> None:
     log.info(message)
 
 
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and undecodable bytes, which would act instead of show."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> None:
     """Print a table whose first `labels` columns are names and whose others are numbers."""
     table = Table(title=title, box=box.SIMPLE_HEAD, title_justify="left")

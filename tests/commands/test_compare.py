@@ -70,6 +70,11 @@ def test_every_metric_gets_a_verdict_and_the_steps_add_up(compared):
 
 
 @pytest.mark.slow
+def test_the_classes_are_shown_once(compared):
+    assert compared.out.count("10 classes (train/validation/test images)") == 1
+
+
+@pytest.mark.slow
 def test_trials_never_see_the_test_images_and_winners_get_fresh_paired_seeds(compared):
     trials, winners = (runs_in(compared.folder / name) for name in ("trials", "seeds"))
     assert not [

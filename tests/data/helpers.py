@@ -71,11 +71,18 @@ def make_splits(root, train="train", test="test", classes=("cat", "dog")):
 
 
 def settings_for(root, name="folder", **options):
-    return DatasetSettings(name, str(root), **{"size": SIZE, "workers": 0} | options)
+    return DatasetSettings(name, root and str(root), **{"size": SIZE, "workers": 0} | options)
 
 
 def load(root, data_dir, name="folder", **options):
     return load_splits(settings_for(root, name, **options), data_dir, "cpu")
+
+
+def overview(root, data_dir, capsys, name="folder", **options):
+    """What a job prints of its data."""
+    capsys.readouterr()
+    load_splits(settings_for(root, name, **options), data_dir, "cpu", overview=True)
+    return capsys.readouterr().out
 
 
 def contents(images, batch_size=7):

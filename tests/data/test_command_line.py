@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 import torch
 from PIL import ExifTags, Image
 
@@ -70,3 +71,15 @@ def test_streamed_training_does_not_depend_on_the_number_of_workers(root, tmp_pa
     alone, helped = (run_cli(*words, f"dataset.workers={n}", folder=tmp_path / f"run{n}") for n in (0, 2))
     assert helped.results["data/storage"] == "streamed"
     assert alone.results["test/loss"] == helped.results["test/loss"]
+
+
+@pytest.mark.slow
+def test_chosen_classes_and_groups_are_typed_plainly_and_reach_later_jobs(root, tmp_path):
+    make_classes(root, ("chat noir", "élan", "owl"))
+    words = ("dataset.classes=[élan, chat noir]", r"dataset.group_pattern=^(\d+)\.", "epochs=1")
+    ood = ("ood=default", "ood.limit=4", "ood.scores=msp", "ood.repeats=1")
+    run = train(root, tmp_path / "run", *words, *ood)
+    assert "2 of 3 classes (train/test images): chat noir (4/1), élan (4/1)\n5 groups (4/1): 000," in run.out
+    assert run.out.count("has no test split") == 1
+    again = run_cli("ood", f"run={run.folder}", *ood, folder=tmp_path / "ood")
+    assert again.results["ood/other_classes/msp/auroc"] == run.results["ood/other_classes/msp/auroc"]

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from hypexp.data import file_source, index
+from hypexp.data.splits import load_splits
 from tests.data import helpers
 from tests.data.helpers import contents, encode, load, make_classes, make_splits, noise, refused, write
 
@@ -81,6 +82,8 @@ def test_file_names_change_nothing(root, data_dir, clean, name):
         ("train", "valid"),
         ("training_set", "test_set"),
         ("trainset", "testset"),
+        ("TrainData", "TestData"),
+        ("festivaltrain", "festivaltest"),
         ("train2017", "val2017"),
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("train/train", "test/test"),
@@ -93,7 +96,7 @@ def test_splits_go_by_their_usual_names(root, data_dir, clean, train, test):
 
 @pytest.mark.parametrize(
     "classes",
-    [("car", "train"), ("car", "test", "train"), ("bullet_train", "test_tube"), ("contest", "trainer")],
+    [("car", "train"), ("car", "test", "train"), ("bullet_train", "test_tube"), ("tester", "trainer")],
 )
 def test_classes_may_be_named_like_splits(root, data_dir, classes):
     assert load(make_classes(root, classes), data_dir).info.classes == classes
@@ -128,10 +131,34 @@ def test_a_class_keeps_its_nested_and_linked_images_but_not_a_loop(root, tmp_pat
     helpers.assert_same_splits(load(root, data_dir), clean)
 
 
-def test_runs_written_among_the_classes_are_no_class(root, data_dir, monkeypatch):
-    write(make_classes(root) / "outputs/run/figures/disk.png", PICTURE)
-    monkeypatch.chdir(root)
-    assert load(".", data_dir).info.classes == ("cat", "dog")
+@pytest.mark.parametrize("working_folder", [".", "..", "cat"])
+def test_runs_written_among_the_classes_are_no_class(root, data_dir, monkeypatch, working_folder):
+    def classes():
+        return load(os.path.relpath(root), data_dir).info.classes
+
+    monkeypatch.chdir(make_classes(root) / working_folder)
+    (root / "outputs/run").mkdir(parents=True)
+    assert classes() == ("cat", "dog")
+    write(root / "outputs/run/figures/disk.png", PICTURE)
+    record = write(root / "outputs/run/run.json", b"{}")
+    assert classes() == ("cat", "dog")
+    record.unlink()  # Now it is somebody's class.
+    assert classes() == ("cat", "dog", "outputs")
+
+
+def test_the_innermost_folders_are_the_classes_on_request(root, data_dir, capsys):
+    leaves = ("animals/cat", "animals/wild/fox", "car")
+    make_classes(root / "train", leaves)
+    make_classes(root / "test", ["animals/wild/fox"], 2, "test")
+    write(root / "train/animals/stray.png", PICTURE)
+    (root / "train/car/up").symlink_to("..")
+    settings = helpers.settings_for(root)
+    assert load_splits(settings, data_dir, "cpu").info.classes == ("animals", "car")
+    settings.leaves = True
+    splits = load_splits(settings, data_dir, "cpu")
+    assert splits.info.classes == leaves and "stray.png" in capsys.readouterr().out
+    assert contents(splits.train)[1].tolist() == [0] * 5 + [1] * 5 + [2] * 5
+    assert contents(splits.test)[1].tolist() == [1, 1]
 
 
 @BOTH_STORAGES
@@ -154,6 +181,10 @@ def test_a_copy_of_a_named_set_gets_the_published_labels(root, tmp_path, data_di
     assert by_name.record["data/source"] == f"copy of cifar10 at {root}"
     with refused("differ from those of cifar100", "missing: apple"):
         load(root, data_dir, "cifar100")
+    shutil.rmtree(root / "train/Bird")
+    with refused("lack classes of cifar10: bird", "dataset.classes"):
+        load(root, data_dir, "cifar10")
+    assert load(root, data_dir, "cifar10", classes=["dog", "cat"]).info.classes == ("cat", "dog")
 
 
 @BOTH_STORAGES
@@ -200,6 +231,11 @@ def test_a_corrupt_image_in_a_big_set_is_named_when_it_is_met(root, data_dir, mo
         contents(splits.train)
 
 
+def unmount(folder):
+    shutil.rmtree(folder)
+    folder.symlink_to("/no/such/disk")
+
+
 MISTAKES = {
     "empty class": (lambda root: [(root / split / "owl").mkdir() for split in ("train", "test")], "owl"),
     "class of notes": (
@@ -219,6 +255,12 @@ MISTAKES = {
     "split or class": (lambda root: (root / "test").rename(root / "bus"), "could be a split, or a class"),
     "twin accents": (lambda root: make_classes(root / "train", ["é", "e\u0301"]), "two folders called é"),
     "dangling link": (lambda root: (root / "train/cat/gone.png").symlink_to("nowhere"), "gone.png"),
+    "unmounted test": (lambda root: unmount(root / "test"), "test is a link to"),
+    "unmounted class": (lambda root: unmount(root / "train/dog"), "dog is a link to"),
+    "unmounted test class": (lambda root: unmount(root / "test/dog"), "dog is a link to"),
+    "unmounted part of a class": (lambda root: (root / "train/cat/2020").symlink_to("/no/disk"), "/no/disk"),
+    "link to itself": (lambda root: (root / "train/owl").symlink_to("owl"), "owl is a link to"),
+    "one class twice": (lambda root: make_classes(root / "test", ["Dog"]), "extra: Dog, dog"),
     "no folder": (shutil.rmtree, "There is no folder"),
     "empty folder": (lambda root: [shutil.rmtree(root), root.mkdir()], "no class folders"),
     "archive": (lambda root: [shutil.rmtree(root), write(root, b"PK")], "unpack it first"),

@@ -30,6 +30,17 @@ def png(width, height, depth, colour_type, rows):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
 
 
+def grey_tiff(data, bits, photometric):
+    """6 × 10 pixels, with tags that Pillow does not write."""
+    tags = {256: 10, 257: 6, 258: bits, 262: photometric, 273: 8, 279: len(data)}
+    directory = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", 6) + directory + bytes(4)
+
+
+def twelve_bits(grey):
+    return np.packbits(np.pad(np.unpackbits(grey[..., None], axis=2), [(0, 0), (0, 0), (0, 4)])).tobytes()
+
+
 def palette():
     image = Image.fromarray(np.arange(60, dtype=np.uint8).reshape(6, 10))
     image.putpalette(COLOUR.tobytes())
@@ -58,6 +69,11 @@ LOSSLESS = {
     "16-bit png": (encode(DEEP), GREY),
     "16-bit tiff": (encode(DEEP, "TIFF"), GREY),
     "16-bit big-endian tiff": (encode(DEEP.astype(">u2"), "TIFF"), GREY),
+    "16-bit white-is-zero tiff": (grey_tiff((65535 - DEEP).astype("<u2").tobytes(), 16, 0), GREY),
+    "8-bit white-is-zero tiff": (grey_tiff((255 - GREY).tobytes(), 8, 0), GREY),
+    "12-bit tiff": (grey_tiff(twelve_bits(GREY), 12, 1), GREY),
+    "16 bits in a 32-bit tiff": (encode(DEEP.astype(np.int32), "TIFF"), GREY),
+    "dark 16-bit pgm": (b"P5 10 6 65535\n" + GREY.astype(">u2").tobytes(), 0 * GREY),
     "16-bit pgm": (b"P5 10 6 65535\n" + DEEP.astype(">u2").tobytes(), GREY),
     "16-bit high byte only": (encode(GREY.astype(np.uint16) * 256), GREY),
     "16-bit colour": (png(10, 6, 16, 2, [row.repeat(2).tobytes() for row in COLOUR]), COLOUR),
@@ -139,7 +155,9 @@ def test_an_unreadable_file_is_named(tmp_path, content):
         opened(tmp_path, content, "photo.jpg")
 
 
-@pytest.mark.parametrize("pixels", [GREY.astype(np.float32), GREY.astype(np.int32) - 200])
+@pytest.mark.parametrize(
+    "pixels", [GREY.astype(np.float32), GREY.astype(np.int32) - 200, GREY.astype(np.int32)]
+)
 def test_pixels_of_unknown_range_are_refused(tmp_path, pixels):
     with refused("range is unknown"):
         opened(tmp_path, encode(pixels, "TIFF"))

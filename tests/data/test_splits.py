@@ -127,5 +127,5 @@ def test_a_saved_run_is_evaluated_on_another_folder_of_its_classes(root, tmp_pat
 def test_a_saved_run_is_never_evaluated_on_a_train_folder(root, data_dir):
     info = load(make_splits(root), data_dir).info
     shutil.rmtree(root / "test")
-    with refused("no test or val folder"):
+    with refused("no test or val split"):
         load_test(settings_for(root), data_dir, "cpu", info)

@@ -47,7 +47,7 @@ def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
     notes += filter(None, dict.fromkeys(leaks))
     trials, seconds = {}, 0.0
     for contender in contenders:
-        rehearsal = Rehearsal(contender.config)
+        rehearsal = Rehearsal(contender.config, overview=contender is contenders[0])
         seconds += rehearsal.final_seconds * config.seeds
         if contender.entry not in trials:
             trials[contender.entry] = sample_trials(contender, rehearsal.head, config.trials)

@@ -12,7 +12,6 @@ from hypexp.console import say
 from hypexp.data.features import FeatureSet, cached_features
 from hypexp.data.images import DataInfo, Images, Splits
 from hypexp.data.placement import MAX_RESIDENT_BYTES
-from hypexp.data.subsets import held_out
 from hypexp.identity import job_digest, recorded_inputs, result_settings
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
@@ -55,10 +54,10 @@ class FrozenBackbone:
         )
 
     def splits(self, images: Splits) -> Splits:
-        digests, data = recorded_inputs({}, images.record), self.config.dataset
-        train = self.features_of(images.before_hold_out or images.train, digests["train"])
-        if images.before_hold_out:  # So that another val_fraction finds the same features.
-            held = held_out(train.labels.cpu().numpy(), data.val_fraction, data.split_seed)
+        digests = recorded_inputs({}, images.record)
+        whole, held = images.before_hold_out or (images.train, None)
+        train = self.features_of(whole, digests["train"])
+        if held is not None:  # So that another val_fraction finds the same features.
             train, validation = train.take(np.flatnonzero(~held)), train.take(np.flatnonzero(held))
             features = replace(images, train=train, validation=validation, before_hold_out=None)
         else:

@@ -73,15 +73,10 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
 
 
 def _training_inputs(config: TrainConfig) -> Inputs:
-    from hypexp.data.images import DataInfo
-    from hypexp.data.splits import split_digests
+    from hypexp.data.splits import describe_splits
 
-    splits = {"validation": ""} | split_digests(config.dataset, Path(config.data_dir))
-    data = config.dataset
-    assert data.size and data.channels
-    # An OOD set asks only for the size and the channels, and the classes are not known yet.
-    info = DataInfo(data.name, (), data.channels, data.size, mean=(), std=())
-    return splits | _ood_inputs(config, info, data.workers) | _init_inputs(config)
+    info, splits = describe_splits(config.dataset, Path(config.data_dir))
+    return {"validation": ""} | splits | _ood_inputs(config, info, config.dataset) | _init_inputs(config)
 
 
 def _init_inputs(config: TrainConfig) -> Inputs:
@@ -98,7 +93,7 @@ def _init_inputs(config: TrainConfig) -> Inputs:
 
 
 def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
-    from hypexp.data.splits import digest_of_test, split_digests
+    from hypexp.data.splits import describe_splits, digest_of_test
     from hypexp.runs.trained import open_trained_run
 
     trained, data_dir = open_trained_run(config.run), Path(config.data_dir)
@@ -112,18 +107,18 @@ def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
         "test": digest_of_test(dataset, data_dir, trained.info),
     }
     if isinstance(config, OodConfig):
-        inputs |= _ood_inputs(config, trained.info, dataset.workers)
+        inputs |= _ood_inputs(config, trained.info, dataset)
         if config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()):
             with suppress(UserError):  # The command says how to do without the training images.
-                bank = split_digests(dataset, data_dir)["train"]
+                bank = describe_splits(dataset, data_dir)[1]["train"]
                 inputs["bank"] = "" if bank == inputs["train"] else bank
     return inputs
 
 
-def _ood_inputs(config: TrainConfig | OodConfig, info: DataInfo, workers: int | None) -> Inputs:
+def _ood_inputs(config: TrainConfig | OodConfig, info: DataInfo, dataset: DatasetSettings) -> Inputs:
     if config.ood.name == "none":
         return {}
     from hypexp.ood.sets import OodSets
 
-    digests = OodSets(config.ood, info, Path(config.data_dir), config.seed, workers).digests()
+    digests = OodSets(config.ood, info, Path(config.data_dir), config.seed, dataset=dataset).digests()
     return {OOD + name: digest for name, digest in digests.items()}

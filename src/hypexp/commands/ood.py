@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hypexp.commands.eval import measure_saved, save_table
+from hypexp.commands.inputs import evaluated_dataset
 from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
+from hypexp.data.finding import WHOLE_FOLDER
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Images
-from hypexp.data.splits import WHOLE_FOLDER
 from hypexp.files import atomic_write
 from hypexp.measures.predictions import Columns
 from hypexp.models.tested import ModelUnderTest
@@ -33,7 +34,8 @@ def prepare(config: OodConfig) -> None:
     for path in map(Path, config.ood.path):
         if not path.exists():
             require_folder(path, "ood.path")
-    config.ood.sets = config.ood.named_sets(open_trained_run(config.run).info.name)
+    info = open_trained_run(config.run).info
+    config.ood.sets = config.ood.named_sets(info.name, bool(info.all_classes))
 
 
 def run(config: OodConfig, job: Job) -> None:
@@ -44,7 +46,10 @@ def run(config: OodConfig, job: Job) -> None:
         "dataset.path holds test images only, so a score would be fitted on the images that it is tested on. "
         "Point it at a copy with train/ and test/, or omit such scores with ood.bank=0.",
     )
-    sets = OodSets(config.ood, trained.info, Path(config.data_dir), config.seed, config.dataset.workers)
+    dataset = evaluated_dataset(config, trained)
+    sets = OodSets(
+        config.ood, trained.info, Path(config.data_dir), config.seed, config.dataset.workers, dataset=dataset
+    )
     sets.check()
     columns = measure_saved(tested, trained, job)
     columns |= run_ood(tested, sets, job, lambda name: sets.load(name, job.device))

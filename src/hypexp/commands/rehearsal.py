@@ -29,13 +29,15 @@ OVERHEAD_SECONDS = 1.5
 
 
 class Rehearsal:
-    """It opens one batch of training images, and no other image."""
+    """It decodes one batch of training images, and no other image."""
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, overview: bool = False) -> None:
         on_gpu = config.device != "cpu" and torch.cuda.is_available()
         self.device = device = torch.device(config.device.replace("auto", "cuda") if on_gpu else "cpu")
         settings = replace(config.dataset, workers=0)
-        splits = load_splits(settings, Path(config.data_dir), device, with_test=False, lazily=True)
+        splits = load_splits(
+            settings, Path(config.data_dir), device, with_test=False, lazily=True, overview=overview
+        )
         train, val, test = (int(splits.record[f"data/{name}_count"]) for name in ("train", "val", "test"))
         torch.manual_seed(config.seed)
         model = build_model(config, splits.info, fetch_weights=False)

@@ -44,7 +44,12 @@ def run(config: TrainConfig, job: Job) -> float | None:
     job.describe(parts=plugin_parts(asdict(config)))
     with distributed.synchronised():
         splits = load_splits(
-            config.dataset, Path(config.data_dir), job.device, config.test, lazily=config.on_cached_features
+            config.dataset,
+            Path(config.data_dir),
+            job.device,
+            config.test,
+            lazily=config.on_cached_features,
+            overview=distributed.is_main(),
         )
         require(
             config.test or splits.validation is not None,
@@ -87,7 +92,9 @@ def run(config: TrainConfig, job: Job) -> float | None:
 
 def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:
     data_dir, workers = Path(config.data_dir), config.dataset.workers
-    return OodSets(config.ood, splits.info, data_dir, config.seed, workers, config.on_cached_features)
+    return OodSets(
+        config.ood, splits.info, data_dir, config.seed, workers, config.on_cached_features, config.dataset
+    )
 
 
 def _to_resume(config: TrainConfig, splits: Splits, job: Job) -> TrainedRun | None:

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -12,11 +14,12 @@ from PIL import Image
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.image_files import open_image, unreadable
 from hypexp.data.index import evenly_spaced, index_images
-from hypexp.data.sources import take_rows
+from hypexp.data.sources import hashes_of, take_rows
 from hypexp.identity import digest_of
 
 READ_WHOLE_BYTES = 256 * 2**20
-_CACHE_FORMAT = "1"  # Raise it whenever the index changes its arrays, or a file would decode to other pixels.
+_PIECE_BYTES = 4096
+_CACHE_FORMAT = "2"  # Raise it whenever the index changes its arrays, or a file would decode to other pixels.
 _WHOLE_TREE = ["."]
 
 
@@ -72,13 +75,30 @@ class FileSource:
         read, marks = self.affordable(), self.names if self.sizes is None else self.sizes
         return digest_of(read.derived("digest", read._hash_files)["digest"], marks, self.labels)
 
+    def hashes(self, piece: bool) -> np.ndarray:
+        """The piece is a file's size and its end, where no header lies."""
+
+        def contents() -> Iterator[bytes]:
+            for index in range(len(self.labels)):
+                with self._open(index) as file:
+                    size = file.seek(0, os.SEEK_END)
+                    file.seek(max(0, size - _PIECE_BYTES) if piece else 0)
+                    yield b"%d " % size + file.read()
+
+        return self.derived("hashes", lambda: {"hashes": hashes_of(contents())}, str(piece))["hashes"]
+
     def _hash_files(self) -> Arrays:
         digest = hashlib.sha256()
         for index in range(len(self.labels)):
-            try:
-                with self.path(index).open("rb") as file:
-                    while chunk := file.read(2**16):
-                        digest.update(chunk)
-            except OSError as error:
-                raise unreadable(self.path(index), str(error.strerror)) from error
+            with self._open(index) as file:
+                while chunk := file.read(2**16):
+                    digest.update(chunk)
         return {"digest": np.frombuffer(digest.digest(), np.uint8)}
+
+    @contextmanager
+    def _open(self, index: int) -> Iterator[BinaryIO]:
+        try:
+            with self.path(index).open("rb") as file:
+                yield file
+        except OSError as error:
+            raise unreadable(self.path(index), str(error.strerror)) from error

@@ -67,17 +67,27 @@ def as_picture(image: Image.Image) -> Image.Image:
     image.load()
     # Not ImageOps.exif_transpose: it rewrites the other tags too, and fails on malformed ones.
     turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return as_8_bit(image if turn is None else image.transpose(turn))
+    picture = as_8_bit(image)
+    return picture if turn is None else picture.transpose(turn)
 
 
 def as_8_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise ValueError("its pixels are neither 8-bit nor 16-bit, so their range is unknown")
-        # Pillow's own conversion would clip everything above 255 to white.
-        return Image.fromarray((values >> 8).astype(np.uint8))
+        return _from_deep_grey(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _from_deep_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip everything above 255 to white, and ignore a TIFF's tags."""
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    # 32 bits declare no range. They are taken for 16, unless that would leave the whole picture black.
+    too_dark = image.mode == "I" and image.format != "PPM" and 0 < values.max() < 256
+    if image.mode == "F" or values.min() < 0 or values.max() > 65535 or too_dark:
+        raise ValueError("its pixels are neither 8-bit nor 16-bit, so their range is unknown")
+    bits = min(16, *tags.get(ExifTags.Base.BitsPerSample, [16]))
+    grey = (values >> (bits - 8)).astype(np.uint8)
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return Image.fromarray(255 - grey if white_is_zero else grey)

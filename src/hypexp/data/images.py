@@ -28,6 +28,7 @@ class DataInfo:
     held_out: bool = False  # whether the test images were set aside from a folder with no test split
     resize: str = "crop"
     interpolation: str = "bilinear"
+    all_classes: tuple[str, ...] = ()  # the set's, if dataset.classes chose only some
 
     @property
     def image_format(self) -> ImageFormat:
@@ -84,4 +85,5 @@ class Splits:
     validation: Images | None
     test: Images | None
     record: dict[str, str | int]  # for results.json: data/source, data/fingerprint, data/train_count, ...
-    before_hold_out: Images | None = None  # of a streamed set: the training and validation images as one
+    # Of a streamed set: the training and validation images as one, and whether each is held out.
+    before_hold_out: tuple[Images, np.ndarray] | None = None

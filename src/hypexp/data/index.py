@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hypexp.console import say
-from hypexp.data.cache import Arrays, read_arrays, write_arrays, write_lock
+from hypexp.data.cache import Arrays, read_arrays, say_once, write_arrays, write_lock
 from hypexp.data.image_files import unreadable
 from hypexp.data.listing import SHOWN_NAMES, entries, first_few, is_image_entry
 from hypexp.errors import UserError
@@ -26,7 +26,7 @@ def index_images(root: Path, folders: list[str], path: Path) -> Arrays:
         index = _build(path, root, folders)
     if count := int(index["other_counts"].sum()):
         examples = first_few(index["others"][:SHOWN_NAMES].tolist())
-        say(f"Leaving out what is not an image in {root} ({count:,} in all), such as {examples}")
+        say_once(f"Leaving out what is not an image in {root} ({count:,} in all), such as {examples}")
     return index
 
 

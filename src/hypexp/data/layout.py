@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 
 from hypexp import registry
-from hypexp.data.classes import Classes, class_names, read_split
+from hypexp.data.advice import LayoutError
+from hypexp.data.classes import Classes, classes_in, read_split
 from hypexp.data.folders import find_splits, require_folder, unwrapped
 from hypexp.data.sources import DatasetSource
 from hypexp.data.torch_source import Indexable, TorchSource, picture_and_label
-from hypexp.errors import UserError
 from hypexp.registry.outputs import blamed_on, require_type
 from hypexp.settings.checks import require
 from hypexp.settings.data import DatasetSettings
@@ -40,8 +40,9 @@ class Layout:
     def training_split(self) -> Split:
         if split := self.splits.get("train") or self.splits.get("all"):
             return split
-        raise UserError(
-            f"{self.place} has no train folder. Put the training images' class folders in {self.place}/train."
+        raise LayoutError(
+            f"{self.place} has no train folder.",
+            f"Put the training images' class folders in {self.place}/train.",
         )
 
 
@@ -118,24 +119,29 @@ def _calling(
 
 
 def class_folders(
-    path: Path, data_dir: Path, source: str, classes: Classes | None = None, unlabelled_test: bool = False
+    path: Path,
+    data_dir: Path,
+    source: str,
+    classes: Classes | None = None,
+    unlabelled_test: bool = False,
+    leaves: bool = False,
 ) -> Layout:
-    """A folder of class folders, or of splits that hold them. `val` stands in for a missing `test`."""
+    """A folder of class folders, or of splits that hold them. `val` stands in for a missing `test`.
+
+    With `leaves`, the classes are the innermost folders, and are named by their paths.
+    """
     require_folder(path, "dataset.path")
     root = unwrapped(path)
     folders = find_splits(root)
     if "val" in folders and ("test" not in folders or unlabelled_test):
         folders["test"] = folders.pop("val")
-    inner = cache(unwrapped) if folders else lambda folder: folder
 
     def read(folder: Path, classes: Classes) -> DatasetSource:
-        return read_split(inner(folder), classes, data_dir)
-
-    def own_classes() -> Classes:
-        train = inner(folders.get("train", root))
-        return Classes(class_names(train), str(train))
+        return read_split(unwrapped(folder, classes.names), classes, data_dir, leaves)
 
     splits = {
         name: Split(f"{each.name}/", partial(read, each)) for name, each in (folders or {"all": root}).items()
     }
-    return Layout(source, root, splits, lambda: classes or own_classes())
+    return Layout(
+        source, root, splits, lambda: classes or classes_in(unwrapped(folders.get("train", root)), leaves)
+    )

@@ -4,22 +4,21 @@ import os
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
+from stat import S_ISDIR
 
-from hypexp.data.image_files import EXTENSIONS, is_image, unreadable
+from hypexp.console import printable
+from hypexp.data.image_files import is_image
 from hypexp.errors import UserError
 
 SHOWN_NAMES = 5
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini", "Icon\r"}
-_RUNS = "outputs"
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """Without hidden files and clutter, and in the same order on every system."""
     try:
-        # A job started among its images writes its runs there, and their figures are no class.
-        clutter = _CLUTTER | {_RUNS} if folder.samefile(".") else _CLUTTER
         with os.scandir(folder) as found:
-            kept = [entry for entry in found if not entry.name.startswith(".") and entry.name not in clutter]
+            kept = [entry for entry in found if not _is_clutter(entry)]
     except OSError as error:
         raise UserError(
             f"Cannot list {folder}: {error.strerror}. Check the path and its permissions."
@@ -28,7 +27,7 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
+    return [Path(entry.path) for entry in entries(folder) if is_folder_entry(entry)]
 
 
 def images_in(folder: Path) -> list[str]:
@@ -37,11 +36,22 @@ def images_in(folder: Path) -> list[str]:
 
 
 def is_image_entry(entry: os.DirEntry[str]) -> bool:
-    if entry.is_file():
-        return is_image(entry.path)
-    if entry.name.lower().endswith(EXTENSIONS) and not Path(entry.path).exists():
-        raise unreadable(Path(entry.path), "it is a link to a file that is not there")
-    return False
+    return not is_folder_entry(entry) and entry.is_file() and is_image(entry.path)
+
+
+def is_folder_entry(entry: os.DirEntry[str]) -> bool:
+    """A broken link is refused, since it may have been a split, a class or an image."""
+    try:
+        return S_ISDIR(entry.stat().st_mode) if entry.is_symlink() else entry.is_dir()
+    except OSError as error:
+        raise UserError(
+            f"{entry.path} is a link to {Path(entry.path).readlink()}, which cannot be reached: "
+            f"{error.strerror}. Mount or restore that, or remove the link."
+        ) from error
+
+
+def holds_images(folder: Path) -> bool:
+    return any(path.is_file() and is_image(str(path)) for path in folder.rglob("[!.]*"))
 
 
 def as_text(name: str | bytes) -> str:
@@ -51,8 +61,16 @@ def as_text(name: str | bytes) -> str:
 
 def first_few(names: Collection[str] | Collection[bytes]) -> str:
     """The first few names, for a message."""
-    shown = ", ".join(sorted(as_text(name) for name in names)[:SHOWN_NAMES])
+    shown = printable(", ".join(sorted(as_text(name) for name in names)[:SHOWN_NAMES]))
     return shown if len(names) <= SHOWN_NAMES else f"{shown} and {len(names) - SHOWN_NAMES:,} more"
+
+
+def _is_clutter(entry: os.DirEntry[str]) -> bool:
+    if entry.name == "outputs" and entry.is_dir():
+        # A job started among its images writes its runs there, and their figures are no class.
+        folder = Path(entry.path)
+        return any(folder.rglob("run.json")) or not holds_images(folder)
+    return entry.name.startswith(".") or entry.name in _CLUTTER
 
 
 def _composed(name: str) -> str:

@@ -1,7 +1,8 @@
 """Labelled pictures on the host, before they get a run's size and channels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from PIL import Image
 
 from hypexp.data.pixels import ImageFormat
 from hypexp.identity import digest_of
+
+UNREAD = 0  # in the place of a hash
 
 
 class Source(Protocol):
@@ -26,6 +29,13 @@ class DatasetSource(Source, Protocol):
 
     def digest(self) -> str:
         """Identify the pictures and their labels, wherever they are kept."""
+
+    def hashes(self, piece: bool) -> np.ndarray:
+        """`hashes_of` each picture or, if `piece`, of any part of it that is quick to read."""
+
+
+def hashes_of(contents: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(sha256(each).digest()[:8] for each in contents), np.int64)
 
 
 def take_rows(source: Any, indices: np.ndarray, *fields: str) -> Any:
@@ -50,6 +60,10 @@ class ArraySource:
 
     def digest(self) -> str:
         return digest_of(self.images, self.labels)
+
+    def hashes(self, piece: bool) -> np.ndarray:
+        parts = self.images[:, 0, self.images.shape[2] // 2] if piece else self.images
+        return hashes_of(part.tobytes() for part in parts)
 
     def fits(self, image_format: ImageFormat) -> bool:
         return self.images.shape[1:] == image_format.shape and image_format.crop_fraction == 1

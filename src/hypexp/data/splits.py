@@ -2,37 +2,27 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from hypexp import registry
 from hypexp.console import say
 from hypexp.data.augment import Augmentation
-from hypexp.data.cache import read_once
-from hypexp.data.classes import Classes
+from hypexp.data.finding import HELD_OUT, WHOLE_FOLDER, Found, find_images, find_test, held_for
+from hypexp.data.groups import groups_of
 from hypexp.data.images import DataInfo, Images, Splits
-from hypexp.data.layout import layout_of
+from hypexp.data.listing import first_few
+from hypexp.data.overview import show_overview
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source
-from hypexp.data.subsets import cap, hold_out
+from hypexp.data.subsets import cap, parted
 from hypexp.errors import UserError
 from hypexp.identity import digest_of
 from hypexp.settings.data import DatasetSettings
 
 Record = dict[str, str | int]
-
-_HELD_OUT, WHOLE_FOLDER = "held out", "whole folder"
-
-
-class _Found(NamedTuple):
-    source: str
-    classes: tuple[str, ...]
-    train: DatasetSource
-    test: DatasetSource
-    test_split: str  # where the test images came from
-    validation: DatasetSource | None = None
 
 
 def load_splits(
@@ -41,42 +31,28 @@ def load_splits(
     device: torch.device | str,
     with_test: bool = True,
     lazily: bool = False,
+    overview: bool = False,
 ) -> Splits:
     """`lazily` streams a set of any size, for a job that may need none of its pixels."""
-    assert settings.size and settings.channels and settings.mean and settings.std
-    assert settings.resize and settings.interpolation
-    found = _find(settings, data_dir)
-    train, test = _capped(found.train, settings), _capped(found.test, settings)
-    own_validation = [_capped(found.validation, settings)] if found.validation else []
-    crop_fraction = settings.crop_fraction or min(
-        (part.traits["crop_fraction"] for part in settings.augmentations()), default=1.0
-    )
-    info = DataInfo(
-        name=settings.name,
-        classes=found.classes,
-        channels=settings.channels,
-        size=settings.size,
-        mean=tuple(settings.mean),
-        std=tuple(settings.std),
-        crop_fraction=crop_fraction,
-        fingerprint=f"{_digest(train, found.classes)}-{_digest(test, found.classes)}",
-        held_out=found.test_split == _HELD_OUT,
-        resize=settings.resize,
-        interpolation=settings.interpolation,
-    )
-    placement = _placement(settings, info.image_format, device, train, test, *own_validation)
+    found = _find_capped(settings, data_dir)
+    info, digests = _describe(settings, found)
+    train, test = found.splits["train"], found.splits["test"]
+    own_validation = [found.splits["validation"]] if "validation" in found.splits else []
+    fraction, seed = settings.val_fraction, settings.split_seed
+    held = held_for("validation", train, fraction, seed) if fraction else None
+    if overview:
+        show_overview(found, held)
+    placement = _placement(settings, info.image_format, device, *found.splits.values())
     placement = replace(placement, streamed=placement.streamed or lazily)
 
     training, *others = placement.prepare(train, *own_validation, *[test] * with_test)
-    before_hold_out = placement.place(training) if placement.streamed and settings.val_fraction else None
-    validation, validation_split = None, "none"
-    if settings.val_fraction:
-        training, validation = hold_out(training, settings.val_fraction, settings.split_seed)
-        _require_some(validation, "validation")
-        validation_split = f"{settings.val_fraction:g} of train, split_seed {settings.split_seed}"
+    before_hold_out, validation, validation_split = None, None, "none"
+    if held is not None:
+        before_hold_out = (placement.place(training), held) if placement.streamed else None
+        training, validation = parted(training, held)
+        validation_split = f"{fraction:g} of train{_by_group(train)}, split_seed {seed}"
     elif own_validation:
-        validation = others[0]
-        validation_split = f"own folder, {_digest(own_validation[0], found.classes)}"
+        validation, validation_split = others[0], f"own folder, {digests['validation']}"
     test_images = placement.place(others[-1]) if with_test else None
 
     record = _record(settings, found.source, info.fingerprint, found.test_split, placement, test)
@@ -95,31 +71,31 @@ def load_test(
     settings: DatasetSettings, data_dir: Path, device: torch.device | str, info: DataInfo
 ) -> tuple[Images, Record]:
     """A saved run's test images, from its own data or from another copy. No training image is opened."""
-    test, test_split, source = _find_test(settings, data_dir, info)
+    test, test_split, source = find_test(settings, data_dir, info)
     test, digest = _as_tested(test, test_split, settings, info)
     trained_on, _, tested_on = info.fingerprint.partition("-")
-    if test_split == _HELD_OUT and digest != tested_on:
+    if test_split == HELD_OUT and digest != tested_on:
         raise UserError(
             f"The run's test images were held out of its folder, and {settings.path} does not hold the same "
             "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
             "or at a folder whose test/ holds the class folders to evaluate."
         )
+    if absent := {*info.classes} - {info.classes[label] for label in np.unique(test.labels)}:
+        say(f"There is no test image of {first_few(absent)}. The model still chooses among all its classes.")
     placement = _placement(settings, info.image_format, device, test)
     images = placement.place(placement.prepare(test)[0])
     record = _record(settings, source, f"{trained_on}-{digest}", test_split, placement, test)
     return images, record | {"data/class_count": len(info.classes)}
 
 
-def split_digests(settings: DatasetSettings, data_dir: Path) -> dict[str, str]:
-    """The digest of each split that `load_splits` reads. No image is decoded."""
-    found = _find(settings, data_dir)
-    splits = {"train": found.train, "validation": found.validation, "test": found.test}
-    return {name: _digest(_capped(each, settings), found.classes) for name, each in splits.items() if each}
+def describe_splits(settings: DatasetSettings, data_dir: Path) -> tuple[DataInfo, dict[str, str]]:
+    """The info that `load_splits` gives, and the digest of each split that it reads. No image is decoded."""
+    return _describe(settings, _find_capped(settings, data_dir))
 
 
 def digest_of_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> str:
     """The digest of the images that `load_test` reads."""
-    test, origin, _ = _find_test(settings, data_dir, info)
+    test, origin, _ = find_test(settings, data_dir, info)
     return _as_tested(test, origin, settings, info)[1]
 
 
@@ -134,56 +110,39 @@ def _as_tested(
     return test, _digest(test, info.classes)
 
 
-@read_once
-def _find(settings: DatasetSettings, data_dir: Path) -> _Found:
-    layout = layout_of(settings, data_dir)
-    training, classes, splits = layout.training_split(), layout.classes(), layout.splits
-    if "test" not in splits:
-        train, test = _make_test_split(training.read(classes), settings)
-        say(f"{layout.place} has no test split, so {len(test.labels):,} of its images are held out as one.")
-        return _Found(layout.source, classes.names, train, test, _HELD_OUT)
-    # The small splits first: their mistakes should not wait for the training set's index.
-    test = splits["test"].read(classes)
-    validation = splits["val"].read(classes) if "val" in splits and not settings.val_fraction else None
-    return _Found(
-        layout.source, classes.names, training.read(classes), test, splits["test"].origin, validation
+def _find_capped(settings: DatasetSettings, data_dir: Path) -> Found:
+    found = find_images(settings, data_dir)
+    return found._replace(splits={name: _capped(each, settings) for name, each in found.splits.items()})
+
+
+def _describe(settings: DatasetSettings, found: Found) -> tuple[DataInfo, dict[str, str]]:
+    assert settings.size and settings.channels and settings.mean and settings.std
+    assert settings.resize and settings.interpolation
+    digests = {name: _digest(each, found.classes) for name, each in found.splits.items()}
+    if (groups := groups_of(found.splits["train"])) is not None:  # They decide the validation images.
+        digests["train"] = digest_of(digests["train"], np.unique(groups, return_inverse=True)[1])[:10]
+    crop_fraction = settings.crop_fraction or min(
+        (part.traits["crop_fraction"] for part in settings.augmentations()), default=1.0
     )
-
-
-@read_once
-def _find_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tuple[DatasetSource, str, str]:
-    """The images, their split and their source."""
-    layout, published = (
-        layout_of(settings, data_dir),
-        registry.get("dataset", settings.name).traits["classes"],
+    info = DataInfo(
+        name=settings.name,
+        classes=found.classes,
+        channels=settings.channels,
+        size=settings.size,
+        mean=tuple(settings.mean),
+        std=tuple(settings.std),
+        crop_fraction=crop_fraction,
+        fingerprint=f"{digests['train']}-{digests['test']}",
+        held_out=found.test_split == HELD_OUT,
+        resize=settings.resize,
+        interpolation=settings.interpolation,
+        all_classes=() if found.classes == found.all_classes.names else found.all_classes.names,
     )
-    classes = Classes(info.classes, settings.name if published else "the run", bool(published))
-    splits = layout.splits
-    if "test" in splits:
-        return splits["test"].read(classes), splits["test"].origin, layout.source
-    if "train" in splits and not info.held_out:
-        raise UserError(
-            f"{layout.place} has no test or val folder. Point dataset.path at a copy that has one."
-        )
-    source = layout.training_split().read(classes)
-    if info.held_out:
-        return _make_test_split(source, settings)[1], _HELD_OUT, layout.source
-    say(f"{layout.place} has no splits, so all its {len(source.labels):,} images are taken as test images.")
-    return source, WHOLE_FOLDER, layout.source
+    return info, digests
 
 
-def _make_test_split(source: DatasetSource, settings: DatasetSettings) -> tuple[DatasetSource, DatasetSource]:
-    train, test = hold_out(source, settings.test_fraction, settings.split_seed)
-    _require_some(test, "test")
-    return train, test
-
-
-def _require_some(held: Source, split: str) -> None:
-    if not len(held.labels):
-        raise UserError(
-            f"No class has two images to train on, so none can be held out for {split}. "
-            "Add images, or raise dataset.limit if it is set."
-        )
+def _by_group(source: Source) -> str:
+    return "" if groups_of(source) is None else " by group"
 
 
 def _capped(source: DatasetSource, settings: DatasetSettings) -> DatasetSource:
@@ -208,8 +167,8 @@ def _digest(source: DatasetSource, classes: tuple[str, ...]) -> str:
 def _record(
     settings: DatasetSettings, source: str, fingerprint: str, split: str, placement: Placement, test: Source
 ) -> Record:
-    if split == _HELD_OUT:
-        split = f"{settings.test_fraction:g} held out, split_seed {settings.split_seed}"
+    if split == HELD_OUT:
+        split = f"{settings.test_fraction:g} held out{_by_group(test)}, split_seed {settings.split_seed}"
     return {
         "data/source": source,
         "data/fingerprint": fingerprint,

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from hypexp.data.groups import groups_of
 from hypexp.data.sources import Source
 
 S = TypeVar("S", bound=Source)
@@ -11,14 +12,26 @@ S = TypeVar("S", bound=Source)
 
 def hold_out(source: S, fraction: float, seed: int) -> tuple[S, S]:
     """Return (rest, held out)."""
-    held = held_out(source.labels, fraction, seed)
+    return parted(source, held_out(source, fraction, seed))
+
+
+def parted(source: S, held: np.ndarray) -> tuple[S, S]:
     return source.take(np.flatnonzero(~held)), source.take(np.flatnonzero(held))
 
 
-def held_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Whether each image is held out. A class of two images or more has some on each side."""
-    places, class_sizes = _places_in_class(labels, seed)
-    return places < np.minimum(np.maximum(np.round(fraction * class_sizes), 1), class_sizes - 1)
+def held_out(source: Source, fraction: float, seed: int) -> np.ndarray:
+    """Whether each image is held out. Groups go whole, each counted under the rarest of its classes.
+
+    Saved runs draw their split again, so it cannot be left to scikit-learn, whose draws change between
+    versions.
+    """
+    if (groups := groups_of(source)) is None:
+        return _held_of_each_class(source.labels, fraction, seed)
+    members = np.unique(groups, return_inverse=True)[1]
+    group, label = np.unique([members, source.labels], axis=1)
+    rarest_first = np.lexsort((label, np.bincount(label)[label], group))
+    rarest = label[rarest_first][np.unique(group, return_index=True)[1]]
+    return _held_of_each_class(rarest, fraction, seed)[members]
 
 
 def cap(source: S, limit: int, seed: int) -> S:
@@ -27,6 +40,12 @@ def cap(source: S, limit: int, seed: int) -> S:
         return source
     places, class_sizes = _places_in_class(source.labels, seed)
     return source.take(np.sort(np.argsort(places / class_sizes, kind="stable")[:limit]))
+
+
+def _held_of_each_class(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """A class of two or more has some on each side."""
+    places, class_sizes = _places_in_class(labels, seed)
+    return places < np.minimum(np.maximum(np.round(fraction * class_sizes), 1), class_sizes - 1)
 
 
 def _places_in_class(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from hypexp.console import progress_bar
 from hypexp.data.file_source import READ_WHOLE_BYTES
 from hypexp.data.image_files import as_8_bit
 from hypexp.data.index import evenly_spaced
-from hypexp.data.sources import take_rows
+from hypexp.data.sources import UNREAD, hashes_of, take_rows
 from hypexp.errors import UserError
 from hypexp.identity import digest_of
 from hypexp.settings.checks import require
@@ -72,7 +72,10 @@ class TorchSource:
         if targets is not None and not np.array_equal(targets[indices], labels[indices]):
             return None
         labels = labels if targets is None else targets.astype(np.int64)
-        return cls(dataset, what, np.arange(len(dataset)), labels, digests)
+        if (groups := getattr(dataset, "groups", None)) is not None:
+            require(len(groups) == len(dataset), f"The groups of {what} are not one for each image.")
+            groups = np.asarray(groups).astype(str)
+        return cls(dataset, what, np.arange(len(dataset)), labels, digests, groups)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -99,6 +102,9 @@ class TorchSource:
 
     def digest(self) -> str:
         return digest_of(self.digests, self.labels)
+
+    def hashes(self, piece: bool) -> np.ndarray:
+        return np.where(self.digests == b"", UNREAD, hashes_of(self.digests))
 
 
 @dataclass(frozen=True)

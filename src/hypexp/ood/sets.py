@@ -8,13 +8,15 @@ from pathlib import Path
 import torch
 
 from hypexp import registry
+from hypexp.data.finding import find_other_classes
 from hypexp.data.images import DataInfo, Images
 from hypexp.data.ood_sets import like_test_images, read_ood_path, read_ood_set
 from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.data.subsets import cap
 from hypexp.errors import UserError
 from hypexp.identity import digest_of
-from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
+from hypexp.settings.data import DatasetSettings
+from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OTHER_CLASSES, OodSettings
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,11 @@ class OodSets:
     seed: int
     workers: int | None = None
     lazily: bool = False  # stream them, for a job that may need none of their pixels
+    dataset: DatasetSettings | None = None  # the run's own, which holds its other classes
 
     @property
     def named(self) -> list[str]:
-        return self.settings.named_sets(self.info.name)
+        return self.settings.named_sets(self.info.name, bool(self.info.all_classes))
 
     @property
     def folders(self) -> dict[str, Path]:
@@ -45,6 +48,9 @@ class OodSets:
         if name not in self.named:
             return read_ood_path(self.folders[name], self.settings, self.data_dir)
         try:
+            if name == OTHER_CLASSES:
+                assert self.dataset
+                return find_other_classes(self.dataset, self.data_dir, self.info)
             return read_ood_set(name, self.info, self.data_dir, self.seed)
         except UserError as error:
             raise UserError(f"OOD set {name}: {error}") from error

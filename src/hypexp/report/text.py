@@ -5,16 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, TypeGuard
 
+from hypexp.console import printable as printable
+
 MISSING = "–"
 # The setting that names the model, for a classifier and for an embedding.
 MODEL_KEYS = ("model.name", "geometry")
 # Those that name the OOD sets, which a report knows by their content.
 OOD_SETS = ("ood.sets", "ood.path")
-
-
-def printable(text: str) -> str:
-    """Spell out line breaks, terminal escapes and undecodable bytes, which would act instead of show."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def slug(text: str) -> str:

@@ -1,12 +1,14 @@
 """Which images a run learns from, and how they are prepared."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hypexp import registry
+from hypexp.errors import UserError
 from hypexp.registry import Part
 from hypexp.settings.checks import at_least, fraction, one_of, positive, require
 from hypexp.settings.plain import absolute, as_texts
@@ -36,6 +38,7 @@ class DatasetSettings(Section):
 
     name: str = "digits"
     path: str | None = None  # for a set that takes no path, a copy of it in class folders
+    classes: Any = None  # a list of names, or a number to draw; None means all
     # None means the set's own, for these five.
     size: int | None = None
     channels: int | None = None
@@ -48,6 +51,7 @@ class DatasetSettings(Section):
     interpolation: str | None = None
     val_fraction: float = 0.0  # of the training images; 0 = no validation split
     test_fraction: float = 0.2  # held out of a set that has no test split
+    group_pattern: str | None = None  # finds a group, such as the patient, in a file's name
     limit: int = 0  # images in each split; 0 = all
     split_seed: int = 0
     workers: int | None = None  # processes that decode images; None = one a core, up to 8
@@ -64,6 +68,15 @@ class DatasetSettings(Section):
                 0 < self.crop_fraction <= 1,
                 f"dataset.crop_fraction must be above 0 and at most 1, not {self.crop_fraction}.",
             )
+        if not isinstance(self.classes, int | None):
+            self.classes = sorted({*as_texts(self.classes)})
+        try:
+            re.compile(self.group_pattern or "")
+        except re.error as error:
+            raise UserError(
+                f"dataset.group_pattern is no regular expression: {error}. "
+                "For files such as p07_left.png, write 'dataset.group_pattern=(.+)_'"
+            ) from error
         fraction("dataset.val_fraction", self.val_fraction)
         positive("dataset.test_fraction", self.test_fraction)
         fraction("dataset.test_fraction", self.test_fraction)

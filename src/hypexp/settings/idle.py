@@ -18,7 +18,7 @@ from hypexp.registry.table import Recorded
 from hypexp.settings.attack import AdversarialSettings, AttackSettings
 from hypexp.settings.data import DatasetSettings, reader_of
 from hypexp.settings.model import LossSettings, ModelSettings
-from hypexp.settings.ood import OodSettings
+from hypexp.settings.ood import OTHER_CLASSES, OodSettings
 from hypexp.settings.plain import as_texts, flatten
 
 Values = Mapping[str, Any]
@@ -58,7 +58,8 @@ def chosen_parts(config: Values, recorded: Recorded = ()) -> list[Choice]:
     if flat.get("ood.name", "none") != "none":
         scores = [*registry.titles("score", recorded)]
         chosen += choose("ood", "score", flat.get("ood.scores") or scores)
-        chosen += choose("ood.sets", "dataset", flat.get("ood.sets"))
+        sets = [name for name in as_texts(flat.get("ood.sets")) if name != OTHER_CLASSES]
+        chosen += choose("ood.sets", "dataset", sets)
         readers = (reader_of(Path(path)) for path in as_texts(flat.get("ood.path")))
         chosen += choose("ood", "dataset", [part.name for part in readers if part])
     return chosen

@@ -20,6 +20,8 @@ BATCHES = ("mixed", "separate")
 # These stand where a set's name does, in results.json and in the file of scores.
 MEAN = "mean"
 IN_DISTRIBUTION = "in_distribution"
+# In ood.sets, the test images of the classes that dataset.classes leaves out.
+OTHER_CLASSES = "other_classes"
 
 
 def ood_sets() -> list[str]:
@@ -57,7 +59,8 @@ class OodSettings(Section):
             at_least(f"ood.{key}", getattr(self, key), minimum)
         self.sets = as_texts(self.sets)
         for name in self.sets:
-            registry.get("dataset", name, "ood.sets", ood_sets())
+            if name != OTHER_CLASSES:
+                registry.get("dataset", name, "ood.sets", [*ood_sets(), OTHER_CLASSES])
         self.scores = as_texts(self.scores) or None
         if self.name != "none":
             self.complete_for(*self.score_parts())
@@ -89,10 +92,13 @@ class OodSettings(Section):
     def file_readers(self) -> list[registry.Part]:
         return [part for path in self.path if (part := reader_of(Path(path)))]
 
-    def named_sets(self, dataset: str) -> list[str]:
+    def named_sets(self, dataset: str, has_other_classes: bool = False) -> list[str]:
         if self.sets or self.name != "default":
             return self.sets
-        return list(registry.get("dataset", dataset).traits.get("ood_sets", ()))
+        return [
+            *[OTHER_CLASSES] * has_other_classes,
+            *registry.get("dataset", dataset).traits.get("ood_sets", ()),
+        ]
 
     def score_parts(self) -> list[registry.Part]:
         return [registry.get("score", name) for name in self.scores or registry.parts("score")]

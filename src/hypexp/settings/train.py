@@ -76,7 +76,7 @@ class TrainConfig(ClassifierConfig):
         one_of("precision", self.precision, PRECISIONS)
         one_of("statistics", self.statistics, STATISTICS)
         if self.ood.name != "none":
-            self.ood.sets = self.ood.named_sets(self.dataset.name)
+            self.ood.sets = self.ood.named_sets(self.dataset.name, bool(self.dataset.classes))
         require(
             self.test or self.attack.name == self.ood.name == "none",
             "Attacks and OOD scores need the test images, which test=false leaves out. "

@@ -10,9 +10,11 @@ from hypexp.errors import UserError
 
 @register.dataset("folder", size=64, channels=3, augment="crop_flip")
 def folder(
-    path: Annotated[str, "FOLDER, which holds a folder of images for each class"], data_dir: Path
+    path: Annotated[str, "FOLDER, which holds a folder of images for each class"],
+    data_dir: Path,
+    leaves: bool = False,
 ) -> Layout:
-    return class_folders(Path(path), data_dir, f"folder at {path}")
+    return class_folders(Path(path), data_dir, f"folder at {path}", leaves=leaves)
 
 
 @register.dataset(
