@@ -48,7 +48,7 @@ EXECUTION = (
 )  # fmt: skip
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (
-    "run", "init", "dataset.path", "ood.path", "hierarchy.path",
+    "run", "init", "images", "dataset.path", "ood.path", "hierarchy.path",
     "hierarchy.child", "hierarchy.parent", "hierarchy.header", "hierarchy.separator", "hierarchy.encoding",
     "hierarchy.sheet",
 )  # fmt: skip
@@ -62,6 +62,7 @@ _INPUT_TITLES = {
     "validation": "validation images",
     "test": "test images",
     "bank": "training images",
+    "images": "images",
     "ood": "OOD images",
     "weights": "model's weights",
     "init": "starting weights",

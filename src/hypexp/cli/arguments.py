@@ -21,7 +21,16 @@ from hypexp.settings.plain import absolute
 MULTIRUN_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_A_VALUE = ("-c", "--cfg", "-p", "--package", "-cd", "--config-dir", "-cn", "--config-name")
 _PATH_LISTS = ("runs", "ood.path")
-_PATHS = ("run", "resume", "data_dir", "dataset.path", "hierarchy.path", "hydra.run.dir", "hydra.sweep.dir")
+_PATHS = (
+    "run",
+    "images",
+    "resume",
+    "data_dir",
+    "dataset.path",
+    "hierarchy.path",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 
 
 def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:

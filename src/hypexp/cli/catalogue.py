@@ -76,6 +76,24 @@ COMMANDS = {
         ("ood",),
         ("run=RUN", "run=RUN ood=folder ood.path=other_images"),
     ),
+    "predict": Command(
+        "Label new images with a saved run: a folder, a table or one file.",
+        "predict.PredictConfig",
+        (),
+        (
+            "run=RUN images=FOLDER",
+            "run=RUN images=test.csv dataset.image=id",
+            "run=RUN images=cat.jpg gradcam=true",
+        ),
+        mirrored=False,
+    ),
+    "export": Command(
+        "Save a run's model as a file that needs no hypexp: ONNX, or torch.export's.",
+        "export.ExportConfig",
+        (),
+        ("run=RUN format=onnx", "run=RUN format=pt2"),
+        mirrored=False,
+    ),
     "embed": Command(
         "Embed a hierarchy: WordNet, or your own child-parent table.",
         "embed.EmbedConfig",

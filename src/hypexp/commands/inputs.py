@@ -14,8 +14,9 @@ from hypexp.errors import UserError
 from hypexp.identity import OOD, Inputs, digest_of, locations
 from hypexp.runs.folder import RunFolder, is_run
 from hypexp.settings.embed import EmbedConfig
-from hypexp.settings.job import JobConfig, SavedRunConfig
+from hypexp.settings.job import JobConfig, SavedRunConfig, TrainedModelConfig
 from hypexp.settings.ood import OodConfig
+from hypexp.settings.predict import PredictConfig
 from hypexp.settings.train import TrainConfig
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ def read_inputs(config: JobConfig) -> Inputs:
         return _training_inputs(config)
     if isinstance(config, SavedRunConfig):
         return _saved_run_inputs(config)
+    if isinstance(config, TrainedModelConfig):
+        return _model_inputs(config)
     if isinstance(config, EmbedConfig):
         from hypexp.hierarchy.sources import load_hierarchy
 
@@ -112,6 +115,16 @@ def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
             with suppress(UserError):  # The command says how to do without the training images.
                 bank = describe_splits(dataset, data_dir)[1]["train"]
                 inputs["bank"] = "" if bank == inputs["train"] else bank
+    return inputs
+
+
+def _model_inputs(config: TrainedModelConfig) -> Inputs:
+    from hypexp.data.unlabelled import digest_of_images, find_images
+    from hypexp.runs.trained import open_trained_run
+
+    inputs = {"weights": digest_of_weights(open_trained_run(config.run).model.state_dict())}
+    if isinstance(config, PredictConfig):
+        inputs["images"] = digest_of_images(find_images(Path(config.images)))
     return inputs
 
 

@@ -1,4 +1,4 @@
-"""A trained model with its test images, for the commands that evaluate one."""
+"""A trained model, alone or with its test images, for the commands that take run=."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,22 +8,43 @@ from hypexp.console import say
 from hypexp.data.images import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
+from hypexp.measures.predictions import BOUND, TEMPERATURE
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
 from hypexp.runs.trained import TrainedRun, open_trained_run
 from hypexp.settings.idle import plugin_parts
-from hypexp.settings.job import SavedRunConfig
+from hypexp.settings.job import SavedRunConfig, TrainedModelConfig
 
 
-def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, TrainedRun]:
+def open_model(config: TrainedModelConfig, job: Job) -> TrainedRun:
     trained = open_trained_run(config.run)
     if not trained.finished:
         say(f"This run is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.")
     source = {"path": config.run, "fingerprint": trained.info.fingerprint, "config": asdict(trained.config)}
     job.describe(source=source | {"epoch": trained.epoch, "finished": trained.finished})
     job.describe(parts=plugin_parts(asdict(trained.config)) + plugin_parts(asdict(config)))
+    return trained
 
+
+def temperature_for_new_images(trained: TrainedRun) -> float:
+    """What divides the logits before the softmax: the run's own fit where that holds, or else 1."""
+    fitted = trained.progress.get("results", {})
+    if trained.config.statistics == "batch":
+        reason = "the run was tested with statistics=batch, and new images get the running statistics"
+    elif TEMPERATURE not in fitted:
+        reason = "the run fitted no temperature. A run with dataset.val_fraction=0.1 fits one as it ends"
+    elif fitted[BOUND] != "none":
+        reason = f"the search for the run's temperature hit its {fitted[BOUND]} bound"
+    else:
+        say(f"Probabilities are calibrated with the run's temperature, {fitted[TEMPERATURE]:.3g}.")
+        return fitted[TEMPERATURE]
+    say(f"Probabilities are not calibrated: {reason}.")
+    return 1.0
+
+
+def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, TrainedRun]:
+    trained = open_model(config, job)
     dataset, data_dir = evaluated_dataset(config, trained), Path(config.data_dir)
     test, record = load_test(dataset, data_dir, job.device, trained.info)
     job.add_results(record)

@@ -85,10 +85,11 @@ class Scorer:
         return False
 
     @torch.no_grad()
-    def fit(self, training_images: Callable[[], Images], seed: int) -> None:
+    def fit(self, training_images: Callable[[], Images] | None, seed: int) -> None:
         """Set the scores up, on a seeded choice of training images if any of them takes those."""
         train = None
         if any(part.takes("train") for part in self.parts):
+            assert training_images
             bank = select(training_images(), self.settings.bank, seed)
             batches = self._batches([bank], _shuffled(len(bank), seed), "Training images")
             outputs = (self._outputs(pixels, labels) for pixels, labels in batches)
@@ -119,11 +120,14 @@ class Scorer:
 
     def score_batch(self, pixels: Tensor) -> dict[str, Tensor]:
         logits, embedding, _ = self._outputs(pixels, torch.empty(0), torch.float64)
+        return self.score_outputs(logits, embedding)
+
+    def score_outputs(self, logits: Tensor, embedding: Tensor | None) -> dict[str, Tensor]:
         scores = {}
         for part in self.parts:
             with blamed_on(part):
                 values = self.scores[part.name](logits=logits, embedding=embedding, **self.inputs)
-            scores[part.name] = require_shape(part, values, (len(pixels),)).double()
+            scores[part.name] = require_shape(part, values, (len(logits),)).double()
         return scores
 
     @torch.no_grad()

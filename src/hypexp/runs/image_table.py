@@ -1,6 +1,7 @@
 """A run's tables of its test images and of its classes. Reading them needs no torch."""
 
 import csv
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,18 @@ from hypexp.files import write_text
 IMAGE_TABLE = "test_images.csv"
 CLASS_TABLE = "test_classes.csv"
 _TEXT = ("file", "label", "prediction", "class")
-# A spreadsheet would run text that starts like a formula. An apostrophe in front keeps it text.
-_NEEDS_APOSTROPHE = r"^(?=['=+\-@\s])"
+# A spreadsheet would run text that starts like a formula, and would respell 0007, 1e5 or 1-2 as a number or
+# a date. An apostrophe in front keeps either text. A short whole number looks the same without one.
+_NEEDS_APOSTROPHE = re.compile(r"['=+\-@\s]|(?!(0|[1-9]\d{0,10})$)[$(.]?\d[\d.,:/%eE+\-) ]*$")
 
 
 def write_image_table(
     folder: Path, files: Sequence[str], classes: Sequence[str], columns: Mapping[str, np.ndarray]
 ) -> None:
     """Every column has a value for each test image. With predictions, the classes get their table too."""
-    table = pd.DataFrame({"index": range(len(files)), "file": _as_text(files)})
+    table = pd.DataFrame({"index": range(len(files)), "file": text_cells(files)})
     if "label_index" in columns:
-        names, labels = _as_text(classes), columns["label_index"]
+        names, labels = text_cells(classes), columns["label_index"]
         table["label"], table["prediction"] = names[labels], names[columns["prediction_index"]]
         images = np.bincount(labels, minlength=len(names))
         top1 = 100 * pd.Series(np.bincount(labels, columns["correct"], len(names))) / images
@@ -45,14 +47,18 @@ def read_class_table(folder: Path) -> pd.DataFrame:
     return _read(folder / CLASS_TABLE)
 
 
-def _as_text(names: Sequence[str]) -> np.ndarray:
+def text_cells(names: Sequence[str]) -> np.ndarray:
     """Bytes of a file's name that are not UTF-8 are spelt out."""
-    spelt = pd.Series([name.encode(errors="backslashreplace").decode() for name in names], dtype=object)
-    return spelt.str.replace(_NEEDS_APOSTROPHE, "'", regex=True).to_numpy()
+    spelt = (name.encode(errors="backslashreplace").decode() for name in names)
+    return np.array(["'" * bool(_NEEDS_APOSTROPHE.match(name)) + name for name in spelt], object)
+
+
+def as_csv(table: pd.DataFrame, header: bool = True) -> str:
+    return table.to_csv(index=False, header=header, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 
 def _write(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"))
+    write_text(path, as_csv(table))
 
 
 def _read(path: Path) -> pd.DataFrame:

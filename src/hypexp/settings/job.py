@@ -76,6 +76,18 @@ class ClassifierConfig(ComputeConfig):
 
 
 @dataclass
+class TrainedModelConfig(ClassifierConfig):
+    """A job on a saved run's model."""
+
+    run: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.run), "Which run? Add run=FOLDER, the folder that `hypexp train` printed.")
+        self.run = absolute(self.run)
+
+
+@dataclass
 class CopySettings:
     """Where a saved run's data is now, if not where it was."""
 
@@ -84,17 +96,14 @@ class CopySettings:
 
 
 @dataclass
-class SavedRunConfig(ClassifierConfig):
-    """A job on a saved run. Its seed, batch size, statistics and data_dir default to that run's."""
+class SavedRunConfig(TrainedModelConfig):
+    """A job on a saved run and its data. Its seed, batch size, statistics and data_dir are that run's."""
 
-    run: str = ""
     batch_size: int = 128
     statistics: str = "running"
     dataset: CopySettings = field(default_factory=CopySettings)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(bool(self.run), "Which run? Add run=FOLDER, the folder that `hypexp train` printed.")
-        self.run = absolute(self.run)
         at_least("batch_size", self.batch_size, 1)
         one_of("statistics", self.statistics, STATISTICS)

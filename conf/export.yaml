@@ -1,0 +1,4 @@
+defaults:
+  - export_schema
+  - job
+  - _self_

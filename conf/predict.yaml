@@ -1,0 +1,4 @@
+defaults:
+  - predict_schema
+  - job
+  - _self_

@@ -1,0 +1,160 @@
+"""`hypexp predict`."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hypexp import registry
+from hypexp.commands.saved import open_model, temperature_for_new_images
+from hypexp.console import print_table, progress_bar, say
+from hypexp.data.augment import to_pixels
+from hypexp.data.decoding import Decoder, decode_batches
+from hypexp.data.file_source import FileSource
+from hypexp.data.listing import first_few
+from hypexp.data.pixels import ImageFormat
+from hypexp.data.unlabelled import find_images
+from hypexp.errors import UserError
+from hypexp.kernels.backend import uses_triton
+from hypexp.models import gradcam
+from hypexp.models.classifier import Classifier
+from hypexp.models.verify import MAX_IMAGES, Pass, verify_kernels
+from hypexp.ood.scoring import DIVERGED, Scorer
+from hypexp.runs import prediction_files as files
+from hypexp.runs.image_table import text_cells
+from hypexp.runs.job import Job
+from hypexp.settings.checks import require
+from hypexp.settings.ood import OodSettings
+from hypexp.settings.plain import from_plain
+from hypexp.settings.predict import PredictConfig
+
+SHOWN_CLASSES = 10
+SMALLEST_PICTURE = 224  # pixels a side, of a Grad-CAM map
+
+
+class Batch(NamedTuple):
+    """The images that could be read."""
+
+    indices: np.ndarray
+    images: Tensor  # uint8, (batch, channels, size, size), on the host
+
+
+def run(config: PredictConfig, job: Job) -> None:
+    trained, source = open_model(config, job), find_images(Path(config.images))
+    model = trained.model.requires_grad_(False).to(job.device)
+    batch_size = config.batch_size or trained.config.evaluation_batch_size(ranks=1)
+    unreadable: dict[int, str] = {}
+    batches = _readable(source, model.image_format, batch_size, config.dataset.workers, unreadable)
+    if (first := next(batches, None)) is None:
+        raise UserError(f"No image could be read. {next(iter(unreadable.values()))}")
+    labeller = _Labeller(model, config, temperature_for_new_images(trained), first, job.folder)
+
+    name_type = f"U{source.names.itemsize}"
+    with (
+        files.growing_table(job.folder / files.PREDICTIONS) as add_rows,
+        files.growing_arrays(job.folder / files.EMBEDDINGS, c=labeller.c) as add_arrays,
+    ):
+        for batch in chain([first], batches):
+            names = [os.fsdecode(name) for name in source.names[batch.indices]]
+            columns, embeddings = labeller.label(batch, names)
+            add_rows(columns)
+            add_arrays(files=np.array(names, name_type), embeddings=embeddings)
+
+    job.add_results({"predict/count": int(labeller.counts.sum()), "predict/unreadable": len(unreadable)})
+    labeller.show_counts()
+    if unreadable:
+        _list_unreadable(source, unreadable, job.folder / files.UNREADABLE)
+    say(f"Predictions: {job.folder / files.PREDICTIONS}")
+    say(f"Embeddings: {job.folder / files.EMBEDDINGS}")
+    if labeller.feature_map:
+        layer, _, side = labeller.feature_map
+        say(f"Grad-CAM, from the {side} × {side} cells of {layer}: {job.folder / files.GRADCAM}")
+
+
+def _readable(
+    source: FileSource,
+    image_format: ImageFormat,
+    batch_size: int,
+    workers: int | None,
+    unreadable: dict[int, str],
+) -> Iterator[Batch]:
+    """The others are added to `unreadable`, each with its cause."""
+    count = len(source.labels)
+    batches = np.split(np.arange(count), range(batch_size, count, batch_size))
+    with progress_bar() as bar:
+        task = bar.add_task("Predicting", total=count)
+        decoded = decode_batches(Decoder(source, image_format), batches, workers)
+        for indices, (images, failures) in zip(batches, decoded, strict=True):
+            unreadable |= failures
+            if (read := ~np.isin(indices, [*failures])).any():
+                yield Batch(indices[read], images[read])
+            bar.advance(task, len(indices))
+
+
+class _Labeller:
+    def __init__(
+        self, model: Classifier, config: PredictConfig, temperature: float, first: Batch, folder: Path
+    ) -> None:
+        self.model, self.temperature, self.folder = model, temperature, folder
+        self.top, self.classes = min(config.top, len(model.classes)), text_cells(model.classes)
+        self.counts = np.zeros(len(model.classes), int)
+        self.c = float(model.head.curvature()) if model.head.curvature else 0.0
+        require(
+            self.c > 0 or not registry.get("score", config.score).traits["hyperbolic"],
+            f"score={config.score} needs a hyperbolic head. Leave score out.",
+        )
+        settings = from_plain(OodSettings, {"name": "default", "scores": config.score})
+        self.scorer = Scorer(model, settings, len(first.indices))
+        self.scorer.fit(None, config.seed)
+        pixels = to_pixels(first.images[:MAX_IMAGES].to(model.mean.device))
+        if uses_triton(pixels.device):
+            verify_kernels(model, pixels, [Pass("evaluation"), *[Pass("attack")] * config.gradcam])
+        self.feature_map = gradcam.last_feature_map(model, pixels) if config.gradcam else None
+
+    @torch.no_grad()
+    def label(self, batch: Batch, names: list[str]) -> tuple[dict[str, Any], np.ndarray]:
+        """The batch's columns of predictions.csv, and its embeddings."""
+        pixels = to_pixels(batch.images.to(self.model.mean.device))
+        features = self.model.features(pixels)
+        logits, embeddings = self.model.classify(features).double(), self.model.head.embedding(features)
+        require(bool(logits.isfinite().all()), f"The run's logits are not finite. {DIVERGED}")
+        ranked = logits.argsort(dim=1, descending=True, stable=True)[:, : self.top]
+        probabilities = (logits / self.temperature).softmax(1).gather(1, ranked).cpu().numpy()
+        best = ranked.cpu().numpy()
+        self.counts += np.bincount(best[:, 0], minlength=len(self.counts))
+
+        columns = {"file": text_cells(names)}
+        for place in range(self.top):
+            suffix = f"_{place + 1}" if place else ""
+            columns[f"class{suffix}"] = self.classes[best[:, place]]
+            columns[f"probability{suffix}"] = probabilities[:, place]
+        for name, values in self.scorer.score_outputs(logits, embeddings.double()).items():
+            columns[f"ood/{name}"] = values.cpu().numpy()
+        if self.feature_map:
+            relevance = gradcam.relevance(self.model, self.feature_map, pixels, ranked[:, 0])
+            heat = gradcam.heat_maps(relevance.cpu(), max(SMALLEST_PICTURE, pixels.shape[-1])).numpy()
+            drawn = zip(batch.indices, names, batch.images.numpy(), heat, strict=True)
+            columns["gradcam"] = np.array([files.save_gradcam(self.folder, *each) for each in drawn])
+        return columns, embeddings.float().cpu().numpy()
+
+    def show_counts(self) -> None:
+        commonest = np.argsort(-self.counts, kind="stable")[
+            : min(SHOWN_CLASSES, np.count_nonzero(self.counts))
+        ]
+        rows = [[self.model.classes[label], f"{self.counts[label]:,}"] for label in commonest]
+        if rest := self.counts.sum() - self.counts[commonest].sum():
+            rows.append(["(the others)", f"{rest:,}"])
+        print_table("", ["predicted class", "images"], rows)
+
+
+def _list_unreadable(source: FileSource, causes: dict[int, str], path: Path) -> None:
+    names = [os.fsdecode(name) for name in source.names[[*causes]]]
+    with files.growing_table(path) as add_rows:
+        add_rows({"file": text_cells(names), "cause": text_cells([*causes.values()])})
+    say(f"{len(names):,} of {len(source.labels):,} images could not be read: {first_few(names)}")
+    say(f"The causes: {path}")

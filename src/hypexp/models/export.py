@@ -1,0 +1,108 @@
+"""A classifier as a file that runs without hypexp: ONNX, or a program of torch.export."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
+
+from hypexp.errors import UserError
+from hypexp.kernels.backend import use_kernels
+
+# Pixels (batch, channels, size, size) → logits (batch, classes), from the file as it was read back.
+Exported = Callable[[Tensor], Tensor]
+
+
+def save_pt2(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], path: Path) -> Exported:
+    """`pixels` is an example batch of two or more: tracing takes a size of 1 for a constant."""
+    with _converting("pt2"):
+        program = _trace(model, pixels)
+    with path.open("wb") as file:
+        torch.export.save(program, file, extra_files=dict(metadata))
+    with _converting("pt2"):
+        return torch.export.load(path).module()
+
+
+def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], path: Path) -> Exported:
+    """As `save_pt2`. Weights that are too many for one ONNX file go into a second, beside it."""
+    import onnxruntime
+
+    with _converting("onnx"):
+        with _Float64ForOnnxRuntime():
+            program = _trace(model, pixels)
+        names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"]}
+        converted = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **names)
+    assert converted is not None
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()  # The converter's notes outweigh a small model's weights.
+    converted.model.metadata_props.update(metadata)
+    converted.save(path, external_data=False)
+    with _converting("onnx"):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda batch: torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
+
+
+def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
+    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]  # as the archive wants it
+    with use_kernels("torch"):
+        program = torch.export.export(model, (pixels,), dynamic_shapes=({0: Dim.DYNAMIC},))
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:  # type: ignore[union-attr]
+            node.meta.pop("stack_trace", None)  # It would tell whoever gets the file of the user's folders.
+    return program
+
+
+@contextmanager
+def _converting(format_name: str) -> Iterator[None]:
+    """The converters warn of their own internals, and print whole graphs when they fail."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise UserError(
+            f"This model cannot be exported to {format_name}: {str(cause).strip().splitlines()[0]}\n"
+            "Its forward pass must not read a tensor's values or fix the batch size"
+            + ", and may need format=pt2" * (format_name == "onnx")
+            + "."
+        ) from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _odd(formula: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A function of slope 1 at 0, where its formula would cancel. Either side errs by under 1e-10."""
+    return torch.where(x.abs() < 1e-5, x, x.sign() * formula(x.abs()))
+
+
+_asinh = partial(_odd, lambda x: (x + (x * x + 1).sqrt()).log())
+_BY_EXP_AND_LOG: dict[str, Callable[[Tensor], Tensor]] = {
+    "sinh": partial(_odd, lambda x: (x.exp() - (-x).exp()) / 2),
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "asinh": _asinh,
+    "acosh": lambda x: _asinh(((x - 1) * (x + 1)).sqrt()),
+    "atanh": partial(_odd, lambda x: ((1 + x) / (1 - x)).log() / 2),
+}
+
+
+class _Float64ForOnnxRuntime(TorchFunctionMode):
+    """ONNX Runtime has the hyperbolic functions in float32 only."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        formula = _BY_EXP_AND_LOG.get(func.__name__.replace("arc", "a"))
+        if formula and args and args[0].dtype == torch.float64:
+            return formula(args[0])
+        return func(*args, **kwargs or {})

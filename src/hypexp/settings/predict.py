@@ -1,0 +1,42 @@
+"""Settings of `hypexp predict`."""
+
+from dataclasses import dataclass, field
+
+from hypexp import registry
+from hypexp.settings.checks import at_least, require
+from hypexp.settings.job import TrainedModelConfig
+from hypexp.settings.plain import absolute
+
+
+@dataclass
+class ReadingSettings:
+    """How the images are read. Each means what it does in training."""
+
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        at_least("dataset.workers", self.workers or 0, 0)
+
+
+@dataclass
+class PredictConfig(TrainedModelConfig):
+    images: str = ""  # a folder, a table or one image
+    dataset: ReadingSettings = field(default_factory=ReadingSettings)
+    batch_size: int | None = None  # None means the run's
+    top: int = 3  # classes listed for each image
+    score: str = "energy"
+    gradcam: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.images), "Which images? Add images=PATH: a folder, a table or one image.")
+        self.images = absolute(self.images)
+        at_least("top", self.top, 1)
+        if self.batch_size is not None:
+            at_least("batch_size", self.batch_size, 1)
+        unfitted = [name for name, part in registry.parts("score").items() if not part.takes("train")]
+        require(
+            self.score in unfitted,
+            f"score={self.score} is not a score that needs no training images. "
+            f"Choose from: {', '.join(unfitted)}.",
+        )

@@ -1,0 +1,97 @@
+"""Every registered part in ONNX Runtime. Converting is slow, so parts are tiny and share a file."""
+
+from itertools import groupby
+
+import pytest
+import torch
+from torch import nn
+
+from hypexp import registry
+from hypexp.data.images import DataInfo
+from hypexp.kernels.backend import use_kernels
+from hypexp.models.build import build_model
+from hypexp.models.export import save_onnx, save_pt2
+from hypexp.models.modes import refresh_statistics
+from hypexp.settings.plain import from_plain
+from hypexp.settings.train import TrainConfig
+
+pytestmark = pytest.mark.slow
+INFO = DataInfo("made", ("a", "b", "c"), 3, 16, (0.5,), (0.25,))
+SMALLEST = {"widths": [3, 3, 3], "depth": 8, "norm": "frechet"}
+
+
+class Together(nn.ModuleList):
+    def forward(self, inputs):
+        return torch.cat([module(inputs) for module in self], dim=1)
+
+
+def built_in(kind):
+    return {name: part for name, part in registry.parts(kind).items() if part.built_in}
+
+
+def build(backbone="lenet", **model):
+    """With every weight and statistic away from its start, where a wrong formula could hide."""
+    config = {"backbone": backbone, "c": 0.5, "model": {"learn_c": True, "pretrained": False, **model}}
+    classifier = build_model(from_plain(TrainConfig, config), INFO).requires_grad_(False)
+    for parameter in classifier.parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    with use_kernels("torch"):
+        refresh_statistics(classifier.train(), [torch.rand(8, 3, 16, 16)])
+    return classifier.eval()
+
+
+def assert_exports(model, inputs, path, save=save_onnx):
+    with use_kernels("torch"):
+        expected = model(inputs)
+    assert expected.std(0).min() > 1e-3
+    exported = save(model, inputs[:2].clone(), {}, path)
+    for count in (1, len(inputs)):
+        torch.testing.assert_close(exported(inputs[:count]), expected[:count], rtol=0, atol=1e-4)
+
+
+def images():
+    return torch.rand(5, 3, 16, 16) * torch.rand(5, 3, 1, 1)
+
+
+@pytest.mark.parametrize("save", [save_onnx, save_pt2])
+def test_every_head_from_the_origin_to_the_boundary(save, tmp_path):
+    names = [*built_in("head")]
+    heads = [build(head=name, embedding_dim=4).head for name in names]
+    heads.append(build(head=names[1], embedding_dim=4, clip=True).head)
+    features = torch.randn(5, 4) * torch.tensor([[0], [1e-4], [0.3], [2], [50]])
+    assert_exports(Together(heads), features, tmp_path / "model.pt2", save)
+
+
+def test_every_backbone(tmp_path):
+    from transformers import ViTConfig
+
+    sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 4}
+    ViTConfig(image_size=16, patch_size=8, **sizes).save_pretrained(tmp_path)
+    names = ["lenet", "resnet8", "wrn_10_1", "resnet18", "timm/test_resnet", f"hf/{tmp_path}"]
+    families = {part.function.__module__ for part in built_in("backbone").values()}
+    assert {registry.get("backbone", name).function.__module__ for name in names} == families
+    models = [build(name, head="linear") for name in names]
+    assert_exports(Together(models), images(), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, part in built_in("network").items() if not part.takes("head")]
+)
+def test_every_whole_network(name, tmp_path):
+    """Those that take a head are a backbone under one. Of several blocks in a row, the last will do."""
+    part = registry.get("network", name)
+    model = build(network=name, **{key: value for key, value in SMALLEST.items() if part.takes(key)})
+    model.backbone = nn.Sequential(*([*alike][-1] for _, alike in groupby(model.backbone, type)))
+    assert_exports(model, images(), tmp_path / "model.onnx")
+
+
+def test_hyperbolic_functions_keep_their_float64_accuracy(tmp_path):
+    class Functions(nn.Module):
+        def forward(self, x):
+            return torch.cat(
+                [x.sinh(), torch.cosh(x), x.arcsinh(), (x.abs() + 1).acosh(), (x / 16).atanh()], 1
+            )
+
+    x = torch.tensor([0, 1e-15, -9e-6, 2e-5, -0.01, 1, -15], dtype=torch.float64)[:, None]
+    exported = save_onnx(Functions(), x, {}, tmp_path / "model.onnx")
+    torch.testing.assert_close(exported(x), Functions()(x), rtol=1e-10, atol=0)
