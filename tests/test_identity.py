@@ -7,7 +7,7 @@ import torch
 from hypexp import identity
 from hypexp.commands.inputs import digest_of_weights
 from hypexp.data.cache import read_once, reading_once
-from hypexp.settings.plain import flatten
+from hypexp.settings.plain import flatten, from_plain
 from hypexp.settings.train import TrainConfig
 
 
@@ -64,8 +64,9 @@ def test_a_setting_that_a_config_predates_takes_its_default():
 def test_every_listed_key_is_a_setting():
     known = {
         "ranks",
+        "images",
         "run",
-        *flatten(asdict(TrainConfig())),
+        *flatten(asdict(from_plain(TrainConfig, {}))),
         *flatten(asdict(identity.EmbedConfig())),
         "wandb",
     }

@@ -46,9 +46,13 @@ EXECUTION = (
     "device", "kernels", "tf32", "cuda_graph", "cache_features", "data_dir", "dataset.workers", "plugins",
     "resume", "report", "wandb",
 )  # fmt: skip
+_TABLE_SETTINGS = (
+    "root", "image", "label", "split", "skip_bad_rows", "header", "separator", "encoding", "sheet",
+)  # fmt: skip
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (
     "run", "init", "images", "dataset.path", "ood.path", "hierarchy.path",
+    *(f"{section}.{name}" for section in ("dataset", "ood") for name in _TABLE_SETTINGS),
     "hierarchy.child", "hierarchy.parent", "hierarchy.header", "hierarchy.separator", "hierarchy.encoding",
     "hierarchy.sheet",
 )  # fmt: skip

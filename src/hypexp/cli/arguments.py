@@ -27,6 +27,8 @@ _PATHS = (
     "resume",
     "data_dir",
     "dataset.path",
+    "dataset.root",
+    "ood.root",
     "hierarchy.path",
     "hydra.run.dir",
     "hydra.sweep.dir",

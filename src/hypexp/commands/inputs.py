@@ -10,12 +10,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hypexp import registry
 from hypexp.errors import UserError
 from hypexp.identity import OOD, Inputs, digest_of, locations
 from hypexp.runs.folder import RunFolder, is_run
+from hypexp.settings.data import DatasetSettings, reader_of
 from hypexp.settings.embed import EmbedConfig
 from hypexp.settings.job import JobConfig, SavedRunConfig, TrainedModelConfig
 from hypexp.settings.ood import OodConfig
+from hypexp.settings.plain import absolute
 from hypexp.settings.predict import PredictConfig
 from hypexp.settings.train import TrainConfig
 
@@ -24,7 +27,6 @@ if TYPE_CHECKING:
 
     from hypexp.data.images import DataInfo
     from hypexp.runs.trained import TrainedRun
-    from hypexp.settings.data import DatasetSettings
 
 # Each function imports its own readers, which take seconds, since a job is recorded before it loads torch.
 
@@ -47,9 +49,22 @@ def read_inputs(config: JobConfig) -> Inputs:
 def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSettings:
     """The run's data set, where it lies now. Nothing is augmented, so no augmentation's plugin is needed."""
     changes = {key: value for key, value in asdict(config.dataset).items() if value is not None}
+    if config.dataset.path:
+        changes["name"] = _reader_name(Path(absolute(config.dataset.path)), trained.config.dataset)
     return replace(
         trained.config.dataset, augment="none", crop_fraction=trained.info.crop_fraction, **changes
     )
+
+
+def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
+    """A run on folders can be evaluated on a table, and a run on one table on folders."""
+    part = registry.find("dataset", trained_on.name)
+    if not (part and part.built_in):
+        return trained_on.name
+    if reader := reader_of(path):
+        return reader.name
+    was_a_file = trained_on.path and reader_of(Path(trained_on.path))
+    return "folder" if was_a_file and path.is_dir() else trained_on.name
 
 
 def digest_of_weights(state: Mapping[str, Tensor]) -> str:
@@ -70,7 +85,7 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
 
     for key, paths in locations(config).items():
         section, _, name = key.partition(".")
-        if began_in and name == "path":
+        if began_in and name in ("path", "root"):
             config[section][name] = [*map(found, paths)] if isinstance(paths, list) else found(paths)
     return config
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.image_files import open_image, unreadable
-from hypexp.data.index import evenly_spaced, index_images
+from hypexp.data.index import CACHED_ABOVE, evenly_spaced, index_images, sizes_and_times
 from hypexp.data.sources import hashes_of, take_rows
 from hypexp.identity import digest_of
 
@@ -21,6 +21,10 @@ READ_WHOLE_BYTES = 256 * 2**20
 _PIECE_BYTES = 4096
 _CACHE_FORMAT = "2"  # Raise it whenever the index changes its arrays, or a file would decode to other pixels.
 _WHOLE_TREE = ["."]
+
+
+def cache_for(root: Path, data_dir: Path, *which: str) -> Path:
+    return data_dir / "cache" / digest_of(_CACHE_FORMAT, str(root.resolve()), *which)[:16]
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,18 @@ class FileSource:
     @classmethod
     def below(cls, root: Path, data_dir: Path, folders: list[str] = _WHOLE_TREE) -> "FileSource":
         """The images at any depth below each of `folders`, labelled by that folder's place in the list."""
-        key = digest_of(_CACHE_FORMAT, str(root.resolve()), str(folders == _WHOLE_TREE))
-        cache = data_dir / "cache" / key[:16]
+        cache = cache_for(root, data_dir, str(folders == _WHOLE_TREE))
         index = index_images(root, folders, cache / "index.npz")
         state = digest_of(*(index[key] for key in ("names", "sizes", "times") if key in index))[:16]
         return cls(root, cache, state, index["names"], index.get("sizes"), index["labels"])
+
+    @classmethod
+    def listed(cls, root: Path, names: np.ndarray, data_dir: Path, which: str) -> "FileSource":
+        """Those files, unlabelled. `which` tells their cache from that of another list with the same root."""
+        long = len(names) > CACHED_ABOVE
+        sizes, times = sizes_and_times(root, (names[evenly_spaced(len(names))] if long else names).tolist())
+        cache, state = cache_for(root, data_dir, which), digest_of(names, sizes, times)[:16]
+        return cls(root, cache, state, names, None if long else sizes, np.zeros(len(names), np.int64))
 
     def path(self, index: int) -> Path:
         return self.root / os.fsdecode(self.names[index])

@@ -9,7 +9,7 @@ from hypexp.data.cache import say_once
 from hypexp.data.listing import as_text, first_few, holds_images, images_in, subfolders
 from hypexp.errors import UserError
 
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     "training": "train",
     "train": "train",
     "validation": "val",
@@ -18,7 +18,7 @@ _SPLIT_WORDS = {
     "testing": "test",
     "test": "test",
 }
-_ANY_WORD = re.compile("|".join(_SPLIT_WORDS))
+_ANY_WORD = re.compile("|".join(SPLIT_WORDS))
 _WHOLE_WORD = re.compile(rf"(?<![a-z])(?:{_ANY_WORD.pattern})(?=sets?$|[^a-z]|$)")
 
 
@@ -37,7 +37,7 @@ def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
     if len(inner) != 1 or inner[0].is_symlink() or not subfolders(inner[0]) or images_in(folder):
         return folder
     name, branches = inner[0].name, {each.partition("/")[0] for each in classes}
-    if (name.lower() in _SPLIT_WORDS or as_text(name) in branches) and name != folder.name:
+    if (name.lower() in SPLIT_WORDS or as_text(name) in branches) and name != folder.name:
         return folder
     say_once(f"{folder} holds only one folder, so the images are taken from {inner[0]}")
     return unwrapped(inner[0], classes)
@@ -80,7 +80,7 @@ def _family(folders: list[Path], pattern: re.Pattern[str]) -> dict[Path, str]:
         name = folder.name.lower()
         for word in pattern.finditer(name):
             rest = name[: word.start()], name[word.end() :]
-            by_rest.setdefault(rest, {})[folder] = _SPLIT_WORDS[word[0]]
+            by_rest.setdefault(rest, {})[folder] = SPLIT_WORDS[word[0]]
     families = [family for family in by_rest.values() if len(family) > 1 and "train" in family.values()]
     if len(families) > 1:
         names = first_few([folder.name for family in families for folder in family])

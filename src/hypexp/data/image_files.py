@@ -1,5 +1,6 @@
 """Image files as people really save them, opened as upright 8-bit grey or RGB pictures."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -38,11 +39,13 @@ def is_image(path: str) -> bool:
         return False
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(path: Path, content: bytes | None = None) -> Image.Image:
+    """With `content`, the path only names it."""
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # of odd metadata, and of sizes that are refused here
-            path.open("rb") as file,  # Given a path, Pillow maps a rotated TIFF into memory and scrambles it.
+            # Given a path, Pillow maps a rotated TIFF into memory and scrambles it.
+            path.open("rb") if content is None else io.BytesIO(content) as file,
             Image.open(file, formats=FORMATS) as image,
         ):
             if image.width * image.height > MAX_PIXELS:

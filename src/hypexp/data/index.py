@@ -51,7 +51,7 @@ def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
             say(f"Indexing {root}, once")
             parts.extend(scan)
             index = _joined(parts) | {"classes": _encoded(folders)}
-            index["times"] = np.append(index["folder_times"], _facts(root, _sample(index))[1])
+            index["times"] = np.append(index["folder_times"], sizes_and_times(root, _sample(index))[1])
             write_arrays(path, index)
     return index
 
@@ -65,7 +65,7 @@ def _current(path: Path, root: Path, folders: list[str]) -> Arrays | None:
     if index is None or not np.array_equal(index["classes"], _encoded(folders)):
         return None
     try:
-        _, times = _facts(root, [*index["folders"], *_sample(index)])
+        _, times = sizes_and_times(root, [*index["folders"], *_sample(index)])
     except UserError:
         return None
     return index if np.array_equal(times, index["times"]) else None
@@ -86,7 +86,7 @@ def _scan_folder(root: Path, folder: Path, label: int, above: tuple[Path, ...]) 
     if any(outer.is_relative_to(place) for outer in above):  # a link back up the tree
         return
     (_, changed), prefix = (
-        _facts(root, [os.fsencode(folder)]),
+        sizes_and_times(root, [os.fsencode(folder)]),
         os.fsencode(folder) + b"/" if folder.name else b"",
     )
     images, others, inner = [], [], []
@@ -109,13 +109,13 @@ def _scan_folder(root: Path, folder: Path, label: int, above: tuple[Path, ...]) 
         yield from _scan_folder(root, subfolder, label, (*above, place))
 
 
-def _facts(root: Path, names: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+def sizes_and_times(root: Path, names: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
     """The files' sizes, and when each last changed."""
     sizes, times = np.empty((2, len(names)), np.int64)
     prefix = os.fsencode(root) + b"/"
     for place, name in enumerate(names):
         try:
-            stat = os.stat(prefix + name)  # noqa: PTH116 (a Path costs more than the call)
+            stat = os.stat(name if name.startswith(b"/") else prefix + name)  # noqa: PTH116 (a Path is slow)
         except OSError as error:
             raise UserError(
                 f"Cannot read {root / os.fsdecode(name)}: {error.strerror}. Check its permissions."
@@ -134,7 +134,7 @@ def _joined(parts: list[Arrays]) -> Arrays:
 
 
 def _with_sizes(index: Arrays, root: Path) -> Arrays:
-    index["sizes"], index["times"] = _facts(root, index["names"].tolist())
+    index["sizes"], index["times"] = sizes_and_times(root, index["names"].tolist())
     if empty := index["names"][index["sizes"] == 0].tolist():
         error = unreadable(root / os.fsdecode(empty[0]), "the file is empty")
         raise UserError(f"{error}\nThese are empty too: {first_few(empty[1:])}") if empty[1:] else error

@@ -25,11 +25,12 @@ def training_sets() -> list[str]:
 
 
 def reader_of(path: Path) -> Part | None:
-    """The data set that reads a file with this suffix."""
-    readers = (
-        part for part in registry.parts("dataset").values() if path.suffix.lower() in part.traits["files"]
-    )
-    return None if path.is_dir() else next(readers, None)
+    """The data set that reads a file with this suffix, or a folder of Hugging Face's shards."""
+    if path.is_dir():
+        shards = (shard for folder in ("", "data/") for shard in path.glob(f"{folder}*-of-*.parquet"))
+        return next(map(reader_of, shards), None)
+    parts = registry.parts("dataset").values()
+    return next((part for part in parts if path.suffix.lower() in part.traits["files"]), None)
 
 
 @dataclass

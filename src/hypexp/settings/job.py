@@ -93,6 +93,16 @@ class CopySettings:
 
     path: str | None = None  # "" means the named set under data_dir, whatever copy the run used
     workers: int | None = None
+    # How a table or arrays are read, if not as the run's were.
+    root: str | None = None
+    image: str | None = None
+    label: str | None = None
+    split: str | None = None
+    skip_bad_rows: bool | None = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
 
 
 @dataclass

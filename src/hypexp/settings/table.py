@@ -9,6 +9,8 @@ from hypexp.settings.values import absolute
 
 SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 ENCODING = "utf-8-sig"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", *PARQUET_SUFFIXES)
 
 
 @dataclass(frozen=True)

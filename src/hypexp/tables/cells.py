@@ -14,16 +14,14 @@ from python_calamine import CalamineError
 
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
-from hypexp.settings.table import SEPARATORS, TableFile
+from hypexp.settings.table import PARQUET_SUFFIXES, SEPARATORS, TableFile
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS = 64
 MAX_CELLS = 100_000_000
 SAMPLE_ROWS = 200
-PARQUET_SUFFIXES = (".parquet", ".pq")
 # Of .xlsx and .ods, and of .xls. The suffix will not do: many programs export text as .xls.
 SPREADSHEET_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", *PARQUET_SUFFIXES)
 TOO_WIDE = f"it has more than the limit of {MAX_COLUMNS} columns. Remove some."
 
 
@@ -80,22 +78,34 @@ def tidy(cell: object) -> str:
 
 
 def _parquet(path: Path) -> pd.DataFrame:
-    """A column of images or lists keeps its heading only."""
     with pq.ParquetFile(path) as parquet:
-        schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        _check_size(rows, len(schema))
-        columns = {}
-        for place, field in enumerate(schema):
-            if holds_bytes(field.type) or pa.types.is_nested(field.type):
-                values = [""] * rows
-            else:
-                values = parquet.read([field.name])[0].cast(pa.large_string()).fill_null("").to_pylist()
-            columns[place] = [field.name, *values]
-    return pd.DataFrame(columns, dtype=object)
+        schema = parquet.schema_arrow
+        _check_size(parquet.metadata.num_rows, len(schema))
+        columns = [[field.name, *_parquet_column(parquet, field)] for field in schema]
+    return pd.DataFrame(dict(enumerate(columns)), dtype=object)
+
+
+def _parquet_column(parquet: pq.ParquetFile, field: pa.Field) -> list[str]:
+    """A file's bytes are not read: its path or its row stands for them. Lists and records count as empty."""
+    blanks = [""] * parquet.metadata.num_rows
+    if not holds_bytes(field.type):
+        return blanks if pa.types.is_nested(field.type) else _as_texts(parquet.read([field.name])[0])
+    has_paths = "path" in _members(field.type)
+    paths = _as_texts(parquet.read([f"{field.name}.path"]).flatten()[0]) if has_paths else blanks
+    return [path or f"row {row}" for row, path in enumerate(paths, 1)]
+
+
+def _as_texts(column: pa.ChunkedArray) -> list[str]:
+    return column.cast(pa.large_string()).fill_null("").to_pylist()
 
 
 def holds_bytes(kind: pa.DataType) -> bool:
-    return kind in (pa.binary(), pa.large_binary())
+    """Hugging Face keeps a file as a record of its bytes and its path."""
+    return _members(kind).get("bytes", kind) in (pa.binary(), pa.large_binary())
+
+
+def _members(kind: pa.DataType) -> dict[str, pa.DataType]:
+    return {each.name: each.type for each in kind} if pa.types.is_struct(kind) else {}
 
 
 def _is_spreadsheet(path: Path) -> bool:

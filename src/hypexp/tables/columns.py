@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
@@ -126,7 +127,7 @@ def _is_hashed(rows: pd.DataFrame) -> pd.Series:
 def _without_comments(rows: pd.DataFrame, file: TableFile, columns: Mapping[str, Column]) -> pd.DataFrame:
     """A name may begin with # too, so neither reading of such a row is silent."""
     hashed = rows[_is_hashed(rows)]
-    if hashed.empty:
+    if hashed.empty or is_parquet(Path(file.path)):
         return rows
     data = _are_data(hashed, rows, columns)
     for which, what in (
@@ -154,8 +155,8 @@ def _places(
         shown = f"row {widest} holds {listed(rows.loc[widest], positions=True)}"
     require(
         len(present) >= len(needed),
-        f"no row holds the {' and the '.join(needed)} between tabs, commas, semicolons or pipes. "
-        f"If spaces part them, add {file.prefix}separator=space.",
+        f"it needs columns for the {' and the '.join(needed)}, but {shown}. "
+        f"Add what is missing or, if spaces part the columns, {file.prefix}separator=space.",
     )
 
     def choose(*roles: str) -> str:
@@ -189,6 +190,11 @@ def _places(
                 f"the {role} could be {listed(headings[each], positions=True)}. "
                 f"Add {choose(*(needed if role in needed else [role]))}."
             )
+    for one, other in combinations(found, 2):
+        require(
+            not found[one] or found[one] != found[other],
+            f"{file.prefix}{one} and {file.prefix}{other} are one column. Choose two: {shown}.",
+        )
     return {role: each[0] for role, each in found.items() if each}
 
 

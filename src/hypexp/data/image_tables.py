@@ -1,0 +1,172 @@
+"""Tables with a row for each image, which names its file or holds its bytes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hypexp.data import parquet
+from hypexp.data.cache import say_once
+from hypexp.data.file_source import FileSource
+from hypexp.data.folders import SPLIT_WORDS, require_folder
+from hypexp.data.image_files import EXTENSIONS
+from hypexp.data.listing import first_few
+from hypexp.data.lookup import find_files
+from hypexp.errors import UserError
+from hypexp.settings.checks import require
+from hypexp.settings.table import TABLE_SUFFIXES, TableFile
+from hypexp.tables.cells import is_parquet
+from hypexp.tables.columns import Column, Table, read_table
+
+IMAGE_HEADINGS = (
+    r"image|img",
+    r"(image|img)?(file(name|path)?|path)s?|(image|img)(s|name)|fname|photo|picture",
+    r"(image|img|file)(id|index)",
+    r"id|name",
+)
+# As in train.csv, train-00000-of-00004.parquet and train/0000.parquet.
+_SPLIT_FILE = re.compile(r"(?P<split>[a-z]+)(/\d+|-\d+-of-(?P<shards>\d+)(-\w+)?)?\.\w+")
+
+
+@dataclass(frozen=True)
+class ImageRows:
+    """`rows` is indexed by table and row. It has the text of each role that was found, and two more columns.
+
+    "name" is the image's path from `root`, or as it was typed; "matches" is how many files that could mean.
+    """
+
+    path: Path
+    root: Path
+    rows: pd.DataFrame
+    class_order: list[str]
+    image_columns: dict[str, int]  # the position in each table, if the images are inside
+
+    def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
+        """The images of some of the rows, unlabelled."""
+        names = np.array([*map(os.fsencode, rows["name"])], np.bytes_)
+        if self.image_columns:
+            shards = [
+                (Path(table), self.image_columns[table], each.index.get_level_values("row").to_numpy() - 1)
+                for table, each in rows.groupby(level="table", sort=False)
+            ]
+            return parquet.images_in_rows(self.root, shards, names, data_dir)
+        return FileSource.listed(self.root, names, data_dir, f"{self.path} {split}")
+
+
+def read_images(
+    file: TableFile, data_dir: Path, image: str | None = None, root: Path | None = None
+) -> FileSource:
+    """An unlabelled image for each row. A missing file is refused only when its picture is asked for."""
+    listed = read_rows(file, image, root, {})
+    rows, found = listed.rows, listed.rows["matches"] == 1
+    source = listed.source(rows[found], data_dir)
+    if found.all():
+        return source
+    names = np.array([*map(os.fsencode, rows["name"])], np.bytes_)
+    return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
+
+
+def read_rows(
+    file: TableFile, image: str | None, root: Path | None, others: Mapping[str, Column]
+) -> ImageRows:
+    """`file` may be a folder of tables that are named after their splits."""
+    path = Path(file.path)
+    columns = {
+        "image": Column(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
+        **others,
+    }
+    splits = _split_tables(path, file.prefix) if path.is_dir() else {path: ""}
+    frames, order, inside = {}, [], {}
+    for each, split in splits.items():
+        table = read_table(replace(file, path=str(each)), columns)
+        frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
+        if split:
+            frame["split"] = split
+        if len(frames) == 1:
+            _announce(table, path)
+        if is_parquet(each) and parquet.holds_images(each, table.places["image"]):
+            inside[str(each)] = table.places["image"]
+        if (
+            is_parquet(each)
+            and "label" in table
+            and (names := parquet.class_names(each, table.places["label"]))
+        ):
+            # Hugging Face labels with -1 the images whose class is withheld.
+            by_number = {"-1": ""} | {str(label): name for label, name in enumerate(names)}
+            frame["label"], order = [by_number.get(cell, cell) for cell in frame["label"]], names
+    rows = pd.concat(frames, names=["table", "row"]).fillna("")
+    require(len(rows) > 0, f"{path} has no rows below its header. Give it one for each image.")
+    require(len(inside) in (0, len(frames)), f"Only some tables in {path} hold images. Move the others away.")
+    if inside:
+        places = [f"{Path(table).name}/row {row}" for table, row in rows.index]
+        rows["name"], rows["matches"] = rows["image"] if rows["image"].is_unique else places, 1
+        return ImageRows(path, path, rows, order, inside)
+    root = root or Path(os.path.commonpath([each.parent for each in splits]))
+    require_folder(root, f"{file.prefix}root")
+    found = [paths for frame in frames.values() for paths in find_files(root, frame["image"].tolist())]
+    rows["name"] = pd.Series(
+        [
+            paths[0] if len(paths) == 1 else typed
+            for paths, typed in zip(found, rows["image"].tolist(), strict=True)
+        ],
+        rows.index,
+        object,
+    )
+    rows["matches"] = [*map(len, found)]
+    if not (rows["matches"] == 1).any():
+        raise UserError(_not_found(path, root, rows["image"].iloc[0], found[0], file.prefix))
+    return ImageRows(path, root, rows, order, {})
+
+
+def _not_found(path: Path, root: Path, name: str, paths: Sequence[str], prefix: str) -> str:
+    if paths:
+        return (
+            f"{name!r} in {path} could be {first_few(paths)}. "
+            f"Name the images' folder with {prefix}root=FOLDER, or give the names their extensions."
+        )
+    return (
+        f"No image that {path} names, such as {name!r}, is in {root}. "
+        f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
+    )
+
+
+def _announce(table: Table, path: Path) -> None:
+    columns = (
+        f"the {role} is {repr(table.headings[place]) if place in table.headings else f'column {place}'}"
+        for role, place in table.places.items()
+    )
+    say_once(f"In {path}, {', '.join(columns)}.")
+
+
+def _split_tables(folder: Path, prefix: str) -> dict[Path, str]:
+    """Each with its split. Hugging Face keeps its shards one or two folders down."""
+    found = {}
+    for file in sorted([*folder.glob("*"), *folder.glob("*/*.parquet"), *folder.glob("*/*/*.parquet")]):
+        home = file.parents[file.stem.isdecimal()]
+        match = _SPLIT_FILE.fullmatch(file.relative_to(home).as_posix().lower())
+        if match and file.suffix.lower() in TABLE_SUFFIXES:
+            found[file] = home, match
+    named = {file: each for file, each in found.items() if each[1]["split"] in SPLIT_WORDS}
+    require(
+        bool(named),
+        f"{folder} has no tables named after splits, as train.csv and train-00000-of-00002.parquet are. "
+        f"Point {prefix}path at the table itself.",
+    )
+    kinds = {f"{home}/*{file.suffix}" for file, (home, _) in named.items()}
+    require(
+        len(kinds) == 1,
+        f"{folder} has several sets of tables: {first_few(kinds)}. Point {prefix}path at just one.",
+    )
+    if others := [file.name for file in found if file not in named and is_parquet(file)]:
+        say_once(f"Leaving out the tables in {folder} that are not named like a split: {first_few(others)}")
+    splits = {file: SPLIT_WORDS[match["split"]] for file, (_, match) in named.items()}
+    for file, (_, match) in named.items():
+        if (count := [*splits.values()].count(splits[file])) < int(match["shards"] or 0):
+            say_once(
+                f"{folder} has only {count} of the {int(match['shards'])} shards of its {splits[file]} split."
+            )
+    return splits

@@ -1,0 +1,56 @@
+"""The files that a list of names stands for."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from hypexp.data.image_files import EXTENSIONS
+from hypexp.data.listing import as_text, subfolders
+
+
+def find_files(root: Path, names: Sequence[str]) -> list[Sequence[str]]:
+    """The paths from `root` that each name could mean, which should be one.
+
+    A name may lack its extension, and be written as on Windows. If none is in `root`, they are looked for in
+    its folders: a table often lies beside the folder of images.
+    """
+    found = _find(root, [""], names)
+    return found if any(found) else _find(root, [folder.name for folder in subfolders(root)], names)
+
+
+def _find(root: Path, starts: list[str], names: Sequence[str]) -> list[Sequence[str]]:
+    # Each folder is listed once: on a cluster, that costs far less than asking for each file.
+    listings: dict[str, dict[str, list[str]]] = {}
+    found: list[Sequence[str]] = []
+    for name in names:
+        folder, slash, file = name.replace("\\", "/").rpartition("/")
+        if (listing := listings.get(folder + slash)) is None:
+            places = {posixpath.normpath(posixpath.join(start, folder + slash)) for start in starts}
+            listing = listings[folder + slash] = _listing(root, sorted(places))
+        paths = listing.get(file.casefold(), ())
+        if len(paths) > 1:
+            paths = [path for path in paths if file in _spellings(path.rpartition("/")[2])] or paths
+        found.append(paths)
+    return found
+
+
+def _listing(root: Path, folders: list[str]) -> dict[str, list[str]]:
+    listing: dict[str, list[str]] = {}
+    for folder in folders:
+        prefix = "" if folder == "." else posixpath.join(folder, "")
+        try:
+            with os.scandir(root / folder) as entries:
+                files = [entry.name for entry in entries if entry.is_file()]
+        except (OSError, ValueError):  # Its files are reported as missing.
+            continue
+        for file in files:
+            path = prefix + file
+            for spelling in _spellings(file):
+                listing.setdefault(spelling.casefold(), []).append(path)
+    return listing
+
+
+def _spellings(file: str) -> tuple[str, ...]:
+    name = file if file.isascii() else as_text(file)
+    return (name, name.rpartition(".")[0]) if name.lower().endswith(EXTENSIONS) else (name,)

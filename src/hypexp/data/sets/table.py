@@ -1,0 +1,124 @@
+"""A set that is a table of images and their labels."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+
+from hypexp import register
+from hypexp.data.cache import say_once
+from hypexp.data.folders import SPLIT_WORDS
+from hypexp.data.image_tables import ImageRows, read_rows
+from hypexp.data.layout import Layout
+from hypexp.data.listing import SHOWN_NAMES, first_few
+from hypexp.data.named import Named, named_layout
+from hypexp.settings.checks import require
+from hypexp.settings.table import ENCODING, TABLE_SUFFIXES, TableFile
+from hypexp.tables.columns import Column
+
+LABEL_HEADINGS = (r"labels?", r"(label|class|category)(name)?", r"(label|class|category)id|target|y")
+SPLIT_HEADINGS = (r"split", r"(sub|data)?set|partition")
+
+
+@register.dataset("table", size=64, channels=3, augment="crop_flip", files=TABLE_SUFFIXES)
+def table(
+    path: Annotated[str, "FILE, a table with a row for each image"],
+    data_dir: Path,
+    section: str,
+    image: str | None = None,
+    label: str | None = None,
+    split: str | None = None,
+    group: str | None = None,
+    root: Path | None = None,
+    skip_bad_rows: bool = False,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str = ENCODING,
+    sheet: str | None = None,
+) -> Layout:
+    columns = {"split": Column(split, SPLIT_HEADINGS, optional=True)}
+    if section != "ood":
+        columns = {
+            "label": Column(label, LABEL_HEADINGS),
+            **columns,
+            "group": Column(group, (), optional=True),
+        }
+    listed = read_rows(
+        TableFile(path, f"{section}.", header, separator, encoding, sheet), image, root, columns
+    )
+    rows = listed.rows.assign(split=_splits(listed, chosen=split is not None))
+    if "label" in rows:  # Text that is pasted from a page brings its no-break spaces along.
+        rows["label"] = rows["label"].str.replace("\xa0", " ")
+    rows = _without_bad_rows(_without_unlabelled_splits(rows, path), listed, section, skip_bad_rows)
+
+    def read(split: str, taken: pd.DataFrame) -> Named:
+        groups = taken["group"].to_numpy(str) if "group" in taken else None
+        source = replace(listed.source(taken, data_dir, split), groups=groups)
+        return Named(source, taken["label" if "label" in taken else "split"].to_numpy(object))
+
+    splits = {name: partial(read, name, taken) for name, taken in rows.groupby("split")}
+    return named_layout("table", Path(path), section, splits, listed.class_order)
+
+
+def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
+    """Each row's split, or "" where its cell names none."""
+    if "split" not in listed.rows:
+        return "all"
+    splits = listed.rows["split"].str.lower().map(SPLIT_WORDS).fillna("")
+    if (splits != "").any():
+        return splits
+    values = first_few(set(listed.rows["split"]))
+    cause = f"The split column of {listed.path} holds {values}, not train, val or test"
+    require(not chosen, f"{cause}. Write those words in it, or choose another column.")
+    say_once(f"{cause}, so it is not used.")
+    return "all"
+
+
+def _without_unlabelled_splits(rows: pd.DataFrame, path: str) -> pd.DataFrame:
+    """A competition withholds the labels of its test images."""
+    for split in ("val", "test") if "label" in rows else ():
+        inside = rows["split"] == split
+        if inside.any() and not inside.all() and (rows["label"][inside] == "").all():
+            say_once(f"Leaving out the {inside.sum():,} {split} images of {path}, since none has a label.")
+            rows = rows[~inside]
+    return rows
+
+
+def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip: bool) -> pd.DataFrame:
+    faults = {
+        f"no such file in {listed.root}": rows["matches"] == 0,
+        "a name that fits several files": rows["matches"] > 1,
+        "a split other than train, val or test": rows["split"] == "",
+    }
+    for role in (role for role in ("label", "group") if role in rows):
+        faults[f"no {role}"] = rows[role] == ""
+        repeated = rows[rows["name"].duplicated(keep=False) & (rows[role] != "") & (rows["matches"] == 1)]
+        disputed = repeated["name"][repeated.groupby("name")[role].transform("nunique") > 1]
+        faults[f"an image that has two {role}s"] = rows["name"].isin(disputed)
+    bad = pd.DataFrame(faults).any(axis=1)
+    if bad.any():
+        found = "; ".join(_counted(rows[which], fault) for fault, which in faults.items() if which.any())
+        require(
+            not bad.all(),
+            f"No row of {listed.path} can be used: {found}.\nCorrect them, or choose other columns.",
+        )
+        require(
+            skip,
+            f"{listed.path} has {found}.\nCorrect them, or leave them out with {section}.skip_bad_rows=true.",
+        )
+        say_once(f"Leaving out of {listed.path} {found}.")
+    rows = rows[~bad]
+    if (repeats := rows.duplicated(["name", "split"])).any():
+        say_once(f"Leaving out of {listed.path} {_counted(rows[repeats], 'the image of an earlier row')}.")
+    return rows[~repeats]
+
+
+def _counted(rows: pd.DataFrame, fault: str) -> str:
+    shown = [
+        f"{Path(table).name}:{row} {image[:80]!r}"
+        for (table, row), image in rows["image"][:SHOWN_NAMES].items()
+    ]
+    shown += ["..."] * (len(rows) > len(shown))
+    return f"{len(rows):,} row{'s' * (len(rows) > 1)} with {fault} ({', '.join(shown)})"

@@ -1,0 +1,33 @@
+"""Images that are compressed inside one file, unpacked once so that they can be read in any order."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from hypexp.console import say
+from hypexp.data.cache import write_lock
+from hypexp.files import atomic_write
+from hypexp.identity import digest_of
+from hypexp.settings.checks import require
+
+
+def unpacked(file: Path, part: str, size: int, data_dir: Path, write: Callable[[BinaryIO], object]) -> Path:
+    """Where `write` has put a part of the file, of about `size` bytes. The name changes with the file."""
+    stat = file.stat()
+    state = digest_of(str((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)))[:16]
+    path = data_dir / "cache" / digest_of(str(file.resolve()), part)[:16] / f"{state}.unpacked"
+    if not path.exists():
+        with write_lock(path):
+            if not path.exists():
+                for outdated in path.parent.glob("*.unpacked"):
+                    outdated.unlink()
+                require(
+                    size < shutil.disk_usage(path.parent).free,
+                    f"{file} unpacks to {size / 2**30:,.1f} GiB, for which {data_dir} has no room. "
+                    "Free some space, or set data_dir to a folder on another disk.",
+                )
+                say(f"Unpacking the images in {file}, once")
+                with atomic_write(path) as copy:
+                    write(copy)
+    return path
