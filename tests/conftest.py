@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.cli import run_cli
+from tests.quick_hydra import skip_repeated_work
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
@@ -35,6 +36,13 @@ def sealed_off(tmp_path_factory):
         # One level up, pytest's workers share what they compile.
         patch.setenv("HYPEXP_KERNEL_CACHE", str(tmp_path_factory.getbasetemp().parent / "kernels"))
         patch.chdir(tmp_path_factory.mktemp("working_folder"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_hydra():
+    with pytest.MonkeyPatch.context() as patch:
+        skip_repeated_work(patch)
         yield
 
 
