@@ -46,7 +46,8 @@ def mebibytes(file: str, field: str, pid: int | str | None = "self") -> float:
 
 
 def load_ours(root: Path) -> object:
-    return load_splits(DatasetSettings("imagenet", str(root), workers=WORKERS), root.parent, "cpu")
+    settings = DatasetSettings("imagenet", str(root), workers=WORKERS)
+    return load_splits(settings, root.parent, "cpu", overview=True)
 
 
 def load_torchvision(root: Path) -> object:

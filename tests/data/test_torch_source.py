@@ -4,6 +4,7 @@ import torch
 from PIL import Image
 
 from hypexp.data import torch_source
+from hypexp.data.classes import Classes
 from hypexp.data.torch_source import TorchSource
 from tests.data.helpers import noise, refused
 
@@ -54,3 +55,13 @@ def test_a_large_set_is_sampled_only_if_its_targets_are_its_labels(offset, monke
 def test_a_random_transform_is_refused():
     with refused("changes from one reading", "dataset.augment"):
         TorchSource.of(Counted(None, random=True), "it")
+
+
+def test_a_split_with_only_some_classes_is_labelled_by_name():
+    class Birds(list):
+        classes = ("owl", "hen")
+
+    source = TorchSource.of(Birds([(PIXELS, 0), (PIXELS, 1)]), "it")
+    assert source.labelled_as(Classes(("cat", "hen", "owl"), "the run")).labels.tolist() == [2, 1]
+    with refused("extra: hen"):
+        source.labelled_as(Classes(("cat", "owl"), "the run"))

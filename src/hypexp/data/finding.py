@@ -33,7 +33,7 @@ class Found(NamedTuple):
 
 @read_once
 def find_images(settings: DatasetSettings, data_dir: Path) -> Found:
-    with offering_other_readers(settings.path):
+    with offering_other_readers(settings):
         layout = layout_of(settings, data_dir)
         training, classes = layout.training_split(), layout.classes()
         chosen = classes.chosen(settings.classes, settings.split_seed)

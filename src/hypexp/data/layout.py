@@ -59,9 +59,7 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
 
     def labelled(split: str, classes: Classes) -> DatasetSource:
         source = read(split)
-        if isinstance(source, TorchSource):
-            source.require_classes(classes.names, classes.owner)
-        return source
+        return source.labelled_as(classes) if isinstance(source, TorchSource) else source
 
     splits = {split: Split("standard", partial(labelled, split)) for split in ("train", "test")}
     return Layout(

@@ -76,9 +76,9 @@ def load_test(
     trained_on, _, tested_on = info.fingerprint.partition("-")
     if test_split == HELD_OUT and digest != tested_on:
         raise UserError(
-            f"The run's test images were held out of its folder, and {settings.path} does not hold the same "
+            f"The run's test images were held out of its data, and {settings.path} does not hold the same "
             "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
-            "or at a folder whose test/ holds the class folders to evaluate."
+            "at a folder whose test/ holds the class folders, or at a table whose split column says test."
         )
     if absent := {*info.classes} - {info.classes[label] for label in np.unique(test.labels)}:
         say(f"There is no test image of {first_few(absent)}. The model still chooses among all its classes.")

@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from hypexp.console import progress_bar
+from hypexp.data.classes import Classes
 from hypexp.data.file_source import READ_WHOLE_BYTES
 from hypexp.data.image_files import as_8_bit
 from hypexp.data.index import evenly_spaced
@@ -83,16 +84,17 @@ class TorchSource:
         require(len(names) > 1, f"There is one class in {self.what}, and a classifier needs two or more.")
         return names
 
-    def require_classes(self, names: Sequence[str], owner: str) -> None:
-        own = [*map(str, getattr(self.dataset, "classes", names))]
+    def labelled_as(self, classes: Classes) -> "TorchSource":
+        """A set that names its classes is matched by name, so it may have only some of them."""
+        own = tuple(map(str, getattr(self.dataset, "classes", classes.names)))
         require(
-            own == list(names), f"The classes of {self.what} differ from those of {owner}. Make them match."
+            self.labels.max() < len(own),
+            f"The label {self.labels.max()} in {self.what} is beyond the {len(own)} classes of "
+            f"{classes.owner if own == classes.names else 'its own'}. Number the classes from 0.",
         )
-        require(
-            self.labels.max() < len(names),
-            f"The label {self.labels.max()} in {self.what} is beyond the {len(names)} classes of {owner}. "
-            "Number the classes from 0.",
-        )
+        if own == classes.names:
+            return self
+        return replace(self, labels=classes.labels_of(own, self.what)[self.labels])
 
     def picture(self, index: int) -> Image.Image:
         return picture_and_label(self.dataset, int(self.indices[index]), self.what)[0]
