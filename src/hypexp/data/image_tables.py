@@ -102,7 +102,9 @@ def read_rows(
     require(len(rows) > 0, f"{path} has no rows below its header. Give it one for each image.")
     require(len(inside) in (0, len(frames)), f"Only some tables in {path} hold images. Move the others away.")
     if inside:
-        places = [f"{Path(table).name}/row {row}" for table, row in rows.index]
+        home = path if path.is_dir() else path.parent
+        shards = {table: Path(table).relative_to(home) for table in frames}
+        places = [f"{shards[table]}/row {row}" for table, row in rows.index]
         rows["name"], rows["matches"] = rows["image"] if rows["image"].is_unique else places, 1
         return ImageRows(path, path, rows, order, inside)
     root = root or Path(os.path.commonpath([each.parent for each in splits]))
