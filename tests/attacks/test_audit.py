@@ -30,7 +30,7 @@ def test_an_ordinary_model_is_cleared(hyperbolic, norm):
         assert top1["worst"] == min(top1.values())
 
 
-@pytest.mark.parametrize("norm", NORM_TITLES)
+@pytest.mark.parametrize("norm", ["linf", pytest.param("l2", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("mask", MASKS)
 def test_a_model_built_to_mask_is_found_out(mask, norm):
     found = audit(MASKS[mask](toys.trained()), EPS[norm], norm=norm)

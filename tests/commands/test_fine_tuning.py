@@ -101,16 +101,18 @@ def test_a_users_whole_network_gets_a_new_last_layer_for_the_same_classes_in_ano
     assert "the classes are in another order" in result.out
 
 
+@pytest.mark.slow
 def test_a_network_with_a_recipe_of_its_own_keeps_its_optimiser(tmp_path):
     run_cli("train", f"init={POINCARE}", *TINY, "dataset.limit=16", folder=tmp_path)
     config = RunFolder(tmp_path).config
     assert (config["optimizer"], config["lr"], config["batch_size"]) == ("sgd", 0.01, 32)
 
 
+@pytest.mark.slow
 def test_a_head_trains_on_the_cached_features_of_the_runs_backbone(tmp_path):
     words = ("recipe=frozen", "new_head=true", "dataset.val_fraction=0.25", "keep_best=true", "epochs=2")
     result = run_cli("train", f"init={CLIPPED}", *TINY, *words, folder=tmp_path)
-    assert "cached features" in result.out and "dataset.val_fraction=0, so they may have seen" in result.out
+    assert "cached features" in result.out and "dataset.val_fraction, so they may have seen" in result.out
     assert all(same == name.startswith("backbone.network") for name, same in taken(CLIPPED, tmp_path).items())
 
 
@@ -121,7 +123,7 @@ def test_a_head_trains_on_the_cached_features_of_the_runs_backbone(tmp_path):
         (("init=nowhere",), "There is no run at"),
         ((f"init={CLIPPED}", "backbone=resnet8"), "those of lenet"),
         ((f"init={POINCARE}", "model=euclidean"), "such as poincare_resnet"),
-        ((f"init={POINCARE}", "model.depth=14"), "other layers"),
+        ((f"init={POINCARE}", "model.depth=14"), "Leave out model.depth."),
         ((f"init={POINCARE}", "recipe=frozen"), "backbone_lr_factor=0.01"),
         (("new_head=true",), "there is no init"),
     ],

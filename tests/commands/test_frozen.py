@@ -82,7 +82,8 @@ def test_a_second_job_loads_no_backbone_and_draws_the_same_head(train, tmp_path)
 
 @pytest.mark.slow
 def test_an_interrupted_head_resumes_exactly(train, monkeypatch):
-    whole, learn = train("epochs=3"), loop.Trainer._learn
+    words = ("epochs=3", "balance=sampling", "keep_best=true", "max_grad_norm=1")
+    whole, learn = train(*words), loop.Trainer._learn
 
     def interrupted(self):
         if self.epoch == 3:
@@ -92,7 +93,7 @@ def test_an_interrupted_head_resumes_exactly(train, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
         patch.setattr(loop.Trainer, "_learn", interrupted)
-        stopped = train("epochs=3")
+        stopped = train(*words)
     assert "after epoch 2" in run_cli("train", f"resume={stopped.folder}").out
     pd.testing.assert_frame_equal(
         read_image_table(stopped.folder), read_image_table(whole.folder), check_exact=True

@@ -52,13 +52,20 @@ def interrupted(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "words", [("optimizer=sgd",), ("optimizer=adam",), ("precision=float16", "optimizer=sgd")], ids=" ".join
+    "words",
+    [
+        ("optimizer=sgd",),
+        ("optimizer=adam",),
+        ("precision=float16", "optimizer=sgd", "max_grad_norm=1", "balance=weights"),
+    ],
+    ids=" ".join,
 )
 def test_a_resumed_run_ends_with_the_same_weights(words, tmp_path, monkeypatch):
-    run_cli("train", *RICH, *words, "epochs=4", folder=tmp_path / "whole")
+    words = (*RICH, *words, "epochs=4", "dataset.limit=20", "batch_size=8")
+    run_cli("train", *words, folder=tmp_path / "whole")
     with monkeypatch.context() as patch:
         stop_before_saving(patch, 3, KeyboardInterrupt())
-        stopped = run_cli("train", *RICH, *words, "epochs=4", folder=tmp_path / "cut")
+        stopped = run_cli("train", *words, folder=tmp_path / "cut")
     assert f"hypexp train resume={tmp_path / 'cut'}" in stopped.out
     assert RunFolder(tmp_path / "cut").record["status"] == "interrupted"
     moved = (tmp_path / "cut").rename(tmp_path / "moved")

@@ -135,6 +135,7 @@ def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_checkpoint(tmp_path,
     assert not (tmp_path / "results.json").exists()
 
 
+@pytest.mark.slow
 def test_one_command_trains_attacks_scores_and_ends_with_a_report(tmp_path):
     words = ("epochs=1", "attack=fgsm", "ood=default", "ood.limit=100", "model.embedding_dim=2")
     result = run_cli("train", *words, folder=tmp_path)

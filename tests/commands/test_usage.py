@@ -16,6 +16,7 @@ def test_the_overview_needs_no_torch(tmp_path):
     assert all(name in result.out for name in COMMANDS)
 
 
+@pytest.mark.slow
 def test_layers_need_neither_hydra_nor_wandb(tmp_path):
     code = "import sys, hypexp.nn, hypexp.models; assert not {'hydra', 'wandb'} & set(sys.modules)"
     result = run_process(sys.executable, "-c", code, cwd=tmp_path)

@@ -43,6 +43,7 @@ def assert_same_weights(one, other):
     torch.testing.assert_close(hypexp.load(one).state_dict(), hypexp.load(other).state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_everything_about_an_early_stopped_run_is_its_best_epochs(tmp_path, monkeypatch):
     for command in ("attack", "ood"):
         monkeypatch.setattr(f"hypexp.commands.{command}.save_figure", lambda *args: None)

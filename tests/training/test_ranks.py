@@ -11,6 +11,7 @@ import hypexp
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import HYPEXP, PLAIN, run_cli, run_process
 from tests.runs.offline import read_offline_run
+from tests.runs.test_saved import SAVED
 
 # 101 images: the ranks' shares differ in the last batch, and so do their shares of the test set.
 SHARED = ("epochs=2", "dataset.limit=101", "optimizer=sgd", "lr=0.01", "device=cpu", "report=false")
@@ -35,20 +36,21 @@ def assert_matches_one_process(folder, words, tmp_path):
     assert run.record["ranks"] == 2
     weights = [hypexp.load(each).state_dict() for each in (folder, alone.folder)]
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
-    for key in ("test/top1", "test/top5", "test/loss", "train/loss", "geometry/backbone_grad_norm"):
+    assert run.metrics[-1]["test/balanced_top1"] == RunFolder(alone.folder).metrics[-1]["test/balanced_top1"]
+    for key in ("epoch", "test/top1", "test/top5", "test/loss", "train/loss", "geometry/backbone_grad_norm"):
         assert run.results[key] == pytest.approx(alone.results[key], rel=1e-4)
 
 
 @pytest.mark.slow
 def test_two_ranks_make_one_folder_and_one_wandb_run(tmp_path):
-    words = ("dataset.augment=shift", "accumulate=2", "attack=fgsm")
-    result = torchrun("train", *SHARED, *words, cwd=tmp_path)
+    words = ("dataset.augment=shift", "balance=sampling", "patience=1", "dataset.val_fraction=0.2")
+    result = torchrun("train", *SHARED, *words, "accumulate=2", "attack=fgsm", cwd=tmp_path)
     assert result.code == 0, result.out
     assert result.out.count("epoch 2/2") == 1
     assert "FutureWarning" not in result.out
     (folder,) = (tmp_path / "outputs").iterdir()
     assert read_offline_run(folder).summary["attack/clean_top1"] == RunFolder(folder).results["test/top1"]
-    assert_matches_one_process(folder, words[:1], tmp_path)
+    assert_matches_one_process(folder, words, tmp_path)
 
 
 @pytest.mark.slow
@@ -84,7 +86,10 @@ def test_a_sweep_over_two_ranks_with_synchronised_poincare_norms(tmp_path):
 def test_submitit_tasks_become_ranks(tmp_path):
     launcher = ("-m", "hydra/launcher=local", "hydra.launcher.tasks_per_node=2", "hydra.sweep.dir=grid")
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    result = run_process(HYPEXP, "train", *SHARED, *launcher, *PLAIN, cwd=tmp_path, env=os.environ | address)
+    words = (f"init={SAVED / 'format1' / 'clipped_hnn'}", "balance=weights", "max_grad_norm=0.1")
+    result = run_process(
+        HYPEXP, "train", *SHARED, *words, *launcher, *PLAIN, cwd=tmp_path, env=os.environ | address
+    )
     assert result.code == 0, result.out
     (run,) = find_runs([tmp_path / "grid"])
-    assert_matches_one_process(run.path, (), tmp_path)
+    assert_matches_one_process(run.path, words, tmp_path)

@@ -1,6 +1,6 @@
 """`init=RUN`: a model that starts from another run's weights."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import torch
 
@@ -8,6 +8,7 @@ from hypexp import registry
 from hypexp.console import say
 from hypexp.data.images import DataInfo
 from hypexp.data.listing import first_few
+from hypexp.errors import UserError
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.nn.curvature import Curvature
@@ -15,6 +16,8 @@ from hypexp.nn.heads import ModuleHead
 from hypexp.runs.job import Job
 from hypexp.runs.trained import TrainedRun, open_trained_run
 from hypexp.settings.checks import require
+from hypexp.settings.idle import chosen_parts
+from hypexp.settings.plain import flatten
 from hypexp.settings.train import TrainConfig
 from hypexp.training.weights import State, load_weights
 
@@ -30,10 +33,10 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     theirs, ours = _layers(source.model), _layers(model)
     body = [name for name in ours if not _in_head(name)]
     misfits = [name for name in body if not _fits(name, ours, theirs)]
-    require(
-        {*body} ^ {name for name in theirs if not _in_head(name)} <= {_PROJECTION},
-        f"This model has other layers than {config.init}. Leave out the settings that change its shape.",
-    )
+    # Layers are often named by their places, so a name means the same only in the same structure.
+    if ({*body} ^ {name for name in theirs if not _in_head(name)}) - {_PROJECTION}:
+        cause = _reshaped_by(source.config, config)
+        raise UserError(f"This model has other layers than {config.init}. Leave out {cause}.")
     head = [name for name in ours | theirs if _in_head(name)]
     why_new = _why_a_new_head(source, config, info)
     if not why_new and not all(_fits(name, ours, theirs) for name in head):
@@ -62,17 +65,17 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
 
 
 def leak_warning(source: TrainConfig, config: TrainConfig) -> str:
-    then, now = source.dataset, config.dataset
-    # A smaller share of validation images is a part of the larger one.
-    keys = ["test_fraction", "split_seed", *["val_fraction"] * (now.val_fraction > then.val_fraction)]
-    changed = [
-        f"dataset.{key}={getattr(then, key):g}" for key in keys if getattr(then, key) != getattr(now, key)
-    ]
-    if (then.name, then.path) != (now.name, now.path) or not changed:
+    then, now = asdict(source.dataset), asdict(config.dataset)
+    keys = ["test_fraction", "split_seed", "group", "group_pattern"]
+    if now["val_fraction"]:
+        # A smaller share of validation images is a part of the larger one.
+        keys += ["limit", "classes", *["val_fraction"] * (now["val_fraction"] > then["val_fraction"])]
+    changed = [f"dataset.{key}" for key in keys if then.get(key) != now.get(key)]
+    if (then["name"], then["path"]) != (now["name"], now["path"]) or not changed:
         return ""
     return (
-        f"The starting weights were trained on this data with {' '.join(changed)}, so they may have seen "
-        "images that are held out here, whose results would then be too good."
+        f"The starting weights were trained on this data with another {' and '.join(changed)}, so they may "
+        "have seen images that are held out here, whose results would then be too good."
     )
 
 
@@ -97,6 +100,16 @@ def _fits(name: str, ours: Layers, theirs: Layers) -> bool:
         for layers in (ours, theirs)
     )
     return one == other
+
+
+def _reshaped_by(source: TrainConfig, config: TrainConfig) -> str:
+    then, now = (flatten(asdict(each)) for each in (source, config))
+    body = [each for each in chosen_parts(now) if each.kind in ("network", "backbone")]
+    keys = [
+        "dataset.size",
+        *(f"model.{name}" for each in body for name in registry.get(each.kind, each.name).settings),
+    ]
+    return " or ".join(key for key in keys if then.get(key) != now.get(key)) or "init"
 
 
 def _why_a_new_head(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str:
