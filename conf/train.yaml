@@ -6,7 +6,7 @@ defaults:
   - dataset: digits
   - model: clipped_hnn
   - optional recipe: ${dataset}_${model}
-  - loss: cross_entropy
+  - loss: null
   - adversarial: none
   - attack: none
   - ood: none

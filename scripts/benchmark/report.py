@@ -6,7 +6,7 @@ from pathlib import Path
 from hypexp.report.figures.style import new_figure
 from scripts.benchmark import workloads
 from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row
-from scripts.benchmark.workloads import HEADS_ALONE, STEP, WHOLE_RESNET18, WIDTHS
+from scripts.benchmark.workloads import BUSEMANN_ALONE, HEADS_ALONE, LORENTZ, STEP, WHOLE_RESNET18, WIDTHS
 
 NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain form", TWIN: "Twin"}
 # The most that a row may take, in multiples of the twin's time.
@@ -17,12 +17,14 @@ AGAINST_TWIN = {
         workloads.INFERENCE: 2,
         workloads.FRECHET: 2.5,
         workloads.ONE_THREAD: 1.5,
+        LORENTZ: 1.6,
     },
     "cuda": {STEP: 1.5},
 }
 OTHER_WIDTHS = 1.5
 FASTER_THAN_HYPLL = {"cpu": 30, "cuda": 50}
 MEMORY_AGAINST_TWIN = {"cpu": 1.3, "cuda": 2}
+LORENTZ_MEMORY = 3
 START_SECONDS = {workloads.COLD: 40, workloads.WARM: 2}
 
 
@@ -103,13 +105,17 @@ def _targets(by_label: dict[str, Row], device: str) -> str:
         judge(
             "Memory kept for backward, against the twin", kept[OURS] / kept[TWIN], MEMORY_AGAINST_TWIN[device]
         )
+    if lorentz := by_label.get(LORENTZ):
+        kept = lorentz.kept_bytes
+        judge("Lorentz ResNet-18's memory kept, against the twin", kept[OURS] / kept[TWIN], LORENTZ_MEMORY)
     for label, bound in START_SECONDS.items():
         if label in by_label:
             judge(label, by_label[label].seconds[OURS], bound, " s")
     if WHOLE_RESNET18 in by_label:
-        alone = by_label[HEADS_ALONE].seconds
-        share = (alone[OURS] - alone[TWIN]) / by_label[WHOLE_RESNET18].seconds[TWIN]
-        judge("A clipped head's cost on ResNet-18", 100 * share, 2, "%")
+        for head, label in (("clipped", HEADS_ALONE), ("Busemann", BUSEMANN_ALONE)):
+            alone = by_label[label].seconds
+            share = (alone[OURS] - alone[TWIN]) / by_label[WHOLE_RESNET18].seconds[TWIN]
+            judge(f"A {head} head's cost on ResNet-18", 100 * share, 2, "%")
     return _table(["", "Measured", "Target", ""], lines) if lines else ""
 
 
@@ -142,7 +148,7 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str) -> str:
     if section("operations"):
         parts.append(_times("Forward and backward, ms", section("operations")))
     if section("head"):
-        parts.append(_times("Head, ms", section("head"), {OURS: "Clipped", TWIN: "Linear"}))
+        parts.append(_times("Head, ms", section("head"), {OURS: "Hyperbolic", TWIN: "Linear"}))
     if section("breakdown"):
         parts.append(_breakdown(section("breakdown")))
     if worst := max((row.disagreement for row in rows), default=0):

@@ -21,9 +21,10 @@ from hypexp.kernels.allocator import keep_freed_memory
 from hypexp.kernels.backend import use_kernels
 from hypexp.models import PoincareResNet
 from hypexp.models.backbones.backbone import Backbone
-from hypexp.models.backbones.cifar_resnet import CifarResNet
+from hypexp.models.backbones.cifar_resnet import HE_WIDTHS, CifarResNet
 from hypexp.models.backbones.torchvision_resnet import torchvision_resnet
 from hypexp.models.classifier import Classifier
+from hypexp.models.lorentz_resnet import lorentz_resnet, lorentz_twin
 from hypexp.settings.data import DatasetSettings
 from hypexp.settings.train import TrainConfig
 from hypexp.training.batching import batch_sizes, shuffled_batches
@@ -38,7 +39,8 @@ from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, W
 WIDTHS = (8, 16, 32)
 STEP, INFERENCE, PGD, TENFOLD = "Training step", "Inference", "PGD step", "Ten times the batch"
 FRECHET, ONE_THREAD = f"{STEP}, Fréchet norm", f"{STEP}, one thread"
-WHOLE_RESNET18, HEADS_ALONE = "ResNet-18 step", "Head alone"
+WHOLE_RESNET18, HEADS_ALONE, BUSEMANN_ALONE = "ResNet-18 step", "Clipped head alone", "Busemann head alone"
+LORENTZ = "Lorentz ResNet-18 step"
 COLD, WARM = "Compiling from a cold cache", "Loading from the cache"
 
 
@@ -202,22 +204,39 @@ class Workloads:
     def head(self) -> Iterator[Row]:
         """The head is too small to show in the whole step's noise, so it is also timed alone."""
         device = self.watch.device
-        heads = {
-            OURS: layers.GaneaHead(512, 10, 1.0, 1.0, True).to(device),
-            TWIN: layers.LinearHead(512, 10).to(device),
-        }
-        features, incoming = (
-            torch.randn(self.batch, 512, device=device),
-            torch.randn(self.batch, 10, device=device),
-        )
-        works = {name: _both_passes(head, [features], incoming) for name, head in heads.items()}
-        yield self.watch.compare(Row("head", HEADS_ALONE, self.batch), works)
-        backbone = Backbone(torchvision_resnet("resnet18", 3, "cifar"), 512, None, False)
-        models = {
-            name: Classifier(deepcopy(backbone), head, [0.5], [0.5]).to(device)
-            for name, head in heads.items()
-        }
+        clipped, linear = layers.GaneaHead(512, 10, 1.0, 1.0, True), layers.LinearHead(512, 10)
+        busemann = layers.BusemannHead(512, 10, 1.0, 1.0, True)
+        features, incoming = (torch.randn(self.batch, size, device=device) for size in (512, 10))
+        for label, head in ((HEADS_ALONE, clipped), (BUSEMANN_ALONE, busemann)):
+            pair = {OURS: head, TWIN: linear}
+            works = {name: _both_passes(each.to(device), [features], incoming) for name, each in pair.items()}
+            yield self.watch.compare(Row("head", label, self.batch), works)
+        models = {OURS: self._resnet18(clipped), TWIN: self._resnet18(linear)}
         yield self._compare(Row("head", WHOLE_RESNET18, self.batch), models, self._training)
+
+    def lorentz(self) -> Iterator[Row]:
+        """ResNet-18's shape against torchvision's ResNet-18, and a small shape against its own twin."""
+        c, small = layers.Curvature(), {"stem": "cifar", "widths": HE_WIDTHS, "depth": self.depth}
+
+        def head(body: nn.Module) -> nn.Module:
+            return layers.LorentzHead(body.out_features, 10, c)
+
+        def whole(parts: tuple[nn.Module, nn.Module]) -> nn.Module:
+            return Classifier(*parts, [0.5], [0.5]).to(self.watch.device)
+
+        pairs = {
+            LORENTZ: (whole(lorentz_resnet(3, c, head, "cifar")), self._resnet18(layers.LinearHead(512, 10))),
+            f"Lorentz ResNet-{self.depth} step, widths {HE_WIDTHS}": (
+                whole(lorentz_resnet(3, c, head, **small)),
+                whole(lorentz_twin(3, lambda body: layers.LinearHead(body.out_features, 10), **small)),
+            ),
+        }
+        for label, (ours, twin) in pairs.items():
+            yield self._compare(Row("network", label, self.batch), {OURS: ours, TWIN: twin}, self._training)
+
+    def _resnet18(self, head: nn.Module) -> nn.Module:
+        backbone = Backbone(torchvision_resnet("resnet18", 3, "cifar"), 512, None, False)
+        return Classifier(backbone, head, [0.5], [0.5]).to(self.watch.device)
 
     def _networks(
         self, names: list[str] | tuple[str, ...], widths: tuple[int, ...] = WIDTHS, **options: str

@@ -8,11 +8,13 @@ from hypll.manifolds.poincare_ball.math.linalg import poincare_hyperplane_dists
 from torch.func import functional_call
 
 from hypexp.geometry import Lorentz, PoincareBall
+from hypexp.nn.busemann import BusemannHead
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import GaneaHead, HNNPPHead, LinearHead, LorentzHead
 from tests.geometry.samples import directions, every_curvature
 
-every_hyperbolic_head = pytest.mark.parametrize("kind", [GaneaHead, HNNPPHead, LorentzHead])
+every_hyperplane_head = pytest.mark.parametrize("kind", [GaneaHead, HNNPPHead, LorentzHead])
+every_hyperbolic_head = pytest.mark.parametrize("kind", [GaneaHead, HNNPPHead, LorentzHead, BusemannHead])
 with_and_without_clip = pytest.mark.parametrize("r", [None, 1.0])
 
 
@@ -139,7 +141,7 @@ def test_gradients_are_right_at_zero_features_and_zero_positions(kind):
     assert torch.autograd.gradcheck(logits, [features_of(0, 0.5, 2), *parameters.values()], atol=1e-7)
 
 
-@every_hyperbolic_head
+@every_hyperplane_head
 def test_a_zero_weight_learns(kind):
     head = build(kind, 1.0).float()
     torch.nn.init.zeros_(head.weight)

@@ -7,17 +7,30 @@ import torch
 from torch import distributed, multiprocessing
 
 from hypexp.kernels.backend import use_kernels
-from hypexp.nn import Curvature, PoincareResidualBlock, synchronise_batch_norm
+from hypexp.nn import (
+    Curvature,
+    LorentzBatchNorm2d,
+    LorentzConv2d,
+    PoincareResidualBlock,
+    synchronise_batch_norm,
+)
 
 SHARES = (slice(0, 1), slice(1, 4))
 CASES = [(method, kernels) for method in ("midpoint", "frechet") for kernels in ("torch", "cpu")]
+CASES += [("lorentz", "torch")]
 # Triton runs on CPU tensors only in its interpreter.
 CASES += [] if torch.cuda.is_available() else [("midpoint", "triton")]
 
 
 def step(method, kernels, share=slice(None)):
     torch.manual_seed(0)
-    block = PoincareResidualBlock(3, 3, c=Curvature(0.4, learnable=True), norm=method).double()
+    c = Curvature(0.4, learnable=True)
+    if method == "lorentz":
+        block = torch.nn.Sequential(
+            LorentzConv2d(3, 3, 3, padding=1, c=c), LorentzBatchNorm2d(3, c=c)
+        ).double()
+    else:
+        block = PoincareResidualBlock(3, 3, c=c, norm=method).double()
     images, incoming = torch.randn(2, 4, 3, 3, 2, dtype=torch.float64)[:, share]
     with use_kernels(kernels):
         output = synchronise_batch_norm(block)(images.requires_grad_())

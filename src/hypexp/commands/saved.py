@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from hypexp.commands.forms import note_plain_layers
 from hypexp.commands.inputs import evaluated_dataset
 from hypexp.console import say
 from hypexp.data.images import Images
@@ -53,6 +54,7 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, Traine
         say(f"These are not the test images that the run was trained beside: {record['data/source']}.")
 
     model = trained.model.to(job.device)
+    note_plain_layers(model, job)
     verify_on_first_batch(model, test, config.batch_size, config)
 
     def train() -> Images:

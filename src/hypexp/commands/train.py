@@ -6,6 +6,7 @@ from pathlib import Path
 from hypexp import distributed
 from hypexp.commands.eval import measure_test, save_table, show_accuracy
 from hypexp.commands.fine_tuning import initial_model
+from hypexp.commands.forms import note_plain_layers
 from hypexp.commands.frozen import FrozenBackbone, frozen_backbone
 from hypexp.console import say
 from hypexp.data.folders import require_folder
@@ -73,6 +74,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         f"{network} ({parameters:,} parameters), {splits.record['data/source']} "
         f"({len(splits.train):,} training images), {job.device}, {job.record['kernels']} kernels"
     )
+    note_plain_layers(model, job)
     if frozen := frozen_backbone(model, config, splits):
         trainer = Trainer(frozen.head, frozen.splits(splits), config, job, whole=model)
     else:

@@ -9,6 +9,10 @@ from torch import Tensor
 MIN_NORM = 1e-15
 
 
+def at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
 def dot(x: Tensor, y: Tensor) -> Tensor:
     # Not `vecdot` or a matrix product, which autocast would run in half precision.
     return (x * y).sum(-1, keepdim=True)

@@ -36,7 +36,9 @@ class _Builder:
             "size": info.size,
             "num_classes": self.classes,
         }
-        self.inputs |= {"info": info, "fetch_weights": fetch_weights}
+        # One curvature, for every part that asks for it.
+        self.curvature = Curvature(config.c, config.model.learn_c)
+        self.inputs |= {"info": info, "fetch_weights": fetch_weights, "curvature": self.curvature}
 
     def classifier(self) -> Classifier:
         part = registry.get("network", self.config.model.network)
@@ -64,8 +66,8 @@ class _Builder:
             registry.get("head", model.head),
             self._width(registry.get("network", model.network), body),
         )
-        curvature = Curvature(self.config.c, model.learn_c) if part.takes("curvature") else None
-        head = self._as_head(part, self._call(part, in_features=width, curvature=curvature), width, curvature)
+        curvature = self.curvature if part.takes("curvature") else None
+        head = self._as_head(part, self._call(part, in_features=width), width, curvature)
         head.clip_radius = self.config.r if model.clip else None
         return head
 

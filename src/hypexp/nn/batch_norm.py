@@ -5,6 +5,7 @@ from torch import Tensor, distributed, nn
 
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
+from hypexp.nn.lorentz_norm import LorentzBatchNorm2d
 from hypexp.nn.poincare import NormStage, PoincareModule
 from hypexp.settings import checks
 from hypexp.settings.model import NORMS
@@ -110,8 +111,8 @@ class PoincareBatchNorm2d(PoincareBatchNorm):
 
 
 def synchronise_batch_norm(model: nn.Module) -> nn.Module:
-    """Make the model's Poincaré norms train on the statistics of all the default process group's ranks."""
+    """Make the model's hyperbolic norms train on the statistics of all the default process group's ranks."""
     for module in model.modules():
-        if isinstance(module, PoincareBatchNorm):
+        if isinstance(module, PoincareBatchNorm | LorentzBatchNorm2d):
             module.synchronised = True
     return model

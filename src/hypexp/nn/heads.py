@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hypexp.geometry.elementary import floored_norm
+from hypexp.geometry.elementary import at_least_float32, floored_norm
 from hypexp.kernels.head.operation import hyperbolic_logits
 from hypexp.kernels.head.plain import MAX_THETA
 from hypexp.nn.curvature import Curvature, as_curvature
@@ -39,7 +39,7 @@ class Head(nn.Module):
 
     def embedding(self, features: Tensor) -> Tensor:
         """The ball's tangent vector that the head classifies: after the clip and the boundary's cap."""
-        features = _at_least_float32(features)
+        features = at_least_float32(features)
         if self.clip_radius is None and self.curvature is None:
             return features
         norm = floored_norm(features)
@@ -50,7 +50,7 @@ class Head(nn.Module):
 
     def saturation(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """For each feature vector, whether it is clipped, and whether it then reaches the boundary."""
-        norm = floored_norm(_at_least_float32(features.detach())).squeeze(-1)
+        norm = floored_norm(at_least_float32(features.detach())).squeeze(-1)
         clipped = norm > (math.inf if self.clip_radius is None else self.clip_radius)
         if self.curvature is None:
             return clipped, torch.zeros_like(clipped)
@@ -83,7 +83,7 @@ class LinearHead(Head):
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            weight, bias = _at_least_float32(self.weight), _at_least_float32(self.bias)
+            weight, bias = at_least_float32(self.weight), at_least_float32(self.bias)
             return nn.functional.linear(self.embedding(features), weight, bias)
 
 
@@ -162,7 +162,3 @@ class LorentzHead(HNNPPHead):
 
     def forward(self, features: Tensor) -> Tensor:
         return self._logits(features, self.bias, self.curvature() / 4) / 4
-
-
-def _at_least_float32(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

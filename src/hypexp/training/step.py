@@ -45,7 +45,7 @@ class Step:
         self.model, self.images, self.optimizer, self.config = model, images, optimizer, config
         self.device = model.mean.device
         self.metrics = EpochMetrics(model.head, self.device)
-        self.loss = _chosen_loss(config, info, self.device)
+        self.loss = _chosen_loss(config, info, model)
         self.class_weights = None
         if config.balance == "weights":
             self.class_weights = class_weights(images.labels, model.head.num_classes).to(model.mean)
@@ -110,17 +110,17 @@ class Step:
         self.metrics.add(losses, correct, features, features.grad.float() / scale, self.optimizer.steps_done)
 
 
-def _chosen_loss(config: TrainConfig, info: DataInfo | None, device: torch.device) -> Callable[..., Tensor]:
+def _chosen_loss(config: TrainConfig, info: DataInfo | None, model: Classifier) -> Callable[..., Tensor]:
     part = registry.get("loss", config.loss.name)
     function = part.bind(config.loss, config)
     if not part.takes("logits"):
         with blamed_on(part):
             made = function(info=info)
-        function = registry.call_by_name(made.to(device) if isinstance(made, nn.Module) else made)
+        function = registry.call_by_name(made.to(model.mean.device) if isinstance(made, nn.Module) else made)
 
     def loss(logits: Tensor, labels: Tensor, features: Tensor) -> Tensor:
         with blamed_on(part):
-            losses = function(logits=logits, labels=labels, features=features, info=info)
+            losses = function(logits=logits, labels=labels, features=features, info=info, head=model.head)
         return require_shape(part, losses, (len(logits),), "each image's loss, as a tensor")
 
     return loss

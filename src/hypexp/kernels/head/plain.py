@@ -38,15 +38,17 @@ def _plane_at_distance(unit: Tensor, bias: Tensor, two_s: Tensor) -> tuple[Tenso
     return unit * theta.cosh().unsqueeze(-1), theta.sinh()
 
 
+def with_riemannian_gradient(features: Tensor, theta: Tensor) -> Tensor:
+    """The same values, whose gradient is scaled by the inverse metric at θ on its way back."""
+    return torch.lerp(features.detach(), features, (1 + theta.detach().cosh()) ** -2)
+
+
 def logits(
     features: Tensor, weight: Tensor, position: Tensor, c: Tensor, clip_radius: float | None, riemannian: bool
 ) -> Tensor:
     two_s = 2 * c.sqrt()
     if riemannian:
-        with torch.no_grad():
-            inverse_metric = (1 + _theta(floored_norm(features), two_s, clip_radius).cosh()) ** -2
-        # The same values, whose gradient is scaled on its way back.
-        features = torch.lerp(features.detach(), features, inverse_metric)
+        features = with_riemannian_gradient(features, _theta(floored_norm(features), two_s, clip_radius))
     weight_norm = floored_norm(weight)
     plane = _plane_through_point if position.dim() == 2 else _plane_at_distance
     normal, offset = plane(weight / weight_norm, position, two_s)

@@ -4,8 +4,6 @@ It runs on any device, has second derivatives and can be exported. Inside, chann
 points lie on the unit hyperboloid.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,6 +18,7 @@ from hypexp.kernels.poincare.arguments import (
     Options,
     concatenation_scale,
 )
+from hypexp.kernels.ranks import SumOverRanks
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
@@ -72,7 +71,7 @@ def _normalise(points: Tensor, operands: Operands, options: Options) -> tuple[Te
 
     def total(values: Tensor) -> Tensor:
         sums = values.sum((0, 1, 2))
-        return _SumOverRanks.apply(sums) if options.synchronise else sums
+        return SumOverRanks.apply(sums) if options.synchronise else sums
 
     if mean is None:
         mu = hyperboloid.midpoint(points, None, total)
@@ -90,15 +89,3 @@ def _normalise(points: Tensor, operands: Operands, options: Options) -> tuple[Te
     beta = expmap0(operands.bias, c, options.max_theta)
     moved = mobius_add(beta, expmap0(t * hyperboloid.transport(tangents, mu, beta), c, MAX_EXPONENT))
     return hyperboloid.cap(moved, options.max_theta), torch.cat([mean, variance[None]])
-
-
-class _SumOverRanks(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor) -> Tensor:
-        total = values.clone(memory_format=torch.contiguous_format)
-        torch.distributed.all_reduce(total)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return _SumOverRanks.apply(grad)

@@ -1,0 +1,66 @@
+"""The Busemann head, and the ideal prototypes that share its formula."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hypexp import register
+from hypexp.geometry.elementary import norm
+from hypexp.nn.busemann import BusemannHead, IdealPrototypeHead
+from hypexp.nn.curvature import Curvature
+from hypexp.nn.heads import Head
+from hypexp.settings.checks import positive, require
+
+SPREADING_STEPS, SPREADING_RATE = 1000, 0.1
+
+
+@register.head("busemann", "Busemann")
+def busemann(
+    in_features: int,
+    num_classes: int,
+    curvature: Curvature,
+    riemannian_gradient: bool,
+    manifold: Literal["poincare", "lorentz"] = "poincare",
+) -> Head:
+    return BusemannHead(in_features, num_classes, curvature, None, riemannian_gradient, manifold)
+
+
+@register.head("ideal_prototypes", "ideal prototypes", recipe={"loss.name": "busemann"})
+def ideal_prototypes(in_features: int, num_classes: int, curvature: Curvature, fetch_weights: bool) -> Head:
+    require(
+        in_features > 1 or num_classes <= 2,
+        f"A line has no room for {num_classes} ideal prototypes. Pass model.embedding_dim=2, or more.",
+    )
+    return IdealPrototypeHead(spread(num_classes, in_features, SPREADING_STEPS * fetch_weights), curvature)
+
+
+@register.loss("busemann", "penalised Busemann")
+def busemann_loss(
+    logits: Tensor, labels: Tensor, features: Tensor, head: Head, penalty: Annotated[float, positive] = 0.1
+) -> Tensor:
+    """√c·B − κ·log(1 − c‖x‖²), with κ = `penalty` × the dimension. It is least at √c‖x‖ = 1/κ."""
+    require(
+        isinstance(head, IdealPrototypeHead),
+        "loss=busemann needs fixed prototypes. Pass model=ideal_prototypes, or loss=cross_entropy.",
+    )
+    assert head.curvature is not None
+    targets = labels if labels.dim() == 2 else F.one_hot(labels, logits.shape[1])
+    s = head.curvature().sqrt()
+    reach = s * norm(head.embedding(features)).squeeze(1)
+    return 2 * penalty * head.in_features * reach.cosh().log() - s * (targets * logits).sum(1)
+
+
+def spread(count: int, dimensions: int, steps: int = SPREADING_STEPS) -> Tensor:
+    """Unit vectors, each moved away from its nearest other by descent on their cosine."""
+    if dimensions <= 2:
+        angles = torch.arange(count) * (2 * math.pi / count)
+        return torch.stack([angles.cos(), angles.sin()], 1)[:, :dimensions]
+    vectors = F.normalize(torch.randn(count, dimensions))
+    for step in range(steps):
+        nearest = (vectors @ vectors.T).fill_diagonal_(-2).argmax(1)
+        gradient = vectors[nearest].index_add(0, nearest, vectors)
+        vectors = F.normalize(vectors - SPREADING_RATE * (1 - step / steps) * gradient)
+    return vectors
