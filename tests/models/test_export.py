@@ -85,6 +85,12 @@ def test_every_whole_network(name, tmp_path):
     assert_exports(model, images(), tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("save", [save_onnx, save_pt2])
+def test_the_lorentz_resnet(save, tmp_path):
+    model = build(network="lorentz_resnet", head="lorentz", widths=[3], depth=4)
+    assert_exports(model, images(), tmp_path / "model.pt2", save)
+
+
 def test_hyperbolic_functions_keep_their_float64_accuracy(tmp_path):
     class Functions(nn.Module):
         def forward(self, x):
