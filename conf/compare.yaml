@@ -7,7 +7,7 @@ defaults:
   - optional budget: ${dataset}
   - model: clipped_hnn
   - optional recipe: ${dataset}_${model}
-  - loss: cross_entropy
+  - loss: null
   - adversarial: none
   - attack: none
   - ood: none
