@@ -100,8 +100,8 @@ def _with_quoted_paths(override: str, sweeping: bool, command: str) -> str:
         return f"{key}=[{quoted}]" if listed else f"{key}={quoted}"
     if key == "dataset.group_pattern" and value not in ("", "null") and value[0] not in "'\"":
         return f"{key}={_quoted(value)}"
-    if key == "dataset.classes" and re.fullmatch(r"\[[^][\"']+\]", value):
-        return f"{key}=[{','.join(_quoted(name.strip()) for name in value[1:-1].split(','))}]"
+    if key == "dataset.classes" and re.fullmatch(r"\[[^]'\"]+]" if sweeping else "[^'\"]+,[^'\"]+", value):
+        return f"{key}=[{','.join(_quoted(name.strip()) for name in value.strip('[]').split(','))}]"
     is_path = key in (*_PATHS, *_PATH_LISTS) or (key == "init" and is_location(command, key))
     if not is_path or value in ("", "null"):
         return override
