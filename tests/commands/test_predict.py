@@ -98,6 +98,23 @@ def test_a_broken_image_is_listed_and_costs_no_other(run, images, tmp_path):
     assert len([*(tmp_path / "out" / "gradcam").iterdir()]) == 4
 
 
+def test_a_table_needs_no_labels_and_keeps_its_order(run, images, tmp_path):
+    write(tmp_path / "test.csv", b"size;shot\n1;z\n2;gone\n3;0007\n")
+    words = ["dataset.image=shot", f"dataset.root={images}"]
+    _, rows = predict(run, tmp_path / "test.csv", tmp_path / "out", *words)
+    logits, _ = outputs_of(run, [images / "z.png", images / "0007"])
+    assert [row["file"] for row in rows] == ["z.png", "'0007"]
+    np.testing.assert_allclose(column(rows, "ood/energy"), logsumexp(logits, axis=1), atol=1e-5)
+    assert [row["file"] for row in rows_of(tmp_path / "out" / "unreadable.csv")] == ["gone"]
+
+
+def test_a_repeated_sweep_notices_that_an_image_changed(run, images, tmp_path):
+    words = ["predict", "-m", f"run={run}", f"images={images}"]
+    assert run_cli(*words, folder=tmp_path / "sweep").code == 0
+    write(images / "z.png", encode(noise("another")))
+    assert "The data changed: the images" in run_cli(*words, folder=tmp_path / "sweep").out
+
+
 def test_one_file_and_a_temperature_that_is_no_fit(run, images, tmp_path):
     copy = with_temperature(shutil.copytree(run, tmp_path / "copy"), 1e-3, "lower")
     result, (row,) = predict(copy, images / "z.png", tmp_path / "out")
@@ -113,6 +130,7 @@ def test_one_file_and_a_temperature_that_is_no_fit(run, images, tmp_path):
         ("empty", "top=1", "no images in"),
         ("broken.png", "top=1", "No image could be read"),
         ("new", "score=knn", "energy"),
+        ("new", "dataset.image=id", "not a table"),
     ],
 )
 def test_a_mistake_leaves_nothing(path, word, phrase, run, images, tmp_path):

@@ -134,12 +134,14 @@ def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
 
 
 def _model_inputs(config: TrainedModelConfig) -> Inputs:
-    from hypexp.data.unlabelled import digest_of_images, find_images
     from hypexp.runs.trained import open_trained_run
 
     inputs = {"weights": digest_of_weights(open_trained_run(config.run).model.state_dict())}
     if isinstance(config, PredictConfig):
-        inputs["images"] = digest_of_images(find_images(Path(config.images)))
+        from hypexp.data.unlabelled import find_images
+
+        source = find_images(config)
+        inputs["images"] = digest_of(source.state, source.names)[:10]
     return inputs
 
 

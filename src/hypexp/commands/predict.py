@@ -45,7 +45,7 @@ class Batch(NamedTuple):
 
 
 def run(config: PredictConfig, job: Job) -> None:
-    trained, source = open_model(config, job), find_images(Path(config.images))
+    trained, source = open_model(config, job), find_images(config)
     model = trained.model.requires_grad_(False).to(job.device)
     batch_size = config.batch_size or trained.config.evaluation_batch_size(ranks=1)
     unreadable: dict[int, str] = {}

@@ -5,7 +5,7 @@ Unlike a data set's, they are not checked here, so a broken one fails alone, whe
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +14,26 @@ from hypexp.console import say
 from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.image_files import is_image
+from hypexp.data.image_tables import read_images
 from hypexp.data.listing import entries, first_few
-from hypexp.identity import digest_of
 from hypexp.settings.checks import require
+from hypexp.settings.predict import PredictConfig
+from hypexp.settings.table import TableFile
 
 
 @read_once
-def find_images(path: Path) -> FileSource:
+def find_images(config: PredictConfig) -> FileSource:
+    path, data_dir, reading = Path(config.images), Path(config.data_dir), config.dataset
     require(path.exists(), f"There is nothing at {path}. Point images= at a folder, a table or one image.")
-    root, names = (path, _images_below(path)) if path.is_dir() else (path.parent, [os.fsencode(path.name)])
-    return FileSource(root, Path(), "", np.array(names), None, np.zeros(len(names), np.int64))
-
-
-def digest_of_images(source: FileSource) -> str:
-    """By each file's name, size and time, since reading them all is the job itself."""
-    facts = np.zeros((len(source.labels), 2), np.int64)
-    for index, row in enumerate(facts):
-        with suppress(OSError):
-            stat = source.path(index).stat()
-            row[:] = stat.st_size, stat.st_mtime_ns
-    return digest_of(source.names, facts)[:10]
+    if config.from_table:
+        file = TableFile(
+            str(path), "dataset.", reading.header, reading.separator, reading.encoding, reading.sheet
+        )
+        return read_images(file, data_dir, reading.image, Path(reading.root) if reading.root else None)
+    root, listed = (path, _images_below(path)) if path.is_dir() else (path.parent, [os.fsencode(path.name)])
+    names, present = np.array(listed), [(root / os.fsdecode(name)).exists() for name in listed]
+    source = FileSource.listed(root, names[present], data_dir, "")
+    return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
 
 
 def _images_below(root: Path) -> list[bytes]:

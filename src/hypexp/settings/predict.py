@@ -1,20 +1,30 @@
 """Settings of `hypexp predict`."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hypexp import registry
 from hypexp.settings.checks import at_least, require
+from hypexp.settings.data import reader_of
 from hypexp.settings.job import TrainedModelConfig
 from hypexp.settings.plain import absolute
+from hypexp.settings.table import ENCODING
 
 
 @dataclass
 class ReadingSettings:
-    """How the images are read. Each means what it does in training."""
+    """How the images are read. All but `workers` are a table's, as in `dataset=table`."""
 
+    image: str | None = None
+    root: str | None = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str = ENCODING
+    sheet: str | None = None
     workers: int | None = None
 
     def __post_init__(self) -> None:
+        self.root = absolute(self.root) if self.root else None
         at_least("dataset.workers", self.workers or 0, 0)
 
 
@@ -31,6 +41,10 @@ class PredictConfig(TrainedModelConfig):
         super().__post_init__()
         require(bool(self.images), "Which images? Add images=PATH: a folder, a table or one image.")
         self.images = absolute(self.images)
+        require(
+            self.from_table or self.dataset == ReadingSettings(workers=self.dataset.workers),
+            f"{self.images} is not a table, so of the dataset settings only dataset.workers applies to it.",
+        )
         at_least("top", self.top, 1)
         if self.batch_size is not None:
             at_least("batch_size", self.batch_size, 1)
@@ -40,3 +54,8 @@ class PredictConfig(TrainedModelConfig):
             f"score={self.score} is not a score that needs no training images. "
             f"Choose from: {', '.join(unfitted)}.",
         )
+
+    @property
+    def from_table(self) -> bool:
+        reader = reader_of(Path(self.images))
+        return reader is not None and reader.name == "table"
