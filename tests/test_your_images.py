@@ -15,7 +15,14 @@ PAGE = "your-images.md"
 COLOURS = {"cat": (127, 0, 0), "dog": (0, 127, 0), "été": (0, 0, 127)}
 CHEAPER = {
     "train": ["dataset.size=8", "dataset.crop_fraction=0.8", "report=false"],
-    "compare": ["dataset.size=8", "epochs=1", "trials=1", "models=[euclidean,clipped_hnn]", "report=false"],
+    "compare": [
+        "dataset.size=8",
+        "epochs=1",
+        "trials=1",
+        "seeds=2",
+        "models=[euclidean,clipped_hnn]",
+        "report=false",
+    ],
 }
 
 

@@ -108,6 +108,7 @@ def test_a_table_needs_no_labels_and_keeps_its_order(run, images, tmp_path):
     assert [row["file"] for row in rows_of(tmp_path / "out" / "unreadable.csv")] == ["gone"]
 
 
+@pytest.mark.slow
 def test_a_repeated_sweep_notices_that_an_image_changed(run, images, tmp_path):
     words = ["predict", "-m", f"run={run}", f"images={images}"]
     assert run_cli(*words, folder=tmp_path / "sweep").code == 0
