@@ -40,6 +40,7 @@ SAME = {
     "one-hot": keras(y=np.eye(3, dtype=np.float32)[Y]),
     "labels as floats": keras(y=Y * 5.0),
     "labels as names": keras(y=np.array([b"ant", b"bee", b"cat"])[Y]),
+    "classes that are numbers": keras(y=Y + 1) | {"classes": [1, 2, 3]},
     "channels first": keras(X.transpose(0, 3, 1, 2)),
     "fractions": keras(X.astype(np.float32) / 255),
     "wide integers": keras(X.astype(np.int64)),
@@ -98,9 +99,10 @@ def test_an_ood_set_needs_no_labels(tmp_path, data_dir):
         (keras(np.zeros((9, 8, 8, 8), np.uint8)), "shape (6, 8, 8, 8)"),
         (keras(X / 128 - 1), "not normalised"),
         (keras(X / 250), "Clip it to 1"),
+        (keras(y=Y + 1) | {"classes": ["a", "b", "c"]}, "do not fit its labels"),
         (b"not a zip", "numpy.savez"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named(load, content, cause):
     with refused("set.npz", cause):

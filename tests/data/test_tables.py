@@ -128,6 +128,8 @@ def test_bad_rows_are_counted_named_and_left_out_on_request(load, root, capsys):
         ("image,label\n", {}, "no rows"),
         (lines("{},{},{}\n", "image,fine,coarse\n"), {}, "dataset.label=COLUMN"),
         (lines(), {"label": "kind"}, "'kind'"),
+        (lines(), {"group": "patient"}, "dataset.group, or leave its value empty"),
+        (lines() + 'a,"cat,train\nb,dog",train\n', {}, "row 10: the name"),
         (lines(), {"label": 7}, "dataset.label=7 is none of its columns"),
         (lines(), {"label": "split", "split": "label"}, "not train, val or test"),
         (lines(), {"image": "image", "label": 0}, "are one column"),
@@ -135,7 +137,7 @@ def test_bad_rows_are_counted_named_and_left_out_on_request(load, root, capsys):
         (lines().replace("train", "test"), {}, "no training images"),
         (lines().replace("café,test", "dog,test"), {}, "extra: dog"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_mistake_is_named(load, content, settings, cause):
     with refused("labels.csv", cause):
@@ -157,6 +159,11 @@ def test_no_group_straddles_the_held_out_split(load):
     splits = load(lines(header="image,label,patient\n", rows=rows), group="patient", test_fraction=0.25)
     train, test = ({int(name[-8:-4]) // 2 for name in each.names} for each in (splits.train, splits.test))
     assert test and not train & test
+
+
+def test_a_file_of_another_kind_gets_its_own_reader(load, root):
+    with refused("dataset=arrays"):
+        load(b"", root / "set.npz")
 
 
 def test_the_fingerprint_follows_the_content(load, root, tmp_path):
@@ -265,15 +272,16 @@ def test_a_broken_file_or_image_is_named(load, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_is_evaluated_on_another_table_or_a_folder(load, root, tmp_path):
-    words = [f"dataset.path={write(root / 'labels.csv', lines().encode())}", f"dataset.size={SIZE}"]
+    grouped = lines("{0},{1},{2},{0}\n", "image,label,split,n\n")
+    words = [f"dataset.path={write(root / 'labels.csv', grouped.encode())}", f"dataset.size={SIZE}"]
     words += ["dataset.workers=0", "backbone=resnet8", "model=euclidean", "epochs=1", "report=false", *PLAIN]
-    run = run_cli("train", "dataset=table", *words, folder=tmp_path / "run")
+    run = run_cli("train", "dataset=table", "dataset.group=n", *words, folder=tmp_path / "run")
     assert run.code == 0, run.out
     other = write(
         tmp_path / "other" / "list.tsv", lines("{}\t{}\t{}\n", "Bild\tArt\tOrt\n", ROWS[:3]).encode()
     )
     words = [f"run={run.folder}", f"dataset.path={other}", "dataset.image=Bild", "dataset.label=Art", *PLAIN]
-    result = run_cli("eval", *words, f"dataset.root={root}", folder=tmp_path / "table")
+    result = run_cli("eval", *words, f"dataset.root={root}", "dataset.group=", folder=tmp_path / "table")
     assert result.results["data/test_count"] == 3, result.out
     write(tmp_path / "folders" / "NA" / "0.png", png(0))
     write(tmp_path / "folders" / "café" / "1.png", png(1))

@@ -108,6 +108,12 @@ def test_ids_are_not_taken_for_the_headings_0_and_1(read):
     assert read("1,0\n2,0\n", child="0", parent="1") == [("1", "0"), ("2", "0")]
 
 
+def test_an_index_does_not_make_a_link_of_the_header(read):
+    content = ",0,1\n" + "".join(f"{n},{child},{parent}\n" for n, (child, parent) in enumerate(ANIMALS))
+    with pytest.raises(UserError, match="may be a header"):
+        read(content, child="1", parent="2")
+
+
 def advised(message):
     return dict(re.findall(r"hierarchy\.(child|parent)=(\w+)", message))
 
@@ -192,7 +198,7 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, cause):
 
 
 def test_a_missing_heading_is_named(read):
-    with pytest.raises(UserError, match=r"'kind' and 'parent'\. Row 1 holds 'child', 'parent'"):
+    with pytest.raises(UserError, match=r"no header has 'kind': row 1 holds 'child'.*hierarchy\.child"):
         read("child,parent\n" + rows(), child="kind", parent="parent")
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,7 +47,7 @@ class ImageRows:
 
     def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
         """The images of some of the rows, unlabelled."""
-        names = np.array([*map(os.fsencode, rows["name"])], np.bytes_)
+        names = _encoded(rows)
         if self.image_columns:
             shards = [
                 (Path(table), self.image_columns[table], each.index.get_level_values("row").to_numpy() - 1)
@@ -66,7 +66,7 @@ def read_images(
     source = listed.source(rows[found], data_dir)
     if found.all():
         return source
-    names = np.array([*map(os.fsencode, rows["name"])], np.bytes_)
+    names = _encoded(rows)
     return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
 
 
@@ -80,60 +80,57 @@ def read_rows(
         **others,
     }
     splits = _split_tables(path, file.prefix) if path.is_dir() else {path: ""}
-    frames, order, inside = {}, [], {}
+    frames: dict[str, pd.DataFrame] = {}
+    order, inside = [], {}
     for each, split in splits.items():
         table = read_table(replace(file, path=str(each)), columns)
+        if not frames:
+            _announce(table, path)
         frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
         if split:
             frame["split"] = split
-        if len(frames) == 1:
-            _announce(table, path)
         if is_parquet(each) and parquet.holds_images(each, table.places["image"]):
             inside[str(each)] = table.places["image"]
-        if (
-            is_parquet(each)
-            and "label" in table
-            and (names := parquet.class_names(each, table.places["label"]))
-        ):
-            # Hugging Face labels with -1 the images whose class is withheld.
-            by_number = {"-1": ""} | {str(label): name for label, name in enumerate(names)}
-            frame["label"], order = [by_number.get(cell, cell) for cell in frame["label"]], names
+        if is_parquet(each) and "label" in table:
+            names = parquet.class_names(each, table.places["label"])
+            frame["label"], order = [names.get(cell, cell) for cell in frame["label"]], [*names.values()]
     rows = pd.concat(frames, names=["table", "row"]).fillna("")
     require(len(rows) > 0, f"{path} has no rows below its header. Give it one for each image.")
-    require(len(inside) in (0, len(frames)), f"Only some tables in {path} hold images. Move the others away.")
     if inside:
-        home = path if path.is_dir() else path.parent
-        shards = {table: Path(table).relative_to(home) for table in frames}
-        places = [f"{shards[table]}/row {row}" for table, row in rows.index]
-        rows["name"], rows["matches"] = rows["image"] if rows["image"].is_unique else places, 1
-        return ImageRows(path, path, rows, order, inside)
+        require(len(inside) == len(frames), f"Only some tables in {path} hold images. Move the others away.")
+        return ImageRows(path, path, rows.assign(name=_names_inside(rows, path), matches=1), order, inside)
     root = root or Path(os.path.commonpath([each.parent for each in splits]))
-    require_folder(root, f"{file.prefix}root")
-    found = [paths for frame in frames.values() for paths in find_files(root, frame["image"].tolist())]
-    rows["name"] = pd.Series(
-        [
-            paths[0] if len(paths) == 1 else typed
-            for paths, typed in zip(found, rows["image"].tolist(), strict=True)
-        ],
-        rows.index,
-        object,
-    )
-    rows["matches"] = [*map(len, found)]
-    if not (rows["matches"] == 1).any():
-        raise UserError(_not_found(path, root, rows["image"].iloc[0], found[0], file.prefix))
-    return ImageRows(path, root, rows, order, {})
+    return ImageRows(path, root, _with_files(rows, path, root, file.prefix), order, {})
 
 
-def _not_found(path: Path, root: Path, name: str, paths: Sequence[str], prefix: str) -> str:
-    if paths:
-        return (
-            f"{name!r} in {path} could be {first_few(paths)}. "
+def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
+    """The paths that were stored with the images or, if those do not tell them apart, their places."""
+    if rows["image"].is_unique:
+        return rows["image"]
+    home = path if path.is_dir() else path.parent
+    shards = {table: Path(table).relative_to(home) for table in rows.index.unique("table")}
+    return [f"{shards[table]}/row {row}" for table, row in rows.index]
+
+
+def _with_files(rows: pd.DataFrame, path: Path, root: Path, prefix: str) -> pd.DataFrame:
+    require_folder(root, f"{prefix}root")
+    typed = rows["image"].tolist()
+    tables = rows["image"].groupby(level="table", sort=False)
+    found = [paths for _, names in tables for paths in find_files(root, names.tolist())]
+    if not any(len(paths) == 1 for paths in found):
+        raise UserError(
+            f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
             f"Name the images' folder with {prefix}root=FOLDER, or give the names their extensions."
+            if found[0]
+            else f"No image that {path} names, such as {typed[0]!r}, is in {root}. "
+            f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
         )
-    return (
-        f"No image that {path} names, such as {name!r}, is in {root}. "
-        f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
-    )
+    names = [paths[0] if len(paths) == 1 else name for paths, name in zip(found, typed, strict=True)]
+    return rows.assign(name=pd.Series(names, rows.index, object), matches=[*map(len, found)])
+
+
+def _encoded(rows: pd.DataFrame) -> np.ndarray:
+    return np.array([*map(os.fsencode, rows["name"].tolist())], np.bytes_)
 
 
 def _announce(table: Table, path: Path) -> None:

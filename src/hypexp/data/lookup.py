@@ -3,13 +3,17 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from hypexp.data.image_files import EXTENSIONS
 from hypexp.data.listing import as_text, subfolders
 
+# Tuples, since the garbage collector would walk a million lists again and again.
+Paths = tuple[str, ...]
 
-def find_files(root: Path, names: Sequence[str]) -> list[Sequence[str]]:
+
+def find_files(root: Path, names: Sequence[str]) -> list[Paths]:
     """The paths from `root` that each name could mean, which should be one.
 
     A name may lack its extension, and be written as on Windows. If none is in `root`, they are looked for in
@@ -19,24 +23,24 @@ def find_files(root: Path, names: Sequence[str]) -> list[Sequence[str]]:
     return found if any(found) else _find(root, [folder.name for folder in subfolders(root)], names)
 
 
-def _find(root: Path, starts: list[str], names: Sequence[str]) -> list[Sequence[str]]:
+def _find(root: Path, starts: list[str], names: Sequence[str]) -> list[Paths]:
     # Each folder is listed once: on a cluster, that costs far less than asking for each file.
-    listings: dict[str, dict[str, list[str]]] = {}
-    found: list[Sequence[str]] = []
+    @cache
+    def listing(folder: str) -> dict[str, Paths]:
+        return _listing(root, sorted({posixpath.normpath(posixpath.join(start, folder)) for start in starts}))
+
+    found = []
     for name in names:
         folder, slash, file = name.replace("\\", "/").rpartition("/")
-        if (listing := listings.get(folder + slash)) is None:
-            places = {posixpath.normpath(posixpath.join(start, folder + slash)) for start in starts}
-            listing = listings[folder + slash] = _listing(root, sorted(places))
-        paths = listing.get(file.casefold(), ())
+        paths = listing(folder + slash).get(file.casefold(), ())
         if len(paths) > 1:
-            paths = [path for path in paths if file in _spellings(path.rpartition("/")[2])] or paths
+            paths = tuple(path for path in paths if file in _spellings(path.rpartition("/")[2])) or paths
         found.append(paths)
     return found
 
 
-def _listing(root: Path, folders: list[str]) -> dict[str, list[str]]:
-    listing: dict[str, list[str]] = {}
+def _listing(root: Path, folders: list[str]) -> dict[str, Paths]:
+    listing: dict[str, Paths] = {}
     for folder in folders:
         prefix = "" if folder == "." else posixpath.join(folder, "")
         try:
@@ -45,9 +49,9 @@ def _listing(root: Path, folders: list[str]) -> dict[str, list[str]]:
         except (OSError, ValueError):  # Its files are reported as missing.
             continue
         for file in files:
-            path = prefix + file
-            for spelling in _spellings(file):
-                listing.setdefault(spelling.casefold(), []).append(path)
+            path = (prefix + file,)
+            for spelling in _spellings(file.casefold()):
+                listing[spelling] = listing.get(spelling, ()) + path
     return listing
 
 

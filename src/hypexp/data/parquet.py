@@ -22,7 +22,7 @@ from hypexp.data.sources import take_rows
 from hypexp.data.unpacking import unpacked
 from hypexp.errors import UserError
 from hypexp.identity import digest_of
-from hypexp.tables.cells import holds_bytes, naming, tidy
+from hypexp.tables.cells import holds_bytes, naming, tidied
 
 ROWS_AT_ONCE = 64
 
@@ -49,27 +49,29 @@ def holds_images(path: Path, column: int) -> bool:
     return holds_bytes(pq.read_schema(path).field(column).type)
 
 
-def class_names(path: Path, column: int) -> list[str]:
-    """The names that the column's numbers stand for, if the metadata has them."""
+def class_names(path: Path, column: int) -> dict[str, str]:
+    """The name of each number in the column, if the metadata has them. -1 marks a class that is withheld."""
     schema = pq.read_schema(path)
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        names = [*map(tidy, features[schema.field(column).name]["names"])]
+        names = tidied(features[schema.field(column).name]["names"])
     except (KeyError, TypeError, ValueError):
-        return []
+        return {}
     uses = Counter(names)  # ImageNet has two classes called crane.
-    return [name if uses[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]
+    distinct = (name if uses[name] == 1 else f"{name} ({label})" for label, name in enumerate(names))
+    return {str(label): name for label, name in enumerate(["", *distinct], -1)}
 
 
 def images_in_rows(
     root: Path, shards: Sequence[tuple[Path, int, np.ndarray]], names: np.ndarray, data_dir: Path
 ) -> ParquetSource:
     """Each shard is a file, the position of its column of images, and the rows to take from it."""
-    copies, chunks, rows = [], [], []
+    copies, rows = [], []
+    chunks: list[pa.Array] = []
     for path, column, taken in shards:
         write = partial(_unpack, path, column)
         copies.append(unpacked(path, str(column), path.stat().st_size, data_dir, write))
-        rows.append(taken + sum(map(len, chunks)))
+        rows.append(taken + sum(len(chunk) for chunk in chunks))
         chunks += _mapped(copies[-1])
     files, all_rows = pa.chunked_array(chunks, pa.large_binary()), np.concatenate(rows)
     return ParquetSource(

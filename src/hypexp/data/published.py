@@ -18,15 +18,15 @@ from hypexp.tables.columns import Column, read_table
 UNPACK_AGAIN = "Unpack the published archive again."
 
 
-def published_root(path: str | None, data_dir: Path, folder: str, marker: str) -> Path:
+def published_root(path: str | None, data_dir: Path, section: str, folder: str, marker: str) -> Path:
     """The folder that holds the marker file: the given one, or the one that the archive unpacks to."""
     start = Path(path or data_dir)
     for root in (start, start / folder, start / folder / folder):
         if (root / marker).is_file():
             return root
     raise UserError(
-        f"{start} has no {folder}/{marker}, and hypexp does not download it. "
-        f"Unpack the published archive in {data_dir}, or say where it is with dataset.path=FOLDER."
+        f"{start} has no {folder}/{marker}, and hypexp does not download it. Unpack the published archive in "
+        f"{data_dir}{', or say where it is with dataset.path=FOLDER' * (section == 'dataset')}."
     )
 
 

@@ -60,6 +60,8 @@ class DatasetSettings(Section):
     def __post_init__(self) -> None:
         part = registry.get("dataset", self.name, "dataset.name", training_sets())
         self.path = absolute(self.path) if self.path else None
+        if part.traits.get("files") and self.path and (reader := reader_of(Path(self.path))):
+            require(reader.name == part.name, f"{self.path} is read with dataset={reader.name}.")
         self._fill_image_format(part.traits)
         names = as_texts(part.traits.get("augment") if self.augment is None else self.augment) or ["none"]
         self.augment = names[0] if len(names) == 1 else names

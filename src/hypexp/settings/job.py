@@ -98,6 +98,7 @@ class CopySettings:
     image: str | None = None
     label: str | None = None
     split: str | None = None
+    group: str | None = None
     skip_bad_rows: bool | None = None
     header: bool | None = None
     separator: str | None = None

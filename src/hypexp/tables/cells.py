@@ -2,10 +2,10 @@
 
 import io
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 import pyarrow as pa
@@ -64,17 +64,15 @@ def read_cells(file: TableFile) -> pd.DataFrame:
         cells = _spreadsheet(file)
     else:
         cells = _text(file)
-    cells = pd.DataFrame(
-        {place: [*map(tidy, cells[place].tolist())] for place in cells}, cells.index, dtype=object
-    )
+    cells = pd.DataFrame({place: tidied(cells[place].tolist()) for place in cells}, cells.index, dtype=object)
     filled = cells != ""
     require(filled.to_numpy().any(), "it is empty. Fill it in, or name another file.")
     return cells.loc[filled.any(axis=1), filled.any()]
 
 
-def tidy(cell: object) -> str:
+def tidied(cells: Iterable[object]) -> list[str]:
     """An accent is the same whether it was typed as one character or two."""
-    return unicodedata.normalize("NFC", str(cell).strip())
+    return [normalize("NFC", str(cell).strip()) for cell in cells]
 
 
 def _parquet(path: Path) -> pd.DataFrame:

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
 from hypexp.settings.table import TableFile
-from hypexp.tables.cells import check_file, is_parquet, naming, read_cells, tidy
+from hypexp.tables.cells import check_file, is_parquet, naming, read_cells, tidied
 
 TITLE_ROWS = 10
 SHOWN_CELLS = 8
+MAX_NAME_LENGTH = 500
 
 
 @dataclass(frozen=True)
 class Column:
-    chosen: str | None  # by the user: a heading, or a position from 0
+    chosen: str | None  # by the user: a heading, or a position from 0; "" is as None
     # Patterns for a heading's letters and digits, in lower case. The first that matches any heading decides.
     known: tuple[str, ...]
     optional: bool = False
@@ -54,7 +56,10 @@ def read_table(file: TableFile, columns: Mapping[str, Column]) -> Table:
         if header is None:
             rows = rows.loc[:, (rows != "").any()]
         table = Table(rows, headings, _places(rows, headings, file, columns))
-        return table if header is None else _checked_against_header(table)
+        table = table if header is None else _checked_against_header(table)
+        for role in table.places:
+            _require_names(table[role])
+        return table
 
 
 def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, Column]) -> int | None:
@@ -64,7 +69,7 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, Column])
     if file.header is False:
         return None
     needed = [column for column in columns.values() if not column.optional]
-    chosen = [tidy(column.chosen) for column in columns.values() if column.chosen is not None]
+    chosen = tidied(column.chosen for column in columns.values() if column.chosen)
     named = [name for name in chosen if not name.isdecimal()]
     top = cells.head(TITLE_ROWS)
     for number, row in top.iterrows():
@@ -82,13 +87,18 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, Column])
     top = top[~_is_hashed(top) | _is_hashed(top).all()]
     first = (top != "").sum(axis=1).ge(len(needed)).idxmax()
     row = cells.loc[first]
-    require(
-        not named,
-        f"no row has the headings {' and '.join(map(repr, named))}. Row {first} holds {listed(row)}.",
-    )
+    for role, column in columns.items():
+        if absent := set(tidied([column.chosen])) & set(named) - set(row):
+            raise UserError(
+                f"no header has {absent.pop()!r}: row {first} holds {listed(row, positions=True)}. "
+                f"Correct {file.prefix}{role}{', or leave its value empty' * column.optional}."
+            )
     if file.header:
         return first
-    if len(cells) == 1 or (row != "").sum() < len(needed) or _is_data(first, cells, columns):
+    if len(cells) == 1 or (row != "").sum() < len(needed):
+        return None
+    compared = cells.loc[:, cells.columns.astype(str).isin(chosen)] if len(chosen) >= len(needed) else cells
+    if compared.empty or _is_data(first, compared, columns):
         return None
     if any(column.is_value and _known(row, column) for column in needed):
         return first
@@ -120,8 +130,8 @@ def _are_data(rows: pd.DataFrame, cells: pd.DataFrame, columns: Mapping[str, Col
     return found.any(axis=1)
 
 
-def _is_hashed(rows: pd.DataFrame) -> pd.Series:
-    return rows.iloc[:, 0].str.startswith("#").astype(bool)
+def _is_hashed(rows: pd.DataFrame) -> np.ndarray:
+    return np.array([cell.startswith("#") for cell in rows.iloc[:, 0].tolist()], bool)
 
 
 def _without_comments(rows: pd.DataFrame, file: TableFile, columns: Mapping[str, Column]) -> pd.DataFrame:
@@ -164,8 +174,8 @@ def _places(
 
     found: dict[str, list[int]] = {}
     for role, column in columns.items():
-        if column.chosen is not None:
-            name = tidy(column.chosen)
+        if column.chosen:
+            (name,) = tidied([column.chosen])
             by_position = [place for place in rows.columns if str(place) == name]
             found[role] = list(headings.index[headings == name]) or by_position
             require(bool(found[role]), f"{file.prefix}{role}={name} is none of its columns: {shown}.")
@@ -218,6 +228,16 @@ def _checked_against_header(table: Table) -> Table:
             "Quote names that hold the separator."
         )
     return Table(rows, headings, table.places)
+
+
+def _require_names(column: pd.Series) -> None:
+    """A quote that is left open would swallow the rows below it."""
+    for place, cell in enumerate(column.tolist()):
+        if "\n" in cell or len(cell) > MAX_NAME_LENGTH:
+            raise UserError(
+                f"row {column.index[place]}: the name {cell[:40]!r} runs over several lines or "
+                f"{MAX_NAME_LENGTH} characters. Close any open quote, or shorten it."
+            )
 
 
 def listed(cells: pd.Series, positions: bool = False) -> str:

@@ -7,7 +7,6 @@ from hypexp.settings.table import LinkSettings
 from hypexp.tables.cells import naming
 from hypexp.tables.columns import Column, Table, listed, read_table
 
-MAX_NAME_LENGTH = 500
 CHILD_HEADING = r"(child|hyponym|narrower|subclass|node)(id|name|code)?|id|name|code"
 PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|node)?"
 
@@ -19,7 +18,7 @@ def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
         file, {"child": Column(child, (CHILD_HEADING,)), "parent": Column(parent, (PARENT_HEADING,))}
     )
     with naming(file.path):
-        if child is None:
+        if not child:
             _require_parents_among_children(table, file.prefix)
         links = _links(table)
     children, parents = map(set, zip(*links, strict=True))
@@ -57,12 +56,6 @@ def _links(table: Table) -> list[tuple[str, str]]:
     links = [(child, parent) for _, child, parent in rows if child and parent and child != parent]
     linked = {name for link in links for name in link}
     for row, child, parent in rows:
-        for name in (child, parent):
-            if "\n" in name or "\r" in name or len(name) > MAX_NAME_LENGTH:
-                raise UserError(
-                    f"row {row}: the name {name[:40]!r} runs over several lines or {MAX_NAME_LENGTH} "
-                    "characters. Close any open quote, or shorten it."
-                )
         if parent and not child:
             raise UserError(
                 f"row {row} has the parent {parent!r} but no child. Fill it in, or remove the row."

@@ -72,8 +72,7 @@ def arrays(
         for role, chosen in (("label", label), ("group", group)):
             if section != "ood" and (chosen or role in KNOWN_KEYS):
                 found[role] = _keys_by_split(keys, role, chosen, section)
-        named = [key for key in keys if key in CLASS_KEYS and "label" in found]
-        order = _array(archive, named[0]).astype(str).ravel().tolist() if named else []
+        order = _class_names(archive, keys) if "label" in found else []
 
     def read(split: str) -> Named:
         with _opened(file) as archive:
@@ -92,8 +91,7 @@ def arrays(
             if isinstance(images, np.memmap)
             else ArraySource(_as_bytes(images, scale), rows, groups=groups)
         )
-        by_number = {str(number): name for number, name in enumerate(order)}
-        return Named(source, np.array([by_number.get(each, each) for each in columns.get("label", rows)]))
+        return Named(source, _named(columns.get("label", rows), order, file))
 
     splits = [*found["image"]]
     if "test" in splits and len(splits) > 1 and "test" not in found.get("label", splits):
@@ -133,6 +131,21 @@ def _keys_by_split(keys: list[str], role: str, chosen: str | None, section: str)
         f"which arrays hold the {role}s? It has {first_few(keys) or 'none'}. Add {section}.{role}=KEY.",
     )
     return found
+
+
+def _class_names(archive: ZipFile, keys: list[str]) -> list[str]:
+    found = (_array(archive, key) for key in keys if key in CLASS_KEYS)
+    return next((each.astype(str).ravel().tolist() for each in found if each.dtype.kind in "SU"), [])
+
+
+def _named(labels: np.ndarray, names: list[str], file: Path) -> np.ndarray:
+    if not names or np.isin(labels, names).all():
+        return labels
+    require(
+        len({*names}) == len(names) and bool(np.isin(labels, np.arange(len(names)).astype(str)).all()),
+        f"The {len(names):,} class names in {file} do not fit its labels. Give each number from 0 one name.",
+    )
+    return np.array(names)[labels.astype(np.int64)]
 
 
 def _array(archive: ZipFile, key: str, data_dir: Path | None = None) -> np.ndarray:

@@ -14,7 +14,7 @@ from hypexp.settings.checks import require
 
 @register.dataset("cub", "CUB-200", size=224, channels=3, augment="imagenet", recipe={"backbone": "resnet18"})
 def cub(path: str | None, data_dir: Path, section: str) -> Layout:
-    root = published_root(path, data_dir, "CUB_200_2011", "image_class_labels.txt")
+    root = published_root(path, data_dir, section, "CUB_200_2011", "image_class_labels.txt")
     classes, files, labels, in_train = (
         read_pairs(root / f"{name}.txt", "space")
         for name in ("classes", "images", "image_class_labels", "train_test_split")

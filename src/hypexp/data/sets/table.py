@@ -48,7 +48,7 @@ def table(
     listed = read_rows(
         TableFile(path, f"{section}.", header, separator, encoding, sheet), image, root, columns
     )
-    rows = listed.rows.assign(split=_splits(listed, chosen=split is not None))
+    rows = listed.rows.assign(split=_splits(listed, chosen=bool(split)))
     if "label" in rows:  # Text that is pasted from a page brings its no-break spaces along.
         rows["label"] = rows["label"].str.replace("\xa0", " ")
     rows = _without_bad_rows(_without_unlabelled_splits(rows, path), listed, section, skip_bad_rows)
@@ -92,9 +92,10 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
         "a name that fits several files": rows["matches"] > 1,
         "a split other than train, val or test": rows["split"] == "",
     }
+    repeats = rows["name"].duplicated(keep=False) & (rows["matches"] == 1)
     for role in (role for role in ("label", "group") if role in rows):
         faults[f"no {role}"] = rows[role] == ""
-        repeated = rows[rows["name"].duplicated(keep=False) & (rows[role] != "") & (rows["matches"] == 1)]
+        repeated = rows[repeats & (rows[role] != "")]
         disputed = repeated["name"][repeated.groupby("name")[role].transform("nunique") > 1]
         faults[f"an image that has two {role}s"] = rows["name"].isin(disputed)
     bad = pd.DataFrame(faults).any(axis=1)
@@ -109,10 +110,10 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
             f"{listed.path} has {found}.\nCorrect them, or leave them out with {section}.skip_bad_rows=true.",
         )
         say_once(f"Leaving out of {listed.path} {found}.")
-    rows = rows[~bad]
-    if (repeats := rows.duplicated(["name", "split"])).any():
-        say_once(f"Leaving out of {listed.path} {_counted(rows[repeats], 'the image of an earlier row')}.")
-    return rows[~repeats]
+    again = rows[repeats & ~bad].duplicated(["name", "split"]).reindex(rows.index, fill_value=False)
+    if again.any():
+        say_once(f"Leaving out of {listed.path} {_counted(rows[again], 'the image of an earlier row')}.")
+    return rows[~(bad | again)]
 
 
 def _counted(rows: pd.DataFrame, fault: str) -> str:

@@ -16,7 +16,7 @@ from hypexp.settings.checks import require
 @register.dataset("tiny_imagenet", "Tiny-ImageNet", size=64, channels=3, augment="crop_flip")
 def tiny_imagenet(path: str | None, data_dir: Path, section: str) -> Layout:
     """Its test images have no labels, so `val` is the test split."""
-    root = published_root(path, data_dir, "tiny-imagenet-200", "wnids.txt")
+    root = published_root(path, data_dir, section, "tiny-imagenet-200", "wnids.txt")
 
     def class_folders(split: str) -> Named:
         lacking = f"{root / split} lacks the images of some classes. {UNPACK_AGAIN}"
