@@ -78,6 +78,10 @@ class Classes(NamedTuple):
         return [exact.get(name, loose.get(_loose(name), -1)) for name in names]
 
 
+def absent_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
+    return [names[label] for label in np.flatnonzero(np.bincount(labels, minlength=len(names)) == 0)]
+
+
 def classes_in(split: Path, leaves: bool) -> Classes:
     folders = _class_folders(split, leaves)
     if len(folders) == 1:
@@ -99,8 +103,7 @@ def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> F
         if loose := images_in(outer):
             say_once(f"Leaving out the images in {outer} that are in no class folder: {first_few(loose)}")
     source = FileSource.below(split, data_dir, folders)
-    counts = np.bincount(source.labels, minlength=len(folders))
-    if empty := [folder for folder, count in zip(folders, counts, strict=True) if not count]:
+    if empty := absent_classes(source.labels, folders):
         raise LayoutError(
             f"These class folders in {split} are empty of images: {first_few(empty)}.", "Fill or remove them."
         )

@@ -9,7 +9,7 @@ import numpy as np
 from hypexp import registry
 from hypexp.data.advice import offering_other_readers
 from hypexp.data.cache import read_once, say_once
-from hypexp.data.classes import Classes
+from hypexp.data.classes import Classes, absent_classes
 from hypexp.data.groups import grouped_by_name, groups_of
 from hypexp.data.images import DataInfo
 from hypexp.data.layout import layout_of
@@ -51,9 +51,7 @@ def find_images(settings: DatasetSettings, data_dir: Path) -> Found:
     splits = {
         name: _of_classes(each, classes.names, chosen, f"{name} split") for name, each in splits.items()
     }
-    if classes.published and (
-        absent := {*chosen} - {chosen[each] for each in np.unique(splits["train"].labels)}
-    ):
+    if classes.published and (absent := absent_classes(splits["train"].labels, chosen)):
         raise UserError(
             f"The training images in {layout.place} lack classes of {classes.owner}: {first_few(absent)}. "
             "Add those, or name the others in dataset.classes."
@@ -74,9 +72,8 @@ def find_other_classes(settings: DatasetSettings, data_dir: Path, info: DataInfo
     """The test images of the classes that the run was not trained on."""
     require(bool(info.all_classes), "No class is left out. Choose only some with dataset.classes.")
     others = tuple(name for name in info.all_classes if name not in info.classes)
-    return _of_classes(
-        _test_of_all_classes(settings, data_dir, info)[0], info.all_classes, others, "test split"
-    )
+    test, _, _ = _test_of_all_classes(settings, data_dir, info)
+    return _of_classes(test, info.all_classes, others, "test split")
 
 
 def held_for(split: str, source: Source, fraction: float, seed: int) -> np.ndarray:
@@ -105,11 +102,8 @@ def _test_of_all_classes(
         )
     source = layout.training_split().read(classes)
     if info.held_out:
-        return (
-            _with_test_split(grouped_by_name(source, settings.group_pattern), settings)[1],
-            HELD_OUT,
-            layout.source,
-        )
+        _, held = _with_test_split(grouped_by_name(source, settings.group_pattern), settings)
+        return held, HELD_OUT, layout.source
     say_once(
         f"{layout.place} has no splits, so all its {len(source.labels):,} images are taken as test images."
     )

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from hypexp.console import log, printable, say
+from hypexp.data.classes import absent_classes
 from hypexp.data.duplicates import identical_images
 from hypexp.data.finding import Found
 from hypexp.data.groups import groups_of
@@ -41,8 +42,8 @@ def _show_classes(found: Found, labels: Mapping[str, np.ndarray]) -> None:
         by_size = [items[label] for label in np.argsort(-counts[0], kind="stable")]
         say(f"{heading}, largest first: {', '.join([*by_size[:SHOWN_NAMES], '…', *by_size[-SHOWN_NAMES:]])}")
         log.info("All the classes: %s", ", ".join(items))
-    for split, each in zip(labels, counts, strict=True):
-        if absent := [names[label] for label in np.flatnonzero(each == 0)]:
+    for split, each in labels.items():
+        if absent := absent_classes(each, names):
             say(f"The {split} split has no image of {first_few(absent)}.")
 
 
@@ -62,15 +63,13 @@ def _on_duplicates(found: Found, held: np.ndarray | None) -> Iterator[str]:
     copies = identical_images(found.splits).sort_values("content", kind="stable")
     copies["place"] = copies["split"]
     if held is not None:
-        copies.loc[(copies["split"] == "train") & copies["row"].isin(np.flatnonzero(held)), "place"] = (
-            "validation"
-        )
+        is_held = (copies["split"] == "train") & copies["row"].isin(np.flatnonzero(held))
+        copies.loc[is_held, "place"] = "validation"
 
     def named(split: str, row: int, label: int, place: str) -> str:
         names = getattr(found.splits[split], "names", None)
-        return printable(
-            f"{f'image {row}' if names is None else as_text(names[row])} ({place}, {found.classes[label]})"
-        )
+        name = f"image {row}" if names is None else as_text(names[row])
+        return printable(f"{name} ({place}, {found.classes[label]})")
 
     for column, where in (("place", "splits, which can flatter the results"), ("label", "classes")):
         apart = copies.drop_duplicates(["content", column])

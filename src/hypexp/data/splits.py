@@ -9,6 +9,7 @@ import torch
 from hypexp import registry
 from hypexp.console import say
 from hypexp.data.augment import Augmentation
+from hypexp.data.classes import absent_classes
 from hypexp.data.finding import HELD_OUT, WHOLE_FOLDER, Found, find_images, find_test, held_for
 from hypexp.data.groups import groups_of
 from hypexp.data.images import DataInfo, Images, Splits
@@ -80,7 +81,7 @@ def load_test(
             "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
             "at a folder whose test/ holds the class folders, or at a table whose split column says test."
         )
-    if absent := {*info.classes} - {info.classes[label] for label in np.unique(test.labels)}:
+    if absent := absent_classes(test.labels, info.classes):
         say(f"There is no test image of {first_few(absent)}. The model still chooses among all its classes.")
     placement = _placement(settings, info.image_format, device, test)
     images = placement.place(placement.prepare(test)[0])
