@@ -79,7 +79,8 @@ class Classes(NamedTuple):
 
 
 def absent_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
-    return [names[label] for label in np.flatnonzero(np.bincount(labels, minlength=len(names)) == 0)]
+    counts = np.bincount(labels, minlength=len(names))
+    return [name for name, count in zip(names, counts, strict=True) if not count]
 
 
 def classes_in(split: Path, leaves: bool) -> Classes:

@@ -51,7 +51,8 @@ def find_images(settings: DatasetSettings, data_dir: Path) -> Found:
     splits = {
         name: _of_classes(each, classes.names, chosen, f"{name} split") for name, each in splits.items()
     }
-    if classes.published and (absent := absent_classes(splits["train"].labels, chosen)):
+    is_copy = classes.published and settings.path
+    if is_copy and (absent := absent_classes(splits["train"].labels, chosen)):
         raise UserError(
             f"The training images in {layout.place} lack classes of {classes.owner}: {first_few(absent)}. "
             "Add those, or name the others in dataset.classes."
