@@ -41,7 +41,7 @@ def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
     half = max(6, min(24, (width - longest - len("equivalent") - 7) // 2))
     for findings in group_by(comparison.findings, lambda each: each.metric).values():
         reach = _reach(findings)
-        yield f"{_heading(findings[0])}; the axis spans ±{float(f'{reach:.2g}'):g}"
+        yield f"{_heading(findings[0])}; the axis spans ±{reach:.3g}"
         for each in findings:
             ends = (*_ends(each), each.difference.value)
             low, high, point = (half + round(half * end / reach) for end in ends)
