@@ -23,7 +23,7 @@ def halfway(setup, norm):
     return eps, distances
 
 
-@pytest.mark.parametrize("classes", [2, 3, 4, 23])
+@pytest.mark.parametrize("classes", [2, 3, 4, pytest.param(23, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("norm", NORM_TITLES)
 @pytest.mark.parametrize("name", toys.ATTACKS)
 def test_an_attack_fools_only_images_that_can_be_fooled(name, norm, classes):

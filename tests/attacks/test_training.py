@@ -62,6 +62,7 @@ def test_no_value_is_read_on_the_host(name, norm, batch):
 
 
 @pytest.mark.parametrize("name", ["fgsm", "pgd"])
+@pytest.mark.slow
 def test_adversarial_training_buys_robustness(name):
     model, settings = toys.small_classifier(), AdversarialSettings(name, steps=2, eps=0.15)
     toys.fit(model, change=lambda pixels, labels: perturb(model, pixels, labels, settings))

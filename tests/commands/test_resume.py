@@ -55,7 +55,7 @@ def interrupted(tmp_path, monkeypatch):
     "words",
     [
         ("optimizer=sgd",),
-        ("optimizer=adam",),
+        pytest.param(("optimizer=adam",), marks=pytest.mark.slow),
         ("precision=float16", "optimizer=sgd", "max_grad_norm=1", "balance=weights"),
     ],
     ids=" ".join,

@@ -12,6 +12,7 @@ from tests.cli import HYPEXP, PLAIN, TINY, run_cli, run_process
 from tests.runs.offline import read_offline_run
 
 
+@pytest.mark.slow
 def test_a_sweep_has_a_folder_and_a_wandb_run_for_each_job(tmp_path):
     result = run_cli(
         "train", "r=0.5,1,2", "-m", "seed=0,1", *TINY, "wandb.mode=auto", folder=tmp_path / "grid"

@@ -13,6 +13,7 @@ from hypexp.settings.values import as_type
 from tests.cli import run_process
 
 
+@pytest.mark.slow
 def test_help_and_validation_know_every_part_without_torch(tmp_path):
     code = (
         "import sys; from hypexp.cli import main;"

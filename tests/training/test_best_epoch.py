@@ -66,7 +66,7 @@ def test_everything_about_an_early_stopped_run_is_its_best_epochs(tmp_path, monk
 
 
 def test_with_every_option_a_run_resumes_exactly_and_shows_its_best_epoch_meanwhile(tmp_path, monkeypatch):
-    words = (*EVERY_OPTION, "epochs=6", "patience=2")
+    words = (*EVERY_OPTION, "dataset.limit=24", "batch_size=8", "epochs=6", "patience=2")
     whole = train(tmp_path / "whole", *words)
     with monkeypatch.context() as patch:
         stop_before_saving(patch, 5, KeyboardInterrupt())

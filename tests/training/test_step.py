@@ -201,7 +201,9 @@ class RecordedGraph(TorchDispatchMode):
                     old.copy_(new)
 
 
-@pytest.mark.parametrize("name", ["clipped", "poincare", "adversarial", "options"])
+@pytest.mark.parametrize(
+    "name", ["clipped", pytest.param("poincare", marks=pytest.mark.slow), "adversarial", "options"]
+)
 def test_a_replayed_step_trains_as_the_eager_one(name, monkeypatch):
     @contextmanager
     def capture(graph, **_):
