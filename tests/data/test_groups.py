@@ -39,6 +39,13 @@ def test_groups_go_whole_and_every_class_is_on_both_sides(seed, mixed):
     np.testing.assert_allclose(np.bincount(held.labels)[:3] / np.bincount(labels)[:3], 0.2, atol=0.05)
 
 
+def test_a_seed_gives_the_same_groups_in_every_release():
+    """Groups 0 to 4 count under class 0, and the others under the rarer class 1. See test_subsets."""
+    groups, labels = np.r_[0:10, 5:10], np.repeat([0, 1], [10, 5])
+    _, held = hold_out(ArraySource(groups, labels, groups=groups), 0.4, seed=0)
+    assert held.groups.tolist() == [2, 4, 8, 9, 8, 9]
+
+
 def test_groups_of_one_image_are_drawn_as_images_are():
     source = ArraySource(np.arange(10), np.repeat([0, 1], 5))
     assert np.flatnonzero(held_out(replace(source, groups=np.arange(10)), 0.4, 0)).tolist() == [2, 4, 8, 9]

@@ -28,7 +28,8 @@ def held_out(source: Source, fraction: float, seed: int) -> np.ndarray:
     if (groups := groups_of(source)) is None:
         return _held_of_each_class(source.labels, fraction, seed)
     members = np.unique(groups, return_inverse=True)[1]
-    group, label = np.unique([members, source.labels], axis=1)
+    classes = source.labels.max() + 1
+    group, label = np.divmod(np.unique(members * classes + source.labels), classes)  # the distinct pairs
     rarest_first = np.lexsort((label, np.bincount(label)[label], group))
     rarest = label[rarest_first][np.unique(group, return_index=True)[1]]
     return _held_of_each_class(rarest, fraction, seed)[members]
