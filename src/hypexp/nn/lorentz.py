@@ -63,7 +63,7 @@ class LorentzConv2d(nn.Conv2d):
         bias: bool = True,
         c: float | Curvature = 1.0,
     ) -> None:
-        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, bias=bias)  # type: ignore[arg-type]
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, bias=bias)
         self.curvature = as_curvature(c)
         self.time_weight = nn.Parameter(torch.empty(out_channels))
         self.reset_parameters()

@@ -52,9 +52,10 @@ class LorentzBatchNorm2d(nn.Module):
 
     def _normalise(self, rows: Tensor, batch: int) -> Tensor:
         """β ⊕ sinh(tδ)·Ẑ, with Z = −μ ⊕ X and δ = asinh‖Z‖."""
-        c, from_batch = self.curvature(), self.training or self.running_mean is None
+        c = self.curvature()
         s = c.sqrt()
-        mu = self._batch_mean(rows, batch, s) if from_batch else s * self.running_mean
+        mean, spread = (None, None) if self.training else (self.running_mean, self.running_var)
+        mu = self._batch_mean(rows, batch, s) if mean is None else s * mean
         beta = hyperboloid.expmap0(self.bias / 2, c)
         anchors = torch.stack([mu, beta]) / s
         # D = X − μ. Products of X itself would cancel in a tight batch.
@@ -62,7 +63,7 @@ class LorentzBatchNorm2d(nn.Module):
         on_mu, on_beta = (c * (offsets @ anchors.T)).split(1, 1)
         sinh, mu_share = _centred(c * squared_norms(offsets), on_mu, mu)
         delta = sinh.asinh()
-        spread = self._mean(delta) / s if from_batch else self.running_var
+        spread = self._mean(delta) / s if spread is None else spread
         if self.training:
             self._track(mu, spread, s)
         tau = (delta * (self.weight / (spread + self.eps))).clamp(-MAX_DELTA, MAX_DELTA)
