@@ -62,6 +62,8 @@ def test_every_model_composes_with_every_data_set(dataset):
         ("train epochs=three", ["epochs", "three"]),
         ("train epochs=1.5", ["epochs", "1.5"]),
         ("train epochs 3", ["key=value"]),
+        ("train objective=test/top1", ["val/balanced_top1"]),
+        ("train patience=3 keep_best=false", ["keeps its best epoch"]),
         ("train epochs=0", ["epochs must be 1 or more"]),
         ("train r=0.5,1", ["Add -m"]),
         ("train r=0", ["r must be a number above 0"]),

@@ -127,6 +127,8 @@ def _curves(section: Section, name: str, choices: Sequence[Sequence[str]]) -> It
             if "embed/map" in metrics:
                 subject += ", with mAP and mean rank on a fixed sample of the nodes"
             caption = f"{subject}{f', {part}' * bool(part)}.{_bands(section)}{_some_of(shown, groups)}"
+            if any(len({len(run.history) for run in group.runs}) > 1 for group in shown):
+                caption += " A line ends where its first seed stopped early."
             suffix = f"_{number}" * (len(parts) > 1)
             yield Picture(name + suffix, caption, partial(draw_curves, shown, keys, metrics))
 

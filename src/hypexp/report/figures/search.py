@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from hypexp.report.figures.series import MAX_LABEL, Style, cap_percent, new_panels
 from hypexp.report.figures.sweep import AXIS_TITLES
@@ -33,6 +33,7 @@ def draw_search(searches: Sequence[Search], colours: Sequence[str], objective: s
                     panel.plot([trial.values[name]], [trial.top1], **look, **best)
         panel.set(xscale="log", xlabel=AXIS_TITLES.get(name, "the logits' scale"))
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        panel.xaxis.set_minor_formatter(NullFormatter())
     for panel in panels[::2]:
         panel.set_ylabel(title(objective))
     cap_percent(panels[0])
