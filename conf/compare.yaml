@@ -7,6 +7,7 @@ defaults:
   - optional budget: ${dataset}
   - model: clipped_hnn
   - optional recipe: ${dataset}_${model}
+  - taxonomy: none
   - loss: null
   - adversarial: none
   - attack: none

@@ -2,3 +2,4 @@ defaults:
   - eval_schema
   - job
   - _self_
+  - taxonomy: none

@@ -6,6 +6,7 @@ defaults:
   - dataset: digits
   - model: clipped_hnn
   - optional recipe: ${dataset}_${model}
+  - taxonomy: none
   - loss: null
   - adversarial: none
   - attack: none

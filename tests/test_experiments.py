@@ -72,7 +72,7 @@ def test_every_curvature_of_the_resnet_meets_the_others_at_one_cap_on_the_logits
 
 def test_no_experiment_is_forgotten(pytestconfig):
     names = {path.stem for path in (pytestconfig.rootpath / "conf" / "experiment").glob("*.yaml")}
-    assert names == {*EXPERIMENTS, "wordnet"}
+    assert names == {*EXPERIMENTS, "wordnet", "taxonomy"}
     assert {*PAPERS, *SEARCHES} <= names
     manual = (pytestconfig.rootpath / "docs" / "experiments.md").read_text(encoding="utf-8")
     assert [name for name in names if f"`{name}`" not in manual] == []

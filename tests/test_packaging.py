@@ -15,7 +15,7 @@ LAYERS = [
     {"commands", "evaluation"},
     {"compare"},
     {"report", "check"},
-    {"training", "hierarchy"},
+    {"training", "hierarchy", "taxonomy"},
     {"attacks", "ood", "measures"},
     {"runs"},
     {"models", "data"},

@@ -11,7 +11,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
 from hypexp.errors import UserError
@@ -19,9 +19,10 @@ from hypexp.settings.attack import AttackConfig, parse_eps
 from hypexp.settings.checks import require
 from hypexp.settings.embed import EmbedConfig
 from hypexp.settings.idle import idle_settings
-from hypexp.settings.job import SavedRunConfig
 from hypexp.settings.ood import OodConfig
 from hypexp.settings.plain import flatten, from_saved
+from hypexp.settings.table import LinkSettings
+from hypexp.settings.taxonomy import EvalConfig
 from hypexp.settings.train import TrainConfig
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ Inputs = dict[str, str]
 
 SCHEMAS: dict[str, type] = {
     "train": TrainConfig,
-    "eval": SavedRunConfig,
+    "eval": EvalConfig,
     "attack": AttackConfig,
     "ood": OodConfig,
     "embed": EmbedConfig,
@@ -49,18 +50,20 @@ EXECUTION = (
 _TABLE_SETTINGS = (
     "root", "image", "label", "split", "skip_bad_rows", "header", "separator", "encoding", "sheet",
 )  # fmt: skip
+_LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"]
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (
-    "run", "init", "images", "dataset.path", "ood.path", "hierarchy.path",
+    "run", "init", "images", "dataset.path", "ood.path", "model.embed_run",
+    *(f"{section}.{key}" for section in ("hierarchy", "taxonomy") for key in _LINK_TABLE),
     *(f"{section}.{name}" for section in ("dataset", "ood") for name in _TABLE_SETTINGS),
-    "hierarchy.child", "hierarchy.parent", "hierarchy.header", "hierarchy.separator", "hierarchy.encoding",
-    "hierarchy.sheet",
 )  # fmt: skip
 # Batch norm sees other batches, so these separate a report's rows. But a job that has run out of memory
 # could never go on if they were fixed.
 BATCH_PIECES = ("accumulate", "ranks")
 
 OOD = "ood/"
+# Inputs that belong to a model and not to its data, each with the setting that says where it lies.
+MODEL_INPUTS = {"init": "init", "prototypes": "model.embed_run"}
 _INPUT_TITLES = {
     "train": "training images",
     "validation": "validation images",

@@ -40,6 +40,7 @@ def backbone(
 def head(name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None) -> _Decorator:
     """(in_features, num_classes) → a module from features to logits. A hyperbolic one takes `curvature`.
 
+    One that uses the tree takes `taxonomy`. `restoring` is true if a checkpoint is about to fill the module.
     `recipe` holds the settings that `model=NAME` brings with it, by their dotted keys.
     """
     return _decorator("head", **locals())

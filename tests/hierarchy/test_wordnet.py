@@ -46,7 +46,7 @@ def nothing_outside(monkeypatch, tmp_path, server):  # noqa: F811
 
 
 def test_hypernyms_and_instances_are_linked_and_senses_numbered(tmp_path):
-    assert sorted(wordnet.noun_links(write_database(tmp_path / "dict"))) == [
+    assert sorted(wordnet.read_nouns(write_database(tmp_path / "dict"))[1]) == [
         ("dog.n.01", "dog.n.02"),
         ("dog.n.01", "mammal.n.01"),
         ("dog.n.02", "thing.n.01"),
@@ -90,7 +90,7 @@ def test_a_wrong_path_does_not_fall_back(tmp_path):
 def test_a_damaged_database_is_refused(tmp_path, text):
     (write_database(tmp_path / "dict") / "data.noun").write_text(text)
     with pytest.raises(UserError, match="cut short or damaged"):
-        wordnet.noun_links(tmp_path / "dict")
+        wordnet.read_nouns(tmp_path / "dict")
 
 
 @pytest.mark.slow

@@ -30,6 +30,8 @@ _PATHS = (
     "dataset.root",
     "ood.root",
     "hierarchy.path",
+    "taxonomy.path",
+    "model.embed_run",
     "hydra.run.dir",
     "hydra.sweep.dir",
 )

@@ -28,12 +28,13 @@ COMMANDS = {
     "compare": Command(
         "Tune every model alike, rerun the winners over seeds, and give a verdict.",
         "compare.CompareConfig",
-        ("dataset", "model", "loss", "attack", "adversarial", "ood", "experiment"),
+        ("dataset", "taxonomy", "model", "loss", "attack", "adversarial", "ood", "experiment"),
         (
             "dataset=folder dataset.path=my_images",
             "dataset=folder dataset.path=my_images backbone=timm/resnet18.a1_in1k recipe=frozen",
             "'models=[euclidean,clipped_hnn]' baseline=euclidean trials=8 seeds=3",
             "'models=[clipped_euclidean,clipped_hnn c=0.1]' attack=pgd ood=default",
+            "-m experiment=taxonomy",
             "hydra/launcher=parallel",
             "resume=RUN seeds=10",
         ),
@@ -43,12 +44,13 @@ COMMANDS = {
     "train": Command(
         "Train a classifier; optionally attack it and score it on unfamiliar images.",
         "train.TrainConfig",
-        ("dataset", "model", "loss", "attack", "adversarial", "ood", "experiment"),
+        ("dataset", "taxonomy", "model", "loss", "attack", "adversarial", "ood", "experiment"),
         (
             "model=clipped_hnn r=1.0",
             "model=poincare_resnet dataset=cifar10 epochs=100",
             "dataset=folder dataset.path=my_images",
             "init=RUN dataset=folder dataset.path=other_images",
+            "dataset=cifar100 taxonomy=cifar100 model=prototype_hnn",
             "dataset=mnist attack=fgsm eps=0.1 ood=default",
             "-m model=euclidean,vanilla_hnn,clipped_hnn seed=0,1,2",
             "plugins=my_parts backbone=my_net dataset=my_set",
@@ -59,9 +61,14 @@ COMMANDS = {
     ),
     "eval": Command(
         "Measure a saved run's accuracy, on its own data or another copy.",
-        "job.SavedRunConfig",
-        (),
-        ("run=RUN", "run=RUN dataset.path=another_copy", "run=RUN statistics=batch"),
+        "taxonomy.EvalConfig",
+        ("taxonomy",),
+        (
+            "run=RUN",
+            "run=RUN dataset.path=another_copy",
+            "run=RUN statistics=batch",
+            "run=RUN taxonomy=file taxonomy.path=links.csv",
+        ),
         parallel=True,
     ),
     "attack": Command(

@@ -1,17 +1,22 @@
 """`hypexp eval`, and the measures of the test images that `train` and `ood` share with it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.data.images import DataInfo, file_names
 from hypexp.measures.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
+from hypexp.measures.severity import CRM, PLAIN, tree_heading, tree_keys, tree_results
 from hypexp.models.tested import ModelUnderTest
-from hypexp.runs.image_table import write_image_table
+from hypexp.runs.disk import save_disk
+from hypexp.runs.image_table import write_image_table, write_taxonomy
 from hypexp.runs.job import Job
 from hypexp.runs.trained import TrainedRun
-from hypexp.settings.job import SavedRunConfig
+from hypexp.settings.taxonomy import EvalConfig
+from hypexp.taxonomy.sources import with_taxonomy
 
 COLUMNS = {
     "top1": ("top-1 %", 2),
@@ -26,9 +31,12 @@ AT_BOUND = {
 }
 
 
-def run(config: SavedRunConfig, job: Job) -> None:
+def run(config: EvalConfig, job: Job) -> None:
     tested, trained = open_saved(config, job)
+    trained = replace(trained, info=with_taxonomy(trained.info, config.taxonomy, Path(config.data_dir)))
     save_table(tested, trained.info, measure_saved(tested, trained, job), job)
+    if trained.info.lineages and trained.model.head.in_features == 2:
+        save_disk(trained.model, tested.test, trained.info, job.folder)
 
 
 def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Columns:
@@ -36,16 +44,21 @@ def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Colu
     fitted = trained.progress.get("results", {})
     if TEMPERATURE in fitted and tested.statistics == trained.config.statistics:
         job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
-    columns = measure_test(tested, job)
+    columns = measure_test(tested, trained.info, job)
     if TEMPERATURE not in job.results:
         say(f"This run fitted no temperature on validation images with statistics={tested.statistics}.")
     return columns
 
 
-def measure_test(tested: ModelUnderTest, job: Job) -> Columns:
-    columns = predict(tested, job.results.get(TEMPERATURE))
+def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job) -> Columns:
+    taxonomy = info.taxonomy
+    columns = predict(tested, job.results.get(TEMPERATURE), taxonomy)
     job.add_results(summarise(columns))
     show_accuracy(job.results)
+    if taxonomy:
+        job.add_results(tree_results(columns, taxonomy.levels))
+        _show_mistakes(job.results, taxonomy.levels)
+        write_taxonomy(job.folder, taxonomy)
     return columns
 
 
@@ -53,13 +66,22 @@ def save_table(tested: ModelUnderTest, info: DataInfo, columns: Columns, job: Jo
     write_image_table(job.folder, file_names(tested.test), info.classes, columns)
 
 
-def show_accuracy(results: Mapping[str, Any]) -> None:
-    def cell(key: str, digits: int) -> str:
-        return "" if results.get(key) is None else f"{results[key]:.{digits}f}"
+def _cell(results: Mapping[str, Any], key: str, digits: int) -> str:
+    return "" if results.get(key) is None else f"{results[key]:.{digits}f}"
 
+
+def _show_mistakes(results: Mapping[str, Any], levels: int) -> None:
+    rows = [
+        [str(tree_heading(f"{PLAIN}/{key}")), *(_cell(results, f"{stem}/{key}", 2) for stem in (PLAIN, CRM))]
+        for key in tree_keys(results)
+    ]
+    print_table("", [f"in a taxonomy of height {levels}", "as trained", "after CRM"], rows)
+
+
+def show_accuracy(results: Mapping[str, Any]) -> None:
     rows = [
         [split + ", calibrated" * (stem != split), f"{results[f'data/{split}_count']:,}"]
-        + [cell(f"{stem}/{metric}", digits) for metric, (_, digits) in COLUMNS.items()]
+        + [_cell(results, f"{stem}/{metric}", digits) for metric, (_, digits) in COLUMNS.items()]
         for split, stem in (("val", "val"), ("test", "test"), ("test", "test/calibrated"))
         if f"{stem}/loss" in results
     ]

@@ -9,7 +9,7 @@ from hypexp.console import say
 from hypexp.data.images import DataInfo
 from hypexp.data.listing import first_few
 from hypexp.errors import UserError
-from hypexp.models.build import build_model
+from hypexp.models.build import build_model, taxonomy_for_parts
 from hypexp.models.classifier import Classifier
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import ModuleHead
@@ -121,6 +121,12 @@ def _why_a_new_head(source: TrainedRun, config: TrainConfig, info: DataInfo) -> 
         and source.config.model.head != config.model.head
     ):
         return f"the run's was model.head={source.config.model.head}"
+    trees = [
+        (taxonomy_for_parts(run, data), getattr(run.model, "embed_run", None))
+        for run, data in ((source.config, source.info), (config, info))
+    ]
+    if registry.get("head", config.model.head).takes("taxonomy") and trees[0] != trees[1]:
+        return "its taxonomy differs"
     return "new_head=true" * config.new_head
 
 

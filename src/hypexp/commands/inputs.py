@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING, Any
 from hypexp import registry
 from hypexp.errors import UserError
 from hypexp.identity import OOD, Inputs, digest_of, locations
-from hypexp.runs.folder import RunFolder, is_run
+from hypexp.runs.folder import RunFolder, has_progress, is_run
 from hypexp.settings.data import DatasetSettings, reader_of
 from hypexp.settings.embed import EmbedConfig
+from hypexp.settings.idle import idle_settings
 from hypexp.settings.job import JobConfig, SavedRunConfig, TrainedModelConfig
 from hypexp.settings.ood import OodConfig
-from hypexp.settings.plain import absolute
+from hypexp.settings.plain import absolute, flatten
 from hypexp.settings.predict import PredictConfig
+from hypexp.settings.taxonomy import EvalConfig
 from hypexp.settings.train import TrainConfig
 
 if TYPE_CHECKING:
@@ -94,7 +96,8 @@ def _training_inputs(config: TrainConfig) -> Inputs:
     from hypexp.data.splits import describe_splits
 
     info, splits = describe_splits(config.dataset, Path(config.data_dir))
-    return {"validation": ""} | splits | _ood_inputs(config, info, config.dataset) | _init_inputs(config)
+    others = _ood_inputs(config, info, config.dataset) | _init_inputs(config) | _tree_inputs(config, info)
+    return {"validation": ""} | splits | others
 
 
 def _init_inputs(config: TrainConfig) -> Inputs:
@@ -124,12 +127,36 @@ def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
         "train": trained.info.fingerprint.partition("-")[0],
         "test": digest_of_test(dataset, data_dir, trained.info),
     }
+    if isinstance(config, EvalConfig):
+        inputs |= _tree_inputs(config, trained.info)
     if isinstance(config, OodConfig):
         inputs |= _ood_inputs(config, trained.info, dataset)
         if config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()):
             with suppress(UserError):  # The command says how to do without the training images.
                 bank = describe_splits(dataset, data_dir)[1]["train"]
                 inputs["bank"] = "" if bank == inputs["train"] else bank
+    return inputs
+
+
+def _tree_inputs(config: TrainConfig | EvalConfig, info: DataInfo) -> Inputs:
+    if config.taxonomy.name == "none":
+        return {}
+    from hypexp.taxonomy.embed_run import read_embed_run
+    from hypexp.taxonomy.sources import with_taxonomy
+
+    values = flatten(asdict(config))
+    resumed = values.get("resume") and has_progress(Path(values["resume"]))
+
+    def kept(role: str, path: str | None) -> str | None:
+        """The checkpoint holds both, so a run goes on without their files."""
+        gone = resumed and path and not Path(path).exists()
+        return RunFolder(values["resume"]).record["inputs"].get(role) if gone else None
+
+    tree, data_dir = config.taxonomy, Path(config.data_dir)
+    digest = kept("taxonomy", tree.path) or digest_of(str(with_taxonomy(info, tree, data_dir).lineages))[:10]
+    inputs = {"taxonomy": digest}
+    if (run := values.get("model.embed_run")) and "model.embed_run" not in idle_settings(values):
+        inputs["prototypes"] = kept("prototypes", run) or read_embed_run(Path(run)).digest()
     return inputs
 
 

@@ -16,6 +16,7 @@ from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.build import build_model
 from hypexp.settings.train import TrainConfig
+from hypexp.taxonomy.sources import with_taxonomy
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.step import Step
 
@@ -40,7 +41,8 @@ class Rehearsal:
         )
         train, val, test = (int(splits.record[f"data/{name}_count"]) for name in ("train", "val", "test"))
         torch.manual_seed(config.seed)
-        model = build_model(config, splits.info, fetch_weights=False)
+        info = with_taxonomy(splits.info, config.taxonomy, Path(config.data_dir))
+        model = build_model(config, info, fetch_weights=False)
         self.head = deepcopy(model.head)  # as it starts
         model.to(device)
 
@@ -57,7 +59,7 @@ class Rehearsal:
                 rows = torch.arange(size)
                 images = FeatureSet(torch.rand(size, backbone.width).to(device), (0 * rows).to(device))
             batch = next(images.training_batches([rows], config.seed, 0))
-            step = Step(model.train(), images, ScheduledOptimizer(model, config, STEPS), config, splits.info)
+            step = Step(model.train(), images, ScheduledOptimizer(model, config, STEPS), config, info)
             each = self._seconds(lambda: step(batch, len(rows))) / len(rows)
         self.trial_seconds = OVERHEAD_SECONDS + each * config.epochs * (train + EVALUATION_SHARE * val)
         self.final_seconds = self.trial_seconds + each * config.epochs * EVALUATION_SHARE * test

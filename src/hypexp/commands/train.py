@@ -1,6 +1,6 @@
 """`hypexp train`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from hypexp import distributed
@@ -24,6 +24,7 @@ from hypexp.runs.trained import TrainedRun, open_trained_run
 from hypexp.settings.checks import require
 from hypexp.settings.idle import plugin_parts
 from hypexp.settings.train import TrainConfig
+from hypexp.taxonomy.sources import with_taxonomy
 from hypexp.training.loop import Trainer
 
 
@@ -63,6 +64,8 @@ def run(config: TrainConfig, job: Job) -> float | None:
         if config.ood.name != "none" and distributed.is_main():
             _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
     saved = _to_resume(config, splits, job)
+    info = saved.info if saved else with_taxonomy(splits.info, config.taxonomy, Path(config.data_dir))
+    splits = replace(splits, info=replace(splits.info, lineages=info.lineages))
     if saved:
         model = saved.model
     else:
@@ -83,6 +86,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         trainer.restore(saved)
     job.describe(fingerprint=splits.info.fingerprint, cuda_graph=config.cuda_graph)
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
+    job.add_results(getattr(model.head, "results", dict)())
     if advice := advice_on(model.head):
         say(advice)
     if not config.test:
@@ -128,7 +132,7 @@ def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | 
     """
     config, info = trainer.config, trainer.splits.info
     tested = _tested(trainer.model, trainer.splits, config)
-    columns = measure_test(tested, job)
+    columns = measure_test(tested, info, job)
     if trainer.splits.validation is None:
         say("No temperature is fitted without validation images. dataset.val_fraction=0.1 holds some out.")
     if trainer.model.head.in_features == 2:

@@ -34,9 +34,12 @@ _COMMON = (
     "experiment_name",
     "hydra",
     "model.name",
+    "taxonomy",
 )
-_PREPARATION = tuple(
-    f"dataset.{key}" for key in ("augment", "size", "channels", "mean", "std", "crop_fraction")
+# Of those sections, what a model may still have of its own.
+_OWN = (
+    *(f"dataset.{key}" for key in ("augment", "size", "channels", "mean", "std", "crop_fraction")),
+    "taxonomy.shuffle",
 )
 
 
@@ -119,7 +122,7 @@ def _parse(entry: str) -> Overrides:
     )
     overrides = {"model": f"model={name}"} | {word.partition("=")[0].lstrip("+"): word for word in words}
     for key in (word.partition("=")[0].lstrip("+") for word in words):
-        common = under(key, (*_COMMON, "dataset", "resume")) and key not in _PREPARATION
+        common = under(key, (*_COMMON, "dataset", "resume")) and key not in _OWN
         require(
             not (common or key == "model" or key.startswith("hydra")),
             f"{key} must be the same for every model. Give it outside models=[…].",

@@ -31,7 +31,7 @@ class Classes(NamedTuple):
         """
         labels, numbers = self._matching(found), map(str, range(len(self.names)))
         # All of them, since a copy that has only some may have numbered those afresh.
-        if self.published and -1 in labels and sorted(map(_loose, found)) == sorted(numbers):
+        if self.published and -1 in labels and sorted(map(loose_name, found)) == sorted(numbers):
             labels = [int(name) for name in found]
         uses = Counter(labels)
         if extra := [name for name, label in zip(found, labels, strict=True) if label < 0 or uses[label] > 1]:
@@ -73,9 +73,9 @@ class Classes(NamedTuple):
     def _matching(self, names: Sequence[str]) -> list[int]:
         """Each name's label, or -1."""
         exact = {name: label for label, name in enumerate(self.names)}
-        loose = {_loose(name): label for name, label in exact.items()}
+        loose = {loose_name(name): label for name, label in exact.items()}
         loose = loose if len(loose) == len(exact) else {}
-        return [exact.get(name, loose.get(_loose(name), -1)) for name in names]
+        return [exact.get(name, loose.get(loose_name(name), -1)) for name in names]
 
 
 def absent_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
@@ -134,5 +134,5 @@ def _innermost(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from [*_innermost(inner, above)] or [inner]
 
 
-def _loose(name: str) -> str:
+def loose_name(name: str) -> str:
     return str(int(name)) if name.isdecimal() else re.sub(r"[ _-]+", "_", name.strip().casefold())

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hypexp.data.pixels import ImageFormat
+from hypexp.data.taxonomy import Lineage, Taxonomy
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class DataInfo:
     resize: str = "crop"
     interpolation: str = "bilinear"
     all_classes: tuple[str, ...] = ()  # the set's, if dataset.classes chose only some
+    lineages: tuple[Lineage, ...] = ()  # of the classes, if they have a taxonomy
+
+    @property
+    def taxonomy(self) -> Taxonomy | None:
+        return Taxonomy(self.lineages) if self.lineages else None
 
     @property
     def image_format(self) -> ImageFormat:

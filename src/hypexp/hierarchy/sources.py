@@ -14,7 +14,7 @@ from hypexp.tables.links import read_links
 def load_hierarchy(settings: HierarchySettings, data_dir: Path) -> Hierarchy:
     if settings.name == "file":
         return build_hierarchy(read_links(settings))
-    links = wordnet.noun_links(wordnet.find_database(settings.path, data_dir))
+    _, links = wordnet.read_nouns(wordnet.find_database(settings.path, data_dir))
     return build_hierarchy(
         wordnet.links_under(wordnet.MAMMAL, links) if settings.name == "mammals" else links
     )

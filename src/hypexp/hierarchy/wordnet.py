@@ -23,23 +23,24 @@ def database_in(folder: Path) -> Path | None:
     return None
 
 
-def find_database(path: str | None, data_dir: Path) -> Path:
+def find_database(path: str | None, data_dir: Path, key: str = "hierarchy") -> Path:
     if path:
-        return require_database(Path(path))
+        return require_database(Path(path), key)
     found = database_in(data_dir / RELEASE) or database_in(SYSTEM_FOLDER)
-    return found or require_database(fetch_folder(DOWNLOAD, data_dir / RELEASE))
+    return found or require_database(fetch_folder(DOWNLOAD, data_dir / RELEASE), key)
 
 
-def require_database(folder: Path) -> Path:
+def require_database(folder: Path, key: str = "hierarchy") -> Path:
     if found := database_in(folder):
         return found
     raise UserError(
         f"{folder} is not a WordNet folder with data.noun and index.noun. "
-        "Point hierarchy.path at one, or add hierarchy=file to read a table."
+        f"Point {key}.path at one, or add {key}=file to read a table."
     )
 
 
-def noun_links(database: Path) -> list[tuple[str, str]]:
+def read_nouns(database: Path) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """The name of each id, such as n02084071, and the links from child to parent."""
     try:
         senses = {fields[0]: fields[-int(fields[2]) :] for fields in _records(database / "index.noun")}
         names, links = {}, []
@@ -54,7 +55,8 @@ def noun_links(database: Path) -> list[tuple[str, str]]:
             ]
         if not links or any(offset not in names for each in senses.values() for offset in each):
             raise ValueError("synsets are missing")
-        return [(names[child], names[parent]) for child, parent in links]
+        ids = {f"n{offset}": name for offset, name in names.items()}
+        return ids, [(names[child], names[parent]) for child, parent in links]
     except (LookupError, ValueError) as error:
         raise UserError(f"The WordNet files in {database} are cut short or damaged. Replace them.") from error
 

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from hypexp import distributed
 from hypexp.data.images import Images, shuffled_order
+from hypexp.data.taxonomy import Taxonomy
 from hypexp.measures.calibration import expected_calibration_error, fit_temperature
+from hypexp.measures.severity import tree_columns
 from hypexp.models.classifier import Classifier
-from hypexp.models.modes import use_statistics
+from hypexp.models.modes import device_of, use_statistics
 from hypexp.models.tested import ModelUnderTest
 
 # (images,) each, in the set's own order.
@@ -59,15 +61,22 @@ def balanced_accuracy(correct: np.ndarray, images: np.ndarray) -> float:
     return 100 * float(np.mean(correct[images > 0] / images[images > 0]))
 
 
-def predict(tested: ModelUnderTest, temperature: float | None = None) -> Columns:
+def predict(
+    tested: ModelUnderTest, temperature: float | None = None, taxonomy: Taxonomy | None = None
+) -> Columns:
     """The test images' columns of the run's table."""
+    heights = (
+        torch.tensor(taxonomy.heights, dtype=torch.float64, device=device_of(tested.model))
+        if taxonomy
+        else None
+    )
 
     def columns(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
         judged = {"label_index": labels, "prediction_index": logits.argmax(1), **judge(logits, labels)}
         judged["confidence"] = logits.double().softmax(1).amax(1)
         if temperature is not None:
             judged |= _calibrated(logits, labels, temperature)
-        return judged
+        return judged if heights is None else judged | tree_columns(logits, labels, heights)
 
     return _collect(columns, tested.model, tested.test, tested.batch_size, tested.statistics, tested.seed)
 

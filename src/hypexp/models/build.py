@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from hypexp import registry
 from hypexp.data.images import DataInfo
+from hypexp.data.taxonomy import Taxonomy
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
@@ -16,29 +17,45 @@ from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head, ModuleHead
 from hypexp.registry import Part
 from hypexp.registry.outputs import blamed_on, require_shape, require_type
+from hypexp.settings.checks import require
 from hypexp.settings.train import TrainConfig
 
 # Not 1, which hides a lost batch axis.
 TRIAL_BATCH = 2
 
 
-def build_model(config: TrainConfig, info: DataInfo, fetch_weights: bool = True) -> Classifier:
-    """`fetch_weights=False` skips the pretrained weights, for a model that a checkpoint will fill."""
-    return _Builder(config, info, fetch_weights).classifier()
+def build_model(
+    config: TrainConfig, info: DataInfo, fetch_weights: bool = True, restoring: bool = False
+) -> Classifier:
+    """`fetch_weights=False` skips the pretrained weights, and `restoring` all that a checkpoint will fill."""
+    model = _Builder(config, info, fetch_weights and not restoring, restoring).classifier()
+    require(
+        any(parameter.requires_grad for parameter in model.parameters()),
+        "This model has nothing to train. Add model.embedding_dim=64, or pass model.freeze=false.",
+    )
+    return model
+
+
+def taxonomy_for_parts(config: TrainConfig, info: DataInfo | None) -> Taxonomy | None:
+    """What a model or a loss is told of the classes' tree."""
+    taxonomy = info.taxonomy if info else None
+    return taxonomy.shuffled(config.seed) if taxonomy and config.taxonomy.shuffle else taxonomy
 
 
 class _Builder:
-    def __init__(self, config: TrainConfig, info: DataInfo, fetch_weights: bool) -> None:
+    def __init__(self, config: TrainConfig, info: DataInfo, fetch_weights: bool, restoring: bool) -> None:
         self.config, self.info, self.classes = config, info, len(info.classes)
         self.images = torch.zeros(TRIAL_BATCH, info.channels, info.size, info.size)
         self.inputs: dict[str, Any] = {
             "channels": info.channels,
             "size": info.size,
             "num_classes": self.classes,
+            "taxonomy": taxonomy_for_parts(config, info),
         }
         # One curvature, for every part that asks for it.
         self.curvature = Curvature(config.c, config.model.learn_c)
-        self.inputs |= {"info": info, "fetch_weights": fetch_weights, "curvature": self.curvature}
+        self.inputs |= {"info": info, "curvature": self.curvature}
+        self.inputs |= {"fetch_weights": fetch_weights, "restoring": restoring}
 
     def classifier(self) -> Classifier:
         part = registry.get("network", self.config.model.network)

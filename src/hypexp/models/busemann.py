@@ -29,12 +29,14 @@ def busemann(
 
 
 @register.head("ideal_prototypes", "ideal prototypes", recipe={"loss.name": "busemann"})
-def ideal_prototypes(in_features: int, num_classes: int, curvature: Curvature, fetch_weights: bool) -> Head:
+def ideal_prototypes(in_features: int, num_classes: int, curvature: Curvature, restoring: bool) -> Head:
     require(
         in_features > 1 or num_classes <= 2,
         f"A line has no room for {num_classes} ideal prototypes. Pass model.embedding_dim=2, or more.",
     )
-    return IdealPrototypeHead(spread(num_classes, in_features, SPREADING_STEPS * fetch_weights), curvature)
+    return IdealPrototypeHead(
+        spread(num_classes, in_features, 0 if restoring else SPREADING_STEPS), curvature
+    )
 
 
 @register.loss("busemann", "penalised Busemann")

@@ -21,13 +21,17 @@ class Kind(NamedTuple):
 _MODEL_INPUTS = ("name", "channels", "size", "num_classes", "info", "fetch_weights")
 KINDS = {
     "backbone": Kind("backbone", "model", _MODEL_INPUTS),
-    "head": Kind("model.head", "model", ("in_features", "num_classes", "curvature", "info", "fetch_weights")),
-    "network": Kind("model.network", "model", (*_MODEL_INPUTS, "backbone", "head", "curvature")),
+    "head": Kind(
+        "model.head", "model", ("in_features", "num_classes", "curvature", "info", "taxonomy", "restoring")
+    ),
+    "network": Kind(
+        "model.network", "model", (*_MODEL_INPUTS, "backbone", "head", "curvature", "taxonomy", "restoring")
+    ),
     "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name", "section")),
     "augmentation": Kind(
         "dataset.augment", "dataset", ("pixels", "labels", "num_classes", "draws", "picture")
     ),
-    "loss": Kind("loss", "loss", ("logits", "labels", "features", "info", "head")),
+    "loss": Kind("loss", "loss", ("logits", "labels", "features", "info", "head", "taxonomy")),
     "attack": Kind("attack", "attack", ("model", "pixels", "labels", "eps", "budget", "round")),
     "score": Kind("ood.scores", "ood", ("logits", "embedding", "curvature", "train", "head")),
 }

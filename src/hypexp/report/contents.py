@@ -196,6 +196,7 @@ def _fill(
     if metrics:
         compared = drawn = present(section, metrics)
         chapter.tables += [summaries.metric_table(section, "Results", compared)] if compared else []
+        chapter.tables += summaries.taxonomy_tables(section)  # Severity never stands without top-1.
     else:
         compared = compared_metrics(section)
         drawn = [metric for metric in headline_metrics(section) if not CURVE_POINT.fullmatch(metric)]

@@ -17,6 +17,7 @@ class Criterion(NamedTuple):
     control: str | None = None
 
 
+LEVELS = 0.05  # the margin for a result in levels of the taxonomy
 # By a pattern of result keys, whose groups the name may use.
 CRITERIA = {
     r"test/top1": Criterion("accuracy", 1),
@@ -26,6 +27,11 @@ CRITERIA = {
     r"test/ece": Criterion("calibration (ECE as trained)", -1, control="test/calibrated/ece"),
     r"test/calibrated/loss": Criterion("log loss after temperature scaling", -1, 0.02),
     r"test/loss": Criterion("log loss as trained", -1, 0.02, "test/calibrated/loss"),
+    r"test/mistake_severity": Criterion("mistake severity", -1, LEVELS),
+    r"test/tree_distance/top(\d+)": Criterion(r"tree distance at \1", -1, LEVELS),
+    r"test/crm/top1": Criterion("accuracy after CRM", 1),
+    r"test/crm/mistake_severity": Criterion("mistake severity after CRM", -1, LEVELS),
+    r"test/crm/tree_distance/top(\d+)": Criterion(r"tree distance at \1 after CRM", -1, LEVELS),
     r"attack/robust_top1": Criterion("robust accuracy", 1),
     r"attack/eps=(.+)/robust_top1": Criterion(r"robust accuracy at ε=\1", 1),
     rf"ood/{MEAN}/([^/]+)/auroc": Criterion(r"OOD detection (AUROC of \1)", 1),

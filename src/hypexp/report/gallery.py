@@ -9,6 +9,7 @@ from zipfile import is_zipfile
 
 from matplotlib.figure import Figure
 
+from hypexp.measures.severity import CRM
 from hypexp.report.figures.adversarial import draw_examples
 from hypexp.report.figures.classes import draw_class_accuracy, draw_confusion
 from hypexp.report.figures.curves import draw_curves, history
@@ -17,11 +18,12 @@ from hypexp.report.figures.reliability import draw_reliability
 from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import save_figure
 from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
+from hypexp.report.figures.taxonomy import draw_mistake_heights, draw_tree_on_disk
 from hypexp.report.metrics import curve_points, main_scores, ood_scores, title
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.text import describe, setting_name, slug
 from hypexp.runs.folder import DISK
-from hypexp.runs.image_table import CLASS_TABLE
+from hypexp.runs.image_table import CLASS_TABLE, read_taxonomy
 from hypexp.settings.attack import EXAMPLES_FILE
 from hypexp.settings.checks import require
 from hypexp.settings.ood import SCORES_FILE
@@ -46,7 +48,9 @@ CAPTIONS = {
     "ood_roc": "ROC curves of OOD detection. The dotted line marks the 95% at which FPR95 is read.",
     "reliability": "Accuracy against confidence on the test images. A calibrated model follows the diagonal.",
     "classes": "Each class's accuracy on the test images. The dashed line is that of all images.",
-    "confusion": "The test images by label and prediction.",
+    "confusion": "The test images by label and prediction. Boxes are a taxonomy's branches, if any.",
+    "mistake_heights": "The wrong test images, by how many levels up the label and the prediction meet.",
+    "tree": "The taxonomy among the test images, which have the colour of their class's branch.",
     "disk": "Test images in the two dimensions that the head sees, over each class's region.",
     "hierarchy": "The hierarchy in two dimensions.",
 }
@@ -75,6 +79,7 @@ def pictures(section: Section, metrics: Sequence[str], x: str | None) -> Iterato
         yield from _own_figures(section.groups[0])
         if (table := section.runs[0].path / CLASS_TABLE).exists():
             yield from _of_predictions([("", table)])
+        yield from _in_taxonomy(section)
         return
     yield from final_results(section, metrics, x)
     if any(curve_points(run.results) for run in section.runs):
@@ -82,6 +87,7 @@ def pictures(section: Section, metrics: Sequence[str], x: str | None) -> Iterato
     yield from _curves(section, "curves", TRAINING_CURVES)
     yield from _curves(section, "geometry", GEOMETRY_CURVES)
     yield from _side_by_side(section)
+    yield from _in_taxonomy(section)
 
 
 def final_results(section: Section, metrics: Sequence[str], x: str | None) -> Iterator[Picture]:
@@ -145,6 +151,25 @@ def _of_predictions(runs: Sequence[tuple[str, Path]], remark: str = "") -> Itera
         suffix, which = (f"_{number}", f" The first seed of {label}.") if label else ("", "")
         for name, draw in (("classes", draw_class_accuracy), ("confusion", draw_confusion)):
             yield Picture(name + suffix, CAPTIONS[name] + which, partial(draw, path.parent))
+
+
+def _in_taxonomy(section: Section) -> Iterator[Picture]:
+    groups = [group for group in section.groups if group.values(f"{CRM}/top1")]
+    if not (groups and (taxonomy := read_taxonomy(groups[0].runs[0].path))):
+        return
+    shown = _spread(groups, MAX_ROWS)
+    draw = partial(draw_mistake_heights, shown, section.keys, taxonomy.levels)
+    yield Picture("mistake_heights", CAPTIONS["mistake_heights"] + _some_of(shown, groups), draw)
+    planar = [group for group in groups if is_zipfile(group.runs[0].path / DISK)]
+    for number, group in enumerate(_spread(planar, MAX_SIDE_BY_SIDE), 1):
+        suffix, which = (
+            (f"_{number}", f" The first seed of {section.label(group)}.") if section.keys else ("", "")
+        )
+        yield Picture(
+            f"tree{suffix}",
+            CAPTIONS["tree"] + which,
+            partial(draw_tree_on_disk, group.runs[0].path, taxonomy),
+        )
 
 
 def _side_by_side(section: Section) -> Iterator[Picture]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hypexp import registry
+from hypexp.measures.severity import CRM, tree_heading
 from hypexp.report.papers import papers_scores
 from hypexp.report.sections import Section, distinct
 from hypexp.report.tables import Column
@@ -23,6 +24,7 @@ KNOWN = {
     "test/ece": ("test ECE %", 2),
     "test/calibrated/ece": ("calibrated ECE %", 2),
     "test/calibrated/loss": ("calibrated loss", 3),
+    "model/distortion": ("distortion", 3),
     "calibration/temperature": ("temperature", None),
     "val/top1": ("validation top-1 %", 2),
     "val/balanced_top1": ("validation balanced %", 2),
@@ -57,6 +59,10 @@ def column(metric: str) -> Column:
     match metric.split("/"):
         case ["ood", name, score, kind] if kind in OOD_METRICS:
             return Column(metric, f"{OOD_METRICS[kind]}, {score}, {name}", True, 2)
+    if metric not in KNOWN and (heading := tree_heading(metric)):
+        return Column(
+            metric, heading + ", after CRM" * metric.startswith(CRM), True, 2 if "%" in heading else 3
+        )
     heading, digits = KNOWN.get(metric, (metric, None))
     return Column(metric, heading, True, digits)
 
@@ -111,5 +117,13 @@ def headline_metrics(section: Section) -> list[str]:
     """What models are compared on."""
     ood = [f"ood/{MEAN}/{score}/auroc" for score in main_scores(section)]
     return present(
-        section, ["test/top1", *balanced(section, "test"), "embed/map", *robust_metrics(section), *ood]
+        section,
+        [
+            "test/top1",
+            *balanced(section, "test"),
+            "test/mistake_severity",
+            "embed/map",
+            *robust_metrics(section),
+            *ood,
+        ],
     )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from hypexp import identity
 from hypexp.errors import UserError
-from hypexp.identity import OOD, Inputs, Settings, under
+from hypexp.identity import MODEL_INPUTS, OOD, Inputs, Settings, under
 from hypexp.report.text import is_number
 from hypexp.runs.folder import CONFIG, RunFolder, find_runs
 
@@ -47,9 +47,9 @@ class Run:
 
     @property
     def data(self) -> Inputs:
-        """The weights stand for the seed, and OOD sets and starting weights are among the settings."""
-        others = ("weights", "init")
-        return {role: each for role, each in self.inputs.items() if role not in others and OOD not in role}
+        """The weights stand for the seed, and OOD sets and a model's own inputs are among the settings."""
+        apart = ("weights", *MODEL_INPUTS)
+        return {role: each for role, each in self.inputs.items() if role not in apart and OOD not in role}
 
     @property
     def data_key(self) -> tuple[str, str]:
@@ -196,6 +196,7 @@ def _read(folder: RunFolder) -> Run:
     inputs = identity.recorded_inputs(record, results)
     if "config" in source:
         settings = _on_saved_run(identity.result_settings("train", source["config"], (), parts), settings)
+    settings |= {key: inputs[role] for role, key in MODEL_INPUTS.items() if role in inputs}
     experiment, seed = settings.pop("experiment_name", None), settings.pop("seed", 0)
     settings["ranks"] = record.get("ranks", 1)
     return Run(
@@ -205,6 +206,8 @@ def _read(folder: RunFolder) -> Run:
 
 def _on_saved_run(training: Settings, own: Settings) -> Settings:
     settings = {key: value for key, value in training.items() if not under(key, EVALUATION)}
+    if own.get("taxonomy.name") == "none":  # It is measured in the run's own.
+        own = {key: value for key, value in own.items() if not under(key, ["taxonomy"])}
     for key, value in own.items():
         if under(key, EVALUATION):
             settings[key] = value

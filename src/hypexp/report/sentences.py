@@ -7,7 +7,7 @@ from statistics import fmean
 from hypexp.report.comparison import CURVED, FLAT, Comparison, Finding, other_changes
 from hypexp.report.criteria import FAIR_KNN
 from hypexp.report.metrics import column, in_percent, title
-from hypexp.report.sections import Section
+from hypexp.report.sections import Group, Section
 from hypexp.report.tables import as_text
 from hypexp.report.text import MODEL_KEYS, counted, setting_name
 
@@ -58,10 +58,15 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     """Whatever else than the models could explain a difference."""
     section, pairs = comparison.section, comparison.pairs
     on_purpose = [] if set(MODEL_KEYS) & set(section.keys) else section.keys
+
+    def named(key: str, *groups: Group) -> bool:
+        """A comparison's model may have a setting in its name, as "euclidean loss=hxe" has."""
+        return key in on_purpose or any(f" {setting_name(key)}=" in group.model for group in groups)
+
     changes = {
         (model.model, base.model): keys
         for model, base in pairs
-        if (keys := [key for key in other_changes(section, model, base) if key not in on_purpose])
+        if (keys := [key for key in other_changes(section, model, base) if not named(key, model, base)])
     }
     for (model, base), keys in changes.items():
         yield (

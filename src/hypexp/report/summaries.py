@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hypexp.measures.severity import CRM, PLAIN, tree_keys
 from hypexp.report import metrics as names
 from hypexp.report.papers import SIZES
 from hypexp.report.published import citation, departures, published
@@ -33,7 +34,8 @@ def usual_tables(section: Section) -> list[Table]:
     if accuracy := _accuracy_metrics(section):
         heading = "Reconstruction" if section.first.command == "embed" else "Accuracy"
         tables.append(metric_table(section, heading, accuracy))
-    tables += _calibration_tables(section) + _attack_tables(section) + _ood_tables(section)
+    tables += taxonomy_tables(section) + _calibration_tables(section)
+    tables += _attack_tables(section) + _ood_tables(section)
     if geometry := names.present(section, [f"geometry/{name}" for name in GEOMETRY]):
         epoch = "kept" if _keeps_best(section) else "last"
         table = metric_table(section, f"Geometry in the {epoch} epoch", geometry, "geometry")
@@ -78,12 +80,32 @@ def _accuracy_metrics(section: Section) -> list[str]:
     accuracy = ["test/top1", *names.balanced(section, "test"), *["test/top5"] * (classes >= CLASSES_FOR_TOP5)]
     accuracy += ["val/top1", *names.balanced(section, "val"), "test/loss", *["epoch"] * _keeps_best(section)]
     return names.present(
-        section, [*accuracy, "train/seconds", "embed/map", "embed/mean_rank", "embed/seconds"]
+        section,
+        [*accuracy, "model/distortion", "train/seconds", "embed/map", "embed/mean_rank", "embed/seconds"],
     )
 
 
 def _keeps_best(section: Section) -> bool:
     return any(distinct(section.groups, "keep_best"))
+
+
+def taxonomy_tables(section: Section) -> list[Table]:
+    if not (keys := tree_keys(section.metrics())):
+        return []
+    rows: list[Row] = [
+        (group, [ranking], [f"{stem}/{key}" for key in keys])
+        for stem, ranking in ((PLAIN, "as trained"), (CRM, "after CRM"))
+        for group in section.groups
+    ]
+    columns = [names.column(f"{PLAIN}/{key}") for key in keys]
+    table = _table(
+        section, "taxonomy", "Mistakes in the taxonomy", [Column("ranking", "ranking")], columns, rows
+    )
+    table.notes.append(
+        "Severity and distances are in levels, and lower is better. Extra mild mistakes improve the "
+        "severity, so read it beside top-1. CRM ranks the classes by the expected height of the mistake."
+    )
+    return [table]
 
 
 def _calibration_tables(section: Section) -> list[Table]:

@@ -53,7 +53,13 @@ def _sample(model: Classifier, images: Images) -> dict:
     grid = (lengths[:, None, None] * torch.stack([angles.cos(), angles.sin()], dim=1)).to(features)
     best = [head(rings.flatten(0, 1)).topk(min(2, head.num_classes)) for rings in grid.split(10)]
     logits, winners = (torch.cat(parts).cpu().view(RINGS, SPOKES, -1) for parts in zip(*best, strict=True))
-    return {
+    tree = {}
+    if hasattr(head, "nodes"):
+        tree = {
+            "nodes": _to_plane(head.get_buffer("nodes"), c).numpy(),
+            "leaves": head.get_buffer("leaves").cpu().numpy(),
+        }
+    return tree | {
         "points": points.float().numpy(),
         "labels": labels.cpu().numpy(),
         "c": c,

@@ -47,7 +47,7 @@ def open_trained_run(run: str | PathLike[str]) -> TrainedRun:
         config, info = from_saved(TrainConfig, content["config"]), from_plain(DataInfo, content["data"])
         require_loaded(content["config"], "backbone", "head", "network")
         with torch.random.fork_rng(devices=[]):
-            model = build_model(config, info, fetch_weights=False)
+            model = build_model(config, info, restoring=True)
         model.load_state_dict(content["model"])
         model.classes, model.image_format = info.classes, info.image_format
         return TrainedRun(config, info, model.eval(), content["epoch"], content["progress"])

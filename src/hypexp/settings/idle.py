@@ -23,7 +23,7 @@ from hypexp.settings.plain import as_texts, flatten
 
 Values = Mapping[str, Any]
 _SECTIONS = (ModelSettings, DatasetSettings, LossSettings, AttackSettings, AdversarialSettings, OodSettings)
-_SWITCHES = ("attack", "adversarial", "ood")
+_SWITCHES = ("attack", "adversarial", "ood", "taxonomy")
 
 
 class Choice(NamedTuple):
@@ -83,11 +83,13 @@ def switched_off(flat: Values) -> dict[str, str]:
     for switch, on, keys in (
         ("schedule", ("step",), ["milestones", "decay"]),
         ("optimizer", ("sgd",), ["momentum", "nesterov"]),
+        ("taxonomy.name", ("none", "file", "wordnet"), ["taxonomy.path"]),
+        ("taxonomy.name", ("none", "cifar100"), ["taxonomy.superclasses"]),
         ("geometry", ("clipped",), ["r"]),
         ("geometry", ("clipped", "poincare", "lorentz"), ["c"]),
     ):
         if switch in flat and flat[switch] not in on:
-            idle |= dict.fromkeys(keys, f"{switch}={flat[switch]}")
+            idle |= dict.fromkeys(keys, f"{switch.removesuffix('.name')}={flat[switch]}")
     return idle
 
 
@@ -164,6 +166,8 @@ def _beside_the_model(flat: Values, chosen: list[Choice]) -> Iterator[tuple[str,
             yield key, f"{network} ends in its own layer, to which a head's settings do not apply"
     if not (model[0].takes("head") and flat.get("model.clip")) and not any(each.takes("r") for each in model):
         yield "r", "the model clips no features"
+    if not any(each.takes("taxonomy") for each in model):
+        yield "taxonomy.shuffle", "neither the model nor the loss uses the tree"
     if any(each.takes("curvature") for each in model):
         yield "model.learn_c", ""
     elif not any(each.takes("c") for each in model):

@@ -10,6 +10,7 @@ from hypexp.settings.data import DatasetSettings
 from hypexp.settings.job import STATISTICS, ClassifierConfig
 from hypexp.settings.model import LossSettings, ModelSettings
 from hypexp.settings.ood import OodSettings
+from hypexp.settings.taxonomy import TrainingTaxonomySettings
 from hypexp.settings.values import absolute
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
@@ -23,6 +24,7 @@ LARGEST_SIZE_FOR_CIFAR_STEM = 64
 @dataclass
 class TrainConfig(ClassifierConfig):
     dataset: DatasetSettings = field(default_factory=DatasetSettings)
+    taxonomy: TrainingTaxonomySettings = field(default_factory=TrainingTaxonomySettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     backbone: str | None = "lenet"
     r: float = 1.0
@@ -70,6 +72,8 @@ class TrainConfig(ClassifierConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.init = absolute(self.init) if self.init else None
+        if self.taxonomy.name == "folders" and hasattr(self.dataset, "leaves"):
+            self.dataset.leaves = True
         self._check_network()
         self._check_recipe()
         self._check_selection()
@@ -123,6 +127,7 @@ class TrainConfig(ClassifierConfig):
         if network.takes("head"):
             chosen.append(registry.get("head", model.head))
         model.complete_for(*chosen)
+        self.taxonomy.require_for(*chosen, registry.get("loss", self.loss.name))
         model.pretrained = bool(model.pretrained)
         has_weights = any(part.takes("pretrained") or part.missing for part in chosen)
         example = "Add backbone=timm/resnet18.a1_in1k, for example."

@@ -11,6 +11,7 @@ from hypexp import distributed, registry
 from hypexp.attacks.training import perturb
 from hypexp.data.images import DataInfo, RawBatch, TrainingImages
 from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE
+from hypexp.models.build import taxonomy_for_parts
 from hypexp.models.classifier import Classifier
 from hypexp.registry.outputs import blamed_on, require_shape
 from hypexp.settings.checks import require
@@ -112,15 +113,17 @@ class Step:
 
 def _chosen_loss(config: TrainConfig, info: DataInfo | None, model: Classifier) -> Callable[..., Tensor]:
     part = registry.get("loss", config.loss.name)
-    function = part.bind(config.loss, config)
+    function, taxonomy = part.bind(config.loss, config), taxonomy_for_parts(config, info)
     if not part.takes("logits"):
         with blamed_on(part):
-            made = function(info=info)
+            made = function(info=info, taxonomy=taxonomy)
         function = registry.call_by_name(made.to(model.mean.device) if isinstance(made, nn.Module) else made)
 
     def loss(logits: Tensor, labels: Tensor, features: Tensor) -> Tensor:
         with blamed_on(part):
-            losses = function(logits=logits, labels=labels, features=features, info=info, head=model.head)
+            losses = function(
+                logits=logits, labels=labels, features=features, info=info, taxonomy=taxonomy, head=model.head
+            )
         return require_shape(part, losses, (len(logits),), "each image's loss, as a tensor")
 
     return loss

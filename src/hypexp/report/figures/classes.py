@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from hypexp.data.taxonomy import Taxonomy
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.report.text import printable, shortened
-from hypexp.runs.image_table import read_class_table, read_image_table
+from hypexp.runs.image_table import read_class_table, read_image_table, read_taxonomy
 
 BARS_IN_COLUMN = 25
 MOST_COUNTED = 20  # classes, up to which every cell shows its count
@@ -46,11 +48,14 @@ def draw_class_accuracy(folder: Path) -> Figure:
 
 def draw_confusion(folder: Path) -> Figure:
     """Where cells are too small for their counts, the commonest mistakes are listed beside them."""
-    classes = read_class_table(folder)
+    classes, taxonomy = read_class_table(folder), read_taxonomy(folder)
     names, count = _names(classes["class"]), len(classes)
     pairs = read_image_table(folder).value_counts(["label_index", "prediction_index"]).reset_index()
     labels, predictions, images = pairs.to_numpy().T
     shares = 100 * images / classes["images"].to_numpy()[labels]
+    # Each class's row and column.
+    places = taxonomy.leaves.argsort().argsort() if taxonomy else np.arange(count)
+    labels, predictions = places[labels], places[predictions]
     # The root keeps rare mistakes visible beside the diagonal.
     colours = ScalarMappable(PowerNorm(0.5, 0, 100), "Blues")
 
@@ -69,8 +74,8 @@ def draw_confusion(folder: Path) -> Figure:
         matrix[labels, predictions] = shares
         panel.imshow(matrix, norm=colours.norm, cmap=colours.cmap, interpolation="nearest")
         size, upright = min(8, 450 / count), max(map(len, names)) > 2
-        panel.set_xticks(range(count), names, fontsize=size, rotation=90 * upright)
-        panel.set_yticks(range(count), names, fontsize=size)
+        panel.set_xticks(places, names, fontsize=size, rotation=90 * upright)
+        panel.set_yticks(places, names, fontsize=size)
         panel.tick_params(length=0)
         panel.set(xlabel="prediction", ylabel="label")
     else:
@@ -86,10 +91,22 @@ def draw_confusion(folder: Path) -> Figure:
             rasterized=True,
         )
         panel.set(xlim=(-0.5, count - 0.5), ylim=(count - 0.5, -0.5), aspect="equal")
-        panel.set(xlabel="prediction's number", ylabel="label's number")
+        panel.set(xlabel="prediction's place", ylabel="label's place")
+    if taxonomy:
+        _outline_branches(panel, taxonomy, places)
     where = {"location": "right"} if count <= MOST_COUNTED else {"location": "top", "aspect": 40, "pad": 0.01}
     figure.colorbar(colours, ax=panel, shrink=0.6, label="share of the label's images, %", **where)
     return figure
+
+
+def _outline_branches(panel: Axes, taxonomy: Taxonomy, places: np.ndarray) -> None:
+    nodes, labels = taxonomy.memberships
+    for first, count in (
+        pd.Series(places[labels]).groupby(nodes).agg(["min", "size"]).drop_duplicates().to_numpy()
+    ):
+        if count > 1:
+            corner = (first - 0.5, first - 0.5)
+            panel.add_patch(Rectangle(corner, count, count, fill=False, color="#777777", linewidth=0.4))
 
 
 def _list_mistakes(panel: Axes, pairs: pd.DataFrame, names: list[str]) -> None:

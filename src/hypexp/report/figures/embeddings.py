@@ -44,9 +44,9 @@ def draw_embeddings(runs: Sequence[tuple[str, Path]]) -> Figure:
         named = len(run["classes"]) <= MAX_NAMED_CLASSES
         _draw_regions(panel, run, colours)
         panel.scatter(*run["points"].T, s=5, c=colours[run["labels"]], linewidths=0, alpha=0.8, zorder=3)
-        edge = _draw_frame(panel, run, ROOM_FOR_NAMES if named else MARGIN)
+        edge = draw_frame(panel, run, ROOM_FOR_NAMES if named else MARGIN)
         if named:
-            _name_classes(panel, run["classes"].tolist(), centres, colours, MARGIN * edge)
+            name_classes(panel, run["classes"].tolist(), centres, colours, MARGIN * edge)
         panel.set_title(textwrap.fill(label, 36))
     for panel in axes.flat[len(runs) :]:
         panel.set_axis_off()
@@ -73,11 +73,16 @@ def _class_colours(count: int, around: Sequence[int]) -> np.ndarray:
     return to_rgba_array(PALETTE)[turns % len(PALETTE)]
 
 
-def _name_classes(
-    panel: Axes, classes: Sequence[str], centres: Mapping[int, complex], colours: np.ndarray, radius: float
+def name_classes(
+    panel: Axes,
+    classes: Sequence[str],
+    centres: Mapping[int, complex],
+    colours: np.ndarray,
+    radius: float,
+    gap: float = NAME_RADIANS,
 ) -> None:
     """Like spokes around the rim, each with a line to its class."""
-    angles = _apart(np.array([cmath.phase(centre) for centre in centres.values()]))
+    angles = _apart(np.array([cmath.phase(centre) for centre in centres.values()]), gap)
     for (label, centre), angle in zip(centres.items(), angles, strict=True):
         place, left = cmath.rect(radius, angle), math.cos(angle) < 0
         panel.plot([centre.real, place.real], [centre.imag, place.imag], color=colours[label], linewidth=0.5)
@@ -94,10 +99,10 @@ def _name_classes(
         )
 
 
-def _apart(angles: np.ndarray) -> np.ndarray:
+def _apart(angles: np.ndarray, gap: float) -> np.ndarray:
     """Ascending angles, pushed apart until the names at them do not overlap."""
     for _ in range(200):
-        overlap = np.maximum(NAME_RADIANS - np.diff(angles, append=angles[0] + 2 * np.pi), 0)
+        overlap = np.maximum(gap - np.diff(angles, append=angles[0] + 2 * np.pi), 0)
         angles = angles + (np.roll(overlap, 1) - overlap) / 2
     return angles
 
@@ -112,7 +117,7 @@ def _draw_regions(panel: Axes, run: Mapping[str, np.ndarray], colours: np.ndarra
             panel.contour(x, y, lead, levels=[0], colors="#777777", linewidths=0.5)
 
 
-def _draw_frame(panel: Axes, run: Mapping[str, np.ndarray], room: float) -> float:
+def draw_frame(panel: Axes, run: Mapping[str, np.ndarray], room: float) -> float:
     """Returns the radius of what is shown."""
     reach = float(run["radii"][-1])
     edge = reach if run["clipped"] else reach / MARGIN / math.sqrt(2)

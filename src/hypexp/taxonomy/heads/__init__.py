@@ -1,0 +1,1 @@
+"""Heads that classify by the distance to a fixed point for each class."""

@@ -1,0 +1,1 @@
+"""Losses that give any model the taxonomy."""
