@@ -16,7 +16,8 @@ from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
 
 pytestmark = pytest.mark.slow
-INFO = DataInfo("made", ("a", "b", "c"), 3, 16, (0.5,), (0.25,))
+LINEAGES = (("all", "x", "a"), ("all", "x", "b"), ("all", "c"))
+INFO = DataInfo("made", ("a", "b", "c"), 3, 16, (0.5,), (0.25,), lineages=LINEAGES)
 SMALLEST = {"widths": [3, 3, 3], "depth": 8, "norm": "frechet"}
 
 
@@ -32,6 +33,7 @@ def built_in(kind):
 def build(backbone="lenet", **model):
     """With every weight and statistic away from its start, where a wrong formula could hide."""
     config = {"backbone": backbone, "c": 0.5, "model": {"learn_c": True, "pretrained": False, **model}}
+    config["taxonomy"] = {"name": "folders"}
     classifier = build_model(from_plain(TrainConfig, config), INFO).requires_grad_(False)
     for parameter in classifier.parameters():
         parameter += 0.1 * torch.randn_like(parameter)

@@ -62,9 +62,12 @@ def test_the_job_runs_and_says_what_has_no_effect(words, notice, tmp_path):
 
 
 def test_help_offers_only_its_own_experiments():
-    assert "wordnet" not in run_cli("train", "--help").out + run_cli("train", "experiment=word").out
+    offered = run_cli("train", "--help").out.partition("  experiment: ")[2].splitlines()[0]
+    offered += run_cli("train", "experiment=word").out
+    assert "clip_radius" in offered and "wordnet" not in offered and "taxonomy" not in offered
     assert "experiment: wordnet\n" in run_cli("embed", "--help").out
     run_cli("train", "experiment=wordnet").assert_refused("hypexp embed")
+    run_cli("train", "experiment=taxonomy").assert_refused("hypexp compare")
 
 
 def test_a_bug_in_the_settings_is_not_blamed_on_the_user(monkeypatch):

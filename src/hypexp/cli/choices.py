@@ -35,7 +35,8 @@ def store_choices(command: str) -> None:
 def choices_of(group: str, command: str) -> list[str]:
     names = {*_files(group), *_options_from_parts(group)}
     if group == "experiment":
-        names = {name for name in names if _groups_set_by(name) <= {*COMMANDS[command].groups}}
+        known = {*COMMANDS[command].groups, *field_types(COMMANDS[command].schema), "hydra"}
+        names = {name for name in names if _keys_set_by(name) <= known}
     return sorted(names)
 
 
@@ -93,9 +94,10 @@ def _files(group: str) -> list[str]:
     return [path.stem for path in (CONF / group).glob("*.yaml")]
 
 
-def _groups_set_by(experiment: str) -> set[str]:
+def _keys_set_by(experiment: str) -> set[str]:
     content = (CONF / "experiment" / f"{experiment}.yaml").read_bytes()
-    entries = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)).get("defaults", [])
+    settings = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    entries = [*settings.pop("defaults", []), settings]
     return {key.removeprefix("override /") for entry in entries if isinstance(entry, dict) for key in entry}
 
 

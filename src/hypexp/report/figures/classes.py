@@ -86,7 +86,7 @@ def draw_confusion(folder: Path) -> Figure:
             labels[::-1],
             max(2, (430 / count) ** 2),
             dots,
-            "s",
+            marker="s",
             linewidths=0,
             rasterized=True,
         )
