@@ -1,7 +1,5 @@
 """Every registered part in ONNX Runtime. Converting is slow, so parts are tiny and share a file."""
 
-from itertools import groupby
-
 import pytest
 import torch
 from torch import nn
@@ -57,9 +55,8 @@ def images():
 
 @pytest.mark.parametrize("save", [save_onnx, save_pt2])
 def test_every_head_from_the_origin_to_the_boundary(save, tmp_path):
-    names = [*built_in("head")]
-    heads = [build(head=name, embedding_dim=4).head for name in names]
-    heads.append(build(head=names[1], embedding_dim=4, clip=True).head)
+    heads = [build(head=name, embedding_dim=4).head for name in built_in("head")]
+    heads.append(build(head="ganea", embedding_dim=4, clip=True).head)
     features = torch.randn(5, 4) * torch.tensor([[0], [1e-4], [0.3], [2], [50]])
     assert_exports(Together(heads), features, tmp_path / "model.pt2", save)
 
@@ -76,21 +73,17 @@ def test_every_backbone(tmp_path):
     assert_exports(Together(models), images(), tmp_path / "model.onnx")
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, part in built_in("network").items() if not part.takes("head")]
-)
-def test_every_whole_network(name, tmp_path):
-    """Those that take a head are a backbone under one. Of several blocks in a row, the last will do."""
-    part = registry.get("network", name)
-    model = build(network=name, **{key: value for key, value in SMALLEST.items() if part.takes(key)})
-    model.backbone = nn.Sequential(*([*alike][-1] for _, alike in groupby(model.backbone, type)))
-    assert_exports(model, images(), tmp_path / "model.onnx")
-
-
-@pytest.mark.parametrize("save", [save_onnx, save_pt2])
-def test_the_lorentz_resnet(save, tmp_path):
-    model = build(network="lorentz_resnet", head="lorentz", widths=[3], depth=4)
-    assert_exports(model, images(), tmp_path / "model.pt2", save)
+def test_every_whole_network(tmp_path):
+    """The last block stands for all that convolve: it has a stride and a shortcut."""
+    models = []
+    for name, part in built_in("network").items():
+        if not part.takes("backbone"):
+            models.append(build(network=name, **{key: SMALLEST[key] for key in SMALLEST if part.takes(key)}))
+            layers = next(module for module in models[-1].modules() if isinstance(module, nn.Sequential))
+            convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
+            for layer in convolving[:-1]:
+                del layers[[*layers].index(layer)]
+    assert_exports(Together(models), images(), tmp_path / "model.onnx")
 
 
 def test_hyperbolic_functions_keep_their_float64_accuracy(tmp_path):
