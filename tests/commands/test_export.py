@@ -51,6 +51,7 @@ def test_a_pt2_file_carries_its_names_and_nothing_of_hypexp(tmp_path):
     ("output", "phrase"),
     [
         ("images - images.mean(0)", "treat each image alone"),
+        ("images.view(len(images), -1)", "x.shape[0], not len(x)"),
         ("images if images.sum() > 0 else -images", "must not read a tensor's values"),
     ],
 )

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 
 import hypexp
 from hypexp.data.splits import load_test
+from hypexp.data.torch_source import picture_and_label
 from hypexp.runs.trained import open_trained_run
 from tests.cli import TINY, run_cli
 from tests.data.helpers import make_classes, noise
@@ -24,6 +25,7 @@ def test_preprocess_gives_the_very_pixels_of_the_test_images(settings, tmp_path)
     turned = Image.Exif()
     turned[ExifTags.Base.Orientation] = 6
     Image.fromarray(noise("a", (20, 31, 3))).save(folder / "turned.jpg", exif=turned)
+    Image.fromarray(noise("e", (20, 31))).save(folder / "turned.tif", exif=turned)
     Image.fromarray(noise("b", (31, 20, 4))).save(folder / "transparent.png")
     Image.fromarray(noise("c", (9, 14)).astype("uint16") * 257).save(folder / "deep.png")
     Image.fromarray(noise("d", (12, 12, 3))).quantize().save(folder / "palette.gif")
@@ -35,6 +37,8 @@ def test_preprocess_gives_the_very_pixels_of_the_test_images(settings, tmp_path)
     files = sorted((tmp_path / "set" / "test").glob("*/*"))
     assert torch.equal(torch.stack([model.preprocess(Image.open(file)) for file in files]), tested)
     assert model.classes == ("0007", "été")
+    from_plugin, _ = picture_and_label([(Image.open(folder / "turned.jpg"), 0)], 0, "a user's Dataset")
+    assert from_plugin.size == (20, 31)
 
 
 def test_a_run_of_format_1_has_classes_and_preprocesses():

@@ -92,7 +92,7 @@ def _readable(
         for indices, (images, failures) in zip(batches, decoded, strict=True):
             unreadable |= failures
             if (read := ~np.isin(indices, [*failures])).any():
-                yield Batch(indices[read], images[read])
+                yield Batch(indices[read], images[torch.from_numpy(read)])
             bar.advance(task, len(indices))
 
 

@@ -44,7 +44,6 @@ def open_image(path: Path, content: bytes | None = None) -> Image.Image:
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # of odd metadata, and of sizes that are refused here
-            # Given a path, Pillow maps a rotated TIFF into memory and scrambles it.
             path.open("rb") if content is None else io.BytesIO(content) as file,
             Image.open(file, formats=FORMATS) as image,
         ):
@@ -67,7 +66,10 @@ def unreadable(path: Path, reason: str) -> UserError:
 
 def as_picture(image: Image.Image) -> Image.Image:
     """Upright, and in mode L or RGB."""
+    # Given a file's name, Pillow maps a rotated TIFF into memory and scrambles it.
+    name, vars(image)["filename"] = getattr(image, "filename", ""), ""
     image.load()
+    vars(image)["filename"] = name
     # Not ImageOps.exif_transpose: it rewrites the other tags too, and fails on malformed ones.
     turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     picture = as_8_bit(image)

@@ -14,7 +14,7 @@ from torch import Tensor
 from hypexp.console import progress_bar
 from hypexp.data.classes import Classes
 from hypexp.data.file_source import READ_WHOLE_BYTES
-from hypexp.data.image_files import as_8_bit
+from hypexp.data.image_files import as_8_bit, as_picture
 from hypexp.data.index import evenly_spaced
 from hypexp.data.sources import UNREAD, hashes_of, take_rows
 from hypexp.errors import UserError
@@ -145,7 +145,7 @@ class TorchImages:
 def picture_and_label(dataset: Indexable, index: int, what: str) -> tuple[Image.Image, int]:
     image, label = _pair(dataset[index], what, labelled=True)
     if isinstance(image, Image.Image):
-        return as_8_bit(image), label
+        return as_picture(image), label
     pixels = (_as_pixels(image, what) * 255).round().byte().permute(1, 2, 0).squeeze(2)
     require(
         pixels.dim() == 2 or pixels.shape[2] == 3,

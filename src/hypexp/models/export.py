@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
+from hypexp.registry.plugins import describe
 
 # Pixels (batch, channels, size, size) → logits (batch, classes), from the file as it was read back.
 Exported = Callable[[Tensor], Tensor]
@@ -23,19 +24,19 @@ Exported = Callable[[Tensor], Tensor]
 
 def save_pt2(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], path: Path) -> Exported:
     """`pixels` is an example batch of two or more: tracing takes a size of 1 for a constant."""
-    with _converting("pt2"):
+    with _explaining_failures("pt2"):
         program = _trace(model, pixels)
     with path.open("wb") as file:
         torch.export.save(program, file, extra_files=dict(metadata))
-    with _converting("pt2"):
-        return torch.export.load(path).module()
+    with _explaining_failures("pt2"):
+        return _explaining_failures("pt2")(torch.export.load(path).module().__call__)
 
 
 def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], path: Path) -> Exported:
     """As `save_pt2`. Weights that are too many for one ONNX file go into a second, beside it."""
     import onnxruntime
 
-    with _converting("onnx"):
+    with _explaining_failures("onnx"):
         with _Float64ForOnnxRuntime():
             program = _trace(model, pixels)
         names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"]}
@@ -45,23 +46,28 @@ def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], pat
         node.metadata_props.clear()  # The converter's notes outweigh a small model's weights.
     converted.model.metadata_props.update(metadata)
     converted.save(path, external_data=False)
-    with _converting("onnx"):
+    with _explaining_failures("onnx"):
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda batch: torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
+
+    @_explaining_failures("onnx")
+    def run(batch: Tensor) -> Tensor:
+        return torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
+
+    return run
 
 
 def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
-    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]  # as the archive wants it
+    model.to(memory_format=torch.contiguous_format)  # as the archive wants it
     with use_kernels("torch"):
         program = torch.export.export(model, (pixels,), dynamic_shapes=({0: Dim.DYNAMIC},))
     for module in program.graph_module.modules():
-        for node in module.graph.nodes:  # type: ignore[union-attr]
+        for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)  # It would tell whoever gets the file of the user's folders.
     return program
 
 
 @contextmanager
-def _converting(format_name: str) -> Iterator[None]:
+def _explaining_failures(format_name: str) -> Iterator[None]:
     """The converters warn of their own internals, and print whole graphs when they fail."""
     logging.disable(logging.ERROR)
     try:
@@ -70,14 +76,13 @@ def _converting(format_name: str) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__:
+        cause = error
+        while isinstance(cause.__cause__, Exception):
             cause = cause.__cause__
         raise UserError(
-            f"This model cannot be exported to {format_name}: {str(cause).strip().splitlines()[0]}\n"
-            "Its forward pass must not read a tensor's values or fix the batch size"
-            + ", and may need format=pt2" * (format_name == "onnx")
-            + "."
+            f"This model cannot be exported to {format_name}: {describe(cause)}\n"
+            "Its forward pass must not read a tensor's values, and must take the batch size from x.shape[0], "
+            f"not len(x).{' For an operator that ONNX lacks, pass format=pt2.' * (format_name == 'onnx')}"
         ) from error
     finally:
         logging.disable(logging.NOTSET)

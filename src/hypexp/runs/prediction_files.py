@@ -72,5 +72,5 @@ def save_gradcam(folder: Path, number: int, name: str, pixels: np.ndarray, heat:
     stem = re.sub(r"[^\w-]", "_", Path(name).stem)[:50]
     path = Path(GRADCAM, f"{number:06}-{stem}.png")
     (folder / GRADCAM).mkdir(exist_ok=True)
-    Image.fromarray(np.hstack([picture, overlay])).save(folder / path)
+    Image.fromarray(np.hstack([np.asarray(picture), np.asarray(overlay)])).save(folder / path)
     return str(path)

@@ -51,8 +51,7 @@ class PredictConfig(TrainedModelConfig):
         unfitted = [name for name, part in registry.parts("score").items() if not part.takes("train")]
         require(
             self.score in unfitted,
-            f"score={self.score} is not a score that needs no training images. "
-            f"Choose from: {', '.join(unfitted)}.",
+            f"score={self.score} is unknown, or needs training images. Choose from: {', '.join(unfitted)}.",
         )
 
     @property
