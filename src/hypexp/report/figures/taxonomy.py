@@ -20,6 +20,8 @@ from hypexp.report.text import printable, shortened
 from hypexp.runs.folder import DISK
 
 DISK_INCHES = 7.5
+ROOM_FOR_NAMES = 1.35
+NAME_RADIANS = 0.035
 MOST_NAMED = 120
 MOST_NAMED_BRANCHES = 12
 
@@ -64,7 +66,8 @@ def draw_tree_on_disk(folder: Path, taxonomy: Taxonomy) -> Figure:
     places, colours = nodes @ np.array([1, 1j]), _branch_colours(taxonomy)
     figure, axes = new_figure(width=DISK_INCHES, height=DISK_INCHES)
     panel, unit = axes[0, 0], float(run["c"]) ** 0.5 or 1
-    edge = draw_frame(panel, run, 1.35)
+    edge = max(draw_frame(panel, run, 1), np.abs(places).max())
+    panel.set(xlim=(limits := (-ROOM_FOR_NAMES * edge, ROOM_FOR_NAMES * edge)), ylim=limits)
     arcs = geodesic_arcs(unit * places, unit * places[taxonomy.parents], bool(run["c"])) / unit
     widths = 0.5 + 1.5 * taxonomy.node_heights / taxonomy.levels
     panel.add_collection(LineCollection(list(arcs), colors=colours, linewidths=widths), autolim=False)
@@ -72,12 +75,14 @@ def draw_tree_on_disk(folder: Path, taxonomy: Taxonomy) -> Figure:
     panel.scatter(*nodes[leaves].T, s=14, c=colours[leaves], edgecolors=INK, linewidths=0.5, zorder=3)
     if len(leaves) <= MOST_NAMED:
         centres = {int(label): places[leaves[label]] for label in np.angle(places[leaves]).argsort()}
-        name_classes(panel, run["classes"].tolist(), centres, colours[leaves], 1.06 * edge, 0.035)
+        name_classes(panel, run["classes"].tolist(), centres, colours[leaves], 1.06 * edge, NAME_RADIANS)
+        for spoke in panel.lines:
+            spoke.set_alpha(0.3)
     inner = [
         (node, path[-1]) for path, node in taxonomy.nodes.items() if len(path) <= 3 and node not in leaves
     ]
     backing = {"boxstyle": "round,pad=0.12", "color": "white", "alpha": 0.75, "linewidth": 0}
-    for node, name in inner if len(inner) <= MOST_NAMED_BRANCHES else ():
+    for node, name in inner if "nodes" in run and len(inner) <= MOST_NAMED_BRANCHES else ():
         panel.text(
             *nodes[node], shortened(printable(name), 18), size=7, ha="center", va="center", bbox=backing
         )
