@@ -85,6 +85,8 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         for each in comparison.findings
     ):
         yield "Clipping and curvature changed together. A matching clipped_euclidean would separate them."
+    if any(metric.endswith("/mistake_severity") for metric in comparison.metrics):
+        yield "Extra mild mistakes improve the severity, so read it beside top-1, or see the tree distance."
     if any(
         "/knn/" in each.metric and each.model.geometry[1] != each.base.geometry[1]
         for each in comparison.findings

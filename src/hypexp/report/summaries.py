@@ -102,8 +102,8 @@ def taxonomy_tables(section: Section) -> list[Table]:
         section, "taxonomy", "Mistakes in the taxonomy", [Column("ranking", "ranking")], columns, rows
     )
     table.notes.append(
-        "Severity and distances are in levels, and lower is better. Extra mild mistakes improve the "
-        "severity, so read it beside top-1. CRM ranks the classes by the expected height of the mistake."
+        "Severity and distances are in levels, and lower is better. "
+        "CRM ranks the classes by the expected height of the mistake."
     )
     return [table]
 
