@@ -20,7 +20,7 @@ from hypexp.settings.checks import at_least, one_of, require
 from hypexp.settings.idle import idle_settings
 from hypexp.settings.job import STATISTICS
 from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
-from hypexp.settings.plain import from_plain
+from hypexp.settings.plain import from_plain, nested
 
 
 @dataclass
@@ -117,11 +117,7 @@ def evaluate(
 
 
 def _read_settings(arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> _Settings:
-    nested: dict[str, Any] = {}
-    for key, value in {**arguments, **settings}.items():
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    config = from_plain(_Settings, nested)
+    config = from_plain(_Settings, nested({**arguments, **settings}))
     for key, reason in idle_settings(asdict(config)).items():
         require(key not in settings, f"{key} has no effect, since {reason}. Leave it out.")
     return config

@@ -20,7 +20,7 @@ from hypexp.settings.checks import require
 from hypexp.settings.embed import EmbedConfig
 from hypexp.settings.idle import idle_settings
 from hypexp.settings.ood import OodConfig
-from hypexp.settings.plain import flatten, from_saved
+from hypexp.settings.plain import flatten, from_saved, nested
 from hypexp.settings.table import LinkSettings
 from hypexp.settings.taxonomy import EvalConfig
 from hypexp.settings.train import TrainConfig
@@ -108,7 +108,7 @@ def result_settings(
     default. `parts` is what run.json says of plugins that need not be loaded.
     """
     with suppress(UserError):  # A job that failed on its settings is known by them as they were typed.
-        config = asdict(from_saved(SCHEMAS[command], _nested(config))) if command in SCHEMAS else config
+        config = asdict(from_saved(SCHEMAS[command], nested(config))) if command in SCHEMAS else config
     idle = idle_settings(config, list(parts))
     settings = {
         key: None if key in idle else _comparable(key, value)
@@ -176,14 +176,6 @@ def _without_ood_names(inputs: Inputs) -> Inputs:
     sets = sorted(digest for role, digest in inputs.items() if role.startswith(OOD))
     others = {role: digest for role, digest in inputs.items() if not role.startswith(OOD)}
     return others | {"ood": ",".join(sets)} if sets else others
-
-
-def _nested(config: Mapping[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in config.items():
-        section, _, name = str(key).rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    return nested
 
 
 def _comparable(key: str, value: Any) -> Any:

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from hypexp.geometry import hyperboloid
-from hypexp.geometry.hyperboloid import capped_sinh, distance, expmap0, logmap0, midpoint, mobius_add
+from hypexp.geometry.hyperboloid import capped_sinh, distance_ratio, expmap0, logmap0, midpoint, mobius_add
 
 
 def normal(*shape, seed=0):
@@ -32,14 +32,13 @@ def test_operations_match_geoopt(c):
     first, second = expmap0(v, c), expmap0(w, c)
     torch.testing.assert_close(first / (1 + hyperboloid.time_part(first)) / c**0.5, x)
     torch.testing.assert_close(logmap0(mobius_add(first, second), c), ball.logmap0(ball.mobius_add(x, y)))
-    torch.testing.assert_close(distance(first, second) / c**0.5, ball.dist(x, y))
     torch.testing.assert_close(logmap0(midpoint(first), c), ball.logmap0(ball.weighted_midpoint(x)))
     weights, vectors = normal(20, 1, seed=2).abs(), normal(20, 5, seed=3)
     weighted = ball.weighted_midpoint(x, weights[:, 0])
     torch.testing.assert_close(logmap0(midpoint(first, weights), c), ball.logmap0(weighted))
     torch.testing.assert_close(hyperboloid.transport(vectors, first, second), ball.gyration(y, -x, vectors))
     delta = c**0.5 * ball.dist(x, y, keepdim=True)
-    torch.testing.assert_close(hyperboloid.distance_ratio(first, second), delta / delta.sinh())
+    torch.testing.assert_close(distance_ratio(first, second), delta / delta.sinh())
 
 
 def test_gradients_are_right_at_the_origin_too():
@@ -48,16 +47,11 @@ def test_gradients_are_right_at_the_origin_too():
     inputs = [tensor.requires_grad_() for tensor in (v, w, torch.tensor(0.3, dtype=torch.float64))]
 
     def chain(v, w, c):
-        return logmap0(mobius_add(expmap0(v, c), expmap0(w, c)), c), distance(expmap0(v, c), expmap0(w, c))
+        return logmap0(mobius_add(expmap0(v, c), expmap0(w, c)), c), distance_ratio(
+            expmap0(v, c), expmap0(w, c)
+        )
 
     assert torch.autograd.gradcheck(chain, inputs)
-
-
-def test_a_point_is_at_zero_distance_from_itself_with_a_zero_gradient():
-    points = (100 * normal(5, 3)).float().requires_grad_()
-    distances = distance(points, points.detach())
-    assert not distances.any()
-    assert not torch.autograd.grad(distances.sum(), points)[0].any()
 
 
 def test_the_cap_holds_in_both_maps():
@@ -76,14 +70,6 @@ def test_float32_addition_stays_accurate_where_the_ball_has_no_room(length):
     )
 
 
-def test_near_pairs_far_out_keep_their_distance_in_float32():
-    first, second = near_pairs(6.2, 0.1)
-    x, y = first.double(), second.double()
-    exact = torch.acosh((hyperboloid.time_part(x) * hyperboloid.time_part(y)).squeeze(-1) - (x * y).sum(-1))
-    # Rounding a coordinate moves these points by sinh θ · 2⁻²⁴ = 1.5e-5, and no form can do much better.
-    torch.testing.assert_close(distance(first, second).double(), exact, rtol=0, atol=5e-5)
-
-
 def test_nearly_opposed_points_far_out_add_in_float32():
     first, second = near_pairs(6.2, 0.1)
     exact = mobius_add(-first.double(), second.double())
@@ -94,7 +80,7 @@ def test_a_tight_batch_far_out_has_its_midpoint_in_float32():
     centre = math.sinh(6.0) * normalize(normal(1, 16))
     steps = 0.01 * normal(100, 16, seed=1)
     batch = mobius_add(centre, torch.cat([steps, -steps])).float()
-    assert distance(midpoint(batch).double(), centre) < 5e-5
+    assert mobius_add(-centre, midpoint(batch).double()).norm() < 5e-5
 
 
 def test_exponents_that_would_overflow_float32_reach_the_cap():

@@ -84,18 +84,8 @@ def transport(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
     return vectors + 2 * turn / (4 / (start_factor * end_factor) + _dot(x - y, x - y))
 
 
-def distance(first: Tensor, second: Tensor) -> Tensor:
-    """δ = 2 asinh(√(λ_X·λ_Y)·‖x − y‖/2), which is √c times the distance. The last axis is dropped.
-
-    It is exactly 0, with a gradient of 0, from a point to itself.
-    """
-    (x, first_factor), (y, second_factor) = to_ball(first), to_ball(second)
-    chord = torch.linalg.vector_norm(x - y, dim=-1)
-    return 2 * (chord * (first_factor * second_factor).sqrt().squeeze(-1) / 2).asinh()
-
-
 def distance_ratio(first: Tensor, second: Tensor) -> Tensor:
-    """δ/sinh δ, with the last axis kept."""
+    """δ/sinh δ, with the last axis kept, from sinh(δ/2) = √(λ_X·λ_Y)·‖x − y‖/2. δ is √c times the distance."""
     (x, first_factor), (y, second_factor) = to_ball(first), to_ball(second)
     half_sinh = _root(_dot(x - y, x - y) * first_factor * second_factor / 4)
     return half_sinh.asinh() / (half_sinh * (1 + half_sinh.square()).sqrt())

@@ -10,7 +10,16 @@ from hypexp.registry.table import may_be_missing, parts_may_be_missing
 from hypexp.settings.sections import Section, with_own_settings
 from hypexp.settings.values import absolute, as_type
 
-__all__ = ["absolute", "as_texts", "field_types", "flatten", "from_plain", "from_saved", "unknown_setting"]
+__all__ = [
+    "absolute",
+    "as_texts",
+    "field_types",
+    "flatten",
+    "from_plain",
+    "from_saved",
+    "nested",
+    "unknown_setting",
+]
 
 T = TypeVar("T")
 
@@ -53,6 +62,15 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
+
+
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys in their sections again."""
+    sections: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, name = str(key).rpartition(".")
+        (sections.setdefault(section, {}) if section else sections)[name] = value
+    return sections
 
 
 def as_texts(typed: object) -> list[str]:
