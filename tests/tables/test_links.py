@@ -108,6 +108,14 @@ def test_ids_are_not_taken_for_the_headings_0_and_1(read):
     assert read("1,0\n2,0\n", child="0", parent="1") == [("1", "0"), ("2", "0")]
 
 
+def test_a_first_row_of_0_and_1_is_the_header_unless_told(read, capsys):
+    content = "0,1\n2,1\n3,0\n"
+    assert read(content, child="0", parent="1") == [("2", "1"), ("3", "0")]
+    assert "hierarchy.header=false" in capsys.readouterr().out
+    assert read(content, child="0", parent="1", header=False) == read(content)
+    assert read(content)[0] == ("0", "1")
+
+
 def test_an_index_does_not_make_a_link_of_the_header(read):
     content = ",0,1\n" + "".join(f"{n},{child},{parent}\n" for n, (child, parent) in enumerate(ANIMALS))
     with pytest.raises(UserError, match="may be a header"):

@@ -1,5 +1,7 @@
 """A table of child, parent rows, for a hierarchy or a taxonomy."""
 
+from dataclasses import replace
+
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
@@ -14,20 +16,33 @@ PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|no
 def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
     """(child, parent) pairs, in the table's order."""
     file, child, parent = settings.table(), settings.child, settings.parent
-    table = read_table(
-        file, {"child": Column(child, (CHILD_HEADING,)), "parent": Column(parent, (PARENT_HEADING,))}
-    )
+    columns = {"child": Column(child, (CHILD_HEADING,)), "parent": Column(parent, (PARENT_HEADING,))}
+    table = read_table(file, columns)
+    if file.header is None and table.headings.empty and _is_numbering(table, {child, parent}):
+        say(
+            f"In {file.path}, {listed(table.rows.iloc[0])} is taken for the header, as pandas writes one. "
+            f"If it is a link, add {file.prefix}header=false."
+        )
+        table = read_table(replace(file, header=True), columns)
     with naming(file.path):
         if not child:
             _require_parents_among_children(table, file.prefix)
         links = _links(table)
     children, parents = map(set, zip(*links, strict=True))
     if len(parents - children) > 2 * len(children - parents):
+        headless = f" {file.prefix}header=false" if table.headings.empty else ""
         say(
             f"In {file.path}, roots far outnumber leaves. If it lists parents first, add {file.prefix}child="
-            f"{parent or table.places['parent']} {file.prefix}parent={child or table.places['child']}."
+            f"{parent or table.places['parent']} {file.prefix}parent={child or table.places['child']}"
+            f"{headless}."
         )
     return links
+
+
+def _is_numbering(table: Table, chosen: set[str | None]) -> bool:
+    """Whether the first row is 0, 1, … and the chosen columns could be meant as its headings."""
+    first = [cell for cell in table.rows.iloc[0] if cell]
+    return first == [*map(str, range(len(first)))] and chosen <= {*first}
 
 
 def _require_parents_among_children(table: Table, prefix: str) -> None:
