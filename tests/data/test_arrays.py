@@ -44,6 +44,7 @@ SAME = {
     "channels first": keras(X.transpose(0, 3, 1, 2)),
     "fractions": keras(X.astype(np.float32) / 255),
     "wide integers": keras(X.astype(np.int64)),
+    "only the test named": {"X": X[:6], "y": Y[:6], "xtest": X[6:], "ytest": Y[6:]},
     "val for test": {"X_train": X[:6], "Y_train": Y[:6], "valX": X[6:], "valY": Y[6:], "X_test": X},
 }
 
@@ -59,6 +60,16 @@ def test_medmnist_keeps_its_three_splits(load):
     found = load(content | {f"{split}_labels": Y[rows, None] for split, rows in splits.items()}, channels=1)
     assert (len(found.train), len(found.test)) == (4, 2)
     assert np.array_equal(contents(found.validation)[0][:, 0], X[4:7, ..., 0])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.float32])
+def test_black_and_white_pixels_may_be_0_and_1(load, dtype):
+    pixels, _ = contents(load(keras((X > 127).astype(dtype))).test)
+    assert np.array_equal(pixels.permute(0, 2, 3, 1), 255 * (X[6:] > 127))
+
+
+def test_a_split_is_not_seen_inside_another_word(load):
+    assert load({"pixel_values": X, "labels": Y}, image="pixel_values").info.held_out
 
 
 def test_keys_are_chosen_and_classes_named(load):

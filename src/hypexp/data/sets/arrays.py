@@ -29,7 +29,8 @@ from hypexp.settings.checks import require
 MAX_HELD_BYTES = 2**29  # A larger array is unpacked into the cache, and mapped into memory.
 KNOWN_KEYS = {"image": r"x|im(age|g)s?|data", "label": r"y|labels?|targets?"}
 CLASS_KEYS = ("classes", "class_names", "label_names")
-_SPLIT_IN_KEY = re.compile(rf"_?({'|'.join(SPLIT_WORDS)})_?", re.IGNORECASE)
+# As in x_train, trainX and trainx, but not in pixel_values.
+_SPLIT_IN_KEY = re.compile(rf"_?((?i:{'|'.join(SPLIT_WORDS)}))(?![a-z]{{2}})_?")
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _keys_by_split(keys: list[str], role: str, chosen: str | None, section: str)
         for word, key in zip(words, matching, strict=True)
     }
     require(
-        0 < len(found) == len(matching) and ("all" not in found or len(found) == 1),
+        0 < len(found) == len(matching) and not {"all", "train"} <= {*found},
         f"which arrays hold the {role}s? It has {first_few(keys) or 'none'}. Add {section}.{role}=KEY.",
     )
     return found
@@ -173,7 +174,7 @@ def _channels_first(images: np.ndarray, key: str) -> np.ndarray:
 
 
 def _scale(images: np.ndarray, key: str) -> int:
-    if images.dtype == np.uint8:
+    if images.dtype == np.uint8 and images[0].max() > 1:  # A mapped array need not be read.
         return 1
     require(images.dtype.kind in "biuf", f"{key} holds {images.dtype}, not pixels. Save them as uint8.")
     low, high = images.min(), images.max()
@@ -184,12 +185,15 @@ def _scale(images: np.ndarray, key: str) -> int:
     if high <= 1:
         return 255
     # Fractions just past 1, as resizing leaves them, would otherwise come out black.
-    require(high > 2, f"{key} runs up to {high:g}. Clip it to 1, or scale it to 255.")
+    require(
+        high > 2 or images.dtype.kind != "f", f"{key} runs up to {high:g}. Clip it to 1, or scale it to 255."
+    )
     return 1
 
 
 def _as_bytes(images: np.ndarray, scale: int) -> np.ndarray:
-    return np.ascontiguousarray(images if images.dtype == np.uint8 else np.rint(images * scale), np.uint8)
+    is_bytes = images.dtype == np.uint8 and scale == 1
+    return np.ascontiguousarray(images if is_bytes else np.rint(images * float(scale)), np.uint8)
 
 
 def _one_each(values: np.ndarray, key: str, count: int) -> np.ndarray:
