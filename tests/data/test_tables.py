@@ -87,12 +87,17 @@ def test_paths_may_be_absolute_or_from_a_root(load, root, tmp_path):
     with refused("'0000.png'", "dataset.root=FOLDER"):
         load(lines(), elsewhere)
     assert_holds_the_rows(load(path=elsewhere, root=str(root / "images")))
+    for folder in ("/kaggle/input/images/", "C:\\Users\\me\\"):
+        assert_holds_the_rows(load(lines(folder + "{}.png,{},{}\n"), root=str(root / "images")))
 
 
 def test_a_name_that_two_folders_have_is_not_guessed(load, root):
     shutil.copytree(root / "images", root / "masks")
     with refused("images/0000.png, masks/0000.png", "dataset.root=FOLDER"):
         load(lines())
+    (root / "masks" / "0000.png").unlink()
+    with refused("7 rows with a name that fits several", "dataset.root=FOLDER"):
+        load()
     assert_holds_the_rows(load(root=str(root / "images")))
 
 
@@ -100,6 +105,26 @@ def test_a_folder_of_tables_gives_the_splits(load, root):
     write(root / "train.csv", lines("{},{}\n", "id,label\n", ROWS[:6]).encode())
     write(root / "test.csv", lines("{},{}\n", "id,label\n", ROWS[6:]).encode())
     assert_holds_the_rows(load(path=root))
+
+
+def test_each_table_of_a_folder_means_the_images_of_its_split(load, root):
+    for split, rows in (("train", ROWS[:6]), ("test", ROWS[6:])):
+        for number, (name, _, _) in enumerate(rows):
+            write(root / split / f"{number}.png", png(name))
+        numbered = [(number, label) for number, (_, label, _) in enumerate(rows)]
+        write(root / f"{split}.csv", lines("{},{}\n", "id,breed\n", numbered).encode())
+    assert_holds_the_rows(load(path=root))
+
+
+@pytest.mark.parametrize(
+    "test", ["id\n0006\n0007\n", "id,site\n0006,NA\n0007,NA\n", "id,breed\n6,-1\n7,-1\n"]
+)
+@pytest.mark.parametrize("settings", [{}, {"image": "id", "label": "breed"}, {"label": 1}])
+def test_a_test_table_without_labels_is_left_out(load, root, capsys, test, settings):
+    write(root / "train.csv", lines("{},{}\n", "id,breed\n", ROWS[:6]).encode())
+    write(root / "test.csv", test.encode())
+    assert load(path=root, **settings).info.held_out
+    assert "Leaving out the 2 test images" in capsys.readouterr().out
 
 
 def test_bad_rows_are_counted_named_and_left_out_on_request(load, root, capsys):
@@ -146,7 +171,9 @@ def test_a_mistake_is_named(load, content, settings, cause):
 
 def test_labels_that_may_not_be_classes_are_pointed_out(load, capsys):
     load(lines().replace("0000.png,NA", "0000.png,na"))
-    assert "'NA' and 'na'" in capsys.readouterr().out
+    load(lines().replace("NA", "1").replace("0000.png,1", "0000.png,01"))
+    out = capsys.readouterr().out
+    assert "'NA' and 'na'" in out and "'01' and '1'" in out
 
 
 def test_numbered_classes_stay_text_in_the_order_of_their_numbers(load):
@@ -272,20 +299,34 @@ def test_a_broken_file_or_image_is_named(load, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_is_evaluated_on_another_table_or_a_folder(load, root, tmp_path):
-    grouped = lines("{0},{1},{2},{0}\n", "image,label,split,n\n")
+    grouped = lines("{0},{1},{2},{0}\n", "image,label,split,n° (é)\n")
     words = [f"dataset.path={write(root / 'labels.csv', grouped.encode())}", f"dataset.size={SIZE}"]
     words += ["dataset.workers=0", "backbone=resnet8", "model=euclidean", "epochs=1", "report=false", *PLAIN]
-    run = run_cli("train", "dataset=table", "dataset.group=n", *words, folder=tmp_path / "run")
+    run = run_cli(
+        "train",
+        "dataset=table",
+        "dataset.group=n° (é)",
+        f"dataset.root={root}",
+        *words,
+        folder=tmp_path / "run",
+    )
     assert run.code == 0, run.out
     other = write(
         tmp_path / "other" / "list.tsv", lines("{}\t{}\t{}\n", "Bild\tArt\tOrt\n", ROWS[:3]).encode()
     )
     words = [f"run={run.folder}", f"dataset.path={other}", "dataset.image=Bild", "dataset.label=Art", *PLAIN]
+    run_cli("eval", *words, "dataset.group=", folder=tmp_path / "rootless").assert_refused("dataset.root=")
     result = run_cli("eval", *words, f"dataset.root={root}", "dataset.group=", folder=tmp_path / "table")
     assert result.results["data/test_count"] == 3, result.out
     write(tmp_path / "folders" / "NA" / "0.png", png(0))
     write(tmp_path / "folders" / "café" / "1.png", png(1))
-    result = run_cli(
-        "eval", words[0], f"dataset.path={tmp_path / 'folders'}", *PLAIN, folder=tmp_path / "folder"
-    )
-    assert result.results["data/test_count"] == 2, result.out
+    np.savez(tmp_path / "set.npz", x=[noise(0), noise(1)], y=["NA", "café"])
+    write(root / "test.csv", lines("{},{},a\n", "image,label,n° (é)\n", ROWS[:2]).encode())
+    for path in (tmp_path / "folders", tmp_path / "set.npz", root):
+        result = run_cli("eval", words[0], f"dataset.path={path}", folder=tmp_path / f"on {path.name}")
+        assert result.results["data/test_count"] == 2, result.out
+
+
+def test_a_missing_table_is_not_called_a_folder(tmp_path):
+    result = run_cli("train", "dataset=table", "dataset.path=gone.csv", folder=tmp_path / "run")
+    result.assert_refused("no file", "dataset.path=FILE")

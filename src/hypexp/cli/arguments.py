@@ -35,6 +35,8 @@ _PATHS = (
     "hydra.run.dir",
     "hydra.sweep.dir",
 )
+# These name a table's column or sheet, as its author spelt it.
+_HEADINGS = re.compile(r"(dataset|ood|hierarchy|taxonomy)\.(image|label|split|group|child|parent|sheet)")
 
 
 def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:
@@ -100,7 +102,8 @@ def _with_quoted_paths(override: str, sweeping: bool, command: str) -> str:
         entries = [entry.strip() for entry in words_of(value[1:-1], ",")] if listed else [value]
         quoted = ",".join(entry if entry[:1] in "'\"" else _quoted(entry) for entry in entries)
         return f"{key}=[{quoted}]" if listed else f"{key}={quoted}"
-    if key == "dataset.group_pattern" and value not in ("", "null") and value[0] not in "'\"":
+    is_heading = _HEADINGS.fullmatch(key) and not re.search(r"\\|\$\{" + "|[,(]" * sweeping, value)
+    if (is_heading or key == "dataset.group_pattern") and value not in ("", "null") and value[0] not in "'\"":
         return f"{key}={_quoted(value)}"
     if key == "dataset.classes" and re.fullmatch(r"\[[^]'\"]+]" if sweeping else "[^'\"]+,[^'\"]+", value):
         return f"{key}=[{','.join(_quoted(name.strip()) for name in value.strip('[]').split(','))}]"

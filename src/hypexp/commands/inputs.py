@@ -50,23 +50,29 @@ def read_inputs(config: JobConfig) -> Inputs:
 
 def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSettings:
     """The run's data set, where it lies now. Nothing is augmented, so no augmentation's plugin is needed."""
-    changes = {key: value for key, value in asdict(config.dataset).items() if value is not None}
-    if config.dataset.path:
-        changes["name"] = _reader_name(Path(absolute(config.dataset.path)), trained.config.dataset)
-    return replace(
-        trained.config.dataset, augment="none", crop_fraction=trained.info.crop_fraction, **changes
-    )
+    own, path = trained.config.dataset, config.dataset.path
+    changes: dict[str, Any] = {"augment": "none", "crop_fraction": trained.info.crop_fraction}
+    if path and absolute(path) != own.path:
+        # Under the run's root, another table's 0001.jpg would be the run's own image.
+        changes |= {"name": _reader_name(Path(absolute(path)), own), "root": None}
+        if changes["name"] != own.name:  # A table's headings are no keys of arrays.
+            changes |= dict.fromkeys(("image", "label", "group"))
+    typed = {key: value for key, value in asdict(config.dataset).items() if value is not None}
+    return replace(own, **changes | typed)
 
 
 def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
-    """A run on folders can be evaluated on a table, and a run on one table on folders."""
+    """A run on folders can be evaluated on a table, and a run on a table on folders."""
+    from hypexp.data.table_folders import holds_split_tables
+
     part = registry.find("dataset", trained_on.name)
     if not (part and part.built_in):
         return trained_on.name
     if reader := reader_of(path):
         return reader.name
-    was_a_file = trained_on.path and reader_of(Path(trained_on.path))
-    return "folder" if was_a_file and path.is_dir() else trained_on.name
+    if part.traits["files"] and path.is_dir():
+        return "table" if holds_split_tables(path) else "folder"
+    return trained_on.name
 
 
 def digest_of_weights(state: Mapping[str, Tensor]) -> str:

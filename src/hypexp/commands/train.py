@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from hypexp import distributed
+from hypexp import distributed, registry
 from hypexp.commands.eval import measure_test, save_table, show_accuracy
 from hypexp.commands.fine_tuning import initial_model
 from hypexp.commands.forms import note_plain_layers
@@ -30,8 +30,10 @@ from hypexp.training.loop import Trainer
 
 def prepare(config: TrainConfig) -> None:
     # What else a set's path may be, such as a file, is for its part to say.
-    if config.dataset.path and not Path(config.dataset.path).exists():
-        require_folder(Path(config.dataset.path), "dataset.path")
+    if (path := config.dataset.path) and not Path(path).exists():
+        is_file = registry.get("dataset", config.dataset.name).traits["files"]
+        require(not is_file, f"There is no file {path}. Say where it is with dataset.path=FILE.")
+        require_folder(Path(path), "dataset.path")
     require(
         not config.cuda_graph or distributed.world_size() == 1,
         "A step over several ranks is not captured in a CUDA graph. Pass cuda_graph=false.",

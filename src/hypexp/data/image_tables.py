@@ -1,10 +1,9 @@
 """Tables with a row for each image, which names its file or holds its bytes."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -12,15 +11,16 @@ import pandas as pd
 from hypexp.data import parquet
 from hypexp.data.cache import say_once
 from hypexp.data.file_source import FileSource
-from hypexp.data.folders import SPLIT_WORDS, require_folder
+from hypexp.data.folders import require_folder
 from hypexp.data.image_files import EXTENSIONS
 from hypexp.data.listing import first_few
-from hypexp.data.lookup import find_files
+from hypexp.data.lookup import Paths, find_files
+from hypexp.data.table_folders import split_tables
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
-from hypexp.settings.table import TABLE_SUFFIXES, TableFile
+from hypexp.settings.table import TableFile
 from hypexp.tables.cells import is_parquet
-from hypexp.tables.columns import Column, Table, read_table
+from hypexp.tables.columns import Column, Table, plain_heading, read_table
 
 IMAGE_HEADINGS = (
     r"image|img",
@@ -28,8 +28,6 @@ IMAGE_HEADINGS = (
     r"(image|img|file)(id|index)",
     r"id|name",
 )
-# As in train.csv, train-00000-of-00004.parquet and train/0000.parquet.
-_SPLIT_FILE = re.compile(r"(?P<split>[a-z]+)(/\d+|-\d+-of-(?P<shards>\d+)(-\w+)?)?\.\w+")
 
 
 @dataclass(frozen=True)
@@ -79,13 +77,14 @@ def read_rows(
         "image": Column(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
         **others,
     }
-    splits = _split_tables(path, file.prefix) if path.is_dir() else {path: ""}
+    splits = split_tables(path, file.prefix) if path.is_dir() else {path: ""}
     frames: dict[str, pd.DataFrame] = {}
     order, inside = [], {}
     for each, split in splits.items():
         table = read_table(replace(file, path=str(each)), columns)
         if not frames:
             _announce(table, path)
+            columns = _headed_as_in(table, columns)
         frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
         if split:
             frame["split"] = split
@@ -99,8 +98,23 @@ def read_rows(
     if inside:
         require(len(inside) == len(frames), f"Only some tables in {path} hold images. Move the others away.")
         return ImageRows(path, path, rows.assign(name=_names_inside(rows, path), matches=1), order, inside)
-    root = root or Path(os.path.commonpath([each.parent for each in splits]))
-    return ImageRows(path, root, _with_files(rows, path, root, file.prefix), order, {})
+    home = root or Path(os.path.commonpath([each.parent for each in splits]))
+    require_folder(home, f"{file.prefix}root")
+    found = _files(rows["image"], home)
+    if root and not any(found):
+        found = _files(_from_shared_folder(rows["image"]), root)
+    return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {})
+
+
+def _headed_as_in(first: Table, columns: dict[str, Column]) -> dict[str, Column]:
+    """For the other tables of a folder. Kaggle's test.csv has no labels, and no column may pass for them."""
+    headings = {
+        role: first.headings[place] for role, place in first.places.items() if place in first.headings
+    }
+    return columns | {
+        role: replace(columns[role], chosen=None, known=(plain_heading(heading),), optional=role != "image")
+        for role, heading in headings.items()
+    }
 
 
 def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
@@ -112,11 +126,20 @@ def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
     return [f"{shards[table]}/row {row}" for table, row in rows.index]
 
 
-def _with_files(rows: pd.DataFrame, path: Path, root: Path, prefix: str) -> pd.DataFrame:
-    require_folder(root, f"{prefix}root")
+def _files(images: pd.Series, root: Path) -> list[Paths]:
+    """Where train/ and test/ both have a name, train.csv means the first."""
+    tables = images.groupby(level="table", sort=False)
+    return [paths for table, names in tables for paths in find_files(root, names.tolist(), Path(table).stem)]
+
+
+def _from_shared_folder(images: pd.Series) -> pd.Series:
+    """Absolute paths may be another machine's. The root then stands for the folder that they share."""
+    shared = os.path.commonprefix(images.tolist()).replace("\\", "/")  # noqa: RUF071 (cut at a slash below)
+    return images.str[shared.rfind("/") + 1 :] if PureWindowsPath(shared).root else images
+
+
+def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, prefix: str) -> pd.DataFrame:
     typed = rows["image"].tolist()
-    tables = rows["image"].groupby(level="table", sort=False)
-    found = [paths for _, names in tables for paths in find_files(root, names.tolist())]
     if not any(len(paths) == 1 for paths in found):
         raise UserError(
             f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
@@ -139,33 +162,3 @@ def _announce(table: Table, path: Path) -> None:
         for role, place in table.places.items()
     )
     say_once(f"In {path}, {', '.join(columns)}.")
-
-
-def _split_tables(folder: Path, prefix: str) -> dict[Path, str]:
-    """Each with its split. Hugging Face keeps its shards one or two folders down."""
-    found = {}
-    for file in sorted([*folder.glob("*"), *folder.glob("*/*.parquet"), *folder.glob("*/*/*.parquet")]):
-        home = file.parents[file.stem.isdecimal()]
-        match = _SPLIT_FILE.fullmatch(file.relative_to(home).as_posix().lower())
-        if match and file.suffix.lower() in TABLE_SUFFIXES:
-            found[file] = home, match
-    named = {file: each for file, each in found.items() if each[1]["split"] in SPLIT_WORDS}
-    require(
-        bool(named),
-        f"{folder} has no tables named after splits, as train.csv and train-00000-of-00002.parquet are. "
-        f"Point {prefix}path at the table itself.",
-    )
-    kinds = {f"{home}/*{file.suffix}" for file, (home, _) in named.items()}
-    require(
-        len(kinds) == 1,
-        f"{folder} has several sets of tables: {first_few(kinds)}. Point {prefix}path at just one.",
-    )
-    if others := [file.name for file in found if file not in named and is_parquet(file)]:
-        say_once(f"Leaving out the tables in {folder} that are not named like a split: {first_few(others)}")
-    splits = {file: SPLIT_WORDS[match["split"]] for file, (_, match) in named.items()}
-    for file, (_, match) in named.items():
-        if (count := [*splits.values()].count(splits[file])) < int(match["shards"] or 0):
-            say_once(
-                f"{folder} has only {count} of the {int(match['shards'])} shards of its {splits[file]} split."
-            )
-    return splits

@@ -1,6 +1,5 @@
 """The layout of a set that gives each image its class by name."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hypexp.data.classes import Classes
+from hypexp.data.classes import Classes, loose_name
 from hypexp.data.layout import Layout, Split
 from hypexp.data.listing import first_few
 from hypexp.data.sources import DatasetSource
@@ -78,10 +77,7 @@ def _doubt(counts: pd.Series, path: Path) -> str:
             f"Most labels in {path} belong to one image only, so they may not be classes: "
             f"{first_few(list(counts.index))}. dataset.label chooses others."
         )
-    spellings = defaultdict(list)
-    for name in counts.index:
-        spellings[" ".join(name.casefold().split())].append(name)
-    alike = [" and ".join(map(repr, sorted(names))) for names in spellings.values() if len(names) > 1]
-    return f"These labels in {path} are separate classes, though they look alike: {first_few(alike)}." * bool(
-        alike
-    )
+    spellings = counts.groupby(loose_name).groups.values()
+    if alike := [" and ".join(map(repr, sorted(names))) for names in spellings if len(names) > 1]:
+        return f"These labels in {path} are separate classes, though they look alike: {first_few(alike)}."
+    return ""

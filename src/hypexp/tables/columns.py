@@ -23,7 +23,7 @@ MAX_NAME_LENGTH = 500
 @dataclass(frozen=True)
 class Column:
     chosen: str | None  # by the user: a heading, or a position from 0; "" is as None
-    # Patterns for a heading's letters and digits, in lower case. The first that matches any heading decides.
+    # Patterns for a `plain_heading`. The first that matches any heading decides.
     known: tuple[str, ...]
     optional: bool = False
     is_value: Callable[[str], bool] | None = None  # where a value can be told from a heading
@@ -108,8 +108,12 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, Column])
     )
 
 
+def plain_heading(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).lower()
+
+
 def _known(headings: pd.Series, column: Column) -> list[int]:
-    plain = {place: re.sub(r"[\W_]", "", heading).lower() for place, heading in headings.items()}
+    plain = {place: plain_heading(heading) for place, heading in headings.items()}
     matches = ([place for place in plain if re.fullmatch(pattern, plain[place])] for pattern in column.known)
     return next(filter(None, matches), [])
 

@@ -77,10 +77,13 @@ def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
 
 
 def _without_unlabelled_splits(rows: pd.DataFrame, path: str) -> pd.DataFrame:
-    """A competition withholds the labels of its test images."""
-    for split in ("val", "test") if "label" in rows else ():
+    """A competition withholds the labels of its test images, or writes -1 for them."""
+    if "label" not in rows:
+        return rows
+    withheld = [""] if (rows["label"][rows["split"] == "train"] == "-1").any() else ["", "-1"]
+    for split in ("val", "test"):
         inside = rows["split"] == split
-        if inside.any() and not inside.all() and (rows["label"][inside] == "").all():
+        if inside.any() and not inside.all() and rows["label"][inside].isin(withheld).all():
             say_once(f"Leaving out the {inside.sum():,} {split} images of {path}, since none has a label.")
             rows = rows[~inside]
     return rows
@@ -105,9 +108,11 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
             not bad.all(),
             f"No row of {listed.path} can be used: {found}.\nCorrect them, or choose other columns.",
         )
+        or_root = f"name the images' folder with {section}.root=FOLDER, " if rows["matches"].max() > 1 else ""
         require(
             skip,
-            f"{listed.path} has {found}.\nCorrect them, or leave them out with {section}.skip_bad_rows=true.",
+            f"{listed.path} has {found}.\n"
+            f"Correct them, {or_root}or leave them out with {section}.skip_bad_rows=true.",
         )
         say_once(f"Leaving out of {listed.path} {found}.")
     again = rows[repeats & ~bad].duplicated(["name", "split"]).reindex(rows.index, fill_value=False)
