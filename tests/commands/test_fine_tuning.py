@@ -10,7 +10,7 @@ from hypexp.identity import may_change_on_resume, result_settings
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import TINY, run_cli
 from tests.commands.test_resume import assert_same_run, stop_before_saving
-from tests.data.helpers import make_classes
+from tests.data.helpers import encode, make_classes, noise, write
 from tests.parts.conftest import forget_plugins, plugin  # noqa: F401
 from tests.report.made_up import records, report_on, table
 from tests.runs.test_saved import LOGITS, SAVED, ramps
@@ -99,6 +99,15 @@ def test_a_users_whole_network_gets_a_new_last_layer_for_the_same_classes_in_ano
     result = run_cli("train", plugins, f"init={source}", "dataset=ba", *STILL, folder=tmp_path / "run")
     assert new_parameters(source, result) == {"backbone.3.weight", "backbone.3.bias"}
     assert "the classes are in another order" in result.out
+
+
+@pytest.mark.slow
+def test_a_grown_folder_may_hold_out_what_the_run_has_seen(pets, tmp_path):
+    first = run_cli("train", f"init={CLIPPED}", *pets, *TINY, folder=tmp_path / "first")
+    words = ("train", f"init={first.folder}", *pets, *TINY)
+    assert "too good" not in first.out + run_cli(*words, folder=tmp_path / "same").out
+    write(tmp_path / "pets" / "cat" / "new.png", encode(noise("new")))
+    assert "too good" in run_cli(*words, folder=tmp_path / "grown").out
 
 
 @pytest.mark.slow

@@ -42,12 +42,12 @@ def prepare(config: CompareConfig) -> None:
 def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
     job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
     contenders, notes = choose_contenders(config, jobs, bool(job.record["inputs"]["validation"]))
-    started = (each.config for each in contenders)
-    leaks = (leak_warning(open_trained_run(each.init).config, each) for each in started if each.init)
-    notes += filter(None, dict.fromkeys(leaks))
     trials, seconds = {}, 0.0
     for contender in contenders:
         rehearsal = Rehearsal(contender.config, overview=contender is contenders[0])
+        if init := contender.config.init:
+            leak = leak_warning(open_trained_run(init), contender.config, rehearsal.info)
+            notes += [leak] if leak and leak not in notes else []
         seconds += rehearsal.final_seconds * config.seeds
         if contender.entry not in trials:
             trials[contender.entry] = sample_trials(contender, rehearsal.head, config.trials)

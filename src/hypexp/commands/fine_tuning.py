@@ -59,24 +59,33 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     say(f"{taken}. The head is new, since {why_new}." if why_new else f"{taken}, the head included.")
     if misfits := [name for name in misfits if name not in head]:
         say(f"These are new, since their shapes differ: {first_few(misfits)}.")
-    for note in filter(None, (_take_curvature(source, model, config), leak_warning(source.config, config))):
+    for note in filter(None, (_take_curvature(source, model, config), leak_warning(source, config, info))):
         say(note)
     return model
 
 
-def leak_warning(source: TrainConfig, config: TrainConfig) -> str:
-    then, now = asdict(source.dataset), asdict(config.dataset)
+def leak_warning(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str:
+    """Other settings, or one image more, draw other images to hold out."""
+    then, now = asdict(source.config.dataset), asdict(config.dataset)
     keys = ["test_fraction", "split_seed", "group", "group_pattern"]
     if now["val_fraction"]:
         # A smaller share of validation images is a part of the larger one.
         keys += ["limit", "classes", *["val_fraction"] * (now["val_fraction"] > then["val_fraction"])]
-    changed = [f"dataset.{key}" for key in keys if then.get(key) != now.get(key)]
-    if (then["name"], then["path"]) != (now["name"], now["path"]) or not changed:
-        return ""
-    return (
-        f"The starting weights were trained on this data with another {' and '.join(changed)}, so they may "
-        "have seen images that are held out here, whose results would then be too good."
+    same_place = (then["name"], then["path"]) == (now["name"], now["path"])
+    if same_place and (changed := [f"dataset.{key}" for key in keys if then.get(key) != now.get(key)]):
+        return (
+            f"The starting weights were trained on this data with another {' and '.join(changed)}, so they "
+            "may have seen images that are held out here, whose results would then be too good."
+        )
+    same_draw = source.info.fingerprint == info.fingerprint or (
+        same_place and (then["limit"], then["classes"]) != (now["limit"], now["classes"])
     )
+    if info.held_out and not same_draw and {*info.classes} & {*source.info.classes}:
+        return (
+            "The test images are drawn afresh. If the starting weights were trained on any of them, the "
+            "results are too good. A test split of your own rules that out."
+        )
+    return ""
 
 
 def _layers(model: Classifier) -> Layers:

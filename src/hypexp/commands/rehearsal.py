@@ -41,7 +41,7 @@ class Rehearsal:
         )
         train, val, test = (int(splits.record[f"data/{name}_count"]) for name in ("train", "val", "test"))
         torch.manual_seed(config.seed)
-        info = with_taxonomy(splits.info, config.taxonomy, Path(config.data_dir))
+        self.info = info = with_taxonomy(splits.info, config.taxonomy, Path(config.data_dir))
         model = build_model(config, info, fetch_weights=False)
         self.head = deepcopy(model.head)  # as it starts
         model.to(device)
