@@ -10,11 +10,11 @@ import pandas as pd
 
 from hypexp.data import parquet
 from hypexp.data.cache import say_once
+from hypexp.data.file_lookup import Paths, find_files
 from hypexp.data.file_source import FileSource
 from hypexp.data.folders import require_folder
 from hypexp.data.image_files import EXTENSIONS
 from hypexp.data.listing import first_few
-from hypexp.data.lookup import Paths, find_files
 from hypexp.data.table_folders import split_tables
 from hypexp.errors import UserError
 from hypexp.settings.checks import require

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hypexp.data.file_lookup import find_files
 from hypexp.data.file_source import FileSource
 from hypexp.data.listing import first_few
-from hypexp.data.lookup import find_files
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
 from hypexp.settings.table import TableFile

@@ -19,7 +19,7 @@ from hypexp.data.cache import say_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.layout import Layout
 from hypexp.data.listing import first_few
-from hypexp.data.named import Named, named_layout
+from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.sources import ArraySource, hashes_of, take_rows
 from hypexp.data.unpacking import unpacked
 from hypexp.errors import UserError
@@ -75,7 +75,7 @@ def arrays(
                 found[role] = _keys_by_split(keys, role, chosen, section)
         order = _class_names(archive, keys) if "label" in found else []
 
-    def read(split: str) -> Named:
+    def read(split: str) -> ImagesAndClasses:
         with _opened(file) as archive:
             key = found["image"][split]
             images = _channels_first(_array(archive, key, data_dir), key)
@@ -92,7 +92,7 @@ def arrays(
             if isinstance(images, np.memmap)
             else ArraySource(_as_bytes(images, scale), rows, groups=groups)
         )
-        return Named(source, _named(columns.get("label", rows), order, file))
+        return ImagesAndClasses(source, _named(columns.get("label", rows), order, file))
 
     splits = [*found["image"]]
     if "test" in splits and len(splits) > 1 and "test" not in found.get("label", splits):

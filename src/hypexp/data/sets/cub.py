@@ -7,7 +7,7 @@ import pandas as pd
 
 from hypexp import register
 from hypexp.data.layout import Layout
-from hypexp.data.named import Named, named_layout
+from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.published import UNPACK_AGAIN, listed_files, published_root, read_pairs
 from hypexp.settings.checks import require
 
@@ -27,8 +27,10 @@ def cub(path: str | None, data_dir: Path, section: str) -> Layout:
         f"The lists in {root} do not give each image a file, a class and a split. {UNPACK_AGAIN}",
     )
 
-    def read(taken: pd.DataFrame) -> Named:
-        return Named(listed_files(root / "images", [*taken["file"]], data_dir), taken["class"].to_numpy())
+    def read(taken: pd.DataFrame) -> ImagesAndClasses:
+        return ImagesAndClasses(
+            listed_files(root / "images", [*taken["file"]], data_dir), taken["class"].to_numpy()
+        )
 
     splits = {split: partial(read, taken) for split, taken in rows.groupby("split")}
     return named_layout("cub", root, section, splits, [*classes])

@@ -13,7 +13,7 @@ from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.image_tables import ImageRows, read_rows
 from hypexp.data.layout import Layout
 from hypexp.data.listing import SHOWN_NAMES, first_few
-from hypexp.data.named import Named, named_layout
+from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.settings.checks import require
 from hypexp.settings.table import ENCODING, TABLE_SUFFIXES, TableFile
 from hypexp.tables.columns import Column
@@ -53,10 +53,10 @@ def table(
         rows["label"] = rows["label"].str.replace("\xa0", " ")
     rows = _without_bad_rows(_without_unlabelled_splits(rows, path), listed, section, skip_bad_rows)
 
-    def read(split: str, taken: pd.DataFrame) -> Named:
+    def read(split: str, taken: pd.DataFrame) -> ImagesAndClasses:
         groups = taken["group"].to_numpy(str) if "group" in taken else None
         source = replace(listed.source(taken, data_dir, split), groups=groups)
-        return Named(source, taken["label" if "label" in taken else "split"].to_numpy(object))
+        return ImagesAndClasses(source, taken["label" if "label" in taken else "split"].to_numpy(object))
 
     splits = {name: partial(read, name, taken) for name, taken in rows.groupby("split")}
     return named_layout("table", Path(path), section, splits, listed.class_order)

@@ -8,7 +8,7 @@ from hypexp import register
 from hypexp.data.file_source import FileSource
 from hypexp.data.layout import Layout
 from hypexp.data.listing import subfolders
-from hypexp.data.named import Named, named_layout
+from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.published import UNPACK_AGAIN, listed_files, published_root, read_pairs
 from hypexp.settings.checks import require
 
@@ -18,7 +18,7 @@ def tiny_imagenet(path: str | None, data_dir: Path, section: str) -> Layout:
     """Its test images have no labels, so `val` is the test split."""
     root = published_root(path, data_dir, section, "tiny-imagenet-200", "wnids.txt")
 
-    def class_folders(split: str) -> Named:
+    def class_folders(split: str) -> ImagesAndClasses:
         lacking = f"{root / split} lacks the images of some classes. {UNPACK_AGAIN}"
         folders = [each for each in subfolders(root / split) if each.name != "images"]
         require(bool(folders), lacking)
@@ -26,13 +26,15 @@ def tiny_imagenet(path: str | None, data_dir: Path, section: str) -> Layout:
         inner = [f"{each.name}/images" if (each / "images").is_dir() else each.name for each in folders]
         source = FileSource.below(root / split, data_dir, inner)
         require(len(np.unique(source.labels)) == len(folders), lacking)
-        return Named(source, np.array([each.name for each in folders], object)[source.labels])
+        return ImagesAndClasses(source, np.array([each.name for each in folders], object)[source.labels])
 
-    def validation() -> Named:
+    def validation() -> ImagesAndClasses:
         if not any((root / "val" / "images").glob("*.*")):  # A popular script sorts them into class folders.
             return class_folders("val")
         classes = read_pairs(root / "val" / "val_annotations.txt", "tab")
-        return Named(listed_files(root / "val" / "images", [*classes.index], data_dir), classes.to_numpy())
+        return ImagesAndClasses(
+            listed_files(root / "val" / "images", [*classes.index], data_dir), classes.to_numpy()
+        )
 
     splits = {"train": lambda: class_folders("train"), "val": validation}
     return named_layout("tiny_imagenet", root, section, splits)

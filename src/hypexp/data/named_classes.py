@@ -17,7 +17,7 @@ from hypexp.errors import UserError
 from hypexp.settings.checks import require
 
 
-class Named(NamedTuple):
+class ImagesAndClasses(NamedTuple):
     source: Any  # a DatasetSource, whose own labels are not read
     classes: np.ndarray  # each image's, as text
 
@@ -32,7 +32,11 @@ class _NamedLayout(Layout):
 
 
 def named_layout(
-    name: str, path: Path, section: str, splits: Mapping[str, Callable[[], Named]], order: Sequence[str] = ()
+    name: str,
+    path: Path,
+    section: str,
+    splits: Mapping[str, Callable[[], ImagesAndClasses]],
+    order: Sequence[str] = (),
 ) -> Layout:
     """`splits` are read on demand, and `val` stands in for a missing `test`.
 
