@@ -19,7 +19,7 @@ class _Shard(NamedTuple):
     file: Path
     split: str  # "" if it is named after none
     siblings: str  # a pattern for the tables that belong with it
-    count: int  # of its split's shards, if its name says so
+    total: int  # of the shards in its split, if its name says so
 
 
 def holds_split_tables(folder: Path) -> bool:
@@ -45,9 +45,9 @@ def split_tables(folder: Path, prefix: str) -> dict[Path, str]:
     ]:
         say_once(f"Leaving out the tables in {folder} that are not named like a split: {first_few(others)}")
     present = Counter(each.split for each in named)
-    for split, count in {each.split: each.count for each in named}.items():
-        if present[split] < count:
-            say_once(f"{folder} has only {present[split]} of the {count} shards of its {split} split.")
+    for split, total in {each.split: each.total for each in named}.items():
+        if present[split] < total:
+            say_once(f"{folder} has only {present[split]} of the {total} shards of its {split} split.")
     return {each.file: each.split for each in named}
 
 
