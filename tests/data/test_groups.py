@@ -9,7 +9,7 @@ from hypexp.data.groups import grouped_by_name
 from hypexp.data.images import file_names
 from hypexp.data.sources import ArraySource
 from hypexp.data.splits import load_test
-from hypexp.data.subsets import held_out, hold_out
+from hypexp.data.subsets import held_out_mask, hold_out
 from hypexp.data.torch_source import TorchSource
 from tests.data.helpers import as_set, encode, load, noise, overview, refused, settings_for, write
 

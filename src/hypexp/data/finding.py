@@ -15,7 +15,7 @@ from hypexp.data.images import DataInfo
 from hypexp.data.layout import layout_of
 from hypexp.data.listing import first_few
 from hypexp.data.sources import DatasetSource, Source
-from hypexp.data.subsets import held_out, parted
+from hypexp.data.subsets import held_out_mask, split_by_mask
 from hypexp.errors import UserError
 from hypexp.settings.checks import require
 from hypexp.settings.data import DatasetSettings
@@ -77,8 +77,8 @@ def find_other_classes(settings: DatasetSettings, data_dir: Path, info: DataInfo
     return _of_classes(test, info.all_classes, others, "test split")
 
 
-def held_for(split: str, source: Source, fraction: float, seed: int) -> np.ndarray:
-    held = held_out(source, fraction, seed)
+def mask_for_split(split: str, source: Source, fraction: float, seed: int) -> np.ndarray:
+    held = held_out_mask(source, fraction, seed)
     unit = "images" if groups_of(source) is None else "groups of its own"
     require(
         bool(held.any()),
@@ -113,7 +113,7 @@ def _test_of_all_classes(
 
 def _with_test_split(source: DatasetSource, settings: DatasetSettings) -> tuple[DatasetSource, DatasetSource]:
     """Drawn from all the classes, so that a class has the same test images in any subset."""
-    return parted(source, held_for("test", source, settings.test_fraction, settings.split_seed))
+    return split_by_mask(source, mask_for_split("test", source, settings.test_fraction, settings.split_seed))
 
 
 def _of_classes(source: Any, names: tuple[str, ...], chosen: tuple[str, ...], what: str) -> DatasetSource:

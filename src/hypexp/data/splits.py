@@ -10,7 +10,7 @@ from hypexp import registry
 from hypexp.console import say
 from hypexp.data.augment import Augmentation
 from hypexp.data.classes import absent_classes
-from hypexp.data.finding import HELD_OUT, WHOLE_FOLDER, Found, find_images, find_test, held_for
+from hypexp.data.finding import HELD_OUT, WHOLE_FOLDER, Found, find_images, find_test, mask_for_split
 from hypexp.data.groups import groups_of
 from hypexp.data.images import DataInfo, Images, Splits
 from hypexp.data.listing import first_few
@@ -18,7 +18,7 @@ from hypexp.data.overview import show_overview
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source
-from hypexp.data.subsets import cap, parted
+from hypexp.data.subsets import cap, split_by_mask
 from hypexp.errors import UserError
 from hypexp.identity import digest_of
 from hypexp.settings.data import DatasetSettings
@@ -40,7 +40,7 @@ def load_splits(
     train, test = found.splits["train"], found.splits["test"]
     own_validation = [found.splits["validation"]] if "validation" in found.splits else []
     fraction, seed = settings.val_fraction, settings.split_seed
-    held = held_for("validation", train, fraction, seed) if fraction else None
+    held = mask_for_split("validation", train, fraction, seed) if fraction else None
     if overview:
         show_overview(found, held)
     placement = _placement(settings, info.image_format, device, *found.splits.values())
@@ -50,7 +50,7 @@ def load_splits(
     before_hold_out, validation, validation_split = None, None, "none"
     if held is not None:
         before_hold_out = (placement.place(training), held) if placement.streamed else None
-        training, validation = parted(training, held)
+        training, validation = split_by_mask(training, held)
         validation_split = f"{fraction:g} of train{_by_group(train)}, split_seed {seed}"
     elif own_validation:
         validation, validation_split = others[0], f"own folder, {digests['validation']}"

@@ -12,14 +12,14 @@ S = TypeVar("S", bound=Source)
 
 def hold_out(source: S, fraction: float, seed: int) -> tuple[S, S]:
     """Return (rest, held out)."""
-    return parted(source, held_out(source, fraction, seed))
+    return split_by_mask(source, held_out_mask(source, fraction, seed))
 
 
-def parted(source: S, held: np.ndarray) -> tuple[S, S]:
+def split_by_mask(source: S, held: np.ndarray) -> tuple[S, S]:
     return source.take(np.flatnonzero(~held)), source.take(np.flatnonzero(held))
 
 
-def held_out(source: Source, fraction: float, seed: int) -> np.ndarray:
+def held_out_mask(source: Source, fraction: float, seed: int) -> np.ndarray:
     """Whether each image is held out. Groups go whole, each counted under the rarest of its classes.
 
     Saved runs draw their split again, so it cannot be left to scikit-learn, whose draws change between
