@@ -93,7 +93,6 @@ def _branch_colours(taxonomy: Taxonomy) -> np.ndarray:
     """(nodes, 4): by the branches at the lowest level at which there are colours enough."""
     sizes = np.bincount(taxonomy.depths)
     depth = max(1, int(np.argmax(np.append(sizes, np.inf) >= len(PALETTE))) - 1)
-    branches = np.cumsum(taxonomy.depths == depth) - 1
-    return to_rgba_array([*PALETTE[:-1], INK])[
-        np.where(taxonomy.depths < depth, -1, branches % (len(PALETTE) - 1))
-    ]
+    trunk = (taxonomy.depths < depth) & (taxonomy.node_heights > 0)
+    branches = np.cumsum(~trunk & (taxonomy.depths <= depth)) - 1
+    return to_rgba_array([*PALETTE[:-1], INK])[np.where(trunk, -1, branches % (len(PALETTE) - 1))]
