@@ -48,7 +48,12 @@ def test_a_seed_gives_the_same_groups_in_every_release():
 
 def test_groups_of_one_image_are_drawn_as_images_are():
     source = ArraySource(np.arange(10), np.repeat([0, 1], 5))
-    assert np.flatnonzero(held_out(replace(source, groups=np.arange(10)), 0.4, 0)).tolist() == [2, 4, 8, 9]
+    assert np.flatnonzero(held_out_mask(replace(source, groups=np.arange(10)), 0.4, 0)).tolist() == [
+        2,
+        4,
+        8,
+        9,
+    ]
 
 
 @pytest.mark.parametrize(

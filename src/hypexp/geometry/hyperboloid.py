@@ -85,7 +85,7 @@ def transport(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
 
 
 def distance_ratio(first: Tensor, second: Tensor) -> Tensor:
-    """δ/sinh δ, with the last axis kept, from sinh(δ/2) = √(λ_X·λ_Y)·‖x − y‖/2. δ is √c times the distance."""
+    """δ/sinh δ for δ = √c·distance, with the last axis kept, from sinh(δ/2) = √(λ_X·λ_Y)·‖x − y‖/2."""
     (x, first_factor), (y, second_factor) = to_ball(first), to_ball(second)
     half_sinh = _root(_dot(x - y, x - y) * first_factor * second_factor / 4)
     return half_sinh.asinh() / (half_sinh * (1 + half_sinh.square()).sqrt())
