@@ -1,12 +1,15 @@
 """Help, and the mistakes that users make."""
 
+import os
+import signal
+import subprocess
 import sys
 
 import pytest
 import yaml
 
 from hypexp.cli.catalogue import COMMANDS, CONF
-from tests.cli import TINY, run_cli, run_process
+from tests.cli import HYPEXP, TINY, run_cli, run_process
 
 
 def test_the_overview_needs_no_torch(tmp_path):
@@ -127,3 +130,11 @@ def test_awkward_paths_need_no_quotes(name, tmp_path):
     trained = run_cli("train", *TINY, folder=tmp_path / name)
     repeated = run_cli("eval", f"run={tmp_path / name}", folder=tmp_path / "eval")
     assert repeated.results["test/top1"] == trained.results["test/top1"]
+
+
+def test_help_for_a_reader_that_has_left_ends_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([HYPEXP, "train", "--help"], stdout=writing, stderr=subprocess.PIPE, timeout=600)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")

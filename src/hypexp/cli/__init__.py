@@ -1,5 +1,7 @@
 """The `hypexp` command. Help needs only the standard library, so everything else is imported late."""
 
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -29,4 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return run_command(words[0], words[1:])
     except KeyboardInterrupt:  # Before any job began, or after the last had ended.
-        return 130
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # As in `hypexp train --help | head`.
+        # Python would otherwise fail once more, when it flushes on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
