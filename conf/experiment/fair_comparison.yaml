@@ -1,6 +1,6 @@
 # @package _global_
-# Every model gets the same grid of learning rates and of scales for its logits; the report chooses on the
-# validation images. The temperatures are a factor of four apart, as a ball's logits and a linear head's are.
+# Four heads on MNIST, with one grid of rates and temperatures. The report chooses on the validation images.
+# The temperatures are a factor of four apart, as a ball's logits and a linear head's are.
 defaults:
   - override /dataset: mnist
 

@@ -4,10 +4,9 @@
 defaults:
   - override /dataset: cifar10
   - override /model: poincare_resnet
+  - override /recipe: authors
 
 experiment_name: resnet_curvature
-model:
-  init: identity
 
 hydra:
   sweeper:

@@ -3,13 +3,12 @@
 defaults:
   - override /dataset: cifar10
   - override /model: poincare_resnet
+  - override /recipe: authors
   - override /attack: fgsm
 
 experiment_name: resnet_fgsm
 # The authors' 0.8/255 to 3.2/255 are on inputs in [-1, 1], so half that in pixels.
 eps: [0, 0.4/255, 0.8/255, 1.2/255, 1.6/255]
-model:
-  init: identity
 
 hydra:
   sweeper:

@@ -3,13 +3,12 @@
 defaults:
   - override /dataset: cifar10
   - override /model: poincare_resnet
+  - override /recipe: authors
   - override /ood: default
 
 experiment_name: resnet_ood
 ood:
   sets: [places365, svhn, textures]
-model:
-  init: identity
 
 hydra:
   sweeper:

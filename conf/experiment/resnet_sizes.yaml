@@ -3,10 +3,9 @@
 defaults:
   - override /dataset: cifar10
   - override /model: poincare_resnet
+  - override /recipe: authors
 
 experiment_name: resnet_sizes
-model:
-  init: identity
 
 hydra:
   sweeper:

@@ -1,6 +1,6 @@
 # @package _global_
-# For `hypexp compare`: the models that use CIFAR-100's tree, and their controls.
-# With -m, it compares them in few dimensions and then in many.
+# The models that use CIFAR-100's tree, and their controls. It is for `hypexp compare`, which with -m
+# compares them in few dimensions and then in many.
 defaults:
   - override /dataset: cifar100
   - override /taxonomy: cifar100

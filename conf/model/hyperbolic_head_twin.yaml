@@ -1,8 +1,8 @@
 # @package _global_
 defaults:
-  - poincare_resnet
+  - euclidean_twin
   - _self_
 
 model:
   name: hyperbolic_head_twin
-  network: twin
+  head: hnnpp

@@ -18,8 +18,8 @@ from scripts.benchmark.workloads import Workloads
 
 HEADLINE = ("step", "evaluation")
 PARTS = (
-    *HEADLINE, "frechet", "one_thread", "plain", "tenfold", "epoch", "widths", "operations", "head",
-    "lorentz", "breakdown", "memory", "start",
+    *HEADLINE, "tangent", "frechet", "one_thread", "plain", "tenfold", "epoch", "widths", "operations",
+    "head", "lorentz", "breakdown", "memory", "start",
 )  # fmt: skip
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 

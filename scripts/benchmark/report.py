@@ -15,6 +15,7 @@ AGAINST_TWIN = {
         STEP: 1.3,
         workloads.PGD: 1.6,
         workloads.INFERENCE: 2,
+        workloads.TANGENT: 1.3,
         workloads.FRECHET: 2.5,
         workloads.ONE_THREAD: 1.5,
         LORENTZ: 1.6,

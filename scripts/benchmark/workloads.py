@@ -38,7 +38,7 @@ from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, W
 
 WIDTHS = (8, 16, 32)
 STEP, INFERENCE, PGD, TENFOLD = "Training step", "Inference", "PGD step", "Ten times the batch"
-FRECHET, ONE_THREAD = f"{STEP}, Fréchet norm", f"{STEP}, one thread"
+FRECHET, TANGENT, ONE_THREAD = (f"{STEP}, {how}" for how in ("Fréchet norm", "tangent norm", "one thread"))
 WHOLE_RESNET18, HEADS_ALONE, BUSEMANN_ALONE = "ResNet-18 step", "Clipped head alone", "Busemann head alone"
 LORENTZ = "Lorentz ResNet-18 step"
 COLD, WARM = "Compiling from a cold cache", "Loading from the cache"
@@ -132,6 +132,10 @@ class Workloads:
     def frechet(self) -> Iterator[Row]:
         networks = self._networks([OURS, TWIN], norm="frechet")
         yield self._compare(Row("network", FRECHET, self.batch), networks, self._training)
+
+    def tangent(self) -> Iterator[Row]:
+        networks = self._networks([OURS, TWIN], norm="tangent")
+        yield self._compare(Row("network", TANGENT, self.batch), networks, self._training)
 
     def tenfold(self) -> Iterator[Row]:
         yield self._compare(

@@ -6,6 +6,7 @@ import torch
 from hypexp.compare.sampling import logit_gain, sample_trials
 from hypexp.nn.heads import GaneaHead, HNNPPHead, LinearHead, LorentzHead
 from hypexp.report.search import Search, Trial
+from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
 
 RANGES = {"lr": [1e-4, 1e-2], "scale": [0.125, 8.0], "r": [0.25, 4.0], "c": [0.03, 3.0]}
@@ -68,3 +69,9 @@ def test_the_winner_is_the_most_accurate_then_the_lowest_in_loss_and_an_edge_is_
     assert "lr=0.2 is the highest tried" in edge and "'search.lr=[0.04,4]'" in edge
     wider = Search("model", search.ranges, [*trials, Trial({"lr": 0.5}, error="It diverged.")])
     assert [*wider.warnings()] == ["1 of model's 4 trials failed, and still count. The first: It diverged."]
+
+
+def test_a_whole_networks_scale_is_centred_on_its_recipes_temperature():
+    config = from_plain(TrainConfig, {"model": {"network": "poincare", "temperature": 0.25}})
+    contender = SimpleNamespace(config=config, ranges={"scale": RANGES["scale"]})
+    assert sample_trials(contender, seeded(HNNPPHead), 1) == [{"scale": 1, "model.temperature": 0.25}]

@@ -75,14 +75,17 @@ def test_every_backbone(tmp_path):
 
 def test_every_whole_network(tmp_path):
     """The last block stands for all that convolve: it has a stride and a shortcut."""
-    models = []
-    for name, part in built_in("network").items():
-        if not part.takes("backbone"):
-            models.append(build(network=name, **{key: SMALLEST[key] for key in SMALLEST if part.takes(key)}))
-            layers = next(module for module in models[-1].modules() if isinstance(module, nn.Sequential))
-            convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
-            for layer in convolving[:-1]:
-                del layers[[*layers].index(layer)]
+    models = [
+        build(network=name, **{key: SMALLEST[key] for key in SMALLEST if part.takes(key)})
+        for name, part in built_in("network").items()
+        if not part.takes("backbone")
+    ]
+    models.append(build(network="poincare", **SMALLEST | {"norm": "tangent"}))
+    for model in models:
+        layers = next(module for module in model.modules() if isinstance(module, nn.Sequential))
+        convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
+        for layer in convolving[:-1]:
+            del layers[[*layers].index(layer)]
     assert_exports(Together(models), images(), tmp_path / "model.onnx")
 
 

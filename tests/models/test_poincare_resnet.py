@@ -29,6 +29,7 @@ def logits_and_gradients(model, images):
         ({"widths": (5, 3, 7), "depth": 14, "in_channels": 1, "init": "identity"}, (1, 9, 13)),
         ({"widths": (4, 4, 8), "depth": 8, "stem": "imagenet", "learn_c": True}, (3, 50, 50)),
         ({"widths": (2, 2, 4), "depth": 8, "norm": "frechet", "in_channels": 5}, (5, 2, 2)),
+        ({"widths": (3, 4, 5), "depth": 8, "norm": "tangent"}, (3, 7, 5)),
     ],
 )
 def test_any_shape_learns_a_batch(options, shape):
@@ -65,7 +66,7 @@ def test_one_learnable_curvature_serves_every_layer_and_survives_a_reload():
 
 
 @pytest.mark.parametrize("kernels", ["torch", "triton"])
-@pytest.mark.parametrize("norm", ["midpoint", "frechet"])
+@pytest.mark.parametrize("norm", ["midpoint", "frechet", "tangent"])
 def test_a_step_reads_no_value_on_the_host(kernels, norm, monkeypatch):
     """The meta device has no values to read, and takes the path of a device that is not the CPU."""
     monkeypatch.setattr("hypexp.kernels.poincare.operation.chosen_form", lambda device: kernels)
@@ -80,10 +81,11 @@ def test_a_step_reads_no_value_on_the_host(kernels, norm, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_triton_network_matches_the_pytorch_one(monkeypatch):
+@pytest.mark.parametrize("norm", ["midpoint", "tangent"])
+def test_the_triton_network_matches_the_pytorch_one(norm, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, images = (
-        PoincareResNet(3, (2, 3, 3), 8, learn_c=True).to(DEVICE),
+        PoincareResNet(3, (2, 3, 3), 8, learn_c=True, norm=norm).to(DEVICE),
         torch.rand(3, 3, 6, 6, device=DEVICE),
     )
     with use_kernels("triton"):

@@ -35,7 +35,7 @@ def store_choices(command: str) -> None:
 def choices_of(group: str, command: str) -> list[str]:
     names = {*_files(group), *_options_from_parts(group)}
     if group == "experiment":
-        known = {*COMMANDS[command].groups, *field_types(COMMANDS[command].schema), "hydra"}
+        known = {*COMMANDS[command].groups, *field_types(COMMANDS[command].schema), "hydra", "recipe"}
         names = {name for name in names if _keys_set_by(name) <= known}
     return sorted(names)
 

@@ -35,7 +35,9 @@ def sample_trials(contender: Contender, head: Head, trials: int) -> list[dict[st
             for name, (low, high) in contender.ranges.items()
         }
         if "scale" in values:
-            gain = logit_gain(head, values.get("r", config.r), values.get("c", config.c)) if has_head else 1
+            r, c = values.get("r", config.r), values.get("c", config.c)
+            # A whole network's features have a scale of their own, which only its recipe knows.
+            gain = logit_gain(head, r, c) if has_head else config.model.temperature
             values[TEMPERATURE] = _rounded(gain / values["scale"])
         sampled.append(values)
     return sampled

@@ -42,8 +42,9 @@ class _FullyConnectedHead(Head):
 class PoincareResNet(Classifier):
     """A ResNet of depth 6n + 2 whose every layer works on one Poincaré ball. Pixels in [0, 1] → logits.
 
-    `norm` is "midpoint" or "frechet". `init` is "orthogonal", or the paper's "identity". The "imagenet" stem
-    is a 7 × 7 convolution of stride 2 and a max pool. Points stay within `max_theta`/√c of the origin.
+    `norm` is the paper's "midpoint", its "frechet" mean, or "tangent", which trains better. `init` is
+    "orthogonal", or the paper's "identity". The "imagenet" stem is a 7 × 7 convolution of stride 2 and a max
+    pool. Points stay within `max_theta`/√c of the origin.
     """
 
     def __init__(

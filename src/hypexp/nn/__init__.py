@@ -11,6 +11,7 @@ from hypexp.nn.heads import GaneaHead, HNNPPHead, LinearHead, LorentzHead
 from hypexp.nn.lorentz import LorentzConv2d, LorentzMeanPool2d
 from hypexp.nn.lorentz_norm import LorentzBatchNorm2d
 from hypexp.nn.residual import MobiusResidual, PoincareResidualBlock
+from hypexp.nn.tangent_norm import TangentBatchNorm2d
 
 __all__ = [
     "BusemannHead",
@@ -29,5 +30,6 @@ __all__ = [
     "PoincareConv2d",
     "PoincareLinear",
     "PoincareResidualBlock",
+    "TangentBatchNorm2d",
     "synchronise_batch_norm",
 ]

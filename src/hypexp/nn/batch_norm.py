@@ -7,8 +7,9 @@ from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.lorentz_norm import LorentzBatchNorm2d
 from hypexp.nn.poincare import NormStage, PoincareModule
+from hypexp.nn.tangent_norm import TangentBatchNorm2d
 from hypexp.settings import checks
-from hypexp.settings.model import NORMS
+from hypexp.settings.model import MEANS
 
 
 class PoincareBatchNorm(PoincareModule):
@@ -43,7 +44,7 @@ class PoincareBatchNorm(PoincareModule):
         super().__init__(c, max_theta)
         checks.at_least("num_features", num_features, 1)
         checks.positive("eps", eps)
-        checks.one_of("method", method, NORMS)
+        checks.one_of("method", method, MEANS)
         self.num_features, self.eps, self.momentum, self.method = num_features, eps, momentum, method
         self.affine, self.track_running_stats = affine, track_running_stats
         self.synchronised = False
@@ -113,6 +114,6 @@ class PoincareBatchNorm2d(PoincareBatchNorm):
 def synchronise_batch_norm(model: nn.Module) -> nn.Module:
     """Make the model's hyperbolic norms train on the statistics of all the default process group's ranks."""
     for module in model.modules():
-        if isinstance(module, PoincareBatchNorm | LorentzBatchNorm2d):
+        if isinstance(module, PoincareBatchNorm | LorentzBatchNorm2d | TangentBatchNorm2d):
             module.synchronised = True
     return model

@@ -8,6 +8,7 @@ from hypexp.nn.batch_norm import PoincareBatchNorm2d
 from hypexp.nn.convolution import PoincareConv2d
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.poincare import PoincareModule
+from hypexp.nn.tangent_norm import TangentBatchNorm2d
 from hypexp.settings import checks
 from hypexp.settings.model import NORMS
 
@@ -33,7 +34,7 @@ class MobiusResidual(PoincareModule):
 
 
 class ConvNormReLU(PoincareModule):
-    """Convolution → norm → ⊕ shortcut, if one is given → ReLU, as one operation."""
+    """Convolution → norm → ⊕ shortcut, if one is given → ReLU: one operation, with a Poincaré norm."""
 
     def __init__(
         self,
@@ -58,15 +59,22 @@ class ConvNormReLU(PoincareModule):
             max_theta=max_theta,
             init=init,
         )
-        self.norm = PoincareBatchNorm2d(out_channels, c=c, max_theta=max_theta, method=norm)
+        self.norm = (
+            TangentBatchNorm2d(out_channels)
+            if norm == "tangent"
+            else PoincareBatchNorm2d(out_channels, c=c, max_theta=max_theta, method=norm)
+        )
 
     def forward(self, input: Tensor, shortcut: Tensor | None = None) -> Tensor:
         self._check_input(input, self.conv.in_channels, (4,))
+        if isinstance(self.norm, TangentBatchNorm2d):
+            branch = self.norm(self._run(input, self.conv.stage()))
+            return branch.relu_() if shortcut is None else self._run(branch, shortcut=shortcut, relu=True)
         return self._run(input, self.conv.stage(), self.norm.stage(input), shortcut, relu=True)
 
 
 class PoincareResidualBlock(PoincareModule):
-    """conv → norm → ReLU → conv → norm → ⊕ shortcut → ReLU, in two fused operations.
+    """conv → norm → ReLU → conv → norm → ⊕ shortcut → ReLU.
 
     The shortcut is a strided 1 × 1 convolution where the shape changes, and the input elsewhere.
     """

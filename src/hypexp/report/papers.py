@@ -25,6 +25,7 @@ CIFARS = ("cifar10", "cifar100")
 _CLIPPED_RECIPE = {"c": 1, "r": 1, "adversarial.name": "none"}
 _RESNET_RECIPE = {
     "c": 0.1, "optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-4, "epochs": 100, "batch_size": 128,
+    "schedule": "constant", "model.norm": "midpoint", "model.temperature": 1,
     "model.init": "identity", "statistics": "batch", "dataset.augment": "crop_flip",
 }  # fmt: skip
 _UNPUBLISHED_RECIPE = ("backbone", "optimizer", "lr", "epochs", "batch_size")
@@ -89,8 +90,8 @@ PAPERS = {
         "accurate and much easier to attack.",
     ),
     "resnet_ood": _resnet(_RESNET_RECIPE | {"ood.batches": "separate"}),
-    "resnet_norm": _resnet(),
-    "resnet_curvature": _resnet(_RESNET_RECIPE | {"c": None}),
+    "resnet_norm": _resnet(_RESNET_RECIPE | {"model.norm": None}),
+    "resnet_curvature": _resnet(_RESNET_RECIPE | {"c": None, "model.temperature": None}),
 }
 
 

@@ -7,9 +7,10 @@ from hypexp import registry
 from hypexp.settings.checks import at_least, one_of, positive, require
 from hypexp.settings.sections import TOP_LEVEL, Section, for_parts
 
-Norm = Literal["midpoint", "frechet"]
+Mean = Literal["midpoint", "frechet"]
+Norm = Literal[Mean, "tangent"]
 Init = Literal["orthogonal", "identity"]
-NORMS, INITS = get_args(Norm), get_args(Init)
+MEANS, NORMS, INITS = get_args(Mean), get_args(Norm), get_args(Init)
 STEMS = ("cifar", "imagenet")
 
 
