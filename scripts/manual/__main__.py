@@ -1,0 +1,26 @@
+"""Run from the repository's root: `python -m scripts.manual`."""
+
+import re
+from pathlib import Path
+
+from scripts.manual.conf_tables import experiments, recipes
+from scripts.manual.defaults import with_defaults
+
+DOCS = Path(__file__).parents[2] / "docs"
+TABLES = {"experiments": experiments, "recipes": recipes}
+
+
+def refreshed(page: str) -> str:
+    def block(match: re.Match[str]) -> str:
+        return f"<!-- table:{match[1]} -->\n{TABLES[match[1]]()}\n<!-- /table -->"
+
+    return with_defaults(re.sub(r"<!-- table:(\w+) -->.*?<!-- /table -->", block, page, flags=re.DOTALL))
+
+
+def main() -> None:
+    for path in DOCS.glob("*.md"):
+        path.write_text(refreshed(path.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
