@@ -1,5 +1,5 @@
 # @package _global_
-# The norm and the temperature were chosen on validation images: see docs/results.md.
+# The last three settings were chosen on validation images: see docs/results.md.
 defaults:
   - euclidean_twin
   - _self_
@@ -10,3 +10,4 @@ model:
   head: hnnpp
   norm: tangent
   temperature: 0.25
+  bias_lr_factor: 0.15

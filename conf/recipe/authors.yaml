@@ -4,6 +4,7 @@ model:
   norm: midpoint
   init: identity
   temperature: 1
+  bias_lr_factor: 1
 
 epochs: 100
 batch_size: 128

@@ -4,12 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from hypexp.data.images import DataInfo
 from hypexp.errors import UserError
 from hypexp.models import PoincareResNet
+from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.heads import advice_on, ganea
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import ModuleHead
+from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
 from hypexp.training.optimizer import ScheduledOptimizer, parameters_by_lr_factor
 
@@ -45,6 +48,17 @@ def test_a_curvature_that_the_head_shares_keeps_the_full_rate():
     groups = parameters_by_lr_factor(model, 0.1)
     assert {*groups[1.0]} == {*model.head.parameters()} > {model.head.curvature.log_ratio}
     assert len(groups[0.1]) + len(groups[1.0]) == len([*model.parameters()])
+
+
+@pytest.mark.parametrize(("norm", "per_layer"), [("midpoint", 2), ("tangent", 1)])
+def test_the_bias_factor_slows_the_biases_that_lie_on_the_ball(norm, per_layer):
+    settings = {"network": "poincare", "depth": 8, "norm": norm, "bias_lr_factor": 0.1}
+    config = from_plain(TrainConfig, {"model": settings, "backbone": None})
+    model = build_model(config, DataInfo("made", ("a", "b"), 3, 8, (0.5,), (0.5,)))
+    slow = {*parameters_by_lr_factor(model)[0.1]}
+    names = [name for name, parameter in model.named_parameters() if parameter in slow]
+    # Seven convolutions with their norms, two shortcuts and the head.
+    assert len(names) == 7 * per_layer + 3 and all(name.endswith(".bias") for name in names)
 
 
 def test_a_model_that_is_all_backbone_is_refused_a_slower_one():

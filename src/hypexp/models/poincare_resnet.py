@@ -9,7 +9,8 @@ from hypexp import register
 from hypexp.data.images import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.models.classifier import Classifier
-from hypexp.nn.convolution import PoincareLinear
+from hypexp.nn.batch_norm import PoincareBatchNorm
+from hypexp.nn.convolution import Hyperplanes, PoincareLinear
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
 from hypexp.nn.poincare import PoincareModule
@@ -102,8 +103,14 @@ def poincare_resnet(
     norm: Norm = "midpoint",
     init: Init = "orthogonal",
     max_theta: Positive = 6.21,
+    bias_lr_factor: Positive = 1.0,
 ) -> Classifier:
     ball = {"c": c, "learn_c": learn_c, "max_theta": max_theta}
     images = {"in_channels": info.channels, "mean": info.mean, "std": info.std}
     options = {"norm": norm, "init": init, "stem": stem, "temperature": temperature}
-    return PoincareResNet(len(info.classes), widths, depth, **dict[str, Any](options | ball | images))
+    model = PoincareResNet(len(info.classes), widths, depth, **dict[str, Any](options | ball | images))
+    # These biases are lengths on the ball, where a channel's deviation is 1/(2√channels) and not 1.
+    for layer in model.modules():
+        if isinstance(layer, Hyperplanes | PoincareBatchNorm):
+            vars(layer)["lr_factors"] = {"bias": bias_lr_factor}
+    return model

@@ -25,7 +25,7 @@ CIFARS = ("cifar10", "cifar100")
 _CLIPPED_RECIPE = {"c": 1, "r": 1, "adversarial.name": "none"}
 _RESNET_RECIPE = {
     "c": 0.1, "optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-4, "epochs": 100, "batch_size": 128,
-    "schedule": "constant", "model.norm": "midpoint", "model.temperature": 1,
+    "schedule": "constant", "model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1,
     "model.init": "identity", "statistics": "batch", "dataset.augment": "crop_flip",
 }  # fmt: skip
 _UNPUBLISHED_RECIPE = ("backbone", "optimizer", "lr", "epochs", "batch_size")

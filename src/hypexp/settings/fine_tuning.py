@@ -20,7 +20,9 @@ _OF_THE_HEAD = tuple(
     f"model.{key}" for key in ("name", "network", "head", "clip", "riemannian_gradient", "temperature")
 )
 # A data set's recipe is meant for a backbone under a head. Other networks keep the optimiser that they had.
-_OPTIMIZER = ("optimizer", "lr", "momentum", "nesterov", "weight_decay", "refresh_batches")
+_OPTIMIZER = (
+    "optimizer", "lr", "momentum", "nesterov", "weight_decay", "refresh_batches", "model.bias_lr_factor",
+)  # fmt: skip
 
 
 def with_settings_of(run: TrainConfig, composed: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
