@@ -43,6 +43,7 @@ def test_a_tiny_run_fills_its_part_of_the_page(tmp_path, monkeypatch):
 
     text, rows = page.read_text(encoding="utf-8"), json.loads((tmp_path / "cpu.json").read_text())
     assert "ResNet-8" in text and text.endswith(ending)
-    assert all(row["label"].lower() in text.lower() for row in rows)
+    whole = (tmp_path / "cpu.md").read_text(encoding="utf-8")
+    assert all(row["label"].lower() in whole.lower() for row in rows)
     assert all((row["seconds"] or row["peak_bytes"])[OURS] > 0 for row in rows if row["section"] != "start")
     assert (tmp_path / "images" / "performance-cpu.png").stat().st_size < 200_000

@@ -64,7 +64,7 @@ def write(rows: list[Row], device: str, setting: str, folder: Path, page: Path |
     if page:
         opening, closing = f"<!-- benchmark:{device} -->\n", f"<!-- /benchmark:{device} -->"
         before, rest = page.read_text(encoding="utf-8").split(opening)
-        tables = report.markdown(rows, device, setting, f"images/{picture}")
+        tables = report.markdown(rows, device, setting, f"images/{picture}", brief=True)
         page.write_text(f"{before}{opening}{tables}\n{rest[rest.index(closing) :]}", encoding="utf-8")
         report.plot(rows, page.parent / "images" / picture)
 

@@ -26,6 +26,8 @@ OTHER_WIDTHS = 1.5
 FASTER_THAN_HYPLL = {"cpu": 30, "cuda": 50}
 MEMORY_AGAINST_TWIN = {"cpu": 1.3, "cuda": 2}
 LORENTZ_MEMORY = 3
+# Sections that the manual leaves out.
+DETAILS = ("operations", "head", "breakdown")
 START_SECONDS = {workloads.COLD: 40, workloads.WARM: 2}
 
 
@@ -131,9 +133,9 @@ def _by_width(rows: list[Row]) -> list[Row]:
     return found[:1] + steps + found[1:] if found else []
 
 
-def markdown(rows: list[Row], device: str, setting: str, picture: str) -> str:
+def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bool = False) -> str:
     def section(name: str) -> list[Row]:
-        return [row for row in rows if row.section == name]
+        return [row for row in rows if row.section == name and not (brief and name in DETAILS)]
 
     parts = [setting, _targets({row.label: row for row in rows}, device)]
     if section("network"):

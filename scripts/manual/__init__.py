@@ -1,1 +1,1 @@
-"""Writes the parts of the manual that follow from the settings and from conf/."""
+"""Writes the parts of the manual that follow from the settings, from conf/ and from docs/results/."""

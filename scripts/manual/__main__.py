@@ -1,13 +1,17 @@
 """Run from the repository's root: `python -m scripts.manual`."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 from scripts.manual.conf_tables import experiments, recipes
 from scripts.manual.defaults import with_defaults
+from scripts.results.studies import STUDIES
+from scripts.results.tables import claims_table, study_table
 
 DOCS = Path(__file__).parents[2] / "docs"
-TABLES = {"experiments": experiments, "recipes": recipes}
+TABLES = {"experiments": experiments, "recipes": recipes, "claims": claims_table}
+TABLES |= {name: partial(study_table, name) for name in STUDIES}
 
 
 def refreshed(page: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -196,7 +196,9 @@ def _fill(
     if metrics:
         compared = drawn = present(section, metrics)
         chapter.tables += [summaries.metric_table(section, "Results", compared)] if compared else []
-        chapter.tables += summaries.taxonomy_tables(section)  # Severity never stands without top-1.
+        # Severity never stands without top-1.
+        detail = "test/top1" in compared
+        chapter.tables += [replace(table, detail=detail) for table in summaries.taxonomy_tables(section)]
     else:
         compared = compared_metrics(section)
         drawn = [metric for metric in headline_metrics(section) if not CURVE_POINT.fullmatch(metric)]

@@ -1,0 +1,82 @@
+"""`python -m scripts.results STUDY FOLDER…` keeps the figures of the runs that a study's commands made."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from hypexp.report.influence import Influences
+from hypexp.report.records import Run, read_runs
+from hypexp.report.statistics import contrast, simultaneous_confidence
+from hypexp.runs.folder import TRIALS
+from scripts.manual.defaults import as_typed
+from scripts.results import files
+from scripts.results.claims import CLAIMS
+from scripts.results.studies import STUDIES, Study
+
+
+def arm_of(run: Run, study: Study) -> str:
+    keys = [*study.by, study.across]
+    own = [f"{key}={as_typed(run.settings[key])}" for key in keys if run.settings.get(key)]
+    return " ".join([run.settings["model.name"], *own])
+
+
+def interval(model: Sequence[Run], baseline: Sequence[Run], metric: str, confidence: float) -> list[float]:
+    """As `hypexp compare` gives it. With one seed a side, it allows for the test images alone."""
+    ours, theirs = (Influences().sample(runs, metric) for runs in (model, baseline))
+    paired = [run.seed for run in model] == [run.seed for run in baseline]
+    found = contrast(ours, theirs, paired).difference(confidence)
+    if found.interval:
+        return [found.value, *found.interval]
+    half = ndtri((1 + confidence) / 2) * np.linalg.norm(ours.influence - theirs.influence)
+    return [found.value, found.value - half, found.value + half]
+
+
+def collect(name: str, folders: Sequence[Path]) -> None:
+    study = STUDIES[name]
+    runs, left_out = read_runs(folders)
+    # A comparison's trials only chose its settings. Any other run that is missing would flatter its arm.
+    if missing := [str(each.run.path) for each in left_out if each.run.path.parent.name != TRIALS]:
+        raise SystemExit(f"These runs do not count: {', '.join(missing)}. Finish or remove them.")
+    runs = sorted(
+        (run for run in runs if run.path.parent.name != TRIALS), key=lambda run: run.record["started"]
+    )
+    rows = [
+        {"arm": arm_of(run, study), "seed": run.seed}
+        | {key: run.settings.get(key) for key in ("lr", "model.temperature", "c")}
+        | {metric: run.number(metric) for metric in study.metrics}
+        for run in runs
+    ]
+    files.write(name, pd.DataFrame(rows), study.commands)
+
+    def side(arm: str, metric: str) -> list[Run]:
+        own = [run for run in runs if arm_of(run, study) == arm and run.number(metric) is not None]
+        return sorted(own, key=lambda run: run.seed)
+
+    contrasts = [
+        *dict.fromkeys((each.metric, each.model, each.baseline) for each in CLAIMS if each.study == name)
+    ]
+    confidence = simultaneous_confidence(len(contrasts))
+    kept = files.read(files.DIFFERENCES)
+    differences = kept[kept["study"] != name].to_numpy().tolist() + [
+        [
+            name,
+            metric,
+            model,
+            baseline,
+            *interval(side(model, metric), side(baseline, metric), metric, confidence),
+        ]
+        for metric, model, baseline in contrasts
+    ]
+    files.write(files.DIFFERENCES, pd.DataFrame(differences, columns=kept.columns), [])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m scripts.results", description=__doc__)
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("folders", nargs="+", type=Path)
+    options = parser.parse_args()
+    collect(options.study, options.folders)

@@ -1,0 +1,37 @@
+"""The tables of docs/results.md, from the files alone."""
+
+from hypexp.report.statistics import Difference, estimate
+from hypexp.report.tables import as_text
+from scripts.markdown import table
+from scripts.results import files
+from scripts.results.claims import CLAIMS
+from scripts.results.studies import STUDIES
+
+
+def _digits(metric: str) -> int:
+    return 3 if metric.endswith("severity") else 0 if metric.endswith("seconds") else 2
+
+
+def study_table(name: str) -> str:
+    study, runs = STUDIES[name], files.read(name)
+    parts = runs["arm"].str.partition(f" {study.across}=")
+    arms, across = parts[0], parts[2]
+
+    def cell(arm: str, value: str, metric: str) -> str:
+        values = runs.loc[(arms == arm) & (across == value), metric].dropna().tolist()
+        return as_text(estimate(values) if values else None, _digits(metric))
+
+    columns = [(value, metric) for value in across.unique() for metric in study.metrics]
+    header = [study.metrics[metric] + f", {value}" * bool(value) for value, metric in columns]
+    rows = [[f"`{arm}`", *(cell(arm, *column) for column in columns)] for arm in arms.unique()]
+    return table(["Model", *header], rows)
+
+
+def claims_table() -> str:
+    differences, rows = files.read(files.DIFFERENCES).set_index(files.CONTRAST), []
+    for claim, before in zip(CLAIMS, [None, *CLAIMS], strict=False):
+        value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
+        ours = as_text(Difference(value, (low, high)), _digits(claim.metric))
+        text = "" if before and before.text == claim.text else claim.text
+        rows.append([text, ours, claim.tested_on, f"*{claim.verdict(low, high)}*"])
+    return table(["Claim", "Difference", "Tested on", "Verdict"], rows)
