@@ -18,7 +18,7 @@ from hypexp.errors import UserError
 from hypexp.settings.attack import AttackConfig, parse_eps
 from hypexp.settings.checks import require
 from hypexp.settings.embed import EmbedConfig
-from hypexp.settings.idle import idle_settings
+from hypexp.settings.idle import idle_settings, switched_off
 from hypexp.settings.ood import OodConfig
 from hypexp.settings.plain import flatten, from_saved, nested
 from hypexp.settings.table import LinkSettings
@@ -120,7 +120,9 @@ def result_settings(
 
 
 def locations(config: Mapping[str, Any]) -> Settings:
-    return {key: value for key, value in flatten(config).items() if key in LOCATIONS and value}
+    flat = flatten(config)
+    unread = switched_off(flat)  # Their defaults would tell a run from one that predates them.
+    return {key: value for key, value in flat.items() if key in LOCATIONS and value and key not in unread}
 
 
 def changed_settings(before: Settings, now: Settings, swept: Collection[str] = ()) -> list[str]:

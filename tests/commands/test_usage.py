@@ -41,10 +41,10 @@ def test_every_model_composes_with_every_data_set(dataset):
     from hypexp.settings.plain import from_plain
     from hypexp.settings.train import TrainConfig
 
-    size = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "imagenet": 224, "folder": 64}[dataset]
+    size = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "imagenet": 224}.get(dataset, 64)
     for model in sorted(path.stem for path in (CONF / "model").iterdir()):
-        shown = run_cli("train", f"dataset={dataset}", f"model={model}", "dataset.path=x", "--cfg", "job")
-        config = from_plain(TrainConfig, yaml.safe_load(shown.out))
+        words = (f"dataset={dataset}", f"model={model}", "dataset.path=x", "taxonomy=wordnet")
+        config = from_plain(TrainConfig, yaml.safe_load(run_cli("train", *words, "--cfg", "job").out))
         assert (config.dataset.name, config.dataset.size, config.model.name) == (dataset, size, model)
         assert config.c == (1.0 if config.backbone else 0.1)
         if dataset.startswith("cifar"):

@@ -26,7 +26,7 @@ POINCARE = {"network": "poincare", "head": "hnnpp"}
         ({"head": "linear", "clip": True}, "resnet20", "backbone head clip embedding_dim freeze r stem"),
         ({}, "timm/a", f"backbone head clip embedding_dim freeze pretrained {GANEA}"),
         ({"network": "twin", "head": "linear"}, None, "head clip embedding_dim stem widths depth"),
-        (POINCARE, None, "c learn_c stem widths depth norm init max_theta"),
+        (POINCARE, None, "c learn_c stem widths depth norm init max_theta bias_lr_factor"),
     ],
 )
 def test_a_model_reads_just_these(model, backbone, read):

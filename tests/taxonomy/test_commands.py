@@ -228,4 +228,6 @@ def test_the_experiment_gives_verdicts_on_severity(tmp_path, monkeypatch):
     budget = ("epochs=1", "trials=1", "seeds=1", "report=false")
     job = run_cli("compare", "experiment=taxonomy", *data, *budget, folder=tmp_path / "run")
     assert sum(key.endswith("/test/mistake_severity/verdict") for key in job.results) == 6
-    assert "also differ in" not in job.out and "after CRM" in job.out
+    assert "also differ in" not in job.out and "after CRM" not in job.out
+    taxonomy = next(each for each in report_on(job.folder).chapters[0].tables if each.name == "taxonomy")
+    assert taxonomy.detail and "after CRM" in {row[0] for row in taxonomy.rows}

@@ -13,7 +13,7 @@ from tests.report.made_up import records, report_on, table
 # At a constant rate, a run's first epochs are those of a shorter run. The twin has batch norms.
 RUN = (
     *TINY, "model=hyperbolic_head_twin", "model.depth=8", "model.widths=[4,4,8]", "refresh_batches=0",
-    "dataset.val_fraction=0.3", "device=cpu",
+    "recipe=authors", "batch_size=32", "dataset.val_fraction=0.3", "device=cpu",
 )  # fmt: skip
 MEASURED = ("attack=fgsm", "ood=default", "ood.sets=uniform", "ood.limit=20", "ood.scores=[energy,knn]")
 EVERY_OPTION = (

@@ -13,6 +13,7 @@ from hypexp.kernels.poincare.arguments import concatenation_scale
 from hypexp.kernels.poincare.cpu import epilogue, filters
 from hypexp.kernels.poincare.cpu.layout import Layout
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS, PATCH_SQUARES
+from hypexp.kernels.poincare.linear import convolution_gradients
 from hypexp.kernels.simd.direct import DirectConvolution
 from hypexp.kernels.simd.launch import Bound, Job, bind
 from hypexp.kernels.simd.plan import Plan
@@ -138,24 +139,19 @@ class Convolution(Source):
                 job(buffers)
 
     def _library_backward(self, buffers: dict[str, Tensor]) -> None:
-        inputs, dtype = buffers["inputs"], self.plan.dtype
+        inputs, dtype, options = buffers["inputs"], self.plan.dtype, self.layout.options
         maps = buffers["gradients"][:, :, : self.plan.pixels].unflatten(2, self.layout.shape[2:])
         tensors = self._cast(maps[:, :-1]), self._cast(inputs), self._cast(buffers["weight"])
-        grad_inputs, grad_weight = self._gradients(*tensors, self.for_inputs, self.for_parameters)
+        grad_inputs, grad_weight = convolution_gradients(
+            *tensors, options, self.for_inputs, self.for_parameters
+        )
         if self.for_inputs:
-            radial, _ = self._gradients(
-                maps[:, -1:].contiguous(), inputs[:, :1].contiguous(), self.box, True, False
+            radial, _ = convolution_gradients(
+                maps[:, -1:].contiguous(), inputs[:, :1].contiguous(), self.box, options, True, False
             )
             buffers["grad_inputs"] = grad_inputs.to(dtype).contiguous().addcmul_(inputs, radial)
         if self.for_parameters:
             buffers["grad_weight"] = grad_weight.to(dtype).contiguous()
-
-    def _gradients(
-        self, grad: Tensor, inputs: Tensor, weight: Tensor, *wanted: bool
-    ) -> tuple[Tensor, Tensor]:
-        return torch.ops.aten.convolution_backward(
-            grad, inputs, weight, None, *self.layout.options[:3], False, [0, 0], 1, [*wanted, False]
-        )[:2]
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.layout.options.convolution_dtype).contiguous()

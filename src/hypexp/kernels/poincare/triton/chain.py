@@ -23,6 +23,7 @@ from hypexp.kernels.poincare.arguments import (
     total_over_ranks,
 )
 from hypexp.kernels.poincare.frechet import solve_hessian
+from hypexp.kernels.poincare.linear import convolution_gradients
 from hypexp.kernels.poincare.triton.backward_kernels import output_backward_kernel, points_backward_kernel
 from hypexp.kernels.poincare.triton.convolution import finish_kernel, prepare_kernel
 from hypexp.kernels.poincare.triton.forward_kernels import distances_kernel, output_kernel, points_kernel
@@ -226,11 +227,9 @@ def backward(
     if not (for_inputs or for_parameters):
         return gradients
 
-    linear_grads = torch.ops.aten.convolution_backward(
-        grad_source, inputs.to(source.dtype), saved[3], None,
-        options.stride, options.padding, options.dilation,
-        False, [0, 0], 1, [for_inputs, for_parameters, False],
-    )  # fmt: skip
+    linear_grads = convolution_gradients(
+        grad_source, inputs.to(source.dtype), saved[3], options, for_inputs, for_parameters
+    )
     grad_inputs = grad_filters = filter_totals = None
     if for_inputs:
         grad_inputs = linear_grads[0].contiguous(memory_format=torch.channels_last)
