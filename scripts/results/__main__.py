@@ -50,11 +50,14 @@ def collect(name: str, folders: Sequence[Path]) -> None:
         | {metric: run.number(metric) for metric in study.metrics}
         for run in runs
     ]
-    files.write(name, pd.DataFrame(rows), study.commands)
+    # One model may have been measured by several jobs.
+    files.write(
+        name, pd.DataFrame(rows).groupby(["arm", "seed"], sort=False).first().reset_index(), study.commands
+    )
 
     def side(arm: str, metric: str) -> list[Run]:
-        own = [run for run in runs if arm_of(run, study) == arm and run.number(metric) is not None]
-        return sorted(own, key=lambda run: run.seed)
+        own = {run.seed: run for run in runs if arm_of(run, study) == arm and run.number(metric) is not None}
+        return [own[seed] for seed in sorted(own)]
 
     contrasts = [
         *dict.fromkeys((each.metric, each.model, each.baseline) for each in CLAIMS if each.study == name)

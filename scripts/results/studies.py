@@ -12,9 +12,33 @@ class Study(NamedTuple):
 
 
 TOP1 = {"test/top1": "Top-1 %"}
+CIFAR10 = "dataset=cifar10 dataset.path=data/cifar10"
 CIFAR100 = "dataset.path=data/cifar100-jpeg"
+OOD = "ood=folder 'ood.path=[data/iSUN,data/ood32/svhn,data/ood32/dtd,data/ood32/miniplaces]'"
+SCORES = ("msp", "energy", "max_logit", "gen", "knn", "knn_normalised", "rmds", "vim", "origin")
+AUTHORS = (
+    f"hypexp train -m {CIFAR10} recipe=authors model=poincare_resnet,euclidean_twin hydra.sweep.dir=authors"
+)
+AUTHORS_EPS = ("0.4/255", "0.8/255", "1.2/255", "1.6/255")
 
 STUDIES = {
+    "authors_attacks": Study(
+        (
+            AUTHORS,
+            "hypexp eval -m 'run=authors/*' statistics=batch",
+            f"hypexp attack -m 'run=authors/*' attack=fgsm 'eps=[{','.join(AUTHORS_EPS)}]' "
+            "statistics=running,batch",
+            "hypexp attack -m 'run=authors/*' attack=pgd eps=1.6/255 attack.limit=1000 attack.audit=true",
+        ),
+        TOP1
+        | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in AUTHORS_EPS}
+        | {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"},
+        by=("statistics",),
+    ),
+    "authors_ood": Study(
+        (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD}"),
+        {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES},
+    ),
     "taxonomy_frozen": Study(
         (
             f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.limit=10000 dataset.size=96 "

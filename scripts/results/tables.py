@@ -1,10 +1,11 @@
 """The tables of docs/results.md, from the files alone."""
 
+from hypexp.report.papers import published_figures
 from hypexp.report.statistics import Difference, estimate
 from hypexp.report.tables import as_text
 from scripts.markdown import table
 from scripts.results import files
-from scripts.results.claims import CLAIMS
+from scripts.results.claims import BY_SOURCE, Claim
 from scripts.results.studies import STUDIES
 
 
@@ -27,11 +28,29 @@ def study_table(name: str) -> str:
     return table(["Model", *header], rows)
 
 
+def _published(claim: Claim) -> str:
+    if not claim.published:
+        return ""
+    ours, theirs = (
+        published_figures()[*claim.published, arm.split()[0], claim.metric].value.mean
+        for arm in (claim.model, claim.baseline)
+    )
+    return as_text(Difference(ours - theirs), _digits(claim.metric))
+
+
 def claims_table() -> str:
-    differences, rows = files.read(files.DIFFERENCES).set_index(files.CONTRAST), []
-    for claim, before in zip(CLAIMS, [None, *CLAIMS], strict=False):
-        value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
-        ours = as_text(Difference(value, (low, high)), _digits(claim.metric))
+    differences = files.read(files.DIFFERENCES).set_index(files.CONTRAST)
+
+    def row(claim: Claim, before: Claim | None) -> list[str]:
+        ours, verdict = "", "not run"
+        if claim.study:
+            value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
+            ours = as_text(Difference(value, (low, high)), _digits(claim.metric))
+            verdict = claim.verdict(low, high)
         text = "" if before and before.text == claim.text else claim.text
-        rows.append([text, ours, claim.tested_on, f"*{claim.verdict(low, high)}*"])
-    return table(["Claim", "Difference", "Tested on", "Verdict"], rows)
+        return [text, claim.tested_on, _published(claim), ours, f"*{verdict}*"]
+
+    rows = []
+    for source, claims in BY_SOURCE.items():
+        rows += [[f"**{source}**"], *map(row, claims, [None, *claims])]
+    return table(["Claim", "On", "Published", "Ours", "Verdict"], rows)

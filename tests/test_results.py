@@ -1,0 +1,54 @@
+"""From run folders to the figures that the manual keeps."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from scripts.results import __main__ as results
+from scripts.results import files, tables
+from scripts.results.claims import Claim
+from scripts.results.studies import Study
+
+METRIC = "test/top1"
+
+
+@pytest.mark.parametrize(
+    ("bound", "low", "high", "verdict"),
+    [
+        ({"above": 0}, 0.1, 2, "holds"),
+        ({"above": 0}, -0.1, 2, "undecided"),
+        ({"above": -1}, -3, -1.1, "does not hold"),
+        ({"below": 0}, -2, -0.1, "holds"),
+        ({"below": 0, "decisive": False}, -2, -0.1, "undecided"),
+        ({"below": 1}, 1.1, 2, "does not hold"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval_on_one_side(bound, low, high, verdict):
+    assert Claim(*"abcdef", **bound).verdict(low, high) == verdict
+
+
+def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
+    clipped_run, euclidean_run, tmp_path, monkeypatch
+):
+    claim = Claim("It wins.", "digits", METRIC, "clipped_hnn", "euclidean", "digits", above=0)
+    for module in (results, tables):
+        monkeypatch.setattr(module, "STUDIES", {"digits": Study(("hypexp train",), {METRIC: "Top-1"})})
+    monkeypatch.setattr(results, "CLAIMS", [claim])
+    untested = claim._replace(study=None, baseline="vanilla_hnn", published=("norm_penalty", "cifar10"))
+    monkeypatch.setattr(tables, "BY_SOURCE", {"Ours": [claim, untested]})
+    empty = files.read(files.DIFFERENCES)[:0]
+    monkeypatch.setattr(files, "FOLDER", tmp_path)
+    files.write(files.DIFFERENCES, empty, [])
+    results.collect("digits", [clipped_run, euclidean_run])
+
+    ours, theirs = (
+        100.0 * pd.read_csv(run / "test_images.csv")["correct"] for run in (clipped_run, euclidean_run)
+    )
+    mean, half = (ours - theirs).mean(), 1.96 * np.std(ours - theirs) / len(ours) ** 0.5
+    found = files.read(files.DIFFERENCES).loc[0, ["difference", "low", "high"]].tolist()
+    assert found == pytest.approx([mean, mean - half, mean + half], abs=1e-3)
+    assert (tmp_path / "digits.csv").read_text().startswith("# hypexp train\n")
+    assert f"| `clipped_hnn` | {ours.mean():.2f} |" in tables.study_table("digits")
+    assert f"*{claim.verdict(mean - half, mean + half)}*" in tables.claims_table()
+    # Table 8 has 94.76 and 88.82.
+    assert tables.claims_table().endswith("|  | digits | +5.94 |  | *not run* |")
