@@ -11,7 +11,7 @@ class Claim(NamedTuple):
     metric: str
     model: str  # arms, as their study's file names them
     baseline: str
-    tested_on: str = ""
+    tested_on: str
     above: float | None = None
     below: float | None = None
     published: tuple[str, str] | None = None  # its experiment and data set in hypexp/report/published.csv
