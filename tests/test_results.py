@@ -19,12 +19,16 @@ METRIC = "test/top1"
         ({"above": 0}, -0.1, 2, "undecided"),
         ({"above": -1}, -3, -1.1, "does not hold"),
         ({"below": 0}, -2, -0.1, "holds"),
-        ({"below": 0, "decisive": False}, -2, -0.1, "undecided"),
         ({"below": 1}, 1.1, 2, "does not hold"),
     ],
 )
 def test_a_verdict_needs_the_whole_interval_on_one_side(bound, low, high, verdict):
-    assert Claim(*"abcdef", **bound).verdict(low, high) == verdict
+    assert Claim(*"abcdef", **bound).verdict(low, high, seeds=3) == verdict
+
+
+@pytest.mark.parametrize(("baseline", "verdict"), [("net statistics=batch", "holds"), ("other", "undecided")])
+def test_one_seed_decides_about_one_network_only(baseline, verdict):
+    assert Claim("", "", "", "net", baseline, "", above=0).verdict(1, 2, seeds=1) == verdict
 
 
 def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
@@ -49,6 +53,6 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     assert found == pytest.approx([mean, mean - half, mean + half], abs=1e-3)
     assert (tmp_path / "digits.csv").read_text().startswith("# hypexp train\n")
     assert f"| `clipped_hnn` | {ours.mean():.2f} |" in tables.study_table("digits")
-    assert f"*{claim.verdict(mean - half, mean + half)}*" in tables.claims_table()
+    assert f"{mean + half:+.2f}] | *undecided* |" in tables.claims_table()
     # Table 8 has 94.76 and 88.82.
     assert tables.claims_table().endswith("|  | digits | +5.94 |  | *not run* |")

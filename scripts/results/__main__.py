@@ -19,8 +19,11 @@ from scripts.results.studies import STUDIES, Study
 
 
 def arm_of(run: Run, study: Study) -> str:
-    keys = [*study.by, study.across]
-    own = [f"{key}={as_typed(run.settings[key])}" for key in keys if run.settings.get(key)]
+    own = [
+        f"{key}={as_typed(run.settings[key])}"
+        for key in (*study.by, study.across)
+        if run.settings.get(key) not in (None, study.by.get(key))
+    ]
     return " ".join([run.settings["model.name"], *own])
 
 

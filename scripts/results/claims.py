@@ -15,14 +15,13 @@ class Claim(NamedTuple):
     above: float | None = None
     below: float | None = None
     published: tuple[str, str] | None = None  # its experiment and data set in hypexp/report/published.csv
-    # Between two networks of one seed each, an interval leaves out the seeds' luck, and decides nothing.
-    decisive: bool = True
 
-    def verdict(self, low: float, high: float) -> str:
-        if not self.decisive:
+    def verdict(self, low: float, high: float, seeds: int) -> str:
+        # Between two networks of one seed each, an interval leaves out the seeds' luck, and decides nothing.
+        if seeds == 1 and self.model.split()[0] != self.baseline.split()[0]:
             return "undecided"
         if self.below is not None:
-            return self._replace(above=-self.below, below=None).verdict(-high, -low)
+            return self._replace(above=-self.below, below=None).verdict(-high, -low, seeds)
         return "holds" if low > self.above else "does not hold" if high < self.above else "undecided"
 
 
@@ -45,7 +44,7 @@ def _statistics(text: str, metric: str, tested_on: str, **bound: float) -> Claim
 
 def _against_twin(text: str, study: str, metric: str, tested_on: str, **bound: float) -> Claim:
     arms = (name + " statistics=running" * (study == "authors_attacks") for name in TWINS)
-    return Claim(text, study, metric, *arms, tested_on, decisive=False, **bound)
+    return Claim(text, study, metric, *arms, tested_on, **bound)
 
 
 def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> list[Claim]:

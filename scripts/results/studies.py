@@ -1,13 +1,15 @@
 """What was run. Commands start in a folder whose `data/` holds the copies that docs/results.md describes."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 
 class Study(NamedTuple):
     commands: tuple[str, ...]
     metrics: Mapping[str, str]  # result keys, and their headings
-    by: tuple[str, ...] = ()  # the settings that, after the model's name, tell its arms apart
+    # The settings that, after the model's name, tell its arms apart, each with the value that goes unsaid.
+    by: Mapping[str, object] = MappingProxyType({})
     across: str | None = None  # one more, whose values get columns of their own
 
 
@@ -33,7 +35,7 @@ STUDIES = {
         TOP1
         | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in AUTHORS_EPS}
         | {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"},
-        by=("statistics",),
+        by={"statistics": None},
     ),
     "authors_ood": Study(
         (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD}"),

@@ -46,7 +46,7 @@ def claims_table() -> str:
         if claim.study:
             value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
             ours = as_text(Difference(value, (low, high)), _digits(claim.metric))
-            verdict = claim.verdict(low, high)
+            verdict = claim.verdict(low, high, files.read(claim.study)["seed"].nunique())
         text = "" if before and before.text == claim.text else claim.text
         return [text, claim.tested_on, _published(claim), ours, f"*{verdict}*"]
 
