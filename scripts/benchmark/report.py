@@ -9,6 +9,7 @@ from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row
 from scripts.benchmark.workloads import BUSEMANN_ALONE, HEADS_ALONE, LORENTZ, STEP, WHOLE_RESNET18, WIDTHS
 
 NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain form", TWIN: "Twin"}
+RATIOS = ((HYPLL, OURS), (PLAIN, OURS), (OURS, TWIN))
 # The most that a row may take, in multiples of the twin's time.
 AGAINST_TWIN = {
     "cpu": {
@@ -44,9 +45,9 @@ def _ratio(values: dict, top: str, bottom: str) -> str:
     return _figure(values[top] / values[bottom]) if values.get(top) and values.get(bottom) else ""
 
 
-def _times(title: str, rows: list[Row], names: dict[str, str] = NAMES) -> str:
+def _times(title: str, rows: list[Row], names: dict[str, str] = NAMES, ratios: bool = True) -> str:
     present = [name for name in names if any(name in row.seconds for row in rows)]
-    pairs = [pair for pair in [(HYPLL, OURS), (PLAIN, OURS), (OURS, TWIN)] if set(pair) <= set(present)]
+    pairs = [pair for pair in RATIOS if ratios and set(pair) <= set(present)]
     header = [
         title,
         "Batch",
@@ -134,20 +135,22 @@ def _by_width(rows: list[Row]) -> list[Row]:
 
 
 def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bool = False) -> str:
+    """`brief` is for the manual, which leaves to the targets and the picture what they already show."""
+
     def section(name: str) -> list[Row]:
         return [row for row in rows if row.section == name and not (brief and name in DETAILS)]
 
     parts = [setting, _targets({row.label: row for row in rows}, device)]
     if section("network"):
-        parts.append(_times("Network, ms", section("network")))
+        parts.append(_times("Network, ms", section("network"), ratios=not brief))
     if section("widths"):
         three = {name: NAMES[name] for name in (OURS, HYPLL, TWIN)}
         parts += [
-            _times("Training step by widths, ms", _by_width(rows), three),
+            _times("Training step by widths, ms", _by_width(rows), three, ratios=not brief),
             f"![Time and memory by width]({picture})",
         ]
-    if section("widths") or section("peak"):
-        parts.append(_memory(_by_width(rows), section("peak")))
+    if section("peak") or (section("widths") and not brief):
+        parts.append(_memory([] if brief else _by_width(rows), section("peak")))
     if section("operations"):
         parts.append(_times("Forward and backward, ms", section("operations")))
     if section("head"):

@@ -1,4 +1,4 @@
-"""The Poincaré ResNet supplement's gradients, as printed, against autograd. docs/results.md has the verdict."""
+"""The Poincaré ResNet supplement's gradients, as printed, against autograd."""
 
 import pytest
 import torch
