@@ -34,7 +34,7 @@ def run(config: ExportConfig, job: Job) -> None:
     expected = model(pixels)
     require(bool(expected.isfinite().all()), f"The run's logits are not finite. {DIVERGED}")
 
-    say(f"Converting to {config.format}. A fully hyperbolic network takes a few minutes.")
+    say(f"Converting to {config.format}. A fully hyperbolic network takes a minute or two.")
     save, name = save_onnx if config.format == "onnx" else save_pt2, f"model.{config.format}"
     with TemporaryDirectory(prefix=".unchecked-", dir=job.folder) as unchecked:
         exported = save(model, pixels[:2].clone(), metadata, Path(unchecked, name))

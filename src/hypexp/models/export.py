@@ -39,9 +39,10 @@ def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], pat
     with _explaining_failures("onnx"):
         with _Float64ForOnnxRuntime():
             program = _trace(model, pixels)
-        names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"]}
-        converted = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **names)
-    assert converted is not None
+        options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"], "optimize": False}
+        converted = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **options)
+        assert converted is not None
+        _simplify(converted.model)
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # The converter's notes outweigh a small model's weights.
     converted.model.metadata_props.update(metadata)
@@ -54,6 +55,24 @@ def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], pat
         return torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
 
     return run
+
+
+def _simplify(model: Any) -> None:
+    """The converter's optimiser, less its pattern rewriter, which takes time quadratic in the graph's size.
+
+    A runtime fuses those patterns itself, as it loads the file.
+    """
+    from onnx_ir.passes import Sequential, common
+    from onnxscript.optimizer import fold_constants
+
+    fold_constants(model, onnx_shape_inference=True)
+    Sequential(
+        common.RemoveUnusedNodesPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.DeduplicateInitializersPass(),
+        common.CommonSubexpressionEliminationPass(),
+        common.NameFixPass(),
+    )(model)
 
 
 def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
