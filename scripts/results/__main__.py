@@ -44,9 +44,8 @@ def collect(name: str, folders: Sequence[Path]) -> None:
     # A comparison's trials only chose its settings. Any other run that is missing would flatter its arm.
     if missing := [str(each.run.path) for each in left_out if each.run.path.parent.name != TRIALS]:
         raise SystemExit(f"These runs do not count: {', '.join(missing)}. Finish or remove them.")
-    runs = sorted(
-        (run for run in runs if run.path.parent.name != TRIALS), key=lambda run: run.record["started"]
-    )
+    runs = [run for run in runs if run.path.parent.name != TRIALS]
+    runs.sort(key=lambda run: (run.path.parent, run.path.name.zfill(4)))  # as the jobs were listed
     rows = [
         {"arm": arm_of(run, study), "seed": run.seed}
         | {key: run.settings.get(key) for key in ("lr", "model.temperature", "c")}

@@ -25,9 +25,20 @@ class Claim(NamedTuple):
         return "holds" if low > self.above else "does not hold" if high < self.above else "undecided"
 
 
+class Formula(NamedTuple):
+    """A claim that needs no run, as the test in `tested_in` finds it."""
+
+    text: str
+    tested_in: str
+    published: str
+    ours: str
+    verdict: str
+
+
 TOP1, SEVERITY = "test/top1", "test/mistake_severity"
 FGSM, ENERGY, MSP = "attack/eps=1.6/255/robust_top1", "ood/mean/energy/auroc", "ood/mean/msp/auroc"
 DATA = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
+JACOBIANS = "geometry/test_printed_jacobians.py"
 TWINS = ("poincare_resnet", "euclidean_twin")
 
 
@@ -42,9 +53,13 @@ def _statistics(text: str, metric: str, tested_on: str, **bound: float) -> Claim
     return Claim(text, "authors_attacks", metric, *arms, tested_on, **bound)
 
 
-def _against_twin(text: str, study: str, metric: str, tested_on: str, **bound: float) -> Claim:
+def _against_twin(text: str, study: str, metric: str, short: str, **bound: float) -> list[Claim]:
+    """`short` is the same result's key after the short recipe."""
     arms = (name + " statistics=running" * (study == "authors_attacks") for name in TWINS)
-    return Claim(text, study, metric, *arms, tested_on, **bound)
+    return [
+        Claim(text, study, metric, *arms, "100 epochs, one seed", **bound),
+        Claim(text, "short_recipe", short, *TWINS, "8 epochs", **bound),
+    ]
 
 
 def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> list[Claim]:
@@ -66,23 +81,43 @@ BY_SOURCE = {
             ("It also beats the vanilla model's.", ENERGY, "vanilla_hnn", "ood_cifar"),
         )
         for data in DATA
+    ]
+    + [
+        Formula(
+            "Clipped space is still curved: a triangle's defect (figure 4).",
+            "geometry/test_laws.py",
+            "58.21°",
+            "58.22°",
+            "holds",
+        )
     ],
     "The Poincaré ResNet's supplement": [
+        Formula("Its ten gradients are right.", JACOBIANS, "Nine of them", "As autograd's", "holds"),
+        Formula("", JACOBIANS, "Equation 16", "A square too many", "does not hold"),
         _statistics(
             "Running statistics make a Euclidean ResNet more accurate (figure 1).", TOP1, "One seed", above=0
         ),
         _statistics("They make it easier to attack.", FGSM, "One seed, FGSM", below=0),
     ],
     "Our own questions": [
-        _against_twin(
-            "The paper's Poincaré ResNet is within a point of its twin.",
+        *_against_twin(
+            "The Poincaré ResNet loses less than a point to its twin.",
             "authors_attacks",
             TOP1,
-            "One seed",
+            TOP1,
             above=-1,
         ),
-        _against_twin("It is more robust.", "authors_attacks", FGSM, "One seed, FGSM", above=0),
-        _against_twin("Its energy AUROC is higher.", "authors_ood", ENERGY, "One seed", above=0),
+        *_against_twin("It withstands FGSM better.", "authors_attacks", FGSM, "attack/robust_top1", above=0),
+        *_against_twin("Its energy AUROC is higher.", "authors_ood", ENERGY, ENERGY, above=0),
+        Claim(
+            "A hyperbolic head makes the twin more accurate.",
+            "short_recipe",
+            TOP1,
+            "hyperbolic_head_twin",
+            "euclidean_twin",
+            "8 epochs",
+            above=0,
+        ),
         *_prototypes(
             "Hyperbolic prototypes err more mildly than a linear head.", SEVERITY, "euclidean", below=0
         ),
@@ -91,4 +126,4 @@ BY_SOURCE = {
         *_prototypes("They are more accurate than those.", TOP1, "prototype_euclidean", above=0),
     ],
 }
-CLAIMS = [claim for claims in BY_SOURCE.values() for claim in claims]
+CLAIMS = [claim for claims in BY_SOURCE.values() for claim in claims if isinstance(claim, Claim)]

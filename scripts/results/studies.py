@@ -14,6 +14,7 @@ class Study(NamedTuple):
 
 
 TOP1 = {"test/top1": "Top-1 %"}
+SECONDS = {"train/seconds": "Seconds"}
 CIFAR10 = "dataset=cifar10 dataset.path=data/cifar10"
 CIFAR100 = "dataset.path=data/cifar100-jpeg"
 OOD = "ood=folder 'ood.path=[data/iSUN,data/ood32/svhn,data/ood32/dtd,data/ood32/miniplaces]'"
@@ -21,6 +22,7 @@ SCORES = ("msp", "energy", "max_logit", "gen", "knn", "knn_normalised", "rmds", 
 AUTHORS = (
     f"hypexp train -m {CIFAR10} recipe=authors model=poincare_resnet,euclidean_twin hydra.sweep.dir=authors"
 )
+PAPERS_OOD = {"ood/mean/msp/auroc": "`msp` AUROC", "ood/mean/energy/auroc": "`energy` AUROC"}
 AUTHORS_EPS = ("0.4/255", "0.8/255", "1.2/255", "1.6/255")
 
 STUDIES = {
@@ -40,6 +42,21 @@ STUDIES = {
     "authors_ood": Study(
         (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD}"),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES},
+    ),
+    "short_recipe": Study(
+        (
+            f"hypexp compare {CIFAR10} 'models=[euclidean_twin,hyperbolic_head_twin,poincare_resnet]' "
+            "epochs=8 c=0.1 trials=4 seeds=3 'search.lr=[0.003,0.1]' 'search.scale=[0.25,4]' "
+            f"attack=fgsm eps=1.6/255 {OOD} hydra/launcher=parallel",
+        ),
+        TOP1 | {"attack/robust_top1": "FGSM, 1.6/255"} | PAPERS_OOD | SECONDS,
+    ),
+    "half_hour": Study(
+        (
+            f"hypexp train {CIFAR10} model=poincare_resnet 'model.widths=[16,32,64]' model.depth=14 "
+            "epochs=12 lr=0.0173",
+        ),
+        TOP1 | SECONDS,
     ),
     "taxonomy_frozen": Study(
         (

@@ -5,7 +5,7 @@ from hypexp.report.statistics import Difference, estimate
 from hypexp.report.tables import as_text
 from scripts.markdown import table
 from scripts.results import files
-from scripts.results.claims import BY_SOURCE, Claim
+from scripts.results.claims import BY_SOURCE, Claim, Formula
 from scripts.results.studies import STUDIES
 
 
@@ -41,7 +41,10 @@ def _published(claim: Claim) -> str:
 def claims_table() -> str:
     differences = files.read(files.DIFFERENCES).set_index(files.CONTRAST)
 
-    def row(claim: Claim, before: Claim | None) -> list[str]:
+    def row(claim: Claim | Formula, before: Claim | Formula | None) -> list[str]:
+        if isinstance(claim, Formula):
+            test = f"[A test](../tests/{claim.tested_in})"
+            return [claim.text, test, claim.published, claim.ours, f"*{claim.verdict}*"]
         ours, verdict = "", "not run"
         if claim.study:
             value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]

@@ -133,7 +133,7 @@ def test_latex_has_a_label_and_no_path(tmp_path):
     )
     report = report_on(tmp_path)
     latex = to_latex(table(report, "results"), report.chapters[0].caption, report.chapters[0].name)
-    assert r"\label{tab:mnist_train_results}" in latex and "Training on copy of mnist in digits." in latex
+    assert r"\label{tab:mnist_train_results}" in latex and "Training on a copy of mnist in digits." in latex
     assert "/home" not in latex and "used a copy of mnist in digits" in latex
 
 

@@ -78,8 +78,8 @@ def _data_departures(section: Section, paper: Paper) -> Iterator[str]:
     if paper.data and section.data_name not in paper.data:
         yield f"these runs used {section.short_source}, the paper {', '.join(paper.data)}"
         return
-    if section.source.startswith("copy of"):
-        yield f"these runs used a {section.short_source}, which may not match the original"
+    if section.source.startswith("a copy of"):
+        yield f"these runs used {section.short_source}, which may not match the original"
     for split, full in zip(("train", "test"), SIZES.get(section.data_name, ()), strict=False):
         counts = {run.number(f"data/{split}_count") or full for run in section.runs} - {full}
         yield from (f"{count:,} {split} images, not {full:,}" for count in sorted(counts))

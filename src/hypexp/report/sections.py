@@ -63,7 +63,9 @@ class Section:
 
     @property
     def source(self) -> str:
-        return printable(str(self.first.results.get("data/source", self.data_name)))
+        """As it reads after "on"."""
+        source = printable(str(self.first.results.get("data/source", self.data_name)))
+        return "a " * source.startswith("copy of") + source
 
     @property
     def short_source(self) -> str:

@@ -67,7 +67,7 @@ def listed(items: Iterable[str]) -> str:
 def without_folders(source: str) -> str:
     """Where data came from, as a paper can print it: "folder at /home/me/pets" becomes "folder pets"."""
     kind, at, path = source.partition(" at ")
-    return f"{kind} {'in ' * kind.startswith('copy')}{PurePath(path).name}" if at else source
+    return f"{kind} {'in ' * ('copy of' in kind)}{PurePath(path).name}" if at else source
 
 
 def shortened(text: str, letters: int) -> str:
