@@ -149,8 +149,9 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bo
             _times("Training step by widths, ms", _by_width(rows), three, ratios=not brief),
             f"![Time and memory by width]({picture})",
         ]
-    if section("peak") or (section("widths") and not brief):
-        parts.append(_memory([] if brief else _by_width(rows), section("peak")))
+    kept = [] if brief else _by_width(rows)
+    if kept or section("peak"):
+        parts.append(_memory(kept, section("peak")))
     if section("operations"):
         parts.append(_times("Forward and backward, ms", section("operations")))
     if section("head"):
