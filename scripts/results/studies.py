@@ -13,7 +13,7 @@ class Study(NamedTuple):
     across: str | None = None  # one more, whose values get columns of their own
 
 
-TOP1 = {"test/top1": "Top-1 %"}
+TOP1, VALIDATION = {"test/top1": "Top-1 %"}, {"val/top1": "Validation top-1 %"}
 SECONDS = {"train/seconds": "Seconds"}
 CIFAR10 = "dataset=cifar10 dataset.path=data/cifar10"
 CIFAR100 = "dataset.path=data/cifar100-jpeg"
@@ -24,6 +24,14 @@ AUTHORS = (
 )
 PAPERS_OOD = {"ood/mean/msp/auroc": "`msp` AUROC", "ood/mean/energy/auroc": "`energy` AUROC"}
 AUTHORS_EPS = ("0.4/255", "0.8/255", "1.2/255", "1.6/255")
+TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
+PAPERS_LAYERS = {"model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1}
+
+
+def _diagnosis(change: str, undone: str = "") -> str:
+    layers = " ".join(f"{key}={value}" for key, value in PAPERS_LAYERS.items() if key != undone)
+    return f"{TRIAL} dataset.size=16 epochs=8 seed=0,1,2 model=poincare_resnet {layers} {change}".strip()
+
 
 STUDIES = {
     "authors_attacks": Study(
@@ -57,6 +65,15 @@ STUDIES = {
             "epochs=12 lr=0.0173",
         ),
         TOP1 | SECONDS,
+    ),
+    "diagnosis": Study(
+        (
+            f"{TRIAL} dataset.size=16 epochs=8 seed=0,1,2 model=euclidean_twin,poincare_resnet",
+            *map(_diagnosis, ("lr=0.01,0.003,0.03", "model.init=identity", "model.max_theta=12", "c=0.0001")),
+            *(_diagnosis("", key) for key in PAPERS_LAYERS),
+        ),
+        VALIDATION,
+        by=PAPERS_LAYERS | {"lr": 0.01, "model.init": "orthogonal", "model.max_theta": 6.21, "c": 0.1},
     ),
     "taxonomy_frozen": Study(
         (
