@@ -24,7 +24,7 @@ def arm_of(run: Run, study: Study) -> str:
         for key in (*study.by, study.across)
         if run.settings.get(key) not in (None, study.by.get(key))
     ]
-    return " ".join([run.settings["model.name"], *own])
+    return " ".join([run.settings.get("model.name") or run.settings["geometry"], *own])
 
 
 def interval(model: Sequence[Run], baseline: Sequence[Run], metric: str, confidence: float) -> list[float]:

@@ -26,6 +26,15 @@ PAPERS_OOD = {"ood/mean/msp/auroc": "`msp` AUROC", "ood/mean/energy/auroc": "`en
 AUTHORS_EPS = ("0.4/255", "0.8/255", "1.2/255", "1.6/255")
 TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
 PAPERS_LAYERS = {"model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1}
+SMALL_RESNET = "backbone=resnet8 schedule=cosine warmup=1"
+FACTOR = {"model.riemannian_gradient": True}
+NO_FACTOR = "model=clipped_hnn model.riemannian_gradient=false"
+BUSEMANN = f"{NO_FACTOR} model.head=busemann model.name=clipped_busemann"
+PENALISED = "model=vanilla_hnn model.name=penalised_hnn"
+MNIST_EPS = (0.1, 0.2, 0.3)
+SHORT_EMBEDDING = (
+    "epochs=10 steps_per_epoch=30 lr=0.3 temperature=0.2 burn_in=0.25 start_radius=1.5 end_radius=7"
+)
 
 
 def _diagnosis(change: str, undone: str = "") -> str:
@@ -74,6 +83,60 @@ STUDIES = {
         ),
         VALIDATION,
         by=PAPERS_LAYERS | {"lr": 0.01, "model.init": "orthogonal", "model.max_theta": 6.21, "c": 0.1},
+    ),
+    "norm_and_curvature": Study(
+        tuple(
+            f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 model=poincare_resnet epochs=8 lr=0.0173 "
+            f"seed=1,2,3 {change}"
+            for change in ("model.norm=tangent,midpoint,frechet", "c=0.0001,1")
+        ),
+        TOP1 | SECONDS,
+        by={"model.norm": "tangent", "c": 0.1},
+    ),
+    "clipped_tuning": Study(
+        tuple(
+            f"{TRIAL} {SMALL_RESNET} epochs=4 lr=0.03,0.1,0.3,1 {models}"
+            for models in (
+                "model=euclidean,vanilla_hnn,clipped_hnn",
+                "model=clipped_euclidean model.temperature=0.25",
+                NO_FACTOR,
+                BUSEMANN,
+                f"{PENALISED} model.norm_penalty=0.001,0.01,0.1",
+            )
+        ),
+        VALIDATION,
+        by=FACTOR | {"model.norm_penalty": 0, "lr": None},
+    ),
+    "mnist": Study(
+        ("hypexp train -m experiment=accuracy_mnist ood=default",),
+        TOP1 | PAPERS_OOD | SECONDS,
+    ),
+    "vanishing_gradient": Study(
+        ("hypexp train -m experiment=vanishing_gradient",),
+        TOP1 | {"geometry/backbone_grad_norm": "Last epoch's gradient norm"},
+        by=FACTOR,
+    ),
+    "adversarial_training": Study(
+        ("hypexp train -m experiment=adversarial_training",),
+        TOP1
+        | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS}
+        | {f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS},
+    ),
+    "clip_radius": Study(("hypexp train -m experiment=clip_radius seed=0,1,2",), TOP1, by={"r": None}),
+    "temperature": Study(
+        ("hypexp train -m experiment=temperature dataset.val_fraction=0.1 seed=0,1,2",),
+        VALIDATION | TOP1,
+        by={"model.temperature": 1},
+        across="model.embedding_dim",
+    ),
+    "nouns": Study(
+        (
+            "hypexp embed hierarchy=nouns",
+            f"hypexp embed -m hierarchy=nouns seed=0,1,2 geometry=poincare,clipped {SHORT_EMBEDDING}",
+            "hypexp embed -m hierarchy=nouns seed=0,1,2 geometry=euclidean epochs=3",
+        ),
+        {"embed/map": "mAP", "embed/mean_rank": "Mean rank", "embed/seconds": "Seconds"},
+        by={"epochs": None},
     ),
     "taxonomy_frozen": Study(
         (

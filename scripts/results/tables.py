@@ -8,9 +8,11 @@ from scripts.results import files
 from scripts.results.claims import BY_SOURCE, Claim, Formula
 from scripts.results.studies import STUDIES
 
+DIGITS = {"seconds": 0, "mistake_severity": 3, "map": 3, "backbone_grad_norm": 4}
+
 
 def _digits(metric: str) -> int:
-    return 3 if metric.endswith("severity") else 0 if metric.endswith("seconds") else 2
+    return DIGITS.get(metric.rpartition("/")[2], 2)
 
 
 def study_table(name: str) -> str:
