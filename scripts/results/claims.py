@@ -37,15 +37,44 @@ class Formula(NamedTuple):
 
 TOP1, SEVERITY = "test/top1", "test/mistake_severity"
 FGSM, ENERGY, MSP = "attack/eps=1.6/255/robust_top1", "ood/mean/energy/auroc", "ood/mean/msp/auroc"
-DATA = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
+GRADIENT = "geometry/backbone_grad_norm"
+CLIPPED, VANILLA, RESNET8 = "clipped_hnn", "vanilla_hnn", "CIFAR-10, ResNet-8"
+NO_FACTOR = "model.riemannian_gradient=false"
 JACOBIANS = "geometry/test_printed_jacobians.py"
 TWINS = ("poincare_resnet", "euclidean_twin")
 
 
-def _clipped(text: str, metric: str, baseline: str, experiment: str, data: str) -> Claim:
-    return Claim(
-        text, None, metric, "clipped_hnn", baseline, DATA[data], above=0, published=(experiment, data)
+def _clipped(text: str, metric: str, baseline: str, experiment: str) -> list[Claim]:
+    """That the clipped model leads, on both of the paper's CIFAR sets."""
+    return [
+        Claim(text, study, metric, CLIPPED, baseline, tested_on, above=0, published=(experiment, data))
+        for study, data, tested_on in (("clipped", "cifar10", RESNET8), (None, "cifar100", "CIFAR-100"))
+    ]
+
+
+def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
+    study = "adversarial_training"
+    lead = Claim(text, study, "", CLIPPED, baseline, "", above=0, published=(study, "mnist"))
+    return [
+        lead._replace(metric=f"attack/eps={eps}/robust_top1", tested_on=f"MNIST, {eps}") for eps in budgets
+    ]
+
+
+def _radius(text: str, r: float, **bound: float) -> Claim:
+    return Claim(text, "clip_radius", TOP1, f"{CLIPPED} r={r}", f"{CLIPPED} r=1", f"MNIST, r = {r}", **bound)
+
+
+def _temperature(text: str, chosen: float, dimensions: int, **bound: float) -> Claim:
+    """`chosen` is the best on the validation images."""
+    arms = (
+        f"{arm} model.embedding_dim={dimensions}"
+        for arm in (f"{VANILLA} model.temperature={chosen}", CLIPPED)
     )
+    return Claim(text, "temperature", TOP1, *arms, f"MNIST, {dimensions}-D", **bound)
+
+
+def _nouns(text: str, *arms: str) -> Claim:
+    return Claim(text, "nouns", "embed/map", *arms, "300 steps", above=0, published=("wordnet", "nouns"))
 
 
 def _statistics(text: str, metric: str, tested_on: str, **bound: float) -> Claim:
@@ -63,33 +92,61 @@ def _against_twin(text: str, study: str, metric: str, short: str, **bound: float
 
 
 def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> list[Claim]:
-    def claim(dimensions: int) -> Claim:
+    def claim(study: str, tested_on: str, dimensions: int) -> Claim:
         arms = (f"{name} model.embedding_dim={dimensions}" for name in ("prototype_hnn", baseline))
-        return Claim(text, "taxonomy_frozen", metric, *arms, f"Frozen, {dimensions}-D", **bound)
+        return Claim(text, study, metric, *arms, f"{tested_on}, {dimensions}-D", **bound)
 
-    return [claim(8), claim(128)]
+    studies = (("taxonomy", "ResNet-8"), ("taxonomy_frozen", "Frozen"))
+    return [claim(*study, dimensions) for study in studies for dimensions in (8, 128)]
+
+
+def _variant(text: str, model: str, baseline: str, **bound: float) -> Claim:
+    arms = (f"poincare_resnet {change}".strip() for change in (model, baseline))
+    return Claim(text, "norm_and_curvature", TOP1, *arms, "8 epochs", **bound)
 
 
 BY_SOURCE = {
     "The clipped supplement": [
-        _clipped(text, metric, baseline, experiment, data)
-        for text, metric, baseline, experiment in (
-            ("Clipping is more accurate than none (table 8).", TOP1, "vanilla_hnn", "norm_penalty"),
-            ("It beats a norm penalty.", TOP1, "penalised_hnn", "norm_penalty"),
-            ("Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean", "ood_cifar"),
-            ("So does its energy AUROC (tables 3, 4).", ENERGY, "euclidean", "ood_cifar"),
-            ("It also beats the vanilla model's.", ENERGY, "vanilla_hnn", "ood_cifar"),
-        )
-        for data in DATA
-    ]
-    + [
+        *_clipped("Clipping is more accurate than none (table 8).", TOP1, VANILLA, "norm_penalty"),
+        *_clipped("It beats a norm penalty.", TOP1, "penalised_hnn", "norm_penalty"),
+        *_clipped(
+            "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean", "ood_cifar"
+        ),
+        *_clipped("It beats the vanilla model's.", MSP, VANILLA, "ood_cifar"),
+        *_clipped(
+            "Its energy AUROC beats a Euclidean model's (tables 3, 4).", ENERGY, "euclidean", "ood_cifar"
+        ),
+        *_clipped("It beats the vanilla model's.", ENERGY, VANILLA, "ood_cifar"),
+        *_under_fgsm("It withstands FGSM better than the vanilla model (table 6).", VANILLA, 0.1, 0.2, 0.3),
+        *_under_fgsm("It withstands strong FGSM better than a Euclidean one.", "euclidean", 0.2, 0.3),
+        Claim(
+            "It enlarges the backbone's gradient.",
+            "vanishing_gradient",
+            GRADIENT,
+            CLIPPED,
+            VANILLA,
+            "MNIST",
+            above=0,
+        ),
+        *(_radius("A radius far from 1 is less accurate (figure 1).", r, below=0) for r in (0.1, 10)),
+        Claim("", None, TOP1, CLIPPED, CLIPPED, "CIFAR"),
+        *(_radius("One near it loses less than a point.", r, above=-1) for r in (0.5, 2)),
+        _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 0.5, 2, above=-1),
+        _temperature("It loses more.", 0.5, 64, below=-1),
+        _nouns(
+            "The ball embeds WordNet better than flat space (table 7).",
+            "poincare epochs=10",
+            "euclidean epochs=3",
+        ),
+        _nouns("The clipped ball is better still.", "clipped epochs=10", "poincare epochs=10"),
+        Formula("Equation 9 is the gradient of exp₀.", JACOBIANS, "A scalar", "A matrix", "does not hold"),
         Formula(
             "Clipped space is still curved: a triangle's defect (figure 4).",
             "geometry/test_laws.py",
             "58.21°",
             "58.22°",
             "holds",
-        )
+        ),
     ],
     "The Poincaré ResNet's supplement": [
         Formula("Its ten gradients are right.", JACOBIANS, "Nine of them", "As autograd's", "holds"),
@@ -116,6 +173,32 @@ BY_SOURCE = {
             "hyperbolic_head_twin",
             "euclidean_twin",
             "8 epochs",
+            above=0,
+        ),
+        _variant(
+            "The midpoint loses less than a point to the Fréchet mean.",
+            "model.norm=midpoint",
+            "model.norm=frechet",
+            above=-1,
+        ),
+        _variant("c = 0.1 is more accurate than a nearly flat ball.", "", "c=0.0001", above=0),
+        _variant("So is c = 1.", "c=1", "c=0.0001", above=0),
+        Claim(
+            "Curvature adds accuracy to clipping.",
+            "clipped",
+            TOP1,
+            f"{CLIPPED} {NO_FACTOR}",
+            "clipped_euclidean",
+            RESNET8,
+            above=0,
+        ),
+        Claim(
+            "The Busemann head is more accurate than Ganea's.",
+            "clipped",
+            TOP1,
+            f"clipped_busemann {NO_FACTOR}",
+            f"{CLIPPED} {NO_FACTOR}",
+            RESNET8,
             above=0,
         ),
         *_prototypes(

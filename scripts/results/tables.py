@@ -42,13 +42,14 @@ def _published(claim: Claim) -> str:
 
 def claims_table() -> str:
     differences = files.read(files.DIFFERENCES).set_index(files.CONTRAST)
+    measured = differences.index.unique("study")
 
     def row(claim: Claim | Formula, before: Claim | Formula | None) -> list[str]:
         if isinstance(claim, Formula):
             test = f"[A test](../tests/{claim.tested_in})"
             return [claim.text, test, claim.published, claim.ours, f"*{claim.verdict}*"]
         ours, verdict = "", "not run"
-        if claim.study:
+        if claim.study in measured:
             value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
             ours = as_text(Difference(value, (low, high)), _digits(claim.metric))
             verdict = claim.verdict(low, high, files.read(claim.study)["seed"].nunique())

@@ -1,8 +1,8 @@
-"""The Poincaré ResNet supplement's gradients, as printed, against autograd."""
+"""The supplements' gradients, as printed, against autograd."""
 
 import pytest
 import torch
-from torch.autograd.functional import vjp
+from torch.autograd.functional import jacobian, vjp
 
 C = 0.7
 S = C**0.5
@@ -71,3 +71,9 @@ def test_equation_16_has_a_square_too_many():
     true = vjp(lambda v: step(X, v), Y, U)[1]
     torch.testing.assert_close(equation_16(power=1), true)
     assert not torch.allclose(equation_16(power=2), true, rtol=0.01)
+
+
+def test_the_clipped_supplements_equation_9_is_no_gradient_of_exp0():
+    printed = 1 - torch.tanh(S * N) ** 2 + 2 * torch.tanh(S * N) / (S * N)
+    stretches = torch.linalg.svdvals(jacobian(lambda v: along(v, torch.tanh), Y))
+    assert stretches.min() < stretches.max() < 1 < printed
