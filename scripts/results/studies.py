@@ -14,7 +14,7 @@ class Study(NamedTuple):
 
 
 TOP1, VALIDATION = {"test/top1": "Top-1 %"}, {"val/top1": "Validation top-1 %"}
-SECONDS = {"train/seconds": "Seconds"}
+SECONDS, SEVERITY = {"train/seconds": "Seconds"}, {"test/mistake_severity": "Severity"}
 CIFAR10 = "dataset=cifar10 dataset.path=data/cifar10"
 CIFAR100 = "dataset.path=data/cifar100-jpeg"
 OOD = "ood=folder 'ood.path=[data/iSUN,data/ood32/svhn,data/ood32/dtd,data/ood32/miniplaces]'"
@@ -28,9 +28,12 @@ TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
 PAPERS_LAYERS = {"model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1}
 SMALL_RESNET = "backbone=resnet8 schedule=cosine warmup=1"
 FACTOR = {"model.riemannian_gradient": True}
+POINTS = "model.point_lr_factor=0.25"
 NO_FACTOR = "model=clipped_hnn model.riemannian_gradient=false"
 BUSEMANN = f"{NO_FACTOR} model.head=busemann model.name=clipped_busemann"
-PENALISED = "model=vanilla_hnn model.name=penalised_hnn"
+PENALISED = f"model=vanilla_hnn model.name=penalised_hnn {POINTS}"
+CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.temperature=0.25"
+RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
 SHORT_EMBEDDING = (
     "epochs=10 steps_per_epoch=30 lr=0.3 temperature=0.2 burn_in=0.25 start_radius=1.5 end_radius=7"
@@ -95,17 +98,34 @@ STUDIES = {
     ),
     "clipped_tuning": Study(
         tuple(
-            f"{TRIAL} {SMALL_RESNET} epochs=4 lr=0.03,0.1,0.3,1 {models}"
+            f"{TRIAL} {SMALL_RESNET} epochs=4 {models}"
             for models in (
-                "model=euclidean,vanilla_hnn,clipped_hnn",
-                "model=clipped_euclidean model.temperature=0.25",
-                NO_FACTOR,
-                BUSEMANN,
-                f"{PENALISED} model.norm_penalty=0.001,0.01,0.1",
+                f"model=euclidean {RATES},3",
+                f"model=vanilla_hnn,clipped_hnn model.point_lr_factor=1,0.25 {RATES}",
+                f"{CLIPPED_EUCLIDEAN} {RATES}",
+                f"{BUSEMANN} {RATES},3",
+                f"{PENALISED} model.norm_penalty=0.01,0.1,1 {RATES}",
+                f"{NO_FACTOR} {POINTS} {RATES}",
             )
         ),
         VALIDATION,
-        by=FACTOR | {"model.norm_penalty": 0, "lr": None},
+        by=FACTOR | {"model.point_lr_factor": 1, "model.norm_penalty": 0, "lr": None},
+    ),
+    "clipped": Study(
+        tuple(
+            f"hypexp train -m {CIFAR10} {SMALL_RESNET} epochs=12 {OOD} seed=0,1,2,3,4 {model}"
+            for model in (
+                "model=euclidean lr=1",
+                f"model=vanilla_hnn {POINTS} lr=0.1",
+                f"model=clipped_hnn {POINTS} lr=0.3",
+                f"{PENALISED} model.norm_penalty=0.01 lr=0.3",
+                f"{CLIPPED_EUCLIDEAN} lr=0.3",
+                f"{NO_FACTOR} {POINTS} lr=0.3",
+                f"{BUSEMANN} lr=1",
+            )
+        ),
+        TOP1 | PAPERS_OOD,
+        by=FACTOR,
     ),
     "mnist": Study(
         ("hypexp train -m experiment=accuracy_mnist ood=default",),
@@ -138,12 +158,20 @@ STUDIES = {
         {"embed/map": "mAP", "embed/mean_rank": "Mean rank", "embed/seconds": "Seconds"},
         by={"epochs": None},
     ),
+    "taxonomy": Study(
+        (
+            f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.size=16 {SMALL_RESNET} epochs=8 "
+            "trials=6 seeds=5",
+        ),
+        TOP1 | SEVERITY,
+        across="model.embedding_dim",
+    ),
     "taxonomy_frozen": Study(
         (
             f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.limit=10000 dataset.size=96 "
             "backbone=timm/resnet18.a1_in1k recipe=frozen",
         ),
-        TOP1 | {"test/mistake_severity": "Severity"},
+        TOP1 | SEVERITY,
         across="model.embedding_dim",
     ),
 }
