@@ -113,7 +113,7 @@ def _midpoint_response(sums, totals, rate, BLOCK: tl.constexpr, MAX_VERSINE: tl.
     m, m_factor, length = mean_of(sums, BLOCK, MAX_VERSINE)
     weighted = sums + (BLOCK + SPARE)
     logs, _time = translate(load_vector(weighted, BLOCK, BLOCK), tl.load(weighted + BLOCK), -m, m_factor)
-    return (load_vector(totals, BLOCK, BLOCK) + rate * logs) / length
+    return (load_vector(totals, BLOCK, BLOCK) + rate * logs) * (1.0 / length)
 
 
 @triton.jit(do_not_specialize=["count"])

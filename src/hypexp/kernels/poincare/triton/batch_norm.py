@@ -26,7 +26,8 @@ def mean_of(sums, BLOCK: tl.constexpr, MAX_VERSINE: tl.constexpr):
     space, time = load_vector(sums, BLOCK, BLOCK), tl.load(sums + BLOCK)
     least = time / (MAX_VERSINE + 1.0)
     length = tl.sqrt(at_least(time * time - dot(space, space), least * least))
-    return space / (time + length), 1.0 + time / length, length
+    # A thread may hold the whole vector, and would pay for a float64 division in each channel.
+    return space * (1.0 / (time + length)), 1.0 + time / length, length
 
 
 @triton.jit
