@@ -35,6 +35,7 @@ PENALISED = f"model=vanilla_hnn model.name=penalised_hnn {POINTS}"
 CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.temperature=0.25"
 RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
+RECONSTRUCTION = {"embed/map": "mAP", "embed/mean_rank": "Mean rank"}
 SHORT_EMBEDDING = (
     "epochs=10 steps_per_epoch=30 lr=0.3 temperature=0.2 burn_in=0.25 start_radius=1.5 end_radius=7"
 )
@@ -149,13 +150,29 @@ STUDIES = {
         by={"model.temperature": 1},
         across="model.embedding_dim",
     ),
+    "mammals": Study(
+        tuple(
+            f"hypexp embed hierarchy=mammals {change}"
+            for change in (
+                "geometry=poincare",
+                "geometry=clipped",
+                "geometry=clipped r=1",
+                "geometry=euclidean",
+                "dim=2",
+                "geometry=euclidean dim=50 negatives=4 rivals=16 lr=0.05 temperature=0.2 burn_in=0.25 "
+                "epochs=1 steps_per_epoch=900",
+            )
+        ),
+        RECONSTRUCTION,
+        by={"r": 3, "dim": 5},
+    ),
     "nouns": Study(
         (
             "hypexp embed hierarchy=nouns",
             f"hypexp embed -m hierarchy=nouns seed=0,1,2 geometry=poincare,clipped {SHORT_EMBEDDING}",
             "hypexp embed -m hierarchy=nouns seed=0,1,2 geometry=euclidean epochs=3",
         ),
-        {"embed/map": "mAP", "embed/mean_rank": "Mean rank", "embed/seconds": "Seconds"},
+        RECONSTRUCTION,
         by={"epochs": None},
     ),
     "taxonomy": Study(
