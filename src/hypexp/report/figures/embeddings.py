@@ -13,6 +13,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
+from scipy.optimize import isotonic_regression
 
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.report.text import printable, shortened
@@ -100,11 +101,10 @@ def name_classes(
 
 
 def _apart(angles: np.ndarray, gap: float) -> np.ndarray:
-    """Ascending angles, pushed apart until the names at them do not overlap."""
-    for _ in range(200):
-        overlap = np.maximum(gap - np.diff(angles, append=angles[0] + 2 * np.pi), 0)
-        angles = angles + (np.roll(overlap, 1) - overlap) / 2
-    return angles
+    """Ascending angles, moved as little as keeps them `gap` apart. The extra turns close the circle."""
+    turns = np.concatenate([angles - 2 * np.pi, angles, angles + 2 * np.pi])
+    room = gap * np.arange(len(turns))
+    return np.split(isotonic_regression(turns - room).x + room, 3)[1]
 
 
 def _draw_regions(panel: Axes, run: Mapping[str, np.ndarray], colours: np.ndarray) -> None:
