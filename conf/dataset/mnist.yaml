@@ -1,5 +1,5 @@
 # @package _global_
-# Chosen with dataset.val_fraction=0.1; see docs/results.md.
+# Chosen for the clipped model with dataset.val_fraction=0.1. Adam's rates from 0.002 to 0.012 did alike.
 dataset:
   name: mnist
 backbone: lenet

@@ -141,14 +141,13 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bo
         return [row for row in rows if row.section == name and not (brief and name in DETAILS)]
 
     parts = [setting, _targets({row.label: row for row in rows}, device)]
-    if section("network"):
-        parts.append(_times("Network, ms", section("network"), ratios=not brief))
+    judged = AGAINST_TWIN[device].keys() - {STEP} if brief else set()
+    if networks := [row for row in section("network") if row.label not in judged]:
+        parts.append(_times("Network, ms", networks, ratios=not brief))
     if section("widths"):
         three = {name: NAMES[name] for name in (OURS, HYPLL, TWIN)}
-        parts += [
-            _times("Training step by widths, ms", _by_width(rows), three, ratios=not brief),
-            f"![Time and memory by width]({picture})",
-        ]
+        parts += [] if brief else [_times("Training step by widths, ms", _by_width(rows), three)]
+        parts.append(f"![Time and memory by width]({picture})")
     kept = [] if brief else _by_width(rows)
     if kept or section("peak"):
         parts.append(_memory(kept, section("peak")))

@@ -112,10 +112,12 @@ BY_SOURCE = {
         *_clipped(
             "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean", "ood_cifar"
         ),
+        Claim("", "mnist", MSP, CLIPPED, "euclidean", "MNIST", above=0),
         *_clipped("It beats the vanilla model's.", MSP, VANILLA, "ood_cifar"),
         *_clipped(
             "Its energy AUROC beats a Euclidean model's (tables 3, 4).", ENERGY, "euclidean", "ood_cifar"
         ),
+        Claim("", "mnist", ENERGY, CLIPPED, "euclidean", "MNIST", above=0),
         *_clipped("It beats the vanilla model's.", ENERGY, VANILLA, "ood_cifar"),
         *_under_fgsm("It withstands FGSM better than the vanilla model (table 6).", VANILLA, 0.1, 0.2, 0.3),
         *_under_fgsm("It withstands strong FGSM better than a Euclidean one.", "euclidean", 0.2, 0.3),

@@ -130,7 +130,7 @@ STUDIES = {
     ),
     "mnist": Study(
         ("hypexp train -m experiment=accuracy_mnist ood=default",),
-        TOP1 | PAPERS_OOD | SECONDS,
+        TOP1 | PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"},
     ),
     "vanishing_gradient": Study(
         ("hypexp train -m experiment=vanishing_gradient",),
@@ -141,7 +141,7 @@ STUDIES = {
         ("hypexp train -m experiment=adversarial_training",),
         TOP1
         | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS}
-        | {f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS},
+        | {f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS[:2]},
     ),
     "clip_radius": Study(("hypexp train -m experiment=clip_radius seed=0,1,2",), TOP1, by={"r": None}),
     "temperature": Study(
