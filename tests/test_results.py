@@ -8,6 +8,7 @@ from scripts.results import __main__ as results
 from scripts.results import files, tables
 from scripts.results.claims import Claim
 from scripts.results.studies import Study
+from tests.cli import TINY, run_cli
 
 METRIC = "test/top1"
 
@@ -56,3 +57,16 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     assert f"{mean + half:+.2f}] | *undecided* |" in tables.claims_table()
     # Table 8 has 94.76 and 88.82.
     assert tables.claims_table().endswith("|  | digits | +5.94 |  | *not run* |")
+
+
+def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
+    assert run_cli("train", "-m", "lr=0.01,0.02", *TINY, folder=tmp_path / "runs").code == 0
+    empty = files.read(files.DIFFERENCES)[:0]
+    monkeypatch.setattr(files, "FOLDER", tmp_path)
+    files.write(files.DIFFERENCES, empty, [])
+    study = Study((), {METRIC: "Top-1"})
+    monkeypatch.setattr(results, "STUDIES", {"merged": study, "apart": study._replace(by={"lr": 0.01})})
+    with pytest.raises(SystemExit, match=r"clipped_hnn differ.*`by`"):
+        results.collect("merged", [tmp_path / "runs"])
+    results.collect("apart", [tmp_path / "runs"])
+    assert files.read("apart")["arm"].tolist() == ["clipped_hnn", "clipped_hnn lr=0.02"]

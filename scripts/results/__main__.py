@@ -52,10 +52,11 @@ def collect(name: str, folders: Sequence[Path]) -> None:
         | {metric: run.number(metric) for metric in study.metrics}
         for run in runs
     ]
-    # One model may have been measured by several jobs.
-    files.write(
-        name, pd.DataFrame(rows).groupby(["arm", "seed"], sort=False).first().reset_index(), study.commands
-    )
+    # One model may have been measured by several jobs, but two models must not pass for one.
+    models = pd.DataFrame(rows).groupby(["arm", "seed"], sort=False)
+    if merged := [arm for (arm, _), jobs in models if jobs.nunique().max() > 1]:
+        raise SystemExit(f"The runs of {merged[0]} differ. Add what tells them apart to the study's `by`.")
+    files.write(name, models.first().reset_index(), study.commands)
 
     def side(arm: str, metric: str) -> list[Run]:
         own = {run.seed: run for run in runs if arm_of(run, study) == arm and run.number(metric) is not None}
