@@ -145,8 +145,9 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bo
     if networks := [row for row in section("network") if row.label not in judged]:
         parts.append(_times("Network, ms", networks, ratios=not brief))
     if section("widths"):
-        three = {name: NAMES[name] for name in (OURS, HYPLL, TWIN)}
-        parts += [] if brief else [_times("Training step by widths, ms", _by_width(rows), three)]
+        if not brief:
+            three = {name: NAMES[name] for name in (OURS, HYPLL, TWIN)}
+            parts.append(_times("Training step by widths, ms", _by_width(rows), three))
         parts.append(f"![Time and memory by width]({picture})")
     kept = [] if brief else _by_width(rows)
     if kept or section("peak"):
