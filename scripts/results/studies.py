@@ -114,7 +114,7 @@ STUDIES = {
     ),
     "clipped": Study(
         tuple(
-            f"hypexp train -m {CIFAR10} {SMALL_RESNET} epochs=12 {OOD} seed=0,1,2,3,4 {model}"
+            f"hypexp train -m {CIFAR10} {SMALL_RESNET} epochs=12 {OOD} seed=0,1,2 {model}"
             for model in (
                 "model=euclidean lr=1",
                 # Its trials chose 0.1. The lower rate was added once most seeds had diverged at that.
