@@ -39,7 +39,7 @@ TOP1, SEVERITY = "test/top1", "test/mistake_severity"
 FGSM, ENERGY, MSP = "attack/eps=1.6/255/robust_top1", "ood/mean/energy/auroc", "ood/mean/msp/auroc"
 GRADIENT = "geometry/backbone_grad_norm"
 CLIPPED, VANILLA, RESNET8 = "clipped_hnn", "vanilla_hnn", "CIFAR-10, ResNet-8"
-STEADY_VANILLA = f"{VANILLA} lr=0.03"
+TUNED_VANILLA = f"{VANILLA} lr=0.1"
 NO_FACTOR = "model.riemannian_gradient=false"
 JACOBIANS = "geometry/test_printed_jacobians.py"
 TWINS = ("poincare_resnet", "euclidean_twin")
@@ -108,18 +108,18 @@ def _variant(text: str, model: str, baseline: str, **bound: float) -> Claim:
 
 BY_SOURCE = {
     "The clipped supplement": [
-        *_clipped("Clipping is more accurate than none (table 8).", TOP1, STEADY_VANILLA, "norm_penalty"),
+        *_clipped("Clipping is more accurate than none (table 8).", TOP1, TUNED_VANILLA, "norm_penalty"),
         *_clipped("It beats a norm penalty.", TOP1, "penalised_hnn", "norm_penalty"),
         *_clipped(
             "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean lr=1", "ood_cifar"
         ),
         Claim("", "mnist", MSP, CLIPPED, "euclidean", "MNIST", above=0),
-        *_clipped("It beats the vanilla model's.", MSP, STEADY_VANILLA, "ood_cifar"),
+        *_clipped("It beats the vanilla model's.", MSP, TUNED_VANILLA, "ood_cifar"),
         *_clipped(
             "Its energy AUROC beats a Euclidean model's (tables 3, 4).", ENERGY, "euclidean lr=1", "ood_cifar"
         ),
         Claim("", "mnist", ENERGY, CLIPPED, "euclidean", "MNIST", above=0),
-        *_clipped("It beats the vanilla model's.", ENERGY, STEADY_VANILLA, "ood_cifar"),
+        *_clipped("It beats the vanilla model's.", ENERGY, TUNED_VANILLA, "ood_cifar"),
         *_under_fgsm("It withstands FGSM better than the vanilla model (table 6).", VANILLA, 0.1, 0.2, 0.3),
         *_under_fgsm("It withstands strong FGSM better than a Euclidean one.", "euclidean", 0.2, 0.3),
         Claim(

@@ -117,8 +117,7 @@ STUDIES = {
             f"hypexp train -m {CIFAR10} {SMALL_RESNET} epochs=12 {OOD} seed=0,1,2 {model}"
             for model in (
                 "model=euclidean lr=1",
-                # Its trials chose 0.1. The lower rate was added once most seeds had diverged at that.
-                f"model=vanilla_hnn {POINTS} lr=0.1,0.03",
+                f"model=vanilla_hnn {POINTS} lr=0.1",
                 f"model=clipped_hnn {POINTS} lr=0.3",
                 f"{PENALISED} model.norm_penalty=0.01 lr=0.3",
                 f"{CLIPPED_EUCLIDEAN} lr=0.3",
