@@ -67,7 +67,7 @@ def test_a_run_records_what_it_used(clipped_run):
     assert run.metrics[-1]["geometry/boundary_share"] == 0
     assert (run.record["device"], run.record["kernels"], run.record["cuda_graph"]) == ("cpu", "cpu", False)
     assert torch.__version__.startswith(run.record["versions"]["torch"])
-    assert run.record["instructions"] == torch.backends.cpu.get_cpu_capability()
+    assert run.record["vectors"] == torch.backends.cpu.get_cpu_capability()
     assert run.record["fingerprint"] == run.results["data/fingerprint"]
     assert "model=clipped_hnn" in run.record["argv"]
     assert (run.config["dataset"]["size"], run.config["model"]["stem"]) == (8, "cifar")

@@ -28,8 +28,8 @@ def computing(config: ComputeConfig, job: Job) -> Iterator[None]:
         job.describe(
             device=str(device),
             hardware=torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
-            # A run rounds differently where either of these two differs.
-            instructions=torch.backends.cpu.get_cpu_capability(),
+            # A run rounds differently with other vector instructions or threads.
+            vectors=torch.backends.cpu.get_cpu_capability(),
             threads=torch.get_num_threads(),
             kernels=chosen_form(device),
             tf32=device.type == "cuda" and uses_tf32(),

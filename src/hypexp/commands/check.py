@@ -63,8 +63,9 @@ def run(config: CheckConfig, job: Job) -> None:
 
 
 def _machine(job: Job) -> dict[str, Any]:
-    facts = {key: job.record[key] for key in ("device", "hardware", "threads", "kernels", "tf32", "versions")}
-    facts |= {"system": platform.platform(), "vectors": torch.backends.cpu.get_cpu_capability()}
+    recorded = ("device", "hardware", "vectors", "threads", "kernels", "tf32", "versions")
+    facts = {key: job.record[key] for key in recorded}
+    facts |= {"system": platform.platform()}
     if job.device.type == "cuda":
         capability = ".".join(map(str, torch.cuda.get_device_capability(job.device)))
         facts |= {
