@@ -130,10 +130,15 @@ def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_checkpoint(tmp_path,
 
     monkeypatch.setattr(augment, "to_pixels", poisoned)
     result = run_cli("train", "dataset.limit=64", "batch_size=16", "epochs=3", "device=cpu", folder=tmp_path)
-    result.assert_refused("step 6", "epoch 2", "epoch 1 is kept")
+    result.assert_refused("step 6", "epoch 2", "epoch 1 is kept", "or warmup=1")
     assert all(weight.isfinite().all() for weight in hypexp.load(tmp_path).parameters())
     assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"
     assert not (tmp_path / "results.json").exists()
+
+
+def test_a_run_that_diverges_despite_its_warmup_is_not_told_to_add_one(tmp_path):
+    result = run_cli("train", *TINY, "optimizer=sgd", "lr=1e30", "warmup=1", folder=tmp_path)
+    result.assert_refused("Try an lr below 1e+30.")
 
 
 @pytest.mark.slow

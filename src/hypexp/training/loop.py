@@ -195,7 +195,7 @@ class Trainer:
         kept = f"The checkpoint of epoch {self.saved_epoch} is kept. " if self.saved_epoch else ""
         return UserError(
             f"{what} stopped being finite at step {step}, in epoch {self.epoch}. {kept}"
-            f"Try an lr below {self.config.lr:g}, or warmup=1."
+            f"Try an lr below {self.config.lr:g}{', or warmup=1' * (self.config.warmup < 1)}."
         )
 
 
