@@ -70,3 +70,20 @@ def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
         results.collect("merged", [tmp_path / "runs"])
     results.collect("apart", [tmp_path / "runs"])
     assert files.read("apart")["arm"].tolist() == ["clipped_hnn", "clipped_hnn lr=0.02"]
+
+
+def test_a_seed_that_diverged_is_marked_and_no_claim_rests_on_the_others(tmp_path, monkeypatch):
+    assert run_cli("train", "-m", "optimizer=sgd", "lr=0.01,1e30", *TINY, folder=tmp_path / "runs").code == 1
+    empty = files.read(files.DIFFERENCES)[:0]
+    monkeypatch.setattr(files, "FOLDER", tmp_path)
+    files.write(files.DIFFERENCES, empty, [])
+    for module in (results, tables):
+        monkeypatch.setattr(module, "STUDIES", {"rates": Study((), {METRIC: "Top-1"}, by={"lr": 0.01})})
+    results.collect("rates", [tmp_path / "runs"])
+    sound, diverged = tables.study_table("rates").splitlines()[2:]
+    assert "†" not in sound and diverged.endswith("† |")
+
+    claim = Claim("", "rates", METRIC, files.read("rates")["arm"][1], "clipped_hnn", "")
+    monkeypatch.setattr(results, "CLAIMS", [claim])
+    with pytest.raises(SystemExit, match="do not count"):
+        results.collect("rates", [tmp_path / "runs"])

@@ -42,9 +42,13 @@ def collect(name: str, folders: Sequence[Path]) -> None:
     study = STUDIES[name]
     runs, left_out = read_runs(folders)
     # A comparison's trials only chose its settings. Any other run that is missing would flatter its arm.
-    if missing := [str(each.run.path) for each in left_out if each.run.path.parent.name != TRIALS]:
+    absent = [each.run for each in left_out if each.run.path.parent.name != TRIALS]
+    claimed = {arm for each in CLAIMS if each.study == name for arm in (each.model, each.baseline)}
+    # A seed that diverged is kept, as a row without figures, unless a claim would rest on the survivors.
+    diverged = [run for run in absent if "being finite" in run.error and arm_of(run, study) not in claimed]
+    if missing := [str(run.path) for run in absent if run not in diverged]:
         raise SystemExit(f"These runs do not count: {', '.join(missing)}. Finish or remove them.")
-    runs = [run for run in runs if run.path.parent.name != TRIALS]
+    runs = [run for run in runs if run.path.parent.name != TRIALS] + diverged
     runs.sort(key=lambda run: (run.path.parent, run.path.name.zfill(4)))  # as the jobs were listed
     rows = [
         {"arm": arm_of(run, study), "seed": run.seed}

@@ -21,8 +21,9 @@ def study_table(name: str) -> str:
     arms, across = parts[0], parts[2]
 
     def cell(arm: str, value: str, metric: str) -> str:
-        values = runs.loc[(arms == arm) & (across == value), metric].dropna().tolist()
-        return as_text(estimate(values) if values else None, _digits(metric))
+        seeds = runs.loc[(arms == arm) & (across == value), [*study.metrics]]
+        values, diverged = seeds[metric].dropna().tolist(), seeds.isna().all(axis=1).sum()
+        return as_text(estimate(values) if values else None, _digits(metric)) + "†" * bool(diverged)
 
     columns = [(value, metric) for value in across.unique() for metric in study.metrics]
     header = [study.metrics[metric] + f", {value}" * bool(value) for value, metric in columns]
