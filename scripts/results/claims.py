@@ -93,12 +93,11 @@ def _against_twin(text: str, study: str, metric: str, short: str, **bound: float
 
 
 def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> list[Claim]:
-    def claim(study: str, tested_on: str, dimensions: int) -> Claim:
+    def claim(dimensions: int) -> Claim:
         arms = (f"{name} model.embedding_dim={dimensions}" for name in ("prototype_hnn", baseline))
-        return Claim(text, study, metric, *arms, f"{tested_on}, {dimensions}-D", **bound)
+        return Claim(text, "taxonomy", metric, *arms, f"CIFAR-100, {dimensions}-D", **bound)
 
-    studies = (("taxonomy", "ResNet-8"), ("taxonomy_frozen", "Frozen"))
-    return [claim(*study, dimensions) for study in studies for dimensions in (8, 128)]
+    return [claim(8), claim(128)]
 
 
 def _variant(text: str, model: str, baseline: str, **bound: float) -> Claim:

@@ -25,7 +25,8 @@ def study_table(name: str) -> str:
         values, diverged = seeds[metric].dropna().tolist(), seeds.isna().all(axis=1).sum()
         return as_text(estimate(values) if values else None, _digits(metric)) + "†" * bool(diverged)
 
-    columns = [(value, metric) for value in across.unique() for metric in study.metrics]
+    ascending = sorted(across.unique(), key=lambda value: float(value or 0))
+    columns = [(value, metric) for value in ascending for metric in study.metrics]
     header = [study.metrics[metric] + f", {value}" * bool(value) for value, metric in columns]
     rows = [[f"`{arm}`", *(cell(arm, *column) for column in columns)] for arm in arms.unique()]
     return table(["Model", *header], rows)
