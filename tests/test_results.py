@@ -13,6 +13,13 @@ from tests.cli import TINY, run_cli
 METRIC = "test/top1"
 
 
+@pytest.fixture(autouse=True)
+def empty_results_folder(tmp_path, monkeypatch):
+    empty = files.read(files.DIFFERENCES)[:0]
+    monkeypatch.setattr(files, "FOLDER", tmp_path)
+    files.write(files.DIFFERENCES, empty, [])
+
+
 @pytest.mark.parametrize(
     ("bound", "low", "high", "verdict"),
     [
@@ -41,9 +48,6 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     monkeypatch.setattr(results, "CLAIMS", [claim])
     untested = claim._replace(study=None, baseline="vanilla_hnn", published=("norm_penalty", "cifar10"))
     monkeypatch.setattr(tables, "BY_SOURCE", {"Ours": [claim, untested]})
-    empty = files.read(files.DIFFERENCES)[:0]
-    monkeypatch.setattr(files, "FOLDER", tmp_path)
-    files.write(files.DIFFERENCES, empty, [])
     results.collect("digits", [clipped_run, euclidean_run])
 
     ours, theirs = (
@@ -61,9 +65,6 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
 
 def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
     assert run_cli("train", "-m", "lr=0.01,0.02", *TINY, folder=tmp_path / "runs").code == 0
-    empty = files.read(files.DIFFERENCES)[:0]
-    monkeypatch.setattr(files, "FOLDER", tmp_path)
-    files.write(files.DIFFERENCES, empty, [])
     study = Study((), {METRIC: "Top-1"})
     monkeypatch.setattr(results, "STUDIES", {"merged": study, "apart": study._replace(by={"lr": 0.01})})
     with pytest.raises(SystemExit, match=r"clipped_hnn differ.*`by`"):
@@ -74,9 +75,6 @@ def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
 
 def test_a_seed_that_diverged_is_marked_and_no_claim_rests_on_the_others(tmp_path, monkeypatch):
     assert run_cli("train", "-m", "optimizer=sgd", "lr=0.01,1e30", *TINY, folder=tmp_path / "runs").code == 1
-    empty = files.read(files.DIFFERENCES)[:0]
-    monkeypatch.setattr(files, "FOLDER", tmp_path)
-    files.write(files.DIFFERENCES, empty, [])
     for module in (results, tables):
         monkeypatch.setattr(module, "STUDIES", {"rates": Study((), {METRIC: "Top-1"}, by={"lr": 0.01})})
     results.collect("rates", [tmp_path / "runs"])
