@@ -94,7 +94,7 @@ STUDIES = {
             f"seed=1,2,3 {change}"
             for change in ("model.norm=tangent,midpoint,frechet", "c=0.0001,1")
         ),
-        TOP1 | SECONDS,
+        TOP1,
         by={"model.norm": "tangent", "c": 0.1},
     ),
     "clipped_tuning": Study(
