@@ -45,6 +45,20 @@ def test_a_gain_is_split_between_clipping_and_curvature(tmp_path):
     assert all(len(row) <= 80 for row in rows) and rows[0].index("│") < rows[0].index("●")
 
 
+def test_the_forest_tells_apart_rows_whose_long_names_differ_only_at_the_end(tmp_path):
+    for width in (2, 64):
+        write_seeds(tmp_path, [98, 99], {"model": "clipped_hnn", "model.embedding_dim": width})
+        for temperature in (0.05, 0.5):
+            settings = {"model.embedding_dim": width, "model.temperature": temperature}
+            write_seeds(tmp_path, [80, 90], {"model": "vanilla_hnn", **settings})
+    comparison = report_on(tmp_path).chapters[0].comparison
+    (panel,) = draw_forest(comparison).axes
+    labels = [label.get_text() for label in panel.get_yticklabels()]
+    assert len(set(labels)) == 4 and sum(label.endswith("temperature=0.05") for label in labels) == 2
+    _, *rows = forest_text(comparison, 80)
+    assert all(label in row for label, row in zip(labels, rows, strict=True))
+
+
 @pytest.mark.parametrize(
     ("counts", "images", "remedy"),
     [((84, 84, 84), 100, "the test set is too small"), ((830, 900, 860), 1000, "more seeds would decide")],

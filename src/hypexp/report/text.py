@@ -1,6 +1,7 @@
 """Settings and names as a reader sees them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, TypeGuard
@@ -70,5 +71,16 @@ def without_folders(source: str) -> str:
     return f"{kind} {'in ' * ('copy of' in kind)}{PurePath(path).name}" if at else source
 
 
-def shortened(text: str, letters: int) -> str:
-    return text if len(text) <= letters else f"{text[: letters - 1]}…"
+def shortened(names: Iterable[str], letters: int) -> list[str]:
+    """Each loses its end, or its middle if two would then look alike, or nothing if they still would."""
+    names = list(names)
+    short = {}
+    for head in (letters // 3, letters - 1):
+        cut = {
+            name: f"{name[:head]}…{name[len(name) - (letters - 1 - head) :]}"
+            for name in names
+            if len(name) > letters
+        }
+        alike = Counter(cut.values())
+        short |= {name: text for name, text in cut.items() if alike[text] == 1}
+    return [short.get(name, name) for name in names]

@@ -25,6 +25,7 @@ LETTERS = 22
 def draw_class_accuracy(folder: Path) -> Figure:
     """From the worst class to the best. Of very many, all are drawn as a curve, and both ends named."""
     table = read_class_table(folder).dropna().sort_values("top1", kind="stable")
+    table["class"] = _names(table["class"])
     named = len(table) <= MOST_NAMED
     parts = [table[start : start + BARS_IN_COLUMN] for start in range(0, len(table), BARS_IN_COLUMN)]
     parts = parts if named else [table[:BARS_IN_COLUMN], table[-BARS_IN_COLUMN:]]
@@ -35,7 +36,7 @@ def draw_class_accuracy(folder: Path) -> Figure:
         bars = panel.barh(range(len(part)), part["top1"], color=PALETTE[0], height=0.7)
         panel.bar_label(bars, fmt="%.0f", padding=2, fontsize=7)
         panel.axvline(overall, color="#999999", linewidth=0.8, linestyle="--", zorder=0)
-        panel.set_yticks(range(len(part)), _names(part["class"]), fontsize=7.5)
+        panel.set_yticks(range(len(part)), part["class"], fontsize=7.5)
         panel.set(xlim=(0, 112), xticks=[0, 50, 100], ylim=(rows - 0.4, -0.6), xlabel="top-1 %")
     if not named:
         worst, best, curve = axes.flat
@@ -119,4 +120,4 @@ def _list_mistakes(panel: Axes, pairs: pd.DataFrame, names: list[str]) -> None:
 
 
 def _names(classes: pd.Series) -> list[str]:
-    return [shortened(printable(name), LETTERS) for name in classes]
+    return shortened(map(printable, classes), LETTERS)

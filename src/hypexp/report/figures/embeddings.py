@@ -84,13 +84,14 @@ def name_classes(
 ) -> None:
     """Like spokes around the rim, each with a line to its class."""
     angles = _apart(np.array([cmath.phase(centre) for centre in centres.values()]), gap)
+    names = shortened(map(printable, classes), 14)
     for (label, centre), angle in zip(centres.items(), angles, strict=True):
         place, left = cmath.rect(radius, angle), math.cos(angle) < 0
         panel.plot([centre.real, place.real], [centre.imag, place.imag], color=colours[label], linewidth=0.5)
         panel.text(
             place.real,
             place.imag,
-            shortened(printable(classes[label]), 14),
+            names[label],
             color=colours[label] * (0.75, 0.75, 0.75, 1),
             fontsize=7,
             rotation=math.degrees(angle) + 180 * left,

@@ -23,7 +23,7 @@ UNDECIDED = "#555555"
 def draw_forest(comparison: Comparison) -> Figure:
     """A panel for each metric."""
     by_metric = group_by(comparison.findings, lambda each: each.metric)
-    longest = max(len(_label(each, comparison)) for each in comparison.findings)
+    longest = max(map(len, _labels(comparison).values()))
     heights = [len(findings) for findings in by_metric.values()]
     size = (0.062 * longest + 5.2, ROW_INCHES * sum(heights) + 0.55 * len(heights) + 0.25)
     figure, axes = new_figure(len(by_metric), 1, *size, height_ratios=heights)
@@ -36,7 +36,7 @@ def draw_forest(comparison: Comparison) -> Figure:
 
 def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
     """The same for a terminal of that width."""
-    labels = {each: _label(each, comparison) for each in comparison.findings}
+    labels = _labels(comparison)
     longest = max(map(len, labels.values()))
     half = max(6, min(24, (width - longest - len("equivalent") - 7) // 2))
     for findings in group_by(comparison.findings, lambda each: each.metric).values():
@@ -63,7 +63,8 @@ def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison
         panel.plot([each.difference.value], [row], "o", color=colour, markerfacecolor=face, markersize=5)
         text = f"{as_text(each.difference, column(each.metric).digits)}  {each.verdict or ''}"
         panel.text(1.02, row, text, color=colour, va="center", transform=panel.get_yaxis_transform())
-    panel.set_yticks(range(len(findings)), [_label(each, comparison) for each in findings])
+    labels = _labels(comparison)
+    panel.set_yticks(range(len(findings)), [labels[each] for each in findings])
     panel.set(xlim=(-reach, reach), ylim=(len(findings) - 0.5, -0.5))
     panel.set_title(textwrap.fill(_heading(first), 80), loc="left")
     panel.tick_params(axis="y", length=0)
@@ -76,8 +77,10 @@ def _heading(finding: Finding) -> str:
     return f"{rule.name}: {'right' if rule.direction > 0 else 'left'} is better"
 
 
-def _label(finding: Finding, comparison: Comparison) -> str:
-    return " − ".join(shortened(comparison.name(group), MAX_NAME) for group in (finding.model, finding.base))
+def _labels(comparison: Comparison) -> dict[Finding, str]:
+    groups = [group for pair in comparison.pairs for group in pair]
+    names = dict(zip(groups, shortened(map(comparison.name, groups), MAX_NAME), strict=True))
+    return {each: f"{names[each.model]} − {names[each.base]}" for each in comparison.findings}
 
 
 def _ends(finding: Finding) -> tuple[float, float]:

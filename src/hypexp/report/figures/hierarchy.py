@@ -106,10 +106,10 @@ def _label(panel: Axes, hierarchy: Hierarchy, places: np.ndarray, curved: bool, 
     """Those with the most descendants first, as long as there is room. At the rim they point outwards."""
     boxes: list[Bbox] = []
     directions = np.empty(0, complex)
-    for node in np.argsort(-hierarchy.descendant_counts, kind="stable")[:LABELS_TRIED]:
-        name, place = hierarchy.names[node], places[node]
-        name = name.rpartition(".n.")[0].replace("_", " ") if wordnet else name
-        text = shortened(printable(name), LABEL_LENGTH)
+    nodes = np.argsort(-hierarchy.descendant_counts, kind="stable")[:LABELS_TRIED]
+    names = [hierarchy.names[node] for node in nodes]
+    names = [name.rpartition(".n.")[0].replace("_", " ") for name in names] if wordnet else names
+    for text, place in zip(shortened(map(printable, names), LABEL_LENGTH), places[nodes], strict=True):
         if curved and abs(place) > RIM:
             direction = place / abs(place)
             if (np.abs(directions - direction) * POINTS_PER_UNIT > 1.1 * FONT_SIZE).all():

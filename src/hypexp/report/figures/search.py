@@ -17,9 +17,10 @@ MARKERS = "os^Dv"
 
 def draw_search(searches: Sequence[Search], colours: Sequence[str], objective: str) -> Figure:
     names = list(dict.fromkeys(name for search in searches for name in search.ranges))
+    labels = shortened((printable(search.model) for search in searches), MAX_LABEL)
     looks: list[Style] = [
-        {"label": shortened(printable(search.model), MAX_LABEL), "color": colour, "marker": marker, "ls": ""}
-        for search, colour, marker in zip(searches, cycle(colours), cycle(MARKERS), strict=False)
+        {"label": label, "color": colour, "marker": marker, "ls": ""}
+        for label, colour, marker in zip(labels, cycle(colours), cycle(MARKERS), strict=False)
     ]
     figure, panels = new_panels(len(names), looks, most_columns=2, sharey=True)
     for panel, name in zip(panels, names, strict=True):

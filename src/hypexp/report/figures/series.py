@@ -40,12 +40,13 @@ def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
             looks |= {group: {"color": colour, "linestyle": DASHES[n]} for n, group in enumerate(members)}
     else:
         looks = _graded(leaders, others) or _one_each(leaders)
-    for leader, look in looks.items():
+    labels = []
+    for leader in looks:
         own = varying(models[leader.model], others) if len(models) > 1 else others
         names = [key for key in MODEL_KEYS if key in leader.settings] * (len(models) > 1 or not own)
-        look["label"] = shortened(
-            describe(leader.settings, [*names, *own]) or printable(leader.model), MAX_LABEL
-        )
+        labels.append(describe(leader.settings, [*names, *own]) or printable(leader.model))
+    for look, label in zip(looks.values(), shortened(labels, MAX_LABEL), strict=True):
+        look["label"] = label
     return {group: looks[members[0]] for members in lines.values() for group in members}
 
 

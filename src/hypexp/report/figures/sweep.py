@@ -151,7 +151,7 @@ def draw_robustness(section: Section) -> Figure:
 def draw_models(section: Section, metrics: Sequence[str]) -> Figure:
     """A row for each group: every seed, and their mean with one standard deviation."""
     groups = section.groups
-    labels = [shortened(section.label(group), MAX_LABEL) for group in groups]
+    labels = shortened(map(section.label, groups), MAX_LABEL)
     looks = styles(groups, [key for key in section.keys if key in MODEL_KEYS])
     width = 0.07 * max(map(len, labels)) + 0.4 + (2.3 * len(metrics) if len(metrics) > 1 else 3.2)
     figure, axes = new_figure(1, len(metrics), width, 0.3 * len(groups) + 0.8, sharey=True)

@@ -43,7 +43,7 @@ def draw_mistake_heights(groups: Sequence[Group], keys: Sequence[str], levels: i
             )
         panel.set(title=title, xlabel="wrong test images, %", ylim=(len(groups) - 0.5, -0.5))
     looks = styles(groups, keys)
-    axes[0, 0].set_yticks(range(len(groups)), [shortened(looks[group]["label"], 40) for group in groups])
+    axes[0, 0].set_yticks(range(len(groups)), shortened((looks[group]["label"] for group in groups), 40))
     handles, heights = axes[0, 0].get_legend_handles_labels()
     figure.legend(
         handles, heights, title="height of the mistake", loc="outside upper center", ncols=min(levels, 10)
@@ -78,14 +78,11 @@ def draw_tree_on_disk(folder: Path, taxonomy: Taxonomy) -> Figure:
         name_classes(panel, run["classes"].tolist(), centres, colours[leaves], 1.06 * edge, NAME_RADIANS)
         for spoke in panel.lines:
             spoke.set_alpha(0.3)
-    inner = [
-        (node, path[-1]) for path, node in taxonomy.nodes.items() if len(path) <= 3 and node not in leaves
-    ]
+    inner = {node: path[-1] for path, node in taxonomy.nodes.items() if len(path) <= 3 and node not in leaves}
     backing = {"boxstyle": "round,pad=0.12", "color": "white", "alpha": 0.75, "linewidth": 0}
-    for node, name in inner if "nodes" in run and len(inner) <= MOST_NAMED_BRANCHES else ():
-        panel.text(
-            *nodes[node], shortened(printable(name), 18), size=7, ha="center", va="center", bbox=backing
-        )
+    if "nodes" in run and len(inner) <= MOST_NAMED_BRANCHES:
+        for node, name in zip(inner, shortened(map(printable, inner.values()), 18), strict=True):
+            panel.text(*nodes[node], name, size=7, ha="center", va="center", bbox=backing)
     return figure
 
 
