@@ -25,7 +25,7 @@ KNOWN = {
     "test/calibrated/ece": ("calibrated ECE %", 2),
     "test/calibrated/loss": ("calibrated loss", 3),
     "model/distortion": ("distortion", 3),
-    "calibration/temperature": ("temperature", None),
+    "calibration/temperature": ("fitted temperature", None),
     "val/top1": ("validation top-1 %", 2),
     "val/balanced_top1": ("validation balanced %", 2),
     "val/loss": ("validation loss", 3),
