@@ -63,6 +63,16 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     assert tables.claims_table().endswith("|  | digits | +5.94 |  | *not run* |")
 
 
+def test_a_claims_interval_stops_where_percentages_do(monkeypatch):
+    claim = Claim("It wins.", "digits", METRIC, "one", "other", "digits", above=0)
+    monkeypatch.setattr(tables, "BY_SOURCE", {"Ours": [claim]})
+    differences = files.read(files.DIFFERENCES)
+    differences.loc[0] = ["digits", METRIC, "one", "other", 30, -90, 150]
+    files.write(files.DIFFERENCES, differences, [])
+    files.write("digits", pd.DataFrame({"seed": [0, 1]}), [])
+    assert "+30.00 [−90.00, +100.00] | *undecided*" in tables.claims_table()
+
+
 def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
     assert run_cli("train", "-m", "lr=0.01,0.02", *TINY, folder=tmp_path / "runs").code == 0
     study = Study((), {METRIC: "Top-1"})

@@ -67,10 +67,8 @@ def _radius(text: str, r: float, **bound: float) -> Claim:
 
 def _temperature(text: str, chosen: float, dimensions: int, **bound: float) -> Claim:
     """`chosen` is the best on the validation images."""
-    arms = (
-        f"{arm} model.embedding_dim={dimensions}"
-        for arm in (f"{VANILLA} model.temperature={chosen}", CLIPPED)
-    )
+    tuned = VANILLA + f" model.temperature={chosen}" * (chosen != 1)
+    arms = (f"{arm} model.embedding_dim={dimensions}" for arm in (tuned, CLIPPED))
     return Claim(text, "temperature", TOP1, *arms, f"MNIST, {dimensions}-D", **bound)
 
 
@@ -133,7 +131,7 @@ BY_SOURCE = {
         *(_radius("A radius far from 1 is less accurate (figure 1).", r, below=0) for r in (0.1, 10)),
         Claim("", None, TOP1, CLIPPED, CLIPPED, "CIFAR"),
         *(_radius("One near it loses less than a point.", r, above=-1) for r in (0.5, 2)),
-        _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 0.5, 2, above=-1),
+        _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 1, 2, above=-1),
         _temperature("It loses more.", 0.5, 64, below=-1),
         _nouns(
             "The ball embeds WordNet better than flat space (table 7).",

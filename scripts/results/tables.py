@@ -1,5 +1,6 @@
 """The tables of docs/results.md, from the files alone."""
 
+from hypexp.report.comparison import within_reach
 from hypexp.report.papers import published_figures
 from hypexp.report.statistics import Difference, estimate
 from hypexp.report.tables import as_text
@@ -53,7 +54,7 @@ def claims_table() -> str:
         ours, verdict = "", "not run"
         if claim.study in measured:
             value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
-            ours = as_text(Difference(value, (low, high)), _digits(claim.metric))
+            ours = as_text(within_reach(Difference(value, (low, high)), claim.metric), _digits(claim.metric))
             verdict = claim.verdict(low, high, files.read(claim.study)["seed"].nunique())
         text = "" if before and before.text == claim.text else claim.text
         return [text, claim.tested_on, _published(claim), ours, f"*{verdict}*"]

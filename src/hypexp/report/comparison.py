@@ -165,6 +165,14 @@ def by_model(section: Section) -> dict[str, list[Group]]:
     return group_by(section.groups, lambda group: setting_value(choices[0], group.settings.get(choices[0])))
 
 
+def within_reach(difference: Difference, metric: str) -> Difference:
+    """A few seeds can give an interval ends that no two percentages could differ by."""
+    if not (difference.interval and in_percent(metric)):
+        return difference
+    low, high = difference.interval
+    return Difference(difference.value, (max(low, -100.0), min(high, 100.0)))
+
+
 def _pairs(section: Section, baseline: str | None) -> Iterator[Pair]:
     """Each group against the other model's groups that agree on every setting swept for both."""
     models = by_model(section)
@@ -214,10 +222,7 @@ def _contrast(model: Group, base: Group, metric: str, influences: Influences) ->
 def _judge(
     metric: str, model: Group, base: Group, found: Contrast, confidence: float, margin: float
 ) -> Finding:
-    difference, rule = found.difference(confidence), criterion(metric)
-    if difference.interval and in_percent(metric):  # Two seeds can give ends that no percentage could reach.
-        low, high = difference.interval
-        difference = Difference(difference.value, (max(low, -100.0), min(high, 100.0)))
+    difference, rule = within_reach(found.difference(confidence), metric), criterion(metric)
     if rule is None:
         return Finding(metric, model, base, found, difference, None, margin, None)
     margin = rule.margin or margin
