@@ -74,7 +74,7 @@ def without_folders(source: str) -> str:
 def shortened(names: Iterable[str], letters: int) -> list[str]:
     """Each loses its end, or its middle if two would then look alike, or nothing if they still would."""
     names = list(names)
-    short = {}
+    short: dict[str, str] = {}
     for head in (letters // 3, letters - 1):
         cut = {
             name: f"{name[:head]}…{name[len(name) - (letters - 1 - head) :]}"
