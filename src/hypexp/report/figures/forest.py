@@ -23,11 +23,13 @@ UNDECIDED = "#555555"
 def draw_forest(comparison: Comparison) -> Figure:
     """A panel for each metric."""
     by_metric = group_by(comparison.findings, lambda each: each.metric)
-    longest = max(map(len, _labels(comparison).values()))
+    labels = _labels(comparison)
+    longest = max(map(len, labels.values()))
     heights = [len(findings) for findings in by_metric.values()]
     size = (0.062 * longest + 5.2, ROW_INCHES * sum(heights) + 0.55 * len(heights) + 0.25)
     figure, axes = new_figure(len(by_metric), 1, *size, height_ratios=heights)
     for panel, findings in zip(axes.flat, by_metric.values(), strict=True):
+        panel.set_yticks(range(len(findings)), [labels[each] for each in findings])
         _draw_panel(panel, findings, comparison)
     unit = " in points" * all(map(in_percent, by_metric))
     axes[-1, 0].set_xlabel(f"difference{unit}")
@@ -63,8 +65,6 @@ def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison
         panel.plot([each.difference.value], [row], "o", color=colour, markerfacecolor=face, markersize=5)
         text = f"{as_text(each.difference, column(each.metric).digits)}  {each.verdict or ''}"
         panel.text(1.02, row, text, color=colour, va="center", transform=panel.get_yaxis_transform())
-    labels = _labels(comparison)
-    panel.set_yticks(range(len(findings)), [labels[each] for each in findings])
     panel.set(xlim=(-reach, reach), ylim=(len(findings) - 0.5, -0.5))
     panel.set_title(textwrap.fill(_heading(first), 80), loc="left")
     panel.tick_params(axis="y", length=0)
