@@ -10,13 +10,15 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torchvision.datasets import ImageFolder
 
 import hypexp
 from hypexp.data.splits import load_splits
 from hypexp.runs.folder import RunFolder
 from hypexp.settings.data import DatasetSettings
 from tests.attacks import toys
+from tests.cli import run_cli
 from tests.data.helpers import refused
 from tests.parts.manual import blocks
 
@@ -90,7 +92,7 @@ def test_a_saved_run_repeats_its_results_on_pil_images(clipped_run, tmp_path):
     results = hypexp.evaluate(hypexp.load(clipped_run), dataset, ood={"noise": torch.rand(9, 1, 8, 8)})
     for key in ("test/top1", "test/top5", "test/loss", "data/test_count", "data/class_count"):
         assert results[key] == pytest.approx(RunFolder(clipped_run).results[key])
-    assert "ood/noise/origin/auroc" in results
+    assert "ood/noise/msp/auroc" in results
 
 
 def test_the_manuals_example_runs(model):
@@ -111,7 +113,7 @@ IMAGE = torch.full((1, 8, 7), 0.5)
         ({"dataset": [(IMAGE, 0), (IMAGE.mT, 0)]}, "(1, 8, 7) and (1, 7, 8)"),
         ({"dataset": iter([])}, "Dataset with a length"),
         ({"dataset": []}, "no images"),
-        ({"model": nn.Identity()}, "(2, classes)"),
+        ({"model": nn.Identity()}, "(8, classes)"),
         ({"attack": "fgms"}, "fgsm"),
         ({"attack": "fgsm", "eps": 8}, "8/255"),
         ({"eps": 0.1}, "none is chosen"),
@@ -124,3 +126,75 @@ IMAGE = torch.full((1, 8, 7), 0.5)
 def test_a_mistake_is_named(arguments, phrase, model):
     with refused(phrase):
         hypexp.evaluate(**{"model": model, "dataset": digits(1)} | arguments)
+
+
+def digit_folders(root, classes):
+    """Twice the size that the run was trained on."""
+    images = toys.digits()[1]
+    for number, (pixels, label) in enumerate(zip(images.pixels, images.labels.tolist(), strict=True)):
+        if label in classes:
+            (root / str(label)).mkdir(parents=True, exist_ok=True)
+            picture = Image.fromarray((pixels[0] * 255).round().byte().numpy())
+            picture.resize((16, 16), Image.Resampling.NEAREST).save(root / str(label) / f"{number}.png")
+    return root
+
+
+def test_a_folder_with_some_of_the_classes_gets_the_accuracy_that_eval_gives(euclidean_run, tmp_path):
+    folder = digit_folders(tmp_path / "images", (4, 7))
+    expected = run_cli("eval", f"run={euclidean_run}", f"dataset.path={folder}", folder=tmp_path / "eval")
+    dataset, model = ImageFolder(folder), hypexp.load(euclidean_run)
+    assert expected.results["test/top1"] > 80
+    halves = [Subset(dataset, range(start, len(dataset), 2)) for start in (0, 1)]
+    for each in (dataset, ConcatDataset(halves)):
+        assert hypexp.evaluate(model, each)["test/top1"] == pytest.approx(expected.results["test/top1"])
+
+
+def test_classes_that_cannot_be_matched_are_refused_until_the_logits_are_named(model):
+    pixels, labels = digits(1).tensors
+    some = TensorDataset(pixels[labels >= 8], labels[labels >= 8] - 8)
+    some.classes = ["eight", "nine"]
+    names = [*"01234567", "eight", "nine"]
+    with refused("10 logits", "classes=["):
+        hypexp.evaluate(model, some)
+    with refused("'nine'", "classes=["):
+        hypexp.evaluate(model, some, classes=[*"0123456789"])
+    right = model(pixels).argmax(1) == labels
+    expected = 100 * right[labels >= 8].double().mean().item()
+    assert hypexp.evaluate(model, some, classes=names)["test/top1"] == pytest.approx(expected)
+
+
+def test_numbered_classes_go_with_a_set_that_names_them_all(euclidean_run):
+    images = toys.digits()[1]
+    plain, named = (TensorDataset(images.pixels, images.labels) for _ in range(2))
+    named.classes = [f"{digit} - a digit" for digit in range(10)]
+    model = hypexp.load(euclidean_run)
+    assert hypexp.evaluate(model, named) == hypexp.evaluate(model, plain)
+
+
+def test_tensors_of_another_size_than_the_runs_are_refused(euclidean_run):
+    with refused("(1, 8, 8)", "(1, 8, 7)", "model.preprocess"):
+        hypexp.evaluate(hypexp.load(euclidean_run), digits(1))
+
+
+@pytest.mark.parametrize(
+    ("last", "phrase"),
+    [
+        (nn.Softmax(1), "softmax"),
+        (toys.Apply(lambda logits: logits.bfloat16().softmax(1)), "softmax"),
+        (nn.LogSoftmax(1), "log-softmax"),
+        (nn.Sigmoid(), "sigmoid"),
+        (toys.Apply(lambda logits: logits * torch.nan), "not finite"),
+        (toys.Apply(lambda logits: logits if len(logits) != 41 else logits / 0), "not finite"),
+    ],
+)
+def test_a_model_that_gives_no_logits_is_refused(last, phrase, model):
+    with refused(phrase):
+        hypexp.evaluate(nn.Sequential(model, last), digits(1), ood={"noise": torch.rand(9, 1, 8, 7)})
+
+
+@pytest.mark.parametrize("role", ["validation", "train"])
+def test_nothing_is_fitted_on_the_test_images_however_they_come(role, model):
+    again = ConcatDataset([Subset(digits(1), range(40)), digits(0)])
+    arguments = {role: again, "ood": {"noise": torch.rand(9, 1, 8, 7)}, "features": model[:4]}
+    with refused("must not be fitted on the test images", f"40 of them are in {role}"):
+        hypexp.evaluate(model, digits(1), **arguments)

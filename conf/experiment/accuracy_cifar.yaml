@@ -1,6 +1,7 @@
 # @package _global_
 # The clipped paper's three models on CIFAR-10 and CIFAR-100.
 defaults:
+  - /paper: clipped
   - override /dataset: cifar10
 
 experiment_name: accuracy_cifar

@@ -1,6 +1,7 @@
 # @package _global_
 # The clipped paper's three models on ImageNet.
 defaults:
+  - /paper: clipped
   - override /dataset: imagenet
 
 experiment_name: accuracy_imagenet

@@ -1,6 +1,7 @@
 # @package _global_
 # The clipped paper's three models on MNIST.
 defaults:
+  - /paper: clipped
   - override /dataset: mnist
 
 experiment_name: accuracy_mnist

@@ -2,6 +2,7 @@
 # Trained against a small FGSM attack and tested against larger ones: table 6 and figure 2 of the clipped
 # supplement.
 defaults:
+  - /paper: clipped
   - override /dataset: mnist
   - override /adversarial: fgsm
   - override /attack: fgsm
@@ -12,6 +13,8 @@ adversarial:
   eps: 0.05
 attack:
   audit: true
+  # The paper's figures are FGSM's own. The audit's worst case stands beside them.
+  worst_case: false
 
 hydra:
   sweeper:

@@ -1,6 +1,7 @@
 # @package _global_
 # Accuracy against the clip radius: figure 1 of the clipped supplement.
 defaults:
+  - /paper: clipped
   - override /dataset: mnist
   - override /model: clipped_hnn
 

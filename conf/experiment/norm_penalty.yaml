@@ -1,6 +1,7 @@
 # @package _global_
 # A penalty on the features' norm against clipping: table 8 of the clipped supplement.
 defaults:
+  - /paper: clipped
   - override /dataset: cifar10
   - override /model: vanilla_hnn
 

@@ -9,6 +9,9 @@ defaults:
 experiment_name: resnet_fgsm
 # The authors' 0.8/255 to 3.2/255 are on inputs in [-1, 1], so half that in pixels.
 eps: [0, 0.4/255, 0.8/255, 1.2/255, 1.6/255]
+attack:
+  # The paper's figures are FGSM's own, even where batch statistics mask the gradient.
+  worst_case: false
 
 hydra:
   sweeper:

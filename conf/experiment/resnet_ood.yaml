@@ -8,6 +8,7 @@ defaults:
 
 experiment_name: resnet_ood
 ood:
+  scores: all
   sets: [places365, svhn, textures]
 
 hydra:

@@ -1,6 +1,7 @@
 # @package _global_
 # A softmax temperature against clipping: figure 3 of the clipped supplement.
 defaults:
+  - /paper: clipped
   - override /dataset: mnist
   - override /model: vanilla_hnn
 

@@ -1,6 +1,7 @@
 # @package _global_
 # The backbone's gradient over training, with and without clipping and the Riemannian factor.
 defaults:
+  - /paper: clipped
   - override /dataset: mnist
 
 experiment_name: vanishing_gradient

@@ -3,4 +3,3 @@ model:
   name: clipped_hnn
   head: ganea
   clip: true
-  riemannian_gradient: true

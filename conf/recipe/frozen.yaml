@@ -2,7 +2,6 @@
 # A head on a pretrained backbone's cached features. Chosen on validation images: see docs/configuration.md.
 model:
   freeze: true
-  point_lr_factor: 0.05
 dataset:
   augment: none
 

@@ -1,22 +1,20 @@
 """`hypexp.evaluate`: the commands' measurements, on any model and any `Dataset`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, cast
 
-import torch
 from torch import Tensor, nn
 
 from hypexp import registry
-from hypexp.data.images import Images
-from hypexp.data.torch_source import Indexable, TorchImages
-from hypexp.errors import UserError
+from hypexp.data.selection import select
 from hypexp.measures.predictions import TEMPERATURE, calibrate, predict, summarise
+from hypexp.measures.users_images import UsersImages, class_names, require_apart
+from hypexp.measures.users_model import are_probabilities, first_logits
 from hypexp.models.modes import device_of, evaluating
 from hypexp.models.tested import ModelUnderTest
 from hypexp.settings.attack import DEFAULT_EPS, AttackSettings, check_eps
-from hypexp.settings.checks import at_least, one_of, require
+from hypexp.settings.checks import at_least, float64_on, one_of, require
 from hypexp.settings.idle import idle_settings
 from hypexp.settings.job import STATISTICS
 from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
@@ -49,6 +47,7 @@ def evaluate(
     features: Callable[[Tensor], Tensor] | None = None,
     train: Any = None,
     validation: Any = None,
+    classes: Sequence[str] | None = None,
     batch_size: int = 128,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
@@ -59,7 +58,8 @@ def evaluate(
     the values of `ood` yield (PIL image or tensor, label). Scores of embeddings need `features`, from pixels
     to (batch, dim), unless the model is hypexp's; those that are fitted need `train` too. `settings` takes
     the command line's other keys, such as {"attack.steps": 10, "statistics": "batch"}. A temperature is
-    fitted on `validation`, if that is given.
+    fitted on `validation`, if that is given. A data set that names its classes is matched by name to
+    `classes`, which defaults to the model's own, or else to those of `train`.
     """
     require(isinstance(model, nn.Module), f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     require(isinstance(ood or {}, Mapping), 'ood maps names to data sets. Write it like ood={"svhn": svhn}.')
@@ -70,35 +70,49 @@ def evaluate(
     eps = list(eps) if isinstance(eps, tuple) else eps
     check_eps(eps, config.attack)
 
-    floats = (each for each in chain(model.parameters(), model.buffers()) if each.is_floating_point())
-    like = next(floats, torch.empty(0, device=device_of(model)))
-    test = _images(dataset, "dataset", like)
-    sets = {name: _images(each, f"ood[{name!r}]", like, labelled=False) for name, each in (ood or {}).items()}
+    float64_on(device_of(model).type, "evaluate")
+    if classes is None:
+        classes = class_names(model) or class_names(train) or class_names(dataset)
+    test = UsersImages(dataset, "dataset", model, classes)
+    sets = {
+        name: UsersImages(each, f"ood[{name!r}]", model, None, False) for name, each in (ood or {}).items()
+    }
     for name in sets:
         require(
             isinstance(name, str) and name not in ("", MEAN, IN_DISTRIBUTION) and "/" not in name,
             f"{name!r} cannot name an OOD set, since it becomes part of the results' keys. Choose another.",
         )
     with evaluating(model):
-        classes = _count_classes(model, test)
+        logits = first_logits(model, test)
+        count = logits.shape[1]
+        if classes is not None:
+            require(
+                len(classes) >= count,
+                f"The model has {count} logits, and only {len(classes)} classes are named. "
+                "Name the logits, in their order, with classes=[…].",
+            )
+        require(
+            not (sets and are_probabilities(logits.exp())),
+            "The model ends in a log-softmax, which gives every image the same energy. "
+            "Pass it without that last step, so that it returns logits.",
+        )
+        bank = None if train is None else UsersImages(train, "train", model, classes)
         tested = ModelUnderTest(
             model,
-            replace(test, num_classes=classes),
-            lambda: _images(train, "train", like),
-            classes,
+            test.with_classes(count),
+            lambda: cast(UsersImages, bank),
+            count,
             config.batch_size,
             config.statistics,
             config.seed,
         )
-        results: dict[str, Any] = {"data/test_count": len(test), "data/class_count": classes}
+        results: dict[str, Any] = {"data/test_count": len(test), "data/class_count": count}
         if validation is not None:
-            require(
-                validation is not dataset,
-                "A temperature must not be fitted on the test images. Pass others as validation.",
-            )
-            held = replace(_images(validation, "validation", like), num_classes=classes)
+            held = UsersImages(validation, "validation", model, classes).with_classes(count)
             results |= calibrate(model, held, config.batch_size, config.statistics, config.seed)
         results |= summarise(predict(tested, results.get(TEMPERATURE)))
+        if validation is not None:
+            require_apart(held, test, "A temperature")
         if attack:
             from hypexp.attacks.evaluation import attack_model
 
@@ -107,12 +121,13 @@ def evaluate(
             )[1]
         if sets:
             from hypexp.ood.protocol import score_model
-            from hypexp.ood.scoring import select
 
             limited = (
                 (name, select(each, config.ood.limit or None, config.seed)) for name, each in sets.items()
             )
             results |= score_model(tested, config.ood, limited, {name: name for name in sets}, features)[1]
+            if bank is not None:
+                require_apart(bank, test, "An OOD score")
     return results
 
 
@@ -121,32 +136,3 @@ def _read_settings(arguments: Mapping[str, Any], settings: Mapping[str, Any]) ->
     for key, reason in idle_settings(asdict(config)).items():
         require(key not in settings, f"{key} has no effect, since {reason}. Leave it out.")
     return config
-
-
-def _images(dataset: Any, what: str, like: Tensor, labelled: bool = True) -> TorchImages:
-    require(
-        isinstance(dataset, Indexable) and not isinstance(dataset, str),
-        f"{what} must be a Dataset with a length, of (image, label) pairs, not a {type(dataset).__name__}.",
-    )
-    require(len(dataset) > 0, f"There are no images in {what}.")
-    return TorchImages(dataset, what, like, labelled)
-
-
-@torch.no_grad()
-def _count_classes(model: nn.Module, images: Images) -> int:
-    pixels, _ = next(images.batches(2))
-    logits = model(pixels)
-    if not (
-        isinstance(logits, Tensor)
-        and logits.dim() == 2
-        and len(logits) == len(pixels)
-        and logits.shape[1] > 1
-    ):
-        given = (
-            f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        )
-        raise UserError(
-            f"The model returned {given} for {len(pixels)} images. "
-            f"It must return logits of shape ({len(pixels)}, classes), for two classes or more."
-        )
-    return logits.shape[1]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,10 +15,9 @@ from hypexp.attacks.methods.square import square
 from hypexp.attacks.plans import Attempt, Plan
 from hypexp.attacks.robustness import AttackSetup, Outcome, percent, run_plans
 from hypexp.attacks.target import Budget
-from hypexp.settings.attack import AttackSettings, Eps
+from hypexp.settings.attack import TOLERATED_PERCENT, AttackSettings, Eps
 
-# Attacks are random, so a weaker one wins on a few images of any model. A sign must exceed both of these.
-TOLERATED_PERCENT = 2.0
+# A sign must also be on more images than this.
 TOLERATED_IMAGES = 2
 # Trying several classes beats the cross-entropy even where gradients are sound, most where accuracy falls
 # steeply with eps. That sign must also exceed these: of all the images, and of those still standing.
@@ -26,6 +26,8 @@ TOLERATED_PERCENT_OF_STANDING = 50.0
 TARGETS = 3
 # With fewer correctly classified images, finding no sign says little.
 MIN_CORRECT = 30
+# The first look that every attack gets: so many of the images that survived it, under short attacks.
+SCREENED_IMAGES, SCREEN_STEPS, SCREEN_QUERIES = 32, 10, 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Audit:
     unbounded_top1: float
     top1: dict[str, dict[str, float]]  # by eps label, then by attack; "worst" is each image's worst case
     signs: list[str]
+    survivors: dict[Eps, Tensor]  # for each audited image, whether it survived every attack
 
     @property
     def verdict(self) -> str:
@@ -45,10 +48,7 @@ class Audit:
     @property
     def explanation(self) -> str:
         if self.signs:
-            return (
-                f"The model masks its gradients: {'; '.join(self.signs)}. "
-                "FGSM and PGD can overstate its robustness: quote the worst case, or AutoAttack."
-            )
+            return f"The model masks its gradients: {'; '.join(self.signs)}."
         if not self.top1:
             return "The audit needs an eps above 0."
         if self.correct < MIN_CORRECT:
@@ -63,33 +63,73 @@ class Audit:
         return explanation
 
 
+def suspects_masking(
+    setup: AttackSetup, settings: AttackSettings, outcome: Outcome, reported: Mapping[Eps, Tensor]
+) -> bool:
+    """Whether a brief audit finds a sign. It takes the largest eps whose figure could be far too high."""
+    in_doubt = [eps for eps, flags in reported.items() if eps.value > 0 and _exceeds(flags)]
+    if not in_doubt:
+        return False
+    if _exceeds(outcome.zero_gradient):
+        return True
+    eps = max(in_doubt, key=lambda each: each.value)
+    standing = reported[eps].nonzero()[:SCREENED_IMAGES, 0]
+    brief = copy(settings)
+    brief.audit_limit, brief.audit_steps, brief.audit_queries = SCREENED_IMAGES, SCREEN_STEPS, SCREEN_QUERIES
+    return bool(run_audit(setup.among(standing), brief, {eps: reported[eps][standing]}).signs)
+
+
 def run_audit(setup: AttackSetup, settings: AttackSettings, reported: Mapping[Eps, Tensor]) -> Audit:
-    """`reported` says, for each eps, which of the setup's images survived the attack being audited."""
+    """Look for signs of masking. `reported` says, for each eps, which images survived the chosen attack."""
     setup = replace(setup, count=min(setup.count, settings.audit_limit))
-    descent = partial(
-        ascend, steps=settings.audit_steps, step_size=TRAVEL / settings.audit_steps, random_start=True
-    )
-    attacks: dict[str, list[Attempt]] = {
-        "fgsm": [fgsm],
-        "pgd": [descent],
-        "targeted": targeted_apgd(settings.audit_steps, setup.num_classes, TARGETS),
-        "square": [partial(square, queries=settings.audit_queries, whole_batch=setup.batch_statistics)],
-    }
+    attacks = _attacks(setup, settings)
     budgets = [eps for eps in reported if eps.value > 0]
     # No random start: at this eps it would fool the model by itself, whatever the gradient.
-    plans = [Plan(_unbounded(setup, settings.norm), [partial(descent, random_start=False)])]
+    plans = [Plan(_unbounded(setup, settings.norm), [partial(attacks["pgd"][0], random_start=False)])]
     plans += [Plan(Budget(settings.norm, eps.value), each) for eps in budgets for each in attacks.values()]
     outcome = run_plans(setup, plans, "Auditing")
 
     results = iter(outcome.robust)
     unbounded = next(results)
-    signs, top1 = _signs_at_any_eps(outcome, unbounded), {}
+    signs, top1, survivors = _signs_at_any_eps(outcome, unbounded), {}, {}
     for eps in budgets:
         robust = {"reported": reported[eps][: setup.count]} | {name: next(results) for name in attacks}
         signs += [f"at eps {eps.label} {sign}" for sign in _signs_at_one_eps(robust)]
-        robust["worst"] = torch.stack(list(robust.values())).all(0)
+        robust["worst"] = survivors[eps] = torch.stack(list(robust.values())).all(0)
         top1[eps.label] = {name: percent(flags) for name, flags in robust.items()}
-    return Audit(setup.count, int(outcome.correct.sum()), percent(unbounded), top1, signs)
+    return Audit(setup.count, int(outcome.correct.sum()), percent(unbounded), top1, signs, survivors)
+
+
+def survive_every_attack(
+    setup: AttackSetup, settings: AttackSettings, eps: Eps, reported: Tensor, audit: Audit | None
+) -> Tensor:
+    """Which of the images that survived the chosen attack also survive all of the audit's."""
+    if eps.value == 0:
+        return reported
+    survivors, audited = reported.clone(), 0
+    if audit:
+        audited = audit.count
+        survivors[:audited] = audit.survivors[eps]
+    standing = audited + survivors[audited:].nonzero()[:, 0]
+    if not len(standing):
+        return survivors
+    attempts = [attempt for each in _attacks(setup, settings).values() for attempt in each]
+    plan = Plan(Budget(settings.norm, eps.value), attempts)
+    if setup.batch_statistics:  # No image may leave its batch.
+        return survivors & run_plans(setup, [plan], "Finding the worst case").robust[0]
+    rest = setup.among(standing)
+    survivors[standing[rest.order()]] = run_plans(rest, [plan], "Finding the worst case").robust[0]
+    return survivors
+
+
+def _attacks(setup: AttackSetup, settings: AttackSettings) -> dict[str, list[Attempt]]:
+    steps = settings.audit_steps
+    return {
+        "fgsm": [fgsm],
+        "pgd": [partial(ascend, steps=steps, step_size=TRAVEL / steps, random_start=True)],
+        "targeted": targeted_apgd(steps, setup.num_classes, TARGETS),
+        "square": [partial(square, queries=settings.audit_queries, whole_batch=setup.batch_statistics)],
+    }
 
 
 def _unbounded(setup: AttackSetup, norm: str) -> Budget:
@@ -119,6 +159,8 @@ def _signs_at_one_eps(robust: Mapping[str, Tensor]) -> list[str]:
 
 
 def _sign(flags: Tensor, sentence: str, tolerated: float = TOLERATED_PERCENT) -> list[str]:
-    if int(flags.sum()) <= TOLERATED_IMAGES or percent(flags) <= tolerated:
-        return []
-    return [sentence.format(f"{percent(flags):.1f}% of the images")]
+    return [sentence.format(f"{percent(flags):.1f}% of the images")] if _exceeds(flags, tolerated) else []
+
+
+def _exceeds(flags: Tensor, tolerated: float = TOLERATED_PERCENT) -> bool:
+    return int(flags.sum()) > TOLERATED_IMAGES and percent(flags) > tolerated

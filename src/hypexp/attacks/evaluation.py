@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from hypexp.attacks.audit import Audit, run_audit
+from hypexp.attacks.audit import Audit, run_audit, survive_every_attack, suspects_masking
 from hypexp.attacks.plans import plan_attack
 from hypexp.attacks.robustness import AttackSetup, Outcome, confidence_interval, percent, run_plans
 from hypexp.models.modes import use_statistics
 from hypexp.models.tested import ModelUnderTest
-from hypexp.settings.attack import AttackSettings, Eps, parse_eps_list
+from hypexp.settings.attack import WORST_CASE, AttackSettings, Eps, parse_eps_list
 
 Results = dict[str, float | str]
 
@@ -19,20 +19,24 @@ Results = dict[str, float | str]
 @dataclass(frozen=True)
 class Evaluation:
     outcome: Outcome
-    robust: dict[Eps, Tensor]
+    robust: dict[Eps, Tensor]  # the images that survived the chosen attack or, if `worst_case`, every attack
+    worst_case: bool
     audit: Audit | None
     indices: Tensor  # of the attacked images, in the test set
 
     def results(self, curve: bool) -> Results:
         """The points of a curve each have their keys under "attack/eps=<label>/"."""
         results: Results = {
+            "attack/reported": WORST_CASE if self.worst_case else "chosen",
             "attack/count": len(self.outcome.correct),
             **_with_interval("attack/clean_top1", self.outcome.correct),
             "attack/zero_gradient_percent": percent(self.outcome.zero_gradient),
         }
         audited = self.audit.top1 if self.audit else {}
-        for eps, flags in self.robust.items():
+        for (eps, flags), chosen in zip(self.robust.items(), self.outcome.robust, strict=True):
             stem = _stem(eps, curve)
+            if self.worst_case:
+                results[f"{stem}/chosen_top1"] = percent(chosen)
             results[f"{stem}/eps"] = eps.value
             results |= _with_interval(f"{stem}/robust_top1", flags)
             results |= {
@@ -79,8 +83,14 @@ def evaluate_attack(setup: AttackSetup, settings: AttackSettings, budgets: Seque
     plans = [plan_attack(settings, eps.value, setup.num_classes, setup.batch_statistics) for eps in budgets]
     outcome = run_plans(setup, plans)
     robust = dict(zip(budgets, outcome.robust, strict=True))
-    audit = run_audit(setup, settings, robust) if settings.audit else None
-    return Evaluation(outcome, robust, audit, setup.order()[: setup.count])
+    audit, worst_case = None, settings.worst_case
+    if settings.audit or (worst_case is None and suspects_masking(setup, settings, outcome, robust)):
+        audit = run_audit(setup, settings, robust)
+    if worst_case is None:
+        worst_case = bool(audit and audit.signs)
+    if worst_case:
+        robust = {eps: survive_every_attack(setup, settings, eps, robust[eps], audit) for eps in budgets}
+    return Evaluation(outcome, robust, worst_case, audit, setup.order()[: setup.count])
 
 
 def _stem(eps: Eps, curve: bool) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from hypexp.attacks.plans import Plan
 from hypexp.attacks.target import Target, frozen
 from hypexp.console import progress_bar
 from hypexp.data.images import Images, shuffled_order
+from hypexp.data.selection import Selection
 from hypexp.errors import UserError
 from hypexp.models.modes import device_of
 
@@ -36,6 +37,10 @@ class AttackSetup:
         """Under batch statistics, further images fill the last batch; they are not counted."""
         full_batches_of = self.batch_size if self.batch_statistics else None
         return shuffled_order(len(self.images), self.count, self.seed, full_batches_of)
+
+    def among(self, places: Tensor) -> "AttackSetup":
+        """The setup for only some of these images, given by their places in the order."""
+        return replace(self, images=Selection(self.images, self.order()[places]), count=len(places))
 
 
 class Examples(NamedTuple):

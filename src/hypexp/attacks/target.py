@@ -40,10 +40,14 @@ class Target(nn.Module):
         self.finite = torch.ones((), dtype=torch.bool, device=device)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        if torch.is_grad_enabled() and pixels.requires_grad:
+        differentiating = torch.is_grad_enabled() and pixels.requires_grad
+        if differentiating:
             pixels = pixels.view_as(pixels)
             pixels.register_hook(self._note)
-        return self._note(self.model(pixels))
+        logits = self.model(pixels)
+        if differentiating and not logits.requires_grad:
+            logits = logits + 0 * pixels.sum()  # A model that detaches its input has a gradient of zero.
+        return self._note(logits)
 
     def _note(self, values: Tensor) -> Tensor:
         self.finite = self.finite & values.isfinite().all()

@@ -35,7 +35,13 @@ def store_choices(command: str) -> None:
 def choices_of(group: str, command: str) -> list[str]:
     names = {*_files(group), *_options_from_parts(group)}
     if group == "experiment":
-        known = {*COMMANDS[command].groups, *field_types(COMMANDS[command].schema), "hydra", "recipe"}
+        known = {
+            *COMMANDS[command].groups,
+            *field_types(COMMANDS[command].schema),
+            "hydra",
+            "recipe",
+            "paper",
+        }
         names = {name for name in names if _keys_set_by(name) <= known}
     return sorted(names)
 
@@ -98,7 +104,7 @@ def _keys_set_by(experiment: str) -> set[str]:
     content = (CONF / "experiment" / f"{experiment}.yaml").read_bytes()
     settings = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     entries = [*settings.pop("defaults", []), settings]
-    return {key.removeprefix("override /") for entry in entries if isinstance(entry, dict) for key in entry}
+    return {key.rpartition("/")[2] for entry in entries if isinstance(entry, dict) for key in entry}
 
 
 def _schema_node(schema: type) -> DictConfig:

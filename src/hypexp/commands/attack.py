@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hypexp.attacks.audit import TOLERATED_PERCENT, Audit
+from hypexp.attacks.audit import Audit
 from hypexp.attacks.evaluation import Evaluation, attack_model
 from hypexp.attacks.robustness import Examples, confidence_interval, percent
 from hypexp.commands.eval import save_table
@@ -57,7 +57,7 @@ def run_attack(
         _show_audit(evaluation.audit, job)
     _show_examples(evaluation.outcome.examples, classes, settings, budgets[-1], job)
     if len(budgets) > 1:
-        curve = draw_eps_curve([(settings.title, results)])
+        curve = draw_eps_curve([("worst case" if evaluation.worst_case else settings.title, results)])
         job.log_image("attack/curve", save_figure(curve, job.folder / "figures" / "attack_curve"))
     return evaluation.columns(isinstance(eps, list), len(tested.test))
 
@@ -67,7 +67,12 @@ def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistic
     rows = [(*eps, percent(flags), *confidence_interval(flags)) for eps, flags in survivors.items()]
     job.log_table("attack/table", ["label", "eps", "top1", "low", "high"], [list(row) for row in rows])
     count, remark = len(evaluation.outcome.correct), ", with batch statistics" * (statistics == "batch")
-    say(f"\n{settings.title} in {NORM_TITLES[settings.norm]} on {count:,} test images{remark}")
+    title = (
+        f"The worst case of {settings.title} and the audit's attacks"
+        if evaluation.worst_case
+        else settings.title
+    )
+    say(f"\n{title} in {NORM_TITLES[settings.norm]} on {count:,} test images{remark}")
     print_table(
         "",
         ["eps", "top-1 %", "95% interval"],
@@ -75,8 +80,6 @@ def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistic
     )
     zero = percent(evaluation.outcome.zero_gradient)
     say(f"{zero:.1f}% of the images have a zero gradient.")
-    if zero > TOLERATED_PERCENT and not settings.audit:
-        say("That blinds a gradient attack, so these figures may be too high. Check with attack.audit=true.")
 
 
 def _show_audit(audit: Audit, job: Job) -> None:

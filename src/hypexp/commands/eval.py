@@ -8,6 +8,7 @@ from typing import Any
 from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.data.images import DataInfo, file_names
+from hypexp.measures.calibration import LOWEST_TEMPERATURE
 from hypexp.measures.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.measures.severity import CRM, PLAIN, tree_heading, tree_keys, tree_results
 from hypexp.models.tested import ModelUnderTest
@@ -26,8 +27,9 @@ COLUMNS = {
     "ece": ("ECE %", 2),
 }
 AT_BOUND = {
-    "lower": "as it does when the model is right on every validation image. Hold out more of them",
-    "upper": "since the model does no better than chance on the validation images",
+    "none": "",
+    "lower": " The model is right on all of them, so Laplace's rule sets its confidence.",
+    "upper": " The model does no better than chance on them, so every class gets the same probability.",
 }
 
 
@@ -42,7 +44,8 @@ def run(config: EvalConfig, job: Job) -> None:
 def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Columns:
     """The temperature is the run's own, so no other image than the test images is read."""
     fitted = trained.progress.get("results", {})
-    if TEMPERATURE in fitted and tested.statistics == trained.config.statistics:
+    # The lowest temperature turns every prediction into a certainty.
+    if fitted.get(TEMPERATURE, 0) > LOWEST_TEMPERATURE and tested.statistics == trained.config.statistics:
         job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
     columns = measure_test(tested, trained.info, job)
     if TEMPERATURE not in job.results:
@@ -88,5 +91,4 @@ def show_accuracy(results: Mapping[str, Any]) -> None:
     print_table("", ["split", "images", *(heading for heading, _ in COLUMNS.values())], rows)
     if TEMPERATURE in results:
         fitted = f"The validation images give a temperature of {results[TEMPERATURE]:.3g}."
-        bound = results[BOUND]
-        say(fitted if bound == "none" else f"{fitted} The search hit its {bound} bound, {AT_BOUND[bound]}.")
+        say(fitted + AT_BOUND[results[BOUND]])

@@ -6,11 +6,13 @@ from dataclasses import asdict
 
 import torch
 from scipy.stats import qmc
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from hypexp.compare.contenders import Contender
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.modes import evaluating
-from hypexp.nn.heads import Head
+from hypexp.nn.heads import CONFIDENT_MARGIN, Head
 from hypexp.settings.compare import SEARCHED, TEMPERATURE
 from hypexp.settings.idle import idle_settings
 
@@ -19,6 +21,7 @@ PROBES = 256
 LINEAR_SPREAD = 3**-0.5
 # As √c times the features' length: short enough that the ball is still flat there.
 NEAR_THE_ORIGIN = 0.01
+MARGIN_STEPS, MARGIN_STEP_SIZE = 200, 0.2
 
 
 def sample_trials(contender: Contender, head: Head, trials: int) -> list[dict[str, float]]:
@@ -27,7 +30,8 @@ def sample_trials(contender: Contender, head: Head, trials: int) -> list[dict[st
         # The sequence starts in a corner. A quantity keeps its column whichever others are searched.
         points = qmc.Sobol(len(SEARCHED), scramble=False).random(trials + 1)[1:]
     config, sampled = contender.config, []
-    has_head = "model.head" not in idle_settings(asdict(config))
+    # A whole network's features have a scale of their own, as have those that loss=busemann places.
+    scaled_by_recipe = "model.head" in idle_settings(asdict(config)) or config.loss.name == "busemann"
     for point in points if contender.ranges else points[:1]:
         shares = dict(zip(SEARCHED, point, strict=True))
         values = {
@@ -36,32 +40,63 @@ def sample_trials(contender: Contender, head: Head, trials: int) -> list[dict[st
         }
         if "scale" in values:
             r, c = values.get("r", config.r), values.get("c", config.c)
-            # A whole network's features have a scale of their own, which only its recipe knows.
-            gain = logit_gain(head, r, c) if has_head else config.model.temperature
+            gain = config.model.temperature if scaled_by_recipe else logit_gain(head, r, c)
             values[TEMPERATURE] = _rounded(gain / values["scale"])
         sampled.append(values)
     return sampled
 
 
 def logit_gain(head: Head, r: float, c: float) -> float:
-    """How many times an unclipped linear head's logits this head starts with, once it is set to r and c.
+    """How many times an unclipped linear head's logits this head has, once it is set to r and c.
 
-    It is measured, on features of deviation 1, so it holds for any head. Clipping to r shrinks the logits
-    by r/√width. A ball's head has four times a linear head's as c → 0, and more as c grows.
+    It is measured, so it holds for any head.
     """
-    features = torch.randn(PROBES, head.in_features, generator=torch.Generator().manual_seed(0))
-    shrink = 1.0
     if head.curvature is not None:
         head.curvature.set_extra_state(torch.tensor(c, dtype=torch.float64))
     if head.clip_radius is not None:
         head.clip_radius = r
-    elif head.curvature is not None:
-        # Such features would all lie on the boundary, which a backbone learns to stay away from.
-        shrink = NEAR_THE_ORIGIN / math.sqrt(c * head.in_features)
-    with evaluating(head), torch.no_grad(), use_kernels("torch"):
-        gain = float(head(shrink * features).var(0).mean().sqrt()) / (shrink * LINEAR_SPREAD)
+    features = torch.randn(PROBES, head.in_features, generator=torch.Generator().manual_seed(0))
+    learns = any(not name.endswith("log_ratio") for name, _ in head.named_parameters())
+    with evaluating(head), use_kernels("torch"):
+        gain = (
+            _starting_gain(head, features, c) if learns else _widest_margin(head, features) / CONFIDENT_MARGIN
+        )
     # Quarter octaves hide the chance in the weights. A head that starts at zero tells nothing.
     return 2 ** (round(4 * math.log2(gain)) / 4) if 0 < gain < math.inf else 1.0
+
+
+@torch.no_grad()
+def _starting_gain(head: Head, features: Tensor, c: float) -> float:
+    """The spread of a new head's logits, as a multiple of a new linear head's.
+
+    Clipping to r shrinks it by r/√width. A ball's head has four times a linear head's as c → 0.
+    """
+    shrink = 1.0
+    if head.curvature is not None and head.clip_radius is None:
+        # Such features would all lie on the boundary, which a backbone learns to stay away from.
+        shrink = NEAR_THE_ORIGIN / math.sqrt(c * head.in_features)
+    logits = head(shrink * features)
+    # The softmax ignores what the classes share. Taking it out costs one of their degrees of freedom.
+    variance = (logits - logits.mean(1, keepdim=True)).var(0).sum() / (head.num_classes - 1)
+    return float(variance.sqrt()) / (shrink * LINEAR_SPREAD)
+
+
+def _widest_margin(head: Head, features: Tensor) -> float:
+    """By how much a class's logit can lead all the others, on features no longer than these.
+
+    A fixed head cannot grow its logits as it trains, so this is what it must be measured by.
+    """
+    longest = math.sqrt(head.in_features)
+    labels = (torch.arange(PROBES) * head.num_classes // PROBES)[:, None]
+    features = (NEAR_THE_ORIGIN * features / longest).requires_grad_()
+    for step in range(MARGIN_STEPS):
+        logits = head(features)
+        margins = logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -math.inf).amax(1)
+        (gradient,) = torch.autograd.grad(margins.sum(), features)
+        with torch.no_grad():
+            features += MARGIN_STEP_SIZE * (1 - step / MARGIN_STEPS) * normalize(gradient)
+            features.renorm_(2, 0, longest)
+    return float(margins.detach().median())
 
 
 def _rounded(value: float) -> float:

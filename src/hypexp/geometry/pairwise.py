@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hypexp.geometry.elementary import boundary_gap, dot
 from hypexp.geometry.measures import dist, dist_from_euclidean
+from hypexp.settings import checks
 
 VALUES_AT_ONCE = 2**21
 # A pair is near if ‖x − y‖² is less than this share of ‖x‖² + ‖y‖². The product's error is 1e-16 over it.
@@ -20,6 +21,7 @@ NEAR = {torch.float32: 1e-6, torch.float64: 1e-3}
 
 def cdist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
     """x (…, rows, n) and y (…, columns, n) → (…, rows, columns)."""
+    checks.float64_on(x.device.type, "cdist")
     batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     return _Pairwise.apply(x.expand(*batch, -1, -1), y.expand(*batch, -1, -1), c)
 

@@ -1,6 +1,7 @@
 """Guo et al.'s expected calibration error, and the temperature that they fit."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import softmax
 
 BINS = 15
 LOG_TEMPERATURE_BOUND = 7
+LOWEST_TEMPERATURE = math.exp(-LOG_TEMPERATURE_BOUND)
 
 
 class Bins(NamedTuple):
@@ -22,7 +24,7 @@ class Bins(NamedTuple):
 
 class Temperature(NamedTuple):
     value: float
-    bound: str  # "none", or the end of the range at which the search stopped: "lower" or "upper"
+    bound: str  # "none", or the end of the range that the likelihood is highest at: "lower" or "upper"
 
 
 def confidence_bins(confidence: ArrayLike, correct: ArrayLike) -> Bins:
@@ -39,17 +41,30 @@ def expected_calibration_error(confidence: ArrayLike, correct: ArrayLike) -> flo
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> Temperature:
-    """The T under which softmax(logits / T) gives the labels their highest likelihood."""
+    """Return the T under which softmax(logits / T) gives the labels their highest likelihood.
+
+    If all n images are classified rightly, that T is 0, which claims certainty. The T returned then has a
+    mean confidence of (n + 1)/(n + 2), which is Laplace's estimate of the accuracy.
+    """
     margins = logits.astype(float) - logits[np.arange(len(labels)), labels, None]
 
     def slope(log_temperature: float) -> float:
         """Of the loss, by 1/T. The loss is convex in that, so this falls as T rises."""
         return float((softmax(margins / math.exp(log_temperature), axis=1) * margins).sum(1).mean())
 
+    def overconfidence(log_temperature: float) -> float:
+        confidence = softmax(margins / math.exp(log_temperature), axis=1).max(1).mean()
+        return float(confidence) - (len(labels) + 1) / (len(labels) + 2)
+
     if slope(-LOG_TEMPERATURE_BOUND) <= 0:
-        return Temperature(math.exp(-LOG_TEMPERATURE_BOUND), "lower")
-    if slope(LOG_TEMPERATURE_BOUND) >= 0:
-        return Temperature(math.exp(LOG_TEMPERATURE_BOUND), "upper")
-    return Temperature(
-        math.exp(brentq(slope, -LOG_TEMPERATURE_BOUND, LOG_TEMPERATURE_BOUND, xtol=1e-6)), "none"
-    )
+        return Temperature(_root(overconfidence), "lower")
+    return Temperature(_root(slope), "upper" if slope(LOG_TEMPERATURE_BOUND) >= 0 else "none")
+
+
+def _root(falling: Callable[[float], float]) -> float:
+    """The temperature at whose logarithm a falling function is 0, or the nearest one in the range."""
+    if falling(-LOG_TEMPERATURE_BOUND) <= 0:
+        return LOWEST_TEMPERATURE
+    if falling(LOG_TEMPERATURE_BOUND) >= 0:
+        return math.exp(LOG_TEMPERATURE_BOUND)
+    return math.exp(brentq(falling, -LOG_TEMPERATURE_BOUND, LOG_TEMPERATURE_BOUND, xtol=1e-6))

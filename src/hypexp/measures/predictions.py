@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from hypexp import distributed
 from hypexp.data.images import Images, shuffled_order
 from hypexp.data.taxonomy import Taxonomy
+from hypexp.errors import DIVERGED
 from hypexp.measures.calibration import expected_calibration_error, fit_temperature
 from hypexp.measures.severity import tree_columns
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import device_of, use_statistics
 from hypexp.models.tested import ModelUnderTest
+from hypexp.settings.checks import require
 
 # (images,) each, in the set's own order.
 Columns = dict[str, np.ndarray]
@@ -143,6 +145,7 @@ def _collect(
 ) -> Columns:
     """`columns` of each batch's logits and labels and, for hypexp's own models, the norms."""
     batches, order = [], []
+    finite = torch.ones((), dtype=torch.bool, device=device_of(model))
     with use_statistics(model.eval(), statistics):
         for indices, pixels, labels in evaluation_batches(images, batch_size, statistics, seed):
             norms = {}
@@ -153,7 +156,9 @@ def _collect(
                 norms["feature_norm"] = features.double().norm(dim=1)
             else:
                 logits = model(pixels)
+            finite &= logits.isfinite().all()
             batches.append(columns(logits[: len(indices)], labels) | norms)
             order.append(indices)
+    require(bool(finite), f"The model's logits are not finite on some images. {DIVERGED}")
     back = torch.cat(order).argsort()
     return {name: torch.cat([each[name] for each in batches]).cpu()[back].numpy() for name in batches[0]}

@@ -1,7 +1,7 @@
 """The Busemann head, and the ideal prototypes that share its formula."""
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,8 +11,9 @@ from hypexp import register
 from hypexp.geometry.elementary import norm
 from hypexp.nn.busemann import BusemannHead, IdealPrototypeHead
 from hypexp.nn.curvature import Curvature
-from hypexp.nn.heads import Head
-from hypexp.settings.checks import positive, require
+from hypexp.nn.heads import CONFIDENT_MARGIN, Head
+from hypexp.settings.checks import Positive, require
+from hypexp.settings.model import LossSettings
 
 SPREADING_STEPS, SPREADING_RATE = 1000, 0.1
 
@@ -29,30 +30,48 @@ def busemann(
 
 
 @register.head("ideal_prototypes", "ideal prototypes", recipe={"loss.name": "busemann"})
-def ideal_prototypes(in_features: int, num_classes: int, curvature: Curvature, restoring: bool) -> Head:
+def ideal_prototypes(
+    in_features: int,
+    num_classes: int,
+    curvature: Curvature,
+    restoring: bool,
+    c: float,
+    loss: LossSettings,
+    scale_to_loss: bool = True,
+) -> Head:
     require(
         in_features > 1 or num_classes <= 2,
         f"A line has no room for {num_classes} ideal prototypes. Pass model.embedding_dim=2, or more.",
     )
-    return IdealPrototypeHead(
+    head = IdealPrototypeHead(
         spread(num_classes, in_features, 0 if restoring else SPREADING_STEPS), curvature
     )
+    if scale_to_loss and loss.name == "busemann":
+        # That loss holds the features near the origin, where the softmax of −B would be all but flat.
+        radius = 1 / (vars(loss)["penalty"] * in_features)
+        theta = min(2 * math.atanh(radius), head.max_theta) if radius < 1 else head.max_theta
+        head.scale = CONFIDENT_MARGIN * math.sqrt(c) / theta
+    return head
 
 
 @register.loss("busemann", "penalised Busemann")
 def busemann_loss(
-    logits: Tensor, labels: Tensor, features: Tensor, head: Head, penalty: Annotated[float, positive] = 0.1
+    logits: Tensor, labels: Tensor, features: Tensor, head: Head, penalty: Positive = 0.1
 ) -> Tensor:
-    """√c·B − κ·log(1 − c‖x‖²), with κ = `penalty` × the dimension. It is least at √c‖x‖ = 1/κ."""
+    """√c·B − κ·log(1 − c‖x‖²), with κ = `penalty` × the dimension. It is least at √c‖x‖ = 1/κ.
+
+    B is taken from the head itself, since a temperature would change its weight against the penalty.
+    """
     require(
         isinstance(head, IdealPrototypeHead),
         "loss=busemann needs fixed prototypes. Pass model=ideal_prototypes, or loss=cross_entropy.",
     )
-    assert head.curvature is not None
+    assert isinstance(head, IdealPrototypeHead)
     targets = labels if labels.dim() == 2 else F.one_hot(labels, logits.shape[1])
     s = head.curvature().sqrt()
     reach = s * norm(head.embedding(features)).squeeze(1)
-    return 2 * penalty * head.in_features * reach.cosh().log() - s * (targets * logits).sum(1)
+    values = -head(features) / head.scale
+    return 2 * penalty * head.in_features * reach.cosh().log() + s * (targets * values).sum(1)
 
 
 def spread(count: int, dimensions: int, steps: int = SPREADING_STEPS) -> Tensor:

@@ -1,18 +1,27 @@
 """The heads of `hypexp.nn`, as parts."""
 
-from typing import Annotated
-
-import torch
+from functools import partial
 
 from hypexp import register
 from hypexp.nn.curvature import Curvature
-from hypexp.nn.heads import GaneaHead, Head, HNNPPHead, LinearHead, LorentzHead
-from hypexp.settings.checks import positive
+from hypexp.nn.heads import FlatHead, GaneaHead, Head, HNNPPHead, LinearHead, LorentzHead
+from hypexp.settings.checks import NotNegative, Positive
+
+# A step of a class's point moves its logit far more than a step of a bias does: under Adam, because every
+# coordinate moves by the rate, and under SGD, because the logit is the point times the class's weight.
+POINT_LR_FACTOR = 0.05
 
 
 @register.head("linear", "linear")
 def linear(in_features: int, num_classes: int) -> Head:
     return LinearHead(in_features, num_classes)
+
+
+@register.head("flat", "Ganea's without curvature")
+def flat(in_features: int, num_classes: int, point_lr_factor: Positive = POINT_LR_FACTOR) -> Head:
+    head = FlatHead(in_features, num_classes)
+    vars(head)["lr_factors"] = {"point": point_lr_factor}
+    return head
 
 
 @register.head("ganea", "Ganea's")
@@ -21,24 +30,14 @@ def ganea(
     num_classes: int,
     curvature: Curvature,
     riemannian_gradient: bool,
-    point_lr_factor: Annotated[float, positive] = 1.0,
+    point_lr_factor: Positive = POINT_LR_FACTOR,
+    point_limit: NotNegative = 1.0,
 ) -> Head:
     head = GaneaHead(in_features, num_classes, curvature, riemannian_gradient=riemannian_gradient)
-    # Adam moves every coordinate by lr, so a class's point moves √in_features times as far as a bias does.
     vars(head)["lr_factors"] = {"point": point_lr_factor}
+    if point_limit:
+        vars(head)["after_step"] = partial(head.limit_points, point_limit)
     return head
-
-
-@torch.no_grad()
-def advice_on(head: Head) -> str:
-    """What a trained head shows to have gone wrong, if anything."""
-    if not isinstance(head, GaneaHead):
-        return ""
-    stranded = int((2 * head.curvature().sqrt() * head.point.norm(dim=1) > head.max_theta).sum())
-    return bool(stranded) * (
-        f"The points of {stranded} of the {head.num_classes} classes ran to the ball's boundary, which costs "
-        "accuracy. Lower lr, or slow them alone with model.point_lr_factor=0.05."
-    )
 
 
 @register.head("hnnpp", "HNN++")

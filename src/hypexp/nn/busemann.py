@@ -54,6 +54,7 @@ class BusemannHead(Head):
         self.bias = nn.Parameter(torch.zeros(num_classes))
 
     def forward(self, features: Tensor) -> Tensor:
+        checks.float64_on(features.device.type, "BusemannHead")
         c, exact = self.curvature().double(), features.double()
         if self.riemannian_gradient and self.training:
             exact = with_riemannian_gradient(exact, 2 * c.sqrt() * floored_norm(self.embedding(exact)))
@@ -65,6 +66,7 @@ class IdealPrototypeHead(Head):
     """Ghadimi Atigh, Keller-Ressel and Mettes's head: logit k is −B(`prototypes[k]`), which are fixed."""
 
     plain_form_only = True
+    scale = 1.0  # multiplies the logits
     curvature: Curvature
     prototypes: Tensor
 
@@ -75,7 +77,8 @@ class IdealPrototypeHead(Head):
         self.register_buffer("prototypes", F.normalize(prototypes))
 
     def forward(self, features: Tensor) -> Tensor:
+        checks.float64_on(features.device.type, "IdealPrototypeHead")
         values = busemann(
             self.embedding(features.double()), self.prototypes.double(), self.curvature().double()
         )
-        return -values.to(at_least_float32(features).dtype)
+        return (-self.scale * values).to(at_least_float32(features).dtype)

@@ -11,6 +11,9 @@ from hypexp.kernels.head.plain import MAX_THETA
 from hypexp.nn.curvature import Curvature, as_curvature
 from hypexp.settings import checks
 
+# By about this much a trained linear head's logit leads the next one, on an image that it is sure of.
+CONFIDENT_MARGIN = 8.0
+
 
 class Head(nn.Module):
     """What every head offers. A Euclidean head has no curvature, and so no boundary."""
@@ -19,6 +22,9 @@ class Head(nn.Module):
     max_theta: float = MAX_THETA
     # The length of the ball's tangent vector that a feature vector of length 1 stands for.
     tangent_scale = 1.0
+    # Whether all of an image's logits may move together, as minus distances do. The softmax ignores such a
+    # shift, so training never fixes it. A hyperplane for each class gives none.
+    shifts_logits = True
 
     def __init__(
         self,
@@ -74,7 +80,9 @@ class Head(nn.Module):
 
 
 class LinearHead(Head):
-    """A Euclidean head. Clipped, it is the control that separates clipping from geometry."""
+    """A linear layer behind the clip."""
+
+    shifts_logits = False
 
     def __init__(self, in_features: int, num_classes: int, clip_radius: float | None = None) -> None:
         super().__init__(in_features, num_classes, None, clip_radius)
@@ -85,6 +93,25 @@ class LinearHead(Head):
         with torch.autocast(features.device.type, enabled=False):
             weight, bias = at_least_float32(self.weight), at_least_float32(self.bias)
             return nn.functional.linear(self.embedding(features), weight, bias)
+
+
+class FlatHead(Head):
+    """Ganea's head in the limit c → 0: logit k is 4⟨features − `point[k]`, `weight[k]`⟩.
+
+    It has that head's parameters, starting values and scale, so the two differ in curvature alone.
+    """
+
+    shifts_logits = False
+
+    def __init__(self, in_features: int, num_classes: int, clip_radius: float | None = None) -> None:
+        super().__init__(in_features, num_classes, None, clip_radius)
+        self.weight = self._uniform_parameter(num_classes, in_features)
+        self.point = self._uniform_parameter(num_classes, in_features)
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            weight, point = at_least_float32(self.weight), at_least_float32(self.point)
+            return 4 * nn.functional.linear(self.embedding(features), weight, -(point * weight).sum(1))
 
 
 class ModuleHead(Head):
@@ -103,6 +130,7 @@ class _HyperplaneHead(Head):
     """Logits are 2‖weight‖ times the signed distance from exp₀(features) to each class's hyperplane."""
 
     curvature: Curvature
+    shifts_logits = False
 
     def __init__(
         self,
@@ -136,6 +164,15 @@ class GaneaHead(_HyperplaneHead):
 
     def forward(self, features: Tensor) -> Tensor:
         return self._logits(features, self.point, self.curvature())
+
+    @torch.no_grad()
+    def limit_points(self, max_theta: float = 1.0) -> None:
+        """Draw the points back to within `max_theta`/√c of the origin. Call it after each optimiser step.
+
+        The gradient grows exponentially with that distance, so a point that strays runs on to the boundary.
+        """
+        theta = 2 * self.curvature().sqrt() * floored_norm(self.point)
+        self.point.mul_((max_theta / theta).clamp_max(1))
 
 
 class HNNPPHead(_HyperplaneHead):

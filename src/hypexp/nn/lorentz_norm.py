@@ -72,6 +72,7 @@ class LorentzBatchNorm2d(nn.Module):
         return (stretch * offsets).addmm_(torch.cat([stretch * mu_share, beta_share], 1), anchors)
 
     def _batch_mean(self, rows: Tensor, batch: int, s: Tensor) -> Tensor:
+        checks.float64_on(rows.device.type, "LorentzBatchNorm2d")
         times = (1 + s * s * squared_norms(rows)).sqrt()
         space, time = (part.unflatten(0, (batch, -1)).sum(1).double() for part in (rows, times))
         # The sum of n points is at least n long, which rounding could undo.

@@ -8,10 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from hypexp.data.images import Images
+from hypexp.data.selection import select
 from hypexp.models.modes import use_statistics
 from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.metrics import draw_size, ood_positive_metrics, protocol_metrics
-from hypexp.ood.scoring import Scorer, Scores, select
+from hypexp.ood.scoring import Scorer, Scores
 from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OodSettings
 
 # Pairs, so that a caller can load one set at a time.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,37 +10,16 @@ from torch import Tensor, nn
 
 from hypexp.console import progress_bar
 from hypexp.data.images import Images
-from hypexp.errors import UserError
+from hypexp.data.selection import Selection, select
+from hypexp.errors import DIVERGED, UserError
 from hypexp.models.classifier import Classifier
+from hypexp.nn.heads import Head
 from hypexp.registry import Part, call_by_name
 from hypexp.registry.outputs import blamed_on, require_shape, require_type
 from hypexp.settings.checks import require
 from hypexp.settings.ood import OodSettings
 
 Scores = dict[str, np.ndarray]
-DIVERGED = "If the model's training diverged, train it again with a lower lr."
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Some of a set's images, which are a set themselves."""
-
-    images: Images
-    indices: Tensor
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        return self.images.batches(batch_size, self.indices if indices is None else self.indices[indices])
-
-
-def select(images: Images, count: int | None = None, seed: int = 0) -> Selection:
-    """All the images in their own order, or a seeded choice of `count`."""
-    if count is None or count >= len(images):
-        return Selection(images, torch.arange(len(images)))
-    chosen = np.random.default_rng(seed).choice(len(images), count, replace=False)
-    return Selection(images, torch.from_numpy(chosen))
 
 
 class Outputs(NamedTuple):
@@ -69,6 +47,9 @@ class Scorer:
         self.head = model.head if isinstance(model, Classifier) and not features else None
         curvature = self.head and self.head.curvature
         self.inputs = {"head": self.head, "curvature": float(curvature().detach()) if curvature else None}
+        self.centres_logits = (
+            _shifts_logits(model) if settings.centre_logits is None else settings.centre_logits
+        )
         self.scores: dict[str, Callable[..., Any]] = {}
         self.parts = [part for part in settings.score_parts() if self._applies(part)]
 
@@ -81,7 +62,9 @@ class Scorer:
             lack = "the model's features"
         else:
             return True
-        require(not self.settings.scores, f"The score {part.name} needs {lack}. Take it out of ood.scores.")
+        require(
+            not self.settings.named_scores, f"The score {part.name} needs {lack}. Take it out of ood.scores."
+        )
         return False
 
     @torch.no_grad()
@@ -94,10 +77,13 @@ class Scorer:
             batches = self._batches([bank], _shuffled(len(bank), seed), "Training images")
             outputs = (self._outputs(pixels, labels) for pixels, labels in batches)
             train = Outputs(*map(torch.cat, zip(*outputs, strict=True)))
+            train = train._replace(logits=self._centred(train.logits))
             require(
                 bool(train.embedding.isfinite().all()),
                 f"The model's features are not finite on some training images. {DIVERGED}",
             )
+        if self.settings.scores is None:
+            self.parts = [part for part in self.parts if not _misleads(part, self.head, train)]
         for part in self.parts:
             self.scores[part.name] = part.bind(self.settings)
             if part.takes("train"):
@@ -118,12 +104,15 @@ class Scorer:
             embedding = self.features(pixels).flatten(1).to(dtype) if self.features else None
         return Outputs(logits.to(dtype), embedding, labels)
 
+    def _centred(self, logits: Tensor) -> Tensor:
+        return logits - logits.mean(1, keepdim=True) if self.centres_logits else logits
+
     def score_batch(self, pixels: Tensor) -> dict[str, Tensor]:
         logits, embedding, _ = self._outputs(pixels, torch.empty(0), torch.float64)
         return self.score_outputs(logits, embedding)
 
     def score_outputs(self, logits: Tensor, embedding: Tensor | None) -> dict[str, Tensor]:
-        scores = {}
+        scores, logits = {}, self._centred(logits)
         for part in self.parts:
             with blamed_on(part):
                 values = self.scores[part.name](logits=logits, embedding=embedding, **self.inputs)
@@ -164,6 +153,25 @@ class Scorer:
     def _one_by_one(self, images: Images, indices: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for pixels, labels in images.batches(self.batch_size, indices):
             yield from zip(pixels, labels, strict=True)
+
+
+def _misleads(score: Part, head: Head | None, train: Outputs | None) -> bool:
+    """Whether a score is known to rank unfamiliar images above familiar ones, for such a model."""
+    if score.name == "origin":
+        # Clipped features all tie. Others lie farther out on some unfamiliar sets, and nearer on others.
+        return True
+    if score.name == "knn" and head is not None and head.curvature is not None:
+        # Far out in the ball, even the images of one class are farther from each other than from the origin.
+        return head.clip_radius is None
+    if score.name == "rmds" and train is not None:
+        # With fewer images than that, the covariance within the classes has no inverse.
+        images, dimensions = train.embedding.shape
+        return images < dimensions + len(train.labels.unique())
+    return False
+
+
+def _shifts_logits(model: nn.Module) -> bool:
+    return any(module.shifts_logits for module in model.modules() if isinstance(module, Head))
 
 
 def _shuffled(count: int, seed: int) -> Tensor:

@@ -25,9 +25,8 @@ from hypexp.report.text import MODEL_KEYS, OOD_SETS, counted, describe, printabl
 # With more models than this, all pairs would bury the ones that matter.
 MAX_MODELS_IN_PAIRS = 4
 # What it takes to go from one geometry to another. Any other difference is a second change.
-GEOMETRY_KEYS = (
-    *MODEL_KEYS, "model.network", "model.head", "model.clip", "model.riemannian_gradient", "c", "r",
-)  # fmt: skip
+GEOMETRY_KEYS = (*MODEL_KEYS, "model.network", "model.head", "model.clip", "c", "r")
+RIEMANNIAN_GRADIENT = "model.riemannian_gradient"
 # By whether a model is curved and whether it is clipped.
 FLAT, CLIPPED, CURVED = (False, False), (False, True), (True, True)
 
@@ -143,12 +142,15 @@ def interval_note(comparison: Comparison) -> str:
 
 
 def other_changes(section: Section, model: Group, base: Group) -> list[str]:
-    """The settings that both read and that differ, beside the geometry and whatever was tuned."""
-    return [
-        key
-        for key in varying([model, base])
-        if not under(key, (*GEOMETRY_KEYS, *section.selected)) and len(distinct([model, base], key)) > 1
-    ]
+    """The settings in which two models differ, beside the geometry and whatever was tuned."""
+
+    def differs(key: str) -> bool:
+        if key == RIEMANNIAN_GRADIENT:  # A flat model does not read it, and has the true gradient.
+            return bool(model.settings.get(key)) != bool(base.settings.get(key))
+        return len(distinct([model, base], key)) > 1
+
+    others = (key for key in varying([model, base]) if not under(key, (*GEOMETRY_KEYS, *section.selected)))
+    return [key for key in others if differs(key)]
 
 
 def by_model(section: Section) -> dict[str, list[Group]]:
@@ -231,9 +233,25 @@ def _judge(
     # The mean of the seeds that survived flatters a model.
     if (model.failed and outcome != "worse") or (base.failed and outcome != "better"):
         return replace(finding, verdict="undecided", withheld="Failed seeds are missing from the means.")
+    if metric.endswith("/robust_top1") and (reason := _unequal_attacks(model, base, outcome)):
+        return replace(finding, verdict="undecided", withheld=reason)
     if outcome == "undecided" and difference.interval:
         return replace(finding, more_seeds=found.more_seeds(confidence, margin))
     return finding
+
+
+def _unequal_attacks(model: Group, base: Group, outcome: Verdict) -> str:
+    """Why a verdict on robustness may be owed to the attacks and not to the models, if it may."""
+    favoured = {"better": [(model, base)], "worse": [(base, model)]}.get(
+        outcome, [(model, base), (base, model)]
+    )
+    remedy = "To attack both alike, add attack.worst_case=true."
+    for winner, loser in favoured:
+        if winner.masked:
+            return f"{printable(winner.model)} masks its gradients, which flatters it. {remedy}"
+        if loser.worst_cases and winner.worst_cases < len(winner.runs):
+            return f"{printable(loser.model)} masks its gradients, so it met stronger attacks. {remedy}"
+    return ""
 
 
 def _controlled(finding: Finding, comparison: Comparison) -> Finding:
@@ -257,5 +275,7 @@ def _task(group: Group, metric: str) -> object:
     results = group.runs[0].results
     if metric.startswith("attack/"):
         attack = {key: value for key, value in group.settings.items() if key.startswith("attack.")}
-        return results.get("attack/eps"), {key: value for key, value in attack.items() if "audit" not in key}
+        return results.get("attack/eps"), {
+            key: value for key, value in attack.items() if "audit" not in key and key != "attack.worst_case"
+        }
     return group.at(OOD_SETS) if metric.startswith("ood/") else None

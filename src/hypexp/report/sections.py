@@ -8,6 +8,7 @@ from hypexp.identity import Settings, changed_inputs
 from hypexp.report.records import COMMANDS, LeftOut, Run, group_by
 from hypexp.report.statistics import Estimate, estimate
 from hypexp.report.text import MODEL_KEYS, describe, is_number, printable, without_folders
+from hypexp.settings.attack import TOLERATED_PERCENT, WORST_CASE
 
 
 @dataclass(eq=False)
@@ -27,6 +28,20 @@ class Group:
     def geometry(self) -> tuple[bool, bool]:
         """Whether the model is curved, and whether it is clipped: c and r are None where they are idle."""
         return self.settings.get("c") is not None, self.settings.get("r") is not None
+
+    @property
+    def worst_cases(self) -> int:
+        """The number of runs whose robust accuracy also counts the audit's attacks."""
+        return sum(run.results.get("attack/reported") == WORST_CASE for run in self.runs)
+
+    @property
+    def masked(self) -> bool:
+        """Whether the gradient is hidden in a run that reports only the chosen attack."""
+        return any(
+            run.results.get("attack/reported") != WORST_CASE
+            and run.results.get("attack/audit/verdict", _unaudited(run)) == "masked"
+            for run in self.runs
+        )
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.settings.get(key) for key in keys)
@@ -95,6 +110,10 @@ class Section:
             for key in varying(self.groups)
             if key not in self.keys and len(distinct(self.groups, key)) > 1
         ]
+
+
+def _unaudited(run: Run) -> str:
+    return "masked" if (run.number("attack/zero_gradient_percent") or 0) > TOLERATED_PERCENT else ""
 
 
 def distinct(groups: Iterable[Group], key: str) -> list[Any]:

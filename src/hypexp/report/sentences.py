@@ -75,7 +75,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         )
     classifies = "model.name" in section.first.settings
     if classifies and not _scale_was_tuned(section):
-        if any(model.geometry[0] != base.geometry[0] for model, base in pairs):
+        if any(_differ_in_scale(model, base) for model, base in pairs):
             yield (
                 "The logits' scale was not tuned, and a ball's head has four times a linear head's even as "
                 "c → 0. A difference may be owed to that and not to curvature; `hypexp compare` can tune it."
@@ -97,6 +97,11 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         for each in comparison.findings
     ):
         yield "Some results were not saved image by image, so their intervals allow for the seeds only."
+
+
+def _differ_in_scale(model: Group, base: Group) -> bool:
+    heads = {group.settings.get("model.head") for group in (model, base)}
+    return model.geometry[0] != base.geometry[0] and heads != {"ganea", "flat"}
 
 
 def _scale_was_tuned(section: Section) -> bool:

@@ -11,7 +11,16 @@ from hypexp.report.published import citation, departures, published
 from hypexp.report.records import ood_sets
 from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.tables import Cell, Column, Table, setting_column
-from hypexp.report.text import MISSING, MODEL_KEYS, OOD_SETS, counted, setting_name, setting_value, slug
+from hypexp.report.text import (
+    MISSING,
+    MODEL_KEYS,
+    OOD_SETS,
+    counted,
+    printable,
+    setting_name,
+    setting_value,
+    slug,
+)
 from hypexp.settings.ood import MEAN
 
 OVER_SEEDS = "Mean ± standard deviation over n seeds."
@@ -116,8 +125,8 @@ def _calibration_tables(section: Section) -> list[Table]:
     bounds = [run.results.get("calibration/bound") for run in measured.runs]
     if None in bounds:
         table.notes.append("A run without validation images fits no temperature.")
-    if hits := bounds.count("lower") + bounds.count("upper"):
-        table.notes.append(f"The temperature hit a bound in {counted(hits, 'run')}: distrust what it gives.")
+    if flawless := bounds.count("lower"):
+        table.notes.append(f"In {counted(flawless, 'run')}, every validation image was classified rightly.")
     return [table]
 
 
@@ -142,7 +151,13 @@ def _attack_note(group: Group) -> str:
     results = group.runs[0].results
     budget = f" at ε={setting_value('eps', results['attack/eps'])}" if "attack/eps" in results else ""
     attack = f"{results['attack/name']} ({results['attack/norm']}){budget}"
-    return f"Attack: {attack} on {results['attack/count']:,} images."
+    note = f"Attack: {attack} on {results['attack/count']:,} images."
+    if group.worst_cases:
+        runs = counted(group.worst_cases, "run")
+        note += (
+            f" For {runs} of {printable(group.model)}, it is the worst case of that and the audit's attacks."
+        )
+    return note
 
 
 def _verdicts(group: Group) -> str:

@@ -11,6 +11,9 @@ from hypexp.settings.job import SavedRunConfig
 from hypexp.settings.sections import Section, for_parts
 
 EXAMPLES_FILE = "attack_examples.npz"
+WORST_CASE = "worst_case"  # under attack/reported, where the audit's attacks count too
+# Attacks are random, so a weaker one wins on a few images of any model. A sign of masking must exceed this.
+TOLERATED_PERCENT = 2.0
 NORM_TITLES = {"linf": "L∞", "l2": "L2"}
 DEFAULT_EPS = {"linf": "8/255", "l2": "0.5"}
 
@@ -88,7 +91,9 @@ class AttackSettings(AnyAttackSettings):
     restarts: int = 1
     queries: int | None = for_parts(None)
     limit: int = 0  # a seeded subset of the test images; 0 means all
-    audit: bool = False
+    # Whether an image must also survive the audit's attacks. None means if the model masks its gradients.
+    worst_case: bool | None = None
+    audit: bool = False  # even without a sign of masking
     audit_limit: int = 256
     audit_steps: int = 50
     audit_queries: int = 1000

@@ -48,5 +48,14 @@ def _fits_float32(key: str, value: float, least: float) -> None:
     )
 
 
-# The type of a part's own setting that must be above 0.
+def float64_on(device_type: str, what: str) -> None:
+    require(
+        device_type != "mps",
+        f"{what} computes in float64, which Apple's MPS does not have. Move the model with .to('cpu').",
+    )
+
+
+# Types for a part's own settings.
 Positive = Annotated[float, positive]
+NotNegative = Annotated[float, lambda key, value: at_least(key, value, 0)]
+Count = Annotated[int, lambda key, value: at_least(key, value, 1)]

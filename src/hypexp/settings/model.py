@@ -16,7 +16,7 @@ STEMS = ("cifar", "imagenet")
 
 @dataclass
 class ModelSettings(Section):
-    prefix, kinds, top_level = "model", ("network", "backbone", "head"), TOP_LEVEL
+    prefix, kinds, top_level = "model", ("network", "backbone", "head"), (*TOP_LEVEL, "loss")
 
     name: str = "clipped_hnn"  # a label for tables; it chooses nothing
     network: str = "hybrid"

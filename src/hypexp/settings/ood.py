@@ -22,6 +22,7 @@ MEAN = "mean"
 IN_DISTRIBUTION = "in_distribution"
 # In ood.sets, the test images of the classes that dataset.classes leaves out.
 OTHER_CLASSES = "other_classes"
+ALL = "all"  # in ood.scores
 
 
 def ood_sets() -> list[str]:
@@ -47,21 +48,29 @@ class OodSettings(Section):
     repeats: int = 10
     temperature: float = for_parts(1.0)
     bank: int = 10_000  # training images that scores are fitted on; 0 leaves such scores out
-    neighbours: int = for_parts(10)
+    neighbours: int | None = for_parts(None)  # None suits k to the training images
+    # Whether scores get the logits less their mean over the classes. None means where the head shifts them.
+    centre_logits: bool | None = None
     batches: str = "mixed"  # under batch statistics: whether OOD images share batches with test images
-    scores: Any = None  # a name or a list of names; None means all
+    scores: Any = None  # a name, a list of names or "all"; None means those that suit the model
 
     def __post_init__(self) -> None:
         one_of("ood", self.name, SOURCES)
         one_of("ood.batches", self.batches, BATCHES)
         positive("ood.temperature", self.temperature)
-        for key, minimum in (("limit", 0), ("repeats", 1), ("bank", 0), ("neighbours", 1)):
+        for key, minimum in (("limit", 0), ("repeats", 1), ("bank", 0)):
             at_least(f"ood.{key}", getattr(self, key), minimum)
+        if self.neighbours is not None:
+            at_least("ood.neighbours", self.neighbours, 1)
         self.sets = as_texts(self.sets)
         for name in self.sets:
             if name != OTHER_CLASSES:
                 registry.get("dataset", name, "ood.sets", [*ood_sets(), OTHER_CLASSES])
         self.scores = as_texts(self.scores) or None
+        require(
+            ALL not in (self.scores or ()) or self.scores == [ALL],
+            f"ood.scores={ALL} includes every score, so it takes no others.",
+        )
         if self.name != "none":
             self.complete_for(*self.score_parts())
         self.path = [absolute(folder) for folder in as_texts(self.path)]
@@ -77,7 +86,7 @@ class OodSettings(Section):
         )
         require(self.name != "folder" or bool(self.path), "ood=folder needs a folder. Add ood.path=FOLDER.")
         require(
-            self.bank == 0 or self.neighbours <= self.bank,
+            self.bank == 0 or (self.neighbours or 1) <= self.bank,
             f"ood.neighbours={self.neighbours} exceeds ood.bank={self.bank}. Lower it, or raise the bank.",
         )
 
@@ -100,8 +109,12 @@ class OodSettings(Section):
             *registry.get("dataset", dataset).traits.get("ood_sets", ()),
         ]
 
+    @property
+    def named_scores(self) -> list[str]:
+        return [name for name in self.scores or () if name != ALL]
+
     def score_parts(self) -> list[registry.Part]:
-        return [registry.get("score", name) for name in self.scores or registry.parts("score")]
+        return [registry.get("score", name) for name in self.named_scores or registry.parts("score")]
 
 
 @dataclass

@@ -62,6 +62,10 @@ class ScheduledOptimizer:
         by_factor = parameters_by_lr_factor(
             model, 1 if config.on_cached_features else config.backbone_lr_factor
         )
+        # A module may constrain its parameters, with a function called `after_step`.
+        self.constraints = [
+            vars(each)["after_step"] for each in model.modules() if "after_step" in vars(each)
+        ]
         self.max_grad_norm = config.max_grad_norm
         self.parameters = parameters = [parameter for each in by_factor.values() for parameter in each]
         device = parameters[0].device
@@ -94,6 +98,8 @@ class ScheduledOptimizer:
             nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        for constrain in self.constraints:
+            constrain()
         self.optimizer.zero_grad()
         self.steps_done += 1
 

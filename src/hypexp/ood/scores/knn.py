@@ -12,11 +12,12 @@ from hypexp.ood.scoring import Outputs
 
 # Distances are found to this many training images at a time, so that memory is not batch × bank.
 CHUNK = 4096
+USUAL_K = 10
 
 
 @register.score("knn", "nearest neighbour", axis="− distance")
-def knn(train: Outputs, curvature: float | None, neighbours: int) -> Callable[[Tensor], Tensor]:
-    k = min(neighbours, len(train.embedding))
+def knn(train: Outputs, curvature: float | None, neighbours: int | None) -> Callable[[Tensor], Tensor]:
+    k = min(neighbours or suitable_k(train.labels, USUAL_K), len(train.embedding))
 
     def score(embedding: Tensor) -> Tensor:
         nearest = embedding.new_full((len(embedding), k), math.inf)
@@ -26,6 +27,12 @@ def knn(train: Outputs, curvature: float | None, neighbours: int) -> Callable[[T
         return -nearest[:, -1]
 
     return score
+
+
+def suitable_k(labels: Tensor, usual: int) -> int:
+    """The usual k, or a third of the smallest class: a larger k would reach into other classes."""
+    smallest = int(labels.unique(return_counts=True)[1].min())
+    return max(1, min(usual, smallest // 3))
 
 
 def _distances(left: Tensor, right: Tensor, c: float | None) -> Tensor:

@@ -4,21 +4,20 @@ Clipping normalises one model's features and not another's, so this is the form 
 """
 
 from collections.abc import Callable
-from typing import Annotated
 
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from hypexp import register
-from hypexp.ood.scores.knn import knn
+from hypexp.ood.scores.knn import knn, suitable_k
 from hypexp.ood.scoring import Outputs
-from hypexp.settings.checks import at_least
+from hypexp.settings.checks import Count
 
-Count = Annotated[int, lambda key, count: at_least(key, count, 1)]
+USUAL_K = 50
 
 
 @register.score("knn_normalised", "normalised nearest neighbour", axis="− distance")
-def knn_normalised(train: Outputs, normalised_neighbours: Count = 50) -> Callable[[Tensor], Tensor]:
+def knn_normalised(train: Outputs, normalised_neighbours: Count | None = None) -> Callable[[Tensor], Tensor]:
     on_sphere = train._replace(embedding=normalize(train.embedding.double()))
-    score = knn(on_sphere, None, normalised_neighbours)
+    score = knn(on_sphere, None, normalised_neighbours or suitable_k(train.labels, USUAL_K))
     return lambda embedding: score(normalize(embedding))

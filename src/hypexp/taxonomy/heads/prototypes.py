@@ -10,7 +10,7 @@ from hypexp.console import say
 from hypexp.data.taxonomy import Taxonomy
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
-from hypexp.settings.checks import require
+from hypexp.settings.checks import float64_on, require
 from hypexp.taxonomy.embed_run import read_embed_run
 from hypexp.taxonomy.embedding import BALL, ball_distances, distortion, embed_tree
 from hypexp.taxonomy.sources import find_classes
@@ -28,6 +28,10 @@ class PrototypeHead(Head):
         self.register_buffer("nodes", torch.zeros(len(taxonomy.nodes), in_features))
         self.register_buffer("leaves", torch.tensor(taxonomy.leaves))
         self.register_buffer("distortion", torch.zeros(()))
+
+    def embedding(self, features: Tensor) -> Tensor:
+        float64_on(features.device.type, "A prototype head")
+        return super().embedding(features)
 
     @property
     def prototypes(self) -> Tensor:
