@@ -1,6 +1,7 @@
 """The `hypexp` command. Help needs only the standard library, so everything else is imported late."""
 
 import os
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = f"Did you mean {similar[0]}?" if similar else f"Start with one of: {', '.join(COMMANDS)}."
         print(f"error: {words[0]} is not a command. {remedy}", file=sys.stderr)
         return 2
+    if refusal := _unsupported_system():
+        print(f"error: {refusal}", file=sys.stderr)
+        return 1
     sleep_when_idle()
     try:
         from hypexp.cli.app import run_command
@@ -36,3 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python would otherwise fail once more, when it flushes on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+def _unsupported_system() -> str | None:
+    if platform.system() == "Windows":
+        return "hypexp does not support Windows. Install it under WSL 2, which runs Linux there."
+    if platform.system() == "Darwin" and platform.machine() == "x86_64":
+        return (
+            "hypexp does not support Intel Macs, for which PyTorch has no current release. "
+            "Use Linux, or an arm64 build of Python on Apple silicon."
+        )
+    return None

@@ -1,6 +1,7 @@
 """Turns what a user types into what Hydra parses."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
@@ -57,15 +58,23 @@ def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:
         else:
             _check_choice(word, command)
             overrides.append(_with_quoted_paths(word, sweeping, command))
-    keys = [key_of(word) for word in overrides]
-    read, idle = ("sweep", "run") if sweeping else ("run", "sweep")
-    if f"hydra.{idle}.dir" in keys and "hydra.mode" not in keys:
-        say(f"hydra.{idle}.dir has no effect {'with' if sweeping else 'without'} -m. Use hydra.{read}.dir.")
+    _check_folder(words, sweeping)
     return overrides + flags
 
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def _check_folder(words: Sequence[str], sweeping: bool) -> None:
+    """Refuse a folder under the wrong key: a repeated command would start afresh, and not resume."""
+    values = {key_of(word): word.partition("=")[2] for word in words}
+    read, unread = ("hydra.sweep.dir", "hydra.run.dir") if sweeping else ("hydra.run.dir", "hydra.sweep.dir")
+    if unread not in values or "hydra.mode" in values:
+        return
+    fact = f"{unread} has no effect {'with' if sweeping else 'without'} -m."
+    require(read in values, f"{fact} In its place, write {shlex.quote(f'{read}={values[unread]}')}")
+    say(f"{fact} The folder is {read}.")
 
 
 def _plugins_in(override: str) -> list[str]:

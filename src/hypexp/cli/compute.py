@@ -6,12 +6,11 @@ from contextlib import contextmanager
 
 import torch
 
-from hypexp import distributed
 from hypexp.kernels.allocator import keep_freed_memory
 from hypexp.kernels.backend import chosen_form, use_kernels
-from hypexp.kernels.cuda import require_supported_gpu, use_tf32, uses_tf32
+from hypexp.kernels.cuda import use_tf32, uses_tf32
+from hypexp.kernels.device import choose_device
 from hypexp.runs.job import Job
-from hypexp.settings.checks import require
 from hypexp.settings.job import ComputeConfig
 
 
@@ -19,7 +18,6 @@ from hypexp.settings.job import ComputeConfig
 def computing(config: ComputeConfig, job: Job) -> Iterator[None]:
     job.device = device = choose_device(config.device)
     if device.type == "cuda":
-        require_supported_gpu(device)
         torch.cuda.set_device(device)
     else:
         keep_freed_memory()
@@ -35,16 +33,3 @@ def computing(config: ComputeConfig, job: Job) -> Iterator[None]:
             tf32=device.type == "cuda" and uses_tf32(),
         )
         yield
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    require(
-        torch.cuda.is_available(), f"device={name} needs a CUDA GPU, and PyTorch sees none. Pass device=cpu."
-    )
-    _, _, number = name.partition(":")
-    require(not number or distributed.world_size() == 1, "Each rank takes its own GPU. Pass device=cuda.")
-    index, count = int(number or distributed.local_rank()), torch.cuda.device_count()
-    require(index < count, f"There is no GPU {index}: PyTorch sees {count}, numbered from 0.")
-    return torch.device("cuda", index)

@@ -15,6 +15,7 @@ from hypexp.check.steps import GRAPH_TOLERANCE, graph_error, measure_network, st
 from hypexp.console import print_table, progress_bar, say
 from hypexp.errors import UserError
 from hypexp.files import write_text
+from hypexp.kernels.device import gpu_fault
 from hypexp.models.verify import Finding, Pass
 from hypexp.runs.job import Job
 from hypexp.settings.check import CheckConfig
@@ -59,7 +60,11 @@ def run(config: CheckConfig, job: Job) -> None:
             f"{first['part']}: {first['cause']}{more}\n"
             f"Run your jobs with {remedy}, and attach {path} to a bug report."
         )
-    say(f"\nAll is right. The figures are in {path}")
+    if fault := gpu_fault():
+        say(f"\nThe CPU's kernels are right, but PyTorch cannot use this machine's GPU. {fault}")
+        say(f"The figures are in {path}")
+    else:
+        say(f"\nAll is right. The figures are in {path}")
 
 
 def _machine(job: Job) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from hypexp.commands.frozen import HeadOnFeatures
 from hypexp.data.features import FeatureSet
 from hypexp.data.images import TrainingImages
 from hypexp.data.splits import load_splits
+from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
+from hypexp.kernels.device import choose_device
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.build import build_model
 from hypexp.settings.train import TrainConfig
@@ -33,8 +35,11 @@ class Rehearsal:
     """It decodes one batch of training images, and no other image."""
 
     def __init__(self, config: TrainConfig, overview: bool = False) -> None:
-        on_gpu = config.device != "cpu" and torch.cuda.is_available()
-        self.device = device = torch.device(config.device.replace("auto", "cuda") if on_gpu else "cpu")
+        try:
+            device = choose_device(config.device)
+        except UserError:  # Jobs that would run on this machine have been refused. These go to a cluster.
+            device = torch.device("cpu")
+        self.device, on_gpu = device, device.type == "cuda"
         settings = replace(config.dataset, workers=0)
         splits = load_splits(
             settings, Path(config.data_dir), device, with_test=False, lazily=True, overview=overview
