@@ -8,7 +8,7 @@ from hypexp import registry
 from hypexp.data.images import DataInfo
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
-from hypexp.models.export import save_onnx, save_pt2
+from hypexp.models.export import to_onnx, to_pt2
 from hypexp.models.modes import refresh_statistics
 from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
@@ -40,11 +40,11 @@ def build(backbone="lenet", **model):
     return classifier.eval()
 
 
-def assert_exports(model, inputs, path, save=save_onnx):
+def assert_exports(model, inputs, convert=to_onnx):
     with use_kernels("torch"):
         expected = model(inputs)
     assert expected.std(0).min() > 1e-3
-    exported = save(model, inputs[:2].clone(), {}, path)
+    exported = convert(model, inputs[:2].clone(), {}).run
     for count in (1, len(inputs)):
         torch.testing.assert_close(exported(inputs[:count]), expected[:count], rtol=0, atol=1e-4)
 
@@ -53,12 +53,12 @@ def images():
     return torch.rand(5, 3, 16, 16) * torch.rand(5, 3, 1, 1)
 
 
-@pytest.mark.parametrize("save", [save_onnx, save_pt2])
-def test_every_head_from_the_origin_to_the_boundary(save, tmp_path):
+@pytest.mark.parametrize("convert", [to_onnx, to_pt2])
+def test_every_head_from_the_origin_to_the_boundary(convert):
     heads = [build(head=name, embedding_dim=4).head for name in built_in("head")]
     heads.append(build(head="ganea", embedding_dim=4, clip=True).head)
     features = torch.randn(5, 4) * torch.tensor([[0], [1e-4], [0.3], [2], [50]])
-    assert_exports(Together(heads), features, tmp_path / "model.pt2", save)
+    assert_exports(Together(heads), features, convert)
 
 
 def test_every_backbone(tmp_path):
@@ -70,10 +70,10 @@ def test_every_backbone(tmp_path):
     families = {part.function.__module__ for part in built_in("backbone").values()}
     assert {registry.get("backbone", name).function.__module__ for name in names} == families
     models = [build(name, head="linear") for name in names]
-    assert_exports(Together(models), images(), tmp_path / "model.onnx")
+    assert_exports(Together(models), images())
 
 
-def test_every_whole_network(tmp_path):
+def test_every_whole_network():
     """The last block stands for all that convolve: it has a stride and a shortcut."""
     models = [
         build(network=name, **{key: SMALLEST[key] for key in SMALLEST if part.takes(key)})
@@ -86,10 +86,10 @@ def test_every_whole_network(tmp_path):
         convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
         for layer in convolving[:-1]:
             del layers[[*layers].index(layer)]
-    assert_exports(Together(models), images(), tmp_path / "model.onnx")
+    assert_exports(Together(models), images())
 
 
-def test_hyperbolic_functions_keep_their_float64_accuracy(tmp_path):
+def test_hyperbolic_functions_keep_their_float64_accuracy():
     class Functions(nn.Module):
         def forward(self, x):
             return torch.cat(
@@ -97,5 +97,5 @@ def test_hyperbolic_functions_keep_their_float64_accuracy(tmp_path):
             )
 
     x = torch.tensor([0, 1e-15, -9e-6, 2e-5, -0.01, 1, -15], dtype=torch.float64)[:, None]
-    exported = save_onnx(Functions(), x, {}, tmp_path / "model.onnx")
+    exported = to_onnx(Functions(), x, {}).run
     torch.testing.assert_close(exported(x), Functions()(x), rtol=1e-10, atol=0)

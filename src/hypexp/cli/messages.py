@@ -1,6 +1,5 @@
 """Short messages for failures that are not bugs."""
 
-import errno
 import re
 import sys
 
@@ -10,37 +9,48 @@ from omegaconf.errors import OmegaConfBaseException, ValidationError
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.cli.choices import choices_of
 from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE, UserError
+from hypexp.files import is_full_disk
 from hypexp.registry import KINDS
 from hypexp.settings.plain import unknown_setting
 
 _LAUNCHER_EXTRAS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
 
 
+class LostJobsError(RuntimeError):
+    """Some of a command's jobs were killed. It is no refusal: the command can be resumed."""
+
+
 def short_message(error: BaseException, schema: type) -> str | None:
     """The cause and the remedy, or None for a bug, which deserves its traceback."""
-    if isinstance(error, UserError):
+    # First, since whatever met the full disk may have blamed a download or a model for it.
+    if is_full_disk(error) and "Free some space" not in str(error):
+        return "The disk is full. What was saved before is intact: free some space, then go on."
+    if isinstance(error, UserError | LostJobsError):
         return str(error)
     if isinstance(error, HydraException | OmegaConfBaseException):
         return _config_message(error, schema)
-    if is_full_disk(error):
-        return "The disk is full. What was saved before is intact: free some space, then go on."
+    if isinstance(error, FileNotFoundError) and "No usable temporary directory" in str(error):
+        return (
+            "No temporary file can be written: the disk is full or read-only. Free some space, or set TMPDIR."
+        )
     if isinstance(error, OSError) and error.filename is not None:
         return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
     if _is_out_of_memory(error):
         return "Out of memory. Lower batch_size or, in training, keep it and add accumulate=2 or more."
     if isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker"):
         return "An image decoder was killed, most often for memory. Lower dataset.workers or batch_size."
+    if isinstance(error, RuntimeError) and "no kernel image is available" in str(error):
+        return (
+            "This build of PyTorch has no code for this GPU. "
+            "Install one for a newer CUDA from pytorch.org/get-started, or pass device=cpu."
+        )
     if isinstance(error, ValueError) and SINGLE_VALUE in str(error):
         return SINGLE_VALUE_ADVICE
-    if type(error).__module__.startswith(("submitit", "joblib")):
+    if type(error).__module__.startswith("submitit"):
         return f"The launcher lost a job: {str(error).strip().splitlines()[0]}"
     if type(error).__module__.startswith("triton"):
         return f"A Triton kernel failed ({type(error).__name__}). Pass kernels=torch to run without them."
     return None
-
-
-def is_full_disk(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

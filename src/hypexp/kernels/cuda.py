@@ -7,6 +7,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -48,6 +49,30 @@ def use_tf32(enabled: bool | None) -> AbstractContextManager[None]:
     if enabled is None:
         return nullcontext()
     return _flag(torch.backends.cudnn.conv, "fp32_precision", "tf32" if enabled else "ieee")  # type: ignore[attr-defined]
+
+
+@contextmanager
+def flags_for_export() -> Iterator[None]:
+    """Set aside the precision that `tf32` or a plugin has chosen, and put it back afterwards.
+
+    torch.export reads cuDNN's older flag `allow_tf32`, which raises an error unless the newer ones agree.
+    oneDNN may round float32 products to bfloat16, and the logits would then differ from a runtime's.
+    """
+    cudnn: Any = torch.backends.cudnn
+    with (
+        _flag(torch.backends.mkldnn, "enabled", False),
+        _flag(cudnn.conv, "fp32_precision", "tf32"),
+        _flag(cudnn.rnn, "fp32_precision", "tf32"),
+    ):
+        try:
+            allowed = cudnn.allow_tf32
+        except RuntimeError:  # It disagrees with those two.
+            allowed = False
+        cudnn.allow_tf32 = True
+        try:
+            yield
+        finally:
+            cudnn.allow_tf32 = allowed
 
 
 def uses_tf32() -> bool:

@@ -2,12 +2,12 @@
 
 import io
 import logging
+import mmap
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,22 +18,30 @@ from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.registry.plugins import describe
 
-# Pixels (batch, channels, size, size) → logits (batch, classes), from the file as it was read back.
-Exported = Callable[[Tensor], Tensor]
+# An ONNX file holds at most 2 GiB. Weights above this size go into a second file.
+MOST_BYTES_IN_ONE_FILE = 1536 * 2**20
+_SMALLEST_EXTERNAL_BYTES = 1024  # A runtime reads shapes from small tensors, and wants those in the model.
 
 
-def save_pt2(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], path: Path) -> Exported:
-    """`pixels` is an example batch of two or more: tracing takes a size of 1 for a constant."""
+class Exported(NamedTuple):
+    """A model that is converted in memory, so that nothing reaches the disk before it has been checked."""
+
+    files: dict[str, bytes]  # by name
+    run: Callable[[Tensor], Tensor]  # pixels (batch, channels, size, size) → logits, from those bytes
+
+
+def to_pt2(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str]) -> Exported:
+    """Convert with torch.export. `pixels` is a batch of two or more: tracing takes 1 for a constant."""
+    archive = io.BytesIO()
     with _explaining_failures("pt2"):
-        program = _trace(model, pixels)
-    with path.open("wb") as file:
-        torch.export.save(program, file, extra_files=dict(metadata))
-    with _explaining_failures("pt2"):
-        return _explaining_failures("pt2")(torch.export.load(path).module().__call__)
+        torch.export.save(_trace(model, pixels), archive, extra_files=dict(metadata))
+        archive.seek(0)
+        loaded = torch.export.load(archive).module()
+    return Exported({"model.pt2": archive.getvalue()}, _explaining_failures("pt2")(loaded.__call__))
 
 
-def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], path: Path) -> Exported:
-    """As `save_pt2`. Weights that are too many for one ONNX file go into a second, beside it."""
+def to_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str]) -> Exported:
+    """Convert to ONNX, with the arguments of `to_pt2`."""
     import onnxruntime
 
     with _explaining_failures("onnx"):
@@ -46,15 +54,37 @@ def save_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str], pat
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # The converter's notes outweigh a small model's weights.
     converted.model.metadata_props.update(metadata)
-    converted.save(path, external_data=False)
+    external = _move_out_weights(converted.model, "model.onnx.data")
+    content = converted.model_proto.SerializeToString()
     with _explaining_failures("onnx"):
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        settings = onnxruntime.SessionOptions()
+        for name, weights in external.items():
+            settings.add_external_initializers_from_files_in_memory([name], [weights], [len(weights)])
+        session = onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
 
     @_explaining_failures("onnx")
     def run(batch: Tensor) -> Tensor:
         return torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
 
-    return run
+    return Exported({"model.onnx": content, **external}, run)
+
+
+def _move_out_weights(model: Any, name: str) -> dict[str, bytes]:
+    """Point a large model's weights into a file called `name`, and return it. A small model keeps them."""
+    from onnx_ir import ExternalTensor
+
+    values = list(model.graph.initializers.values())
+    if sum(value.const_value.nbytes for value in values) <= MOST_BYTES_IN_ONE_FILE:
+        return {}
+    file = io.BytesIO()
+    for value in values:
+        tensor = value.const_value
+        if tensor.nbytes >= _SMALLEST_EXTERNAL_BYTES:
+            file.write(bytes(-file.tell() % mmap.PAGESIZE))  # so that a runtime can map it into memory
+            place = (name, file.tell(), tensor.nbytes)
+            value.const_value = ExternalTensor(*place, tensor.dtype, shape=tensor.shape, name=value.name)
+            file.write(tensor.tobytes())
+    return {name: file.getvalue()}
 
 
 def _simplify(model: Any) -> None:
@@ -98,10 +128,14 @@ def _explaining_failures(format_name: str) -> Iterator[None]:
         cause = error
         while isinstance(cause.__cause__, Exception):
             cause = cause.__cause__
-        raise UserError(
-            f"This model cannot be exported to {format_name}: {describe(cause)}\n"
+        advice = (
             "Its forward pass must not read a tensor's values, and must take the batch size from x.shape[0], "
-            f"not len(x).{' For an operator that ONNX lacks, pass format=pt2.' * (format_name == 'onnx')}"
+            "not len(x)."
+        )
+        if format_name == "onnx":
+            advice += " For an operator that ONNX lacks, pass format=pt2."
+        raise UserError(
+            f"This model cannot be exported to {format_name}: {describe(cause)}\n{advice}"
         ) from error
     finally:
         logging.disable(logging.NOTSET)
