@@ -14,12 +14,22 @@ log = logging.getLogger("hypexp")
 log.setLevel(logging.INFO)
 log.propagate = False
 log.addHandler(logging.NullHandler())
+# What `say_once` has printed for the present command.
+already_said: set[str] = set()
 
 
 def say(message: str) -> None:
     """Print a line unwrapped, so that paths and commands can be copied."""
     console.print(message, soft_wrap=True)
     log.info(message)
+
+
+def say_once(message: str) -> None:
+    """Print a line, unless this command has. A silent job does not use up the line."""
+    if message not in already_said:
+        say(message)
+    if not console.quiet:
+        already_said.add(message)
 
 
 def printable(text: str) -> str:

@@ -10,6 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogFormatterMathtext, NullFormatter, StrMethodFormatter
 
+from hypexp.files import atomic_write
+from hypexp.report.figures.fonts import FAMILY, fonts_for
+
 # Okabe and Ito's colours, then three of Tol's: distinct under the common kinds of colour blindness.
 PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7",
@@ -24,7 +27,7 @@ STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     # Publishers refuse the default Type 3 fonts.
     "pdf.fonttype": 42,
-    "font.family": "DejaVu Sans",
+    "font.family": FAMILY,
     "font.size": 8.5,
     "axes.titlesize": 9,
     "figure.titlesize": 10,
@@ -59,10 +62,13 @@ def save_figure(figure: Figure, path: Path) -> Path:
         _write_logarithms_plainly(axes.xaxis)
         _write_logarithms_plainly(axes.yaxis)
     png = path.with_name(f"{path.name}.png")
-    figure.savefig(png)
-    # The layout is now settled; solving it again would be a third of the PDF's cost.
-    figure.set_layout_engine("none")
-    figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+    with fonts_for(figure):
+        with atomic_write(png) as file:
+            figure.savefig(file, format="png")
+        # The layout is now settled; solving it again would be a third of the PDF's cost.
+        figure.set_layout_engine("none")
+        with atomic_write(png.with_suffix(".pdf")) as file:
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
     return png
 
 
