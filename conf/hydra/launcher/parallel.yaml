@@ -3,4 +3,3 @@ defaults:
   - joblib
 
 n_jobs: 2
-batch_size: 1

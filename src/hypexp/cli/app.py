@@ -5,7 +5,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 
 import hydra
@@ -18,10 +18,12 @@ from hypexp.cli.arguments import for_hydra, key_of
 from hypexp.cli.catalogue import COMMANDS, CONF
 from hypexp.cli.choices import introduction
 from hypexp.cli.launch import Launch, new_launch_name
+from hypexp.cli.launchers import replace_launchers
+from hypexp.cli.launchers.workers import stop_idle_workers
 from hypexp.cli.messages import short_message
 from hypexp.cli.sweeps import SweepListener, close_sweep, repeat_command
 from hypexp.cli.task import RankLeftAloneError, run_task
-from hypexp.console import console, say
+from hypexp.console import already_said, console, say
 
 
 class Terminated(KeyboardInterrupt):
@@ -32,7 +34,7 @@ def run_command(command: str, words: Sequence[str]) -> int:
     distributed.init_groups()
     console.quiet = not distributed.is_main()
     launch = Launch(command, tuple(words), distributed.broadcast(new_launch_name(command)))
-    SweepListener.folder = None
+    SweepListener.folder, SweepListener.unrecorded = None, {}
     status = 0
     try:
         _run_hydra(launch)
@@ -62,6 +64,7 @@ def _run_hydra(launch: Launch) -> None:
     if {"-h", "--help"} & set(arguments):
         print(introduction(launch.command))
 
+    already_said.clear()
     failures: list[Exception] = []
 
     def task(composed: DictConfig) -> float | None:
@@ -73,9 +76,12 @@ def _run_hydra(launch: Launch) -> None:
             failures.append(error)  # Raised through Hydra, it would get a heading of Hydra's.
             return None
 
-    with TemporaryDirectory() as unused:
+    replace_launchers()
+    with ExitStack() as cleanup:
+        cleanup.callback(stop_idle_workers)
         # Hydra makes a folder for every job. A resumed one has its own, and the working one may be read-only.
         if any(key_of(word) == "resume" and word not in ("resume=", "resume=null") for word in launch.words):
+            unused = cleanup.enter_context(TemporaryDirectory())
             arguments.insert(0, f"hydra.run.dir='{unused}'")
         with _as_hydra_expects([f"hypexp {launch.command}", *arguments]):
             hydra.main(str(CONF), launch.command, version_base="1.3")(task)()
@@ -102,7 +108,7 @@ def _conclude_sweep(launch: Launch, status: int) -> int:
     folder = SweepListener.folder
     if folder is None or not folder.is_dir() or not distributed.is_main():
         return status
-    if [path.name for path in folder.iterdir()] == ["multirun.yaml"]:
+    if [path.name for path in folder.iterdir()] == ["multirun.yaml"] and not SweepListener.unrecorded:
         return status  # Refused before its first job.
     complete = close_sweep(launch, folder)
     if status or not complete:

@@ -20,18 +20,22 @@ from omegaconf import DictConfig, OmegaConf
 from hypexp.cli.arguments import key_of
 from hypexp.cli.configure import resolve_config
 from hypexp.cli.launch import Launch, resume_command
-from hypexp.cli.messages import short_message
+from hypexp.cli.launchers import replace_launchers
+from hypexp.cli.launchers.endings import KILLED
+from hypexp.cli.messages import LostJobsError, short_message
 from hypexp.cli.task import run_task
 from hypexp.compare.jobs import Overrides, overrides_of
 from hypexp.console import console, log
 from hypexp.errors import UserError
+from hypexp.kernels.device import choose_device
+from hypexp.report.text import counted
 from hypexp.runs.folder import RunFolder, is_run
 from hypexp.settings.compare import OWN_KEYS
 from hypexp.settings.train import TrainConfig
 
 POLL_SECONDS = 1.0
 # Of the parent's command line, these say where it runs and not how its jobs do.
-_PLACES = ("hydra.mode", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+_PLACES = ("hydra.job.name", "hydra.mode", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 _QUIET_LAUNCHER = "++hydra.hydra_logging.loggers.hydra_plugins.level=WARNING"
 
 
@@ -41,6 +45,7 @@ class HydraJobs:
     def __init__(self, launch: Launch, began_with: Sequence[str]) -> None:
         self.launch, given = launch, HydraConfig.get().overrides
         self.loader = GlobalHydra.instance().config_loader()
+        self.on_cluster = HydraConfig.get().launcher._target_.endswith(".SlurmLauncher")
         self.hydra_words = [word for word in given.hydra if key_of(word) not in _PLACES]
         words = {key_of(word): word for word in (*began_with, *given.task)}
         self.typed = {
@@ -54,7 +59,10 @@ class HydraJobs:
             raise UserError(short_message(error, TrainConfig)) from error
         with _silenced():  # about settings that only the other models read
             config = resolve_config("train", _for_training(composed), [*overrides.values()], sweeping=True)
-        return cast(TrainConfig, config)
+        config = cast(TrainConfig, config)
+        if not self.on_cluster:
+            choose_device(config.device)  # One refusal here, in place of one from every job.
+        return config
 
     def resume_command(self, folder: Path) -> str:
         return resume_command(self.launch, folder)
@@ -67,13 +75,17 @@ class HydraJobs:
             on_end(folder)
         if not waiting:
             return
-        place = overrides_of({"hydra.sweep.dir": str(next(iter(jobs)).parent), "hydra.mode": "MULTIRUN"})
-        words = [*self.typed.values(), *self.hydra_words, _QUIET_LAUNCHER, *place.values()]
-        master = self.loader.load_configuration(self.launch.command, words, RunMode.RUN)
         # A name of their own, so that a sweep of comparisons does not list a diverged trial as its failure.
         launch = replace(
             self.launch, command="train", name=f"{self.launch.name}-jobs", parent=self.launch.command
         )
+        sweep = str(next(iter(jobs)).parent)
+        place = overrides_of(
+            {"hydra.job.name": launch.name, "hydra.sweep.dir": sweep, "hydra.mode": "MULTIRUN"}
+        )
+        words = [*self.typed.values(), *self.hydra_words, _QUIET_LAUNCHER, *place.values()]
+        master = self.loader.load_configuration(self.launch.command, words, RunMode.RUN)
+        replace_launchers()  # This process may itself be a launcher's worker.
         launcher = Plugins.instance().instantiate_launcher(
             hydra_context=HydraContext(self.loader, Callbacks()),
             task_function=partial(_train, launch),
@@ -87,6 +99,23 @@ class HydraJobs:
             outcomes = launcher.launch(batch, initial_job_idx=0)
         for outcome in outcomes:
             outcome.return_value  # noqa: B018  It raises what no job's folder could record.
+        _require_none_lost([folder for folder in waiting if not _has_ended(folder, launch)])
+
+
+def _has_ended(folder: Path, launch: Launch) -> bool:
+    """Whether the job came to an end of its own, be that a result or an error."""
+    record = _record(folder)
+    return record.get("launch") == launch.name and record["status"] in ("finished", "failed")
+
+
+def _require_none_lost(lost: Sequence[Path]) -> None:
+    """A verdict without these jobs would favour the models whose jobs were spared."""
+    if lost:
+        cause = _record(lost[0]).get("error") or KILLED
+        raise LostJobsError(
+            f"{counted(len(lost), 'job')} did not finish, so there is no verdict yet. The rest are kept.\n"
+            f"{lost[0]}: {cause}"
+        )
 
 
 def _train(launch: Launch, composed: DictConfig) -> float | None:
@@ -123,8 +152,7 @@ def _watching(folders: list[Path], launch: Launch, on_end: Callable[[Path], None
 
     def look() -> None:
         for folder in list(folders):
-            record = _record(folder)
-            if record.get("launch") == launch.name and record["status"] in ("finished", "failed"):
+            if _has_ended(folder, launch):
                 folders.remove(folder)
                 on_end(folder)
 

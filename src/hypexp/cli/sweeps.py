@@ -10,14 +10,16 @@ from omegaconf import DictConfig
 from hypexp.cli.arguments import key_of
 from hypexp.cli.launch import Launch
 from hypexp.console import say
-from hypexp.errors import UserError
-from hypexp.runs.folder import LOG, RunFolder, find_runs
+from hypexp.runs.claim import readable_runs
+from hypexp.runs.folder import LOG, RunFolder
 
 
 class SweepListener(Callback):
     """Hydra tells only a callback where a sweep goes."""
 
     folder: ClassVar[Path | None] = None
+    # The jobs that died before they had a folder: their overrides, and the cause.
+    unrecorded: ClassVar[dict[tuple[str, ...], str]] = {}
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         SweepListener.folder = Path(config.hydra.sweep.dir).absolute()
@@ -25,23 +27,31 @@ class SweepListener(Callback):
 
 def close_sweep(launch: Launch, folder: Path) -> bool:
     """List the jobs of this launch that did not finish, and tell whether there were none."""
-    unfinished = [run for run in find_runs([folder]) if _left_unfinished(run, launch)]
+    unfinished = [
+        (run.record["overrides"], f"{_cause(run)}\n{run.path / LOG}")
+        for run in runs_of_launch(folder, launch.name)
+        if not run.finished
+    ]
+    unfinished += SweepListener.unrecorded.items()
     say(f"\nSweep: {folder}")
     if unfinished:
         say(f"{len(unfinished)} of its jobs did not finish:")
-    for run in unfinished:
-        cause = run.record["error"] or run.record["status"].replace("running", "killed")
-        say(f"  {' '.join(run.record['overrides'])}: {cause.splitlines()[0]}\n    {run.path / LOG}")
+    for overrides, cause in unfinished:
+        say(f"  {' '.join(overrides)}: " + cause.replace("\n", "\n    "))
     return not unfinished
 
 
 def repeat_command(launch: Launch, folder: Path) -> str:
-    words = [word for word in launch.words if key_of(word) != "hydra.sweep.dir"]
+    words = [word for word in launch.words if key_of(word) not in ("hydra.sweep.dir", "hydra.run.dir")]
     return shlex.join(["hypexp", launch.command, *words, f"hydra.sweep.dir={folder}"])
 
 
-def _left_unfinished(run: RunFolder, launch: Launch) -> bool:
-    try:
-        return run.record.get("launch") == launch.name and not run.finished
-    except UserError:
-        return False  # Not this launch's: it cannot even be read.
+def runs_of_launch(folder: Path, name: str) -> list[RunFolder]:
+    """The runs under `folder` whose latest attempt belongs to the launch of this name."""
+    return [run for run in readable_runs(folder) if run.record.get("launch") == name]
+
+
+def _cause(run: RunFolder) -> str:
+    if run.record["status"] == "running":
+        return "It has recorded no end, and may still be running."
+    return run.record["error"] or run.record["status"]

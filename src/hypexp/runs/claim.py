@@ -43,14 +43,14 @@ def folder_in_sweep(
         return run.record.get(key) == stub[key]
 
     # This launch's other jobs are left out, but not one that it took over from an earlier launch.
-    earlier = [run for run in _readable_runs(sweep) if not own("launch", run) or "resumed_with" in run.record]
+    earlier = [run for run in readable_runs(sweep) if not own("launch", run) or "resumed_with" in run.record]
     compared = {run.path for run in earlier if (run.path / CONFIG).exists()}
     # Outside the lock, since it may read the data. The likeliest come first.
     if same := find_same(sorted(earlier, key=lambda run: not own("overrides", run))):
         return same.path
     with FileLock(sweep / LOCK):
         # A job that was requeued or killed at once, or that another launch has begun this very moment.
-        for run in _readable_runs(sweep):
+        for run in readable_runs(sweep):
             if run.path not in compared and own("command", run) and own("overrides", run):
                 return run.path
         folder, numbers = proposed, count()
@@ -61,11 +61,12 @@ def folder_in_sweep(
         return folder
 
 
-def _readable_runs(sweep: Path) -> list[RunFolder]:
+def readable_runs(sweep: Path) -> list[RunFolder]:
     runs = []
     for run in find_runs([sweep]):
         with suppress(UserError):
-            runs += [run] * bool(run.record)
+            if run.record:
+                runs.append(run)
     return runs
 
 
