@@ -127,6 +127,8 @@ def test_stopping_a_sweep_stops_its_jobs(launcher, send, number, tmp_path):
         "text": True,
         "start_new_session": True,
     }
+    # As in a terminal, even if the tests run in the background, where SIGINT is ignored.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(words, cwd=tmp_path, **options) as process:
         try:
             while process.poll() is None and len(list(tmp_path.glob("pid*"))) < 2:
@@ -164,7 +166,7 @@ def test_stopping_a_slurm_sweep_cancels_its_jobs(tmp_path):
     programs = {
         "sbatch": "echo Submitted batch job 7",
         "srun": "",
-        "sacct": '[ -e asked ] || kill $PPID; touch asked; printf "JobID|State|NodeList\\n"',
+        "sacct": 'mkdir asked 2> log && kill $PPID; printf "JobID|State|NodeList\\n"',
         "scancel": 'echo "$@" >> cancelled',
     }
     environment = with_programs(programs, tmp_path)

@@ -38,7 +38,7 @@ class ParallelLauncher(JoblibLauncher):
         log.info(f"Launching {len(job_overrides)} jobs, {n_jobs} at a time, in {config.hydra.sweep.dir}")
         shared = (self.hydra_context, config, self.task_function, Singleton.get_state())
         jobs = [
-            partial(execute_job, number, overrides, *shared)  # type: ignore[arg-type]
+            partial(execute_job, number, overrides, *shared)
             for number, overrides in enumerate(job_overrides, initial_job_idx)
         ]
         try:
