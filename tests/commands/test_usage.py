@@ -93,6 +93,7 @@ def test_every_model_composes_with_every_data_set(dataset):
         ("train dataset=folder dataset.path=nowhere", ["nowhere"]),
         ("train resume=nowhere", ["no run at", "nowhere"]),
         ("train -m resume=a,b", ["hydra.sweep.dir"]),
+        ("train device=mps", ["MPS", "device=cpu"]),
         ("train -m epoch=1,2", ["epochs"]),
         ("train adversarial.eps=0.3", ["does nothing", "adversarial=none"]),
         ("train model.depth=32", ["does nothing", "backbone=lenet"]),

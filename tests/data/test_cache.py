@@ -62,7 +62,7 @@ def test_a_job_killed_in_mid_write_damages_nothing(tmp_path):
     job = FORK.Process(target=die_before_renaming)
     job.start()
     job.join()
-    assert job.exitcode == -signal.SIGKILL and len(files_below(tmp_path)) == 1
+    assert job.exitcode == -signal.SIGKILL and not (tmp_path / "set.npz").exists()
     assert_whole(cached(tmp_path / "set.npz", lambda: ARRAYS))
     assert files_below(tmp_path) == ["set.npz"]
 

@@ -65,8 +65,7 @@ def test_a_killed_download_leaves_no_lock_and_its_remains_are_cleared(server, da
     wait_for(lambda: server.requests)
     job.kill()
     job.join()
-    (remains,) = files_below(data_dir)
-    assert remains.endswith(".partial")
+    write(data_dir / ".set.bin.0123abcd.partial", b"?")  # as a file system without unnamed files keeps it
     server.go.set()
     assert fetch(offered, data_dir).read_bytes() == CONTENT
     assert files_below(data_dir) == ["set.bin"]

@@ -11,10 +11,10 @@ from torch.nn import functional as F
 from hypexp.commands.saved import open_model, temperature_for_new_images
 from hypexp.console import say
 from hypexp.data.pixels import ImageFormat
+from hypexp.errors import DIVERGED
 from hypexp.files import atomic_write
 from hypexp.kernels.cuda import flags_for_export
 from hypexp.models.export import to_onnx, to_pt2
-from hypexp.ood.scoring import DIVERGED
 from hypexp.runs.job import Job
 from hypexp.settings.checks import require
 from hypexp.settings.export import ExportConfig

@@ -19,12 +19,12 @@ from hypexp.data.file_source import FileSource
 from hypexp.data.listing import first_few
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.unlabelled import find_images
-from hypexp.errors import UserError
+from hypexp.errors import DIVERGED, UserError
 from hypexp.kernels.backend import uses_triton
 from hypexp.models import gradcam
 from hypexp.models.classifier import Classifier
 from hypexp.models.verify import MAX_IMAGES, Pass, verify_kernels
-from hypexp.ood.scoring import DIVERGED, Scorer
+from hypexp.ood.scoring import Scorer
 from hypexp.runs import prediction_files as files
 from hypexp.runs.image_table import text_cells
 from hypexp.runs.job import Job

@@ -29,7 +29,12 @@ def busemann(
     return BusemannHead(in_features, num_classes, curvature, None, riemannian_gradient, manifold)
 
 
-@register.head("ideal_prototypes", "ideal prototypes", recipe={"loss.name": "busemann"})
+# The penalty is so steep that SGD at a usual rate collapses every feature to one point.
+@register.head(
+    "ideal_prototypes",
+    "ideal prototypes",
+    recipe={"loss.name": "busemann", "optimizer": "adamw", "lr": 0.003},
+)
 def ideal_prototypes(
     in_features: int,
     num_classes: int,

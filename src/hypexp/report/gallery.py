@@ -1,6 +1,5 @@
 """Which figures a section gets, with their captions."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from zipfile import is_zipfile
 
 from matplotlib.figure import Figure
 
+from hypexp.files import atomic_write
 from hypexp.measures.severity import CRM
 from hypexp.report.figures.adversarial import draw_examples
 from hypexp.report.figures.classes import draw_class_accuracy, draw_confusion
@@ -69,7 +69,8 @@ class Picture:
         path.parent.mkdir(parents=True, exist_ok=True)
         for original in (self.source, self.source.with_suffix(".pdf")):
             if original.exists():
-                shutil.copyfile(original, path.with_suffix(original.suffix))
+                with atomic_write(path.with_suffix(original.suffix)) as copy:
+                    copy.write(original.read_bytes())
         return path.with_suffix(".png")
 
 

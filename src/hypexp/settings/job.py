@@ -56,6 +56,10 @@ class ComputeConfig(JobConfig):
         super().__post_init__()
         require(0 <= self.seed < 2**32, f"seed must be between 0 and 2^32 - 1, not {self.seed}.")
         require(
+            not self.device.startswith("mps"),
+            "Apple's GPU (MPS) is not supported, since it has no float64. Pass device=cpu.",
+        )
+        require(
             re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device) is not None,
             f"device={self.device} is unknown. Choose from: auto, cpu, cuda, cuda:N.",
         )
