@@ -15,7 +15,6 @@ from hypexp.data.splits import load_splits
 from hypexp.identity import require_unedited
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
-from hypexp.models.heads import advice_on
 from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.sets import OodSets
 from hypexp.runs.checkpoint import has_checkpoint
@@ -89,8 +88,6 @@ def run(config: TrainConfig, job: Job) -> float | None:
     job.describe(fingerprint=splits.info.fingerprint, cuda_graph=config.cuda_graph)
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
-    if advice := advice_on(model.head):
-        say(advice)
     if not config.test:
         show_accuracy(job.results)
     elif distributed.is_main():
