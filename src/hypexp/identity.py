@@ -12,6 +12,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, fields
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from hypexp.errors import UserError
@@ -45,7 +46,7 @@ SCHEMAS: dict[str, type] = {
 # How a job executes, which changes a result by rounding at most.
 EXECUTION = (
     "device", "kernels", "tf32", "cuda_graph", "cache_features", "data_dir", "dataset.workers", "plugins",
-    "resume", "report", "wandb",
+    "resume", "report", "wandb", "allow_changed_code", "allow_unfinished",
 )  # fmt: skip
 _TABLE_SETTINGS = (
     "root", "image", "label", "split", "skip_bad_rows", "header", "separator", "encoding", "sheet",
@@ -62,6 +63,8 @@ LOCATIONS = (
 BATCH_PIECES = ("accumulate", "ranks")
 
 OOD = "ood/"
+# A large set's digest is that of a sample, this mark, and that of the whole. Older runs hold only the first.
+WHOLE = "."
 # Inputs that belong to a model and not to its data, each with the setting that says where it lies.
 MODEL_INPUTS = {"init": "init", "prototypes": "model.embed_run"}
 _INPUT_TITLES = {
@@ -73,6 +76,7 @@ _INPUT_TITLES = {
     "ood": "OOD images",
     "weights": "model's weights",
     "init": "starting weights",
+    "pretrained": "pretrained weights",
     "hierarchy": "hierarchy",
 }
 
@@ -156,7 +160,19 @@ def recorded_inputs(record: Mapping[str, Any], results: Mapping[str, Any]) -> In
 def changed_inputs(before: Inputs, now: Inputs) -> list[str]:
     """Which of the things that a run recorded are now different, in words."""
     before, now = _without_ood_names(before), _without_ood_names(now)
-    return [_INPUT_TITLES.get(role, role) for role in before if before[role] != now.get(role, "")]
+    changed = (role for role in before if not same_content(before[role], now.get(role, "")))
+    return [_INPUT_TITLES.get(role, role) for role in changed]
+
+
+def same_content(one: str, other: str) -> bool:
+    """Compare two digests, or two series of them such as fingerprints, as far as both reach."""
+    pairs = zip_longest(re.split("[-,]", one), re.split("[-,]", other), fillvalue="")
+    return all(a in (b, b.partition(WHOLE)[0]) or b == a.partition(WHOLE)[0] for a, b in pairs)
+
+
+def short_digest(digest: str, *more: np.ndarray | str) -> str:
+    """Fold more into a set's digest and shorten it, keeping its sample's part and its whole's apart."""
+    return WHOLE.join(digest_of(each, *more)[:10] for each in digest.split(WHOLE))
 
 
 def job_digest(command: str, settings: Settings, inputs: Inputs) -> str:

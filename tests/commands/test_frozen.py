@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import hypexp
-from hypexp.data.features import cached_features
+from hypexp.data.features import CHECKED_IMAGES, cached_features
 from hypexp.models import reuse
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.runs.image_table import read_image_table
@@ -60,8 +60,10 @@ def test_cached_features_change_no_result_and_attacks_take_the_whole_network(tra
 
 @pytest.mark.slow
 def test_features_are_shared_by_heads_and_seeds_but_not_by_other_pixels_or_weights(train, tmp_path):
-    assert (train("test=false").encoded, train().encoded) == (64, 64)
-    assert train("model=euclidean", "seed=1", "lr=0.1", "dataset.val_fraction=0.5").encoded == 0
+    assert (train("test=false").encoded, train().encoded) == (64, 64 + CHECKED_IMAGES)
+    assert (
+        train("model=euclidean", "seed=1", "lr=0.1", "dataset.val_fraction=0.5").encoded == 2 * CHECKED_IMAGES
+    )
     for change in ("dataset.std=[0.5]", "dataset.split_seed=1", "dataset.interpolation=bicubic"):
         assert train(change, "test=false").encoded == 64, change
     save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors")
@@ -104,9 +106,9 @@ def test_jobs_at_once_compute_the_features_once(tmp_path):
     images, calls = TensorImages(torch.rand(10, 1, 2, 2)), []
 
     def job(_):
-        encode = lambda pixels: calls.append(1) or pixels.flatten(1)  # noqa: E731
+        encode = lambda pixels: calls.append(len(pixels)) or pixels.flatten(1)  # noqa: E731
         return cached_features(tmp_path / "features.npz", images, encode, 10, torch.device("cpu")).features
 
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(job, range(4)))
-    assert len(calls) == 1 and all(torch.equal(each, found[0]) for each in found)
+    assert calls.count(10) == 1 and all(torch.equal(each, found[0]) for each in found)

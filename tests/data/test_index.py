@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -57,21 +56,12 @@ def test_a_truncated_index_is_made_again(listed, data_dir):
     assert len(listed().labels) == 7 and path.stat().st_size == len(whole)
 
 
-def test_a_long_list_asks_about_a_sample_of_its_files_only(listed, root, tmp_path, monkeypatch):
-    asked, stat = [], os.stat
-    monkeypatch.setattr(index, "SAMPLE_FILES", 2)
-    monkeypatch.setattr(os, "stat", lambda path, **options: asked.append(path) or stat(path, **options))
-    FileSource.below(root, tmp_path / "no cache", CLASSES)
-    assert sum(os.fsdecode(path).endswith(".png") for path in asked) == 2
-
-
-def test_touching_a_folder_refreshes_a_file_that_the_sample_missed(listed, root, data_dir, monkeypatch):
+def test_files_that_the_sample_missed_are_decoded_again(listed, root, data_dir, monkeypatch):
     monkeypatch.setattr(index, "SAMPLE_FILES", 1)
     load(root, data_dir)
     next_clock_tick()
     for path in (root / "dog").glob("*.png"):
         path.write_bytes(encode(noise("new")))
-    (root / "dog").touch()
     assert noise("new").transpose(2, 0, 1).tobytes() in as_set(load(root, data_dir).train)
 
 

@@ -202,7 +202,7 @@ def test_the_fingerprint_follows_the_content(load, root, tmp_path):
     assert load(lines()).info.fingerprint != first
 
 
-def test_a_long_table_streams_without_asking_for_each_file(load, monkeypatch):
+def test_a_long_table_streams(load, monkeypatch):
     monkeypatch.setattr(file_source, "CACHED_ABOVE", 1)
     monkeypatch.setattr(placement, "MAX_RESIDENT_BYTES", 0)
     splits = load(lines())

@@ -15,7 +15,6 @@ from hypexp.data.placement import MAX_RESIDENT_BYTES
 from hypexp.identity import job_digest, recorded_inputs, result_settings
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
-from hypexp.settings.idle import plugin_parts
 from hypexp.settings.train import TrainConfig
 
 # A head's batches may be far larger than what the backbone can hold.
@@ -35,12 +34,12 @@ class FrozenBackbone:
         self.head = HeadOnFeatures(backbone.projection, model.head, [0.0], [1.0], model.temperature)
         self.head.to(model.mean.device)
         # Nothing of the head, the recipe or the seed: all those jobs share the features.
+        # Nor of the code, since the cache is checked against what that computes.
         own = (f"model.{name}" for name in registry.get("backbone", str(config.backbone)).settings)
         settings = result_settings("train", asdict(config))
         keys = ("backbone", "dataset.mean", "dataset.std", *own)
         self.settings = {key: settings.get(key) for key in keys} | asdict(info.image_format)
-        code = (part["digest"] for part in plugin_parts(asdict(config)) if part["kind"] == "backbone")
-        self.inputs = {"weights": digest_of_weights(backbone.network.state_dict()), "code": "".join(code)}
+        self.inputs = {"weights": digest_of_weights(backbone.network.state_dict())}
 
     def features_of(self, images: Images, digest: str) -> FeatureSet:
         """`digest` stands for the content of the images."""

@@ -46,11 +46,18 @@ def write_lock(path: Path) -> Iterator[None]:
         ) from error
 
 
-def cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
-    """The arrays at `path`, made by one job while the others wait."""
-    if (arrays := read_arrays(path)) is None:
+def cached(
+    path: Path, make: Callable[[], Arrays], is_current: Callable[[Arrays], bool] = lambda arrays: True
+) -> Arrays:
+    """The arrays at `path`, made by one job while the others wait, and made again unless `is_current`."""
+
+    def read() -> Arrays | None:
+        arrays = read_arrays(path)
+        return arrays if arrays is not None and is_current(arrays) else None
+
+    if (arrays := read()) is None:
         with write_lock(path):
-            if (arrays := read_arrays(path)) is None:
+            if (arrays := read()) is None:
                 arrays = make()
                 write_arrays(path, arrays)
     return arrays

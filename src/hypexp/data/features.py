@@ -12,6 +12,10 @@ from hypexp.console import progress_bar, say
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.images import Images, RawBatch
 
+CHECKED_IMAGES = 4
+# Of a feature vector's length. On a GPU, TF32 rounds each convolution's factors to ten bits.
+CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 1e-2
+
 
 @dataclass(frozen=True)
 class FeatureSet:
@@ -41,10 +45,29 @@ class FeatureSet:
         return batch.images, batch.labels
 
 
+def rows_agree(one: Tensor, other: Tensor, tolerance: float) -> bool:
+    """Tell whether each row of one matrix is within `tolerance` times its length of the other's row."""
+    if one.shape != other.shape:
+        return False
+    return bool(((one - other).norm(dim=1) <= tolerance * other.norm(dim=1)).all())
+
+
 def cached_features(
     path: Path, images: Images, encode: Callable[[Tensor], Tensor], batch_size: int, device: torch.device
 ) -> FeatureSet:
-    """One job computes them, while any others that want them wait."""
+    """Compute the features in one job, while any others that want them wait.
+
+    Those in the cache are used only if `encode` gives the same again for a few images across the set.
+    """
+    on_gpu = device.type != "cpu"
+
+    @torch.no_grad()
+    def is_current(arrays: Arrays) -> bool:
+        rows = torch.from_numpy(np.linspace(0, len(images) - 1, CHECKED_IMAGES, dtype=np.int64))
+        fresh = torch.cat([encode(pixels).float().cpu() for pixels, _ in images.batches(batch_size, rows)])
+        kept = torch.from_numpy(arrays["features"])[rows]
+        tolerance = GPU_TOLERANCE if on_gpu or arrays.get("on_gpu") else CPU_TOLERANCE
+        return rows_agree(fresh, kept, tolerance)
 
     @torch.no_grad()
     def compute() -> Arrays:
@@ -57,7 +80,7 @@ def cached_features(
                 batches.append((encode(pixels).to("cpu", torch.float32, copy=True), labels.cpu()))
                 bar.advance(task, len(labels))
         features, labels = map(torch.cat, zip(*batches, strict=True))
-        return {"features": features.numpy(), "labels": labels.numpy()}
+        return {"features": features.numpy(), "labels": labels.numpy(), "on_gpu": np.array(on_gpu)}
 
-    arrays = cached(path, compute)
+    arrays = cached(path, compute, is_current)
     return FeatureSet(*(torch.from_numpy(arrays[name]).to(device) for name in ("features", "labels")))

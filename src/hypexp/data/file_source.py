@@ -12,10 +12,11 @@ import numpy as np
 from PIL import Image
 
 from hypexp.data.cache import Arrays, cached
+from hypexp.data.contents import content_hashes, sizes_and_times
 from hypexp.data.image_files import open_image, unreadable
-from hypexp.data.index import CACHED_ABOVE, evenly_spaced, index_images, sizes_and_times
+from hypexp.data.index import CACHED_ABOVE, evenly_spaced, index_images
 from hypexp.data.sources import hashes_of, take_rows
-from hypexp.identity import digest_of
+from hypexp.identity import WHOLE, digest_of
 
 READ_WHOLE_BYTES = 256 * 2**20
 _PIECE_BYTES = 4096
@@ -34,7 +35,7 @@ class FileSource:
     state: str  # changes whenever a file of the set does, in this subset or not
     # Arrays, not lists: a forked worker would copy a list's pages as it touched their reference counts.
     names: np.ndarray
-    sizes: np.ndarray | None  # unknown in a very long list
+    sizes: np.ndarray | None  # left out of a very long list, which is known by its names
     labels: np.ndarray
     groups: np.ndarray | None = None
 
@@ -43,14 +44,14 @@ class FileSource:
         """The images at any depth below each of `folders`, labelled by that folder's place in the list."""
         cache = cache_for(root, data_dir, str(folders == _WHOLE_TREE))
         index = index_images(root, folders, cache / "index.npz")
-        state = digest_of(*(index[key] for key in ("names", "sizes", "times") if key in index))[:16]
-        return cls(root, cache, state, index["names"], index.get("sizes"), index["labels"])
+        state, long = digest_of(index["names"], index["sizes"], index["times"])[:16], "classes" in index
+        return cls(root, cache, state, index["names"], None if long else index["sizes"], index["labels"])
 
     @classmethod
     def listed(cls, root: Path, names: np.ndarray, data_dir: Path, which: str) -> "FileSource":
         """Those files, unlabelled. `which` tells their cache from that of another list with the same root."""
         long = len(names) > CACHED_ABOVE
-        sizes, times = sizes_and_times(root, (names[evenly_spaced(len(names))] if long else names).tolist())
+        sizes, times = sizes_and_times(root, names)
         cache, state = cache_for(root, data_dir, which), digest_of(names, sizes, times)[:16]
         return cls(root, cache, state, names, None if long else sizes, np.zeros(len(names), np.int64))
 
@@ -82,9 +83,13 @@ class FileSource:
         return cached(self.cache / f"{self.state}-{kind}-{key}.npz", replace_outdated)
 
     def digest(self) -> str:
-        """Cover each file's label and size (or name, if that is unknown), and the affordable files' bytes."""
+        """Cover the labels, the sizes or names and the affordable files' bytes, and then all other bytes."""
         read, marks = self.affordable(), self.names if self.sizes is None else self.sizes
-        return digest_of(read.derived("digest", read._hash_files)["digest"], marks, self.labels)
+        digest = digest_of(read.derived("digest", read._hash_files)["digest"], marks, self.labels)
+        if len(read.labels) == len(self.labels):
+            return digest
+        whole = self.derived("whole", lambda: {"digest": np.array(digest_of(self._content_hashes()))})
+        return f"{digest}{WHOLE}{whole['digest']}"
 
     def hashes(self, piece: bool) -> np.ndarray:
         """The piece is a file's size and its end, where no header lies."""
@@ -97,6 +102,9 @@ class FileSource:
                     yield b"%d " % size + file.read()
 
         return self.derived("hashes", lambda: {"hashes": hashes_of(contents())}, str(piece))["hashes"]
+
+    def _content_hashes(self) -> np.ndarray:
+        return content_hashes(self.root, self.names, self.cache)
 
     def _hash_files(self) -> Arrays:
         digest = hashlib.sha256()

@@ -8,26 +8,26 @@ import numpy as np
 
 from hypexp.console import say
 from hypexp.data.cache import Arrays, read_arrays, say_once, write_arrays, write_lock
+from hypexp.data.contents import sizes_and_times
 from hypexp.data.image_files import unreadable
 from hypexp.data.listing import SHOWN_NAMES, entries, first_few, is_image_entry
 from hypexp.errors import UserError
 
-CACHED_ABOVE = 100_000  # files; a shorter list is made afresh, so it notices every change
+CACHED_ABOVE = 100_000  # files; a shorter list is made afresh
 SAMPLE_FILES = 500
 
 
 def index_images(root: Path, folders: list[str], path: Path) -> Arrays:
     """List the images below each of `folders`: names (from `root`) and labels (the folder's place).
 
-    `times` changes when the files do. A short list also has their `sizes`. A long one is kept at `path`, and
-    does not ask for each file's facts: on a cluster's file system, that costs far more than the listing.
+    Each file's `sizes` and `times` are read afresh. A long list also has `classes`, and is kept at `path`.
     """
     if (index := _current(path, root, folders)) is None:
         index = _build(path, root, folders)
     if count := int(index["other_counts"].sum()):
         examples = first_few(index["others"][:SHOWN_NAMES].tolist())
         say_once(f"Leaving out what is not an image in {root} ({count:,} in all), such as {examples}")
-    return index
+    return _with_sizes(index, root)
 
 
 def evenly_spaced(count: int) -> np.ndarray:
@@ -45,34 +45,26 @@ def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
         if count > CACHED_ABOVE:
             break
     else:
-        return _with_sizes(_joined(parts), root)
+        return _joined(parts)
     with write_lock(path):
         if (index := _current(path, root, folders)) is None:
             say(f"Indexing {root}, once")
             parts.extend(scan)
             index = _joined(parts) | {"classes": _encoded(folders)}
-            index["times"] = np.append(index["folder_times"], sizes_and_times(root, _sample(index))[1])
             write_arrays(path, index)
     return index
 
 
 def _current(path: Path, root: Path, folders: list[str]) -> Arrays | None:
-    """The cached index, unless it is out of date.
-
-    A folder's time shows files added, removed or renamed. A sample of files shows a set rewritten in place.
-    """
+    """The cached index, unless a folder's time shows that files were added, removed or renamed."""
     index = read_arrays(path)
     if index is None or not np.array_equal(index["classes"], _encoded(folders)):
         return None
     try:
-        _, times = sizes_and_times(root, [*index["folders"], *_sample(index)])
+        _, times = sizes_and_times(root, index["folders"])
     except UserError:
         return None
-    return index if np.array_equal(times, index["times"]) else None
-
-
-def _sample(index: Arrays) -> list[bytes]:
-    return index["names"][evenly_spaced(len(index["names"]))].tolist()
+    return index if np.array_equal(times, index["folder_times"]) else None
 
 
 def _scan(root: Path, folders: list[str]) -> Iterator[Arrays]:
@@ -85,10 +77,8 @@ def _scan_folder(root: Path, folder: Path, label: int, above: tuple[Path, ...]) 
     place = (root / folder).resolve()
     if any(outer.is_relative_to(place) for outer in above):  # a link back up the tree
         return
-    (_, changed), prefix = (
-        sizes_and_times(root, [os.fsencode(folder)]),
-        os.fsencode(folder) + b"/" if folder.name else b"",
-    )
+    _, changed = sizes_and_times(root, _encoded([str(folder)]))
+    prefix = os.fsencode(folder) + b"/" if folder.name else b""
     images, others, inner = [], [], []
     for entry in entries(root / folder):
         if is_image_entry(entry):
@@ -109,22 +99,6 @@ def _scan_folder(root: Path, folder: Path, label: int, above: tuple[Path, ...]) 
         yield from _scan_folder(root, subfolder, label, (*above, place))
 
 
-def sizes_and_times(root: Path, names: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """The files' sizes, and when each last changed."""
-    sizes, times = np.empty((2, len(names)), np.int64)
-    prefix = os.fsencode(root) + b"/"
-    for place, name in enumerate(names):
-        try:
-            stat = os.stat(name if name.startswith(b"/") else prefix + name)  # noqa: PTH116 (a Path is slow)
-        except OSError as error:
-            raise UserError(
-                f"Cannot read {root / os.fsdecode(name)}: {error.strerror}. Check its permissions."
-            ) from error
-        # Copying and unpacking can keep a file's old modification time, but not its change time.
-        sizes[place], times[place] = stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns)
-    return sizes, times
-
-
 def _encoded(names: list[str], prefix: bytes = b"") -> np.ndarray:
     return np.array([prefix + os.fsencode(name) for name in names], np.bytes_)
 
@@ -134,7 +108,7 @@ def _joined(parts: list[Arrays]) -> Arrays:
 
 
 def _with_sizes(index: Arrays, root: Path) -> Arrays:
-    index["sizes"], index["times"] = sizes_and_times(root, index["names"].tolist())
+    index["sizes"], index["times"] = sizes_and_times(root, index["names"])
     if empty := index["names"][index["sizes"] == 0].tolist():
         error = unreadable(root / os.fsdecode(empty[0]), "the file is empty")
         raise UserError(f"{error}\nThese are empty too: {first_few(empty[1:])}") if empty[1:] else error

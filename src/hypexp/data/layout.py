@@ -84,9 +84,9 @@ def call_for_layout(part: registry.Part, data_dir: Path, section: str, *settings
 def read_part(part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0) -> Any:
     """One split, as a source."""
     with _calling(part, settings, data_dir, split, seed) as found:
-        return (
-            found if hasattr(found, "picture") else TorchSource.of(found, f"the {split} split of {part.name}")
-        )
+        if hasattr(found, "picture"):
+            return found
+        return TorchSource.of(found, f"the {split} split of {part.name}", data_dir)
 
 
 def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:

@@ -37,6 +37,9 @@ class ParquetSource(FileSource):
     def picture(self, index: int) -> Image.Image:
         return open_image(self.path(index), self.files[self.rows[index]].as_py())
 
+    def _content_hashes(self) -> np.ndarray:
+        return self.hashes(piece=False)
+
     @contextmanager
     def _open(self, index: int) -> Iterator[BinaryIO]:
         yield io.BytesIO(self.files[self.rows[index]].as_py())

@@ -1,5 +1,6 @@
 """The rule that keeps a set on the device or streams it, and the decoding that either needs."""
 
+import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 from hypexp.console import progress_bar
 from hypexp.data.augment import Augmentation
 from hypexp.data.cache import Arrays, write_lock
 from hypexp.data.decoding import Decoder, decode_batches
 from hypexp.data.file_source import FileSource
+from hypexp.data.image_files import open_image
 from hypexp.data.images import TrainingImages
 from hypexp.data.listing import SHOWN_NAMES, as_text, first_few
 from hypexp.data.pixels import ImageFormat
@@ -21,6 +24,7 @@ from hypexp.data.sources import ArraySource, Source
 from hypexp.data.streaming import StreamedImages
 from hypexp.errors import UserError
 from hypexp.files import write_text
+from hypexp.identity import digest_of
 
 MAX_RESIDENT_BYTES = 2**30
 _DECODED_AT_ONCE = 128
@@ -63,9 +67,8 @@ class Placement:
                 checked.derived("checked", lambda: self._check(checked))
             return source
         if isinstance(source, FileSource):
-            pixels = source.derived(
-                "pixels", lambda: {"images": self._decode(source)}, repr(self.image_format)
-            )
+            decoding = repr(self.image_format) + _digest_of_decoding(self.image_format)
+            pixels = source.derived("pixels", lambda: {"images": self._decode(source)}, decoding)
             return ArraySource(pixels["images"], source.labels, source.names)
         if isinstance(source, ArraySource) and source.fits(self.image_format):
             return source
@@ -103,6 +106,13 @@ class Placement:
 
 def too_big_for_device(image_format: ImageFormat, *sources: Source) -> bool:
     return sum(len(source.labels) for source in sources) * math.prod(image_format.shape) > MAX_RESIDENT_BYTES
+
+
+def _digest_of_decoding(image_format: ImageFormat) -> str:
+    """Digest the pixels of a made-up JPEG, which change with the code and the libraries that decode it."""
+    noise, file = np.random.RandomState(0).randint(256, size=(45, 70, 3), dtype=np.uint8), io.BytesIO()
+    Image.fromarray(noise).save(file, "JPEG")
+    return digest_of(image_format.centre(open_image(Path("noise.jpg"), file.getvalue())))
 
 
 def _naming_all(unreadable: list[_Unreadable]) -> UserError:

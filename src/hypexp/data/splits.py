@@ -20,7 +20,7 @@ from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source
 from hypexp.data.subsets import cap, split_by_mask
 from hypexp.errors import UserError
-from hypexp.identity import digest_of
+from hypexp.identity import same_content, short_digest
 from hypexp.settings.data import DatasetSettings
 
 Record = dict[str, str | int]
@@ -75,7 +75,7 @@ def load_test(
     test, test_split, source = find_test(settings, data_dir, info)
     test, digest = _as_tested(test, test_split, settings, info)
     trained_on, _, tested_on = info.fingerprint.partition("-")
-    if test_split == HELD_OUT and digest != tested_on:
+    if test_split == HELD_OUT and not same_content(digest, tested_on):
         raise UserError(
             f"The run's test images were held out of its data, and {settings.path} does not hold the same "
             "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
@@ -106,7 +106,7 @@ def _as_tested(
     """The run's dataset.limit picks its own test images again. Other images are all taken."""
     capped = test if origin == WHOLE_FOLDER else _capped(test, settings)
     digest = _digest(capped, info.classes)
-    if capped is test or info.fingerprint.endswith(digest):
+    if capped is test or same_content(digest, info.fingerprint.partition("-")[2]):
         return capped, digest
     return test, _digest(test, info.classes)
 
@@ -121,7 +121,7 @@ def _describe(settings: DatasetSettings, found: Found) -> tuple[DataInfo, dict[s
     assert settings.resize and settings.interpolation
     digests = {name: _digest(each, found.classes) for name, each in found.splits.items()}
     if (groups := groups_of(found.splits["train"])) is not None:  # They decide the validation images.
-        digests["train"] = digest_of(digests["train"], np.unique(groups, return_inverse=True)[1])[:10]
+        digests["train"] = short_digest(digests["train"], np.unique(groups, return_inverse=True)[1])
     crop_fraction = settings.crop_fraction or min(
         (part.traits["crop_fraction"] for part in settings.augmentations()), default=1.0
     )
@@ -162,7 +162,7 @@ def _placement(
 
 
 def _digest(source: DatasetSource, classes: tuple[str, ...]) -> str:
-    return digest_of(source.digest(), *classes)[:10]
+    return short_digest(source.digest(), *classes)
 
 
 def _record(

@@ -2,8 +2,10 @@
 
 import math
 import operator
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,12 +15,13 @@ from torch import Tensor
 
 from hypexp.console import progress_bar
 from hypexp.data.classes import Classes
-from hypexp.data.file_source import READ_WHOLE_BYTES
+from hypexp.data.contents import content_hashes
+from hypexp.data.file_source import READ_WHOLE_BYTES, cache_for
 from hypexp.data.image_files import as_8_bit, as_picture
 from hypexp.data.index import evenly_spaced
 from hypexp.data.sources import UNREAD, hashes_of, take_rows
 from hypexp.errors import UserError
-from hypexp.identity import digest_of
+from hypexp.identity import WHOLE, digest_of
 from hypexp.settings.checks import require
 
 # Resizing a tensor can overshoot [0, 1] by a rounding error.
@@ -42,9 +45,12 @@ class TorchSource:
     labels: np.ndarray
     digests: np.ndarray  # of each image; empty for those that a large set's sample left out
     groups: np.ndarray | None = None
+    # Of a sampled set: hashes the images at some of the Dataset's indices.
+    hash_all: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
-    def of(cls, dataset: Indexable, what: str) -> "TorchSource":
+    def of(cls, dataset: Indexable, what: str, data_dir: Path | None = None) -> "TorchSource":
+        """`data_dir` keeps the hashes of a large set's files, if it lists them."""
         count = len(dataset)
         first = picture_and_label(dataset, 0, what)[0].tobytes()
         require(
@@ -55,7 +61,7 @@ class TorchSource:
         targets = getattr(dataset, "targets", None)
         large = count * len(first) > READ_WHOLE_BYTES and targets is not None and len(targets) == count
         if large and (sampled := cls._read(dataset, what, evenly_spaced(count), np.array(targets))):
-            return sampled
+            return replace(sampled, hash_all=_file_hasher(dataset, data_dir) or _image_hasher(dataset, what))
         source = cls._read(dataset, what, np.arange(count), None)
         assert source
         return source
@@ -69,7 +75,7 @@ class TorchSource:
         with progress_bar() as bar:
             for index in bar.track(indices.tolist(), description="Reading labels"):
                 picture, labels[index] = picture_and_label(dataset, index, what)
-                digests[index] = digest_of(str(picture.size), np.asarray(picture))[:16]
+                digests[index] = _digest_of_picture(picture)
         if targets is not None and not np.array_equal(targets[indices], labels[indices]):
             return None
         labels = labels if targets is None else targets.astype(np.int64)
@@ -103,7 +109,8 @@ class TorchSource:
         return take_rows(self, indices, "indices", "labels", "digests", "groups")
 
     def digest(self) -> str:
-        return digest_of(self.digests, self.labels)
+        digest = digest_of(self.digests, self.labels)
+        return f"{digest}{WHOLE}{digest_of(self.hash_all(self.indices))}" if self.hash_all else digest
 
     def hashes(self, piece: bool) -> np.ndarray:
         return np.where(self.digests == b"", UNREAD, hashes_of(self.digests))
@@ -152,6 +159,36 @@ def picture_and_label(dataset: Indexable, index: int, what: str) -> tuple[Image.
         f"An image of {what} has {pixels.shape[-1]} channels. Return (1 or 3, height, width).",
     )
     return Image.fromarray(pixels.numpy()), label
+
+
+def _digest_of_picture(picture: Image.Image) -> str:
+    return digest_of(str(picture.size), np.asarray(picture))[:16]
+
+
+def _file_hasher(dataset: Indexable, data_dir: Path | None) -> Callable[[np.ndarray], np.ndarray] | None:
+    """Hash the files of a set that lists (path, label) pairs in `samples`, as torchvision's do."""
+    try:
+        paths = [os.fsencode(path) for path, _ in getattr(dataset, "samples", ())]
+    except (TypeError, ValueError):
+        return None
+    if data_dir is None or len(paths) != len(dataset) or not Path(os.fsdecode(paths[0])).is_file():
+        return None
+    root, names = Path.cwd(), np.array(paths)
+    cache = cache_for(root / os.fsdecode(paths[0]), data_dir)
+    return lambda indices: content_hashes(root, names[indices], cache)
+
+
+def _image_hasher(dataset: Indexable, what: str) -> Callable[[np.ndarray], np.ndarray]:
+    """Read each image that is asked for once, since nothing else tells whether it has changed."""
+    digests = np.zeros(len(dataset), "S16")
+
+    def hash_images(indices: np.ndarray) -> np.ndarray:
+        with progress_bar() as bar:
+            for index in bar.track(indices[digests[indices] == b""].tolist(), description="Reading images"):
+                digests[index] = _digest_of_picture(picture_and_label(dataset, index, what)[0])
+        return digests[indices]
+
+    return hash_images
 
 
 def _item(dataset: Indexable, index: int, what: str, labelled: bool) -> tuple[Tensor, int]:
