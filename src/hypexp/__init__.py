@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,17 +15,24 @@ if TYPE_CHECKING:
 __all__ = ["evaluate", "geometry", "load", "models", "nn", "optim", "register"]
 
 
-def load(run: str | PathLike[str], plugins: str | Sequence[str] = ()) -> Classifier:
+def load(
+    run: str | PathLike[str], plugins: str | Sequence[str] = (), *, allow_changed_code: bool = False
+) -> Classifier:
     """Open a saved run as a module in eval mode on the CPU: pixels in [0, 1] → logits.
 
     Its `classes` name the logits, and its `preprocess` turns a PIL image into those pixels.
     `plugins` names the modules, if any, that register its backbone, head or network. The run imports none.
+    A model that computes something else than when it was saved is refused, unless `allow_changed_code`.
     """
     from hypexp.registry import load_plugins
+    from hypexp.runs.changes import changes_to_model, require_same_code
     from hypexp.runs.trained import open_trained_run
 
     load_plugins(plugins.split(",") if isinstance(plugins, str) else plugins)
-    return open_trained_run(run).model
+    trained = open_trained_run(run)
+    changes = changes_to_model(trained, Path(run).expanduser())
+    require_same_code(changes, allow_changed_code, "allow_changed_code=True")
+    return trained.model
 
 
 def __getattr__(name: str) -> Any:

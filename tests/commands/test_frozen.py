@@ -38,7 +38,7 @@ def train(tmp_path, monkeypatch):
         encoded.clear()
         words = (*TINY, *FROZEN, "dataset.workers=0", f"data_dir={tmp_path}", *words)
         job = run_cli("train", *words, folder=tmp_path / f"run{next(numbers)}")
-        job.encoded = sum(encoded)
+        job.encoded = sum(encoded) - 2  # The checkpoint holds the outputs of two made-up images.
         return job
 
     return run

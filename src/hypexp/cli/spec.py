@@ -11,7 +11,7 @@ from typing import Any
 
 from hypexp import identity
 from hypexp.cli.launch import Launch
-from hypexp.commands.inputs import read_inputs
+from hypexp.commands.inputs import Read, read_inputs
 from hypexp.errors import UserError
 from hypexp.runs.folder import FORMAT, RunFolder
 from hypexp.settings.job import JobConfig
@@ -42,10 +42,14 @@ class JobSpec:
         self._prepared = True
         return command
 
-    @cached_property
+    @property
     def inputs(self) -> identity.Inputs:
-        self.prepare()
-        return read_inputs(self.config)
+        return self._read[0]
+
+    @property
+    def allowed_changes(self) -> list[str]:
+        """How the code of the run behind run= or init= has changed."""
+        return self._read[1]
 
     def digest(self) -> str:
         return identity.job_digest(self.launch.command, self._forms[-1], self.inputs)
@@ -75,6 +79,11 @@ class JobSpec:
 
     def changed_inputs(self, run: RunFolder) -> list[str]:
         return identity.changed_inputs(identity.recorded_inputs(run.record, run.results), self.inputs)
+
+    @cached_property
+    def _read(self) -> Read:
+        self.prepare()
+        return read_inputs(self.config)
 
     @cached_property
     def _forms(self) -> list[identity.Settings]:

@@ -22,10 +22,11 @@ from hypexp.cli.spec import JobSpec
 from hypexp.console import console, say
 from hypexp.errors import UserError
 from hypexp.identity import swept_keys
+from hypexp.runs.changes import changes_to_work, require_same_code, require_same_inputs, with_changes
 from hypexp.runs.claim import folder_in_sweep, lock_folder, require_usable
 from hypexp.runs.folder import RunFolder, has_progress, is_run
 from hypexp.settings.checks import require
-from hypexp.settings.idle import plugin_parts
+from hypexp.settings.job import ClassifierConfig
 
 # A failed job ranks last in a search that maximises validation accuracy.
 FAILED_OBJECTIVE = -math.inf
@@ -119,6 +120,8 @@ def _specify(launch: Launch, composed: Composed, overrides: list[str], sweep: Pa
         if sweep:
             return JobSpec(launch, overrides, sweep, swept, error, values)
         raise
+    if isinstance(config, ClassifierConfig):
+        config.allow_changed_code = values["allow_changed_code"]  # Allowing one change allows no later one.
     return JobSpec(launch, overrides, sweep, swept, config, asdict(config))
 
 
@@ -144,7 +147,7 @@ def _claim(held: ExitStack, spec: JobSpec, proposed: Path) -> Path:
 
 
 def _earlier_attempt(spec: JobSpec, folder: Path) -> dict[str, Any]:
-    """The run.json of this job's earlier attempt, if any. Work on other data is not taken for its own."""
+    """The run.json of this job's earlier attempt, if any. Work with other data or code is refused."""
     if not is_run(folder):
         return {}
     run, resuming = RunFolder(folder), bool(spec.values.get("resume"))
@@ -152,19 +155,13 @@ def _earlier_attempt(spec: JobSpec, folder: Path) -> dict[str, Any]:
         return {}
     done = run.finished and not COMMANDS[spec.launch.command].starts_jobs
     has_work = bool(spec.sweep) if done else has_progress(folder)
-    if has_work and (changed := spec.changed_inputs(run)):
-        plural = len(changed) > 1 or changed[0].endswith("s")
-        what = f"{' and the '.join(changed)} {'are not the ones' if plural else 'is not the one'}"
-        anew = "choose another hydra.sweep.dir" if spec.sweep else "start a new run"
-        raise UserError(
-            f"The data changed: the {what} that this run began with ({folder}).\n"
-            f"Restore what it read, give the path of an unchanged copy, or {anew}."
-        )
-    sources = {(part["kind"], part["name"]): part["digest"] for part in run.record.get("parts", [])}
-    for part in plugin_parts(spec.values) if has_work else ():
-        if sources.get((part["kind"], part["name"]), part["digest"]) != part["digest"]:
-            say(f"The file that holds the {part['kind']} {part['name']} was edited after {folder} began.")
-    return run.record
+    if not has_work:
+        return run.record
+    anew = "choose another hydra.sweep.dir" if spec.sweep else "start a new run"
+    require_same_inputs(spec.changed_inputs(run), folder, anew)
+    changes = changes_to_work(run, spec.values)
+    require_same_code(changes, spec.values.get("allow_changed_code", False))
+    return with_changes(run.record, changes)
 
 
 @contextmanager

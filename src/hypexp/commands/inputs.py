@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 from hypexp import registry
 from hypexp.errors import UserError
-from hypexp.identity import OOD, Inputs, digest_of, locations
+from hypexp.identity import OOD, Inputs, digest_of, locations, same_content
+from hypexp.runs.changes import changes_to_model, require_same_code
 from hypexp.runs.folder import RunFolder, has_progress, is_run
+from hypexp.settings.checks import require
 from hypexp.settings.data import DatasetSettings, reader_of
 from hypexp.settings.embed import EmbedConfig
 from hypexp.settings.idle import idle_settings
-from hypexp.settings.job import JobConfig, SavedRunConfig, TrainedModelConfig
+from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig, TrainedModelConfig
 from hypexp.settings.ood import OodConfig
-from hypexp.settings.plain import absolute, flatten
+from hypexp.settings.plain import absolute
 from hypexp.settings.predict import PredictConfig
 from hypexp.settings.taxonomy import EvalConfig
 from hypexp.settings.train import TrainConfig
@@ -30,22 +32,45 @@ if TYPE_CHECKING:
     from hypexp.data.images import DataInfo
     from hypexp.runs.trained import TrainedRun
 
+# The digests, and the changes to code that the user has allowed.
+Read = tuple[Inputs, list[str]]
+
 # Each function imports its own readers, which take seconds, since a job is recorded before it loads torch.
 
 
-def read_inputs(config: JobConfig) -> Inputs:
-    """No image is decoded, and a large folder is known by its listing and a sample of its files."""
+def read_inputs(config: JobConfig) -> Read:
+    """Return the digests, and how the code of a run that the job opens has changed. No image is decoded."""
     if isinstance(config, TrainConfig):
         return _training_inputs(config)
     if isinstance(config, SavedRunConfig):
-        return _saved_run_inputs(config)
+        trained, changes = _open_source(config.run, config)
+        return _saved_run_inputs(config, trained), changes
     if isinstance(config, TrainedModelConfig):
-        return _model_inputs(config)
+        trained, changes = _open_source(config.run, config)
+        return _prediction_inputs(config, trained), changes
     if isinstance(config, EmbedConfig):
         from hypexp.hierarchy.sources import load_hierarchy
 
-        return {"hierarchy": load_hierarchy(config.hierarchy, Path(config.data_dir)).fingerprint()}
-    return {}
+        return {"hierarchy": load_hierarchy(config.hierarchy, Path(config.data_dir)).fingerprint()}, []
+    return {}, []
+
+
+def model_inputs(config: TrainConfig) -> Read:
+    """Read what a model starts from: another run, pretrained weights in a folder, and prototypes."""
+    from hypexp.models.weights_folder import digest_of_weights_folder
+    from hypexp.runs.checkpoint import has_checkpoint
+
+    inputs, changes = _prototype_inputs(config), list[str]()
+    if config.resume and has_checkpoint(Path(config.resume)):  # Its weights no longer come from there.
+        recorded = RunFolder(config.resume).record.get("inputs", {})
+        inputs |= {role: recorded[role] for role in ("init", "pretrained") if role in recorded}
+    elif config.init:
+        source, changes = _open_source(config.init, config)
+        # The classes decide whether the head is taken.
+        inputs["init"] = digest_of(digest_of_weights(source.model.state_dict()), *source.info.classes)[:10]
+    elif digest := digest_of_weights_folder(config):
+        inputs["pretrained"] = digest
+    return inputs, changes
 
 
 def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSettings:
@@ -98,32 +123,34 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
     return config
 
 
-def _training_inputs(config: TrainConfig) -> Inputs:
+def _open_source(run: str, config: ClassifierConfig) -> tuple[TrainedRun, list[str]]:
+    """Open the run behind run= or init=, unless it is unfinished or its model computes something else."""
+    from hypexp.runs.trained import open_trained_run
+
+    trained = open_trained_run(run)
+    require(
+        trained.finished or config.allow_unfinished,
+        f"{run} is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.\n"
+        "Resume it first, or take its weights as they are with allow_unfinished=true",
+    )
+    changes = changes_to_model(trained, Path(run))
+    require_same_code(changes, config.allow_changed_code)
+    return trained, changes
+
+
+def _training_inputs(config: TrainConfig) -> Read:
     from hypexp.data.splits import describe_splits
 
     info, splits = describe_splits(config.dataset, Path(config.data_dir))
-    others = _ood_inputs(config, info, config.dataset) | _init_inputs(config) | _tree_inputs(config, info)
-    return {"validation": ""} | splits | others
+    own, changes = model_inputs(config)
+    others = _ood_inputs(config, info, config.dataset) | own | _tree_inputs(config, info)
+    return {"validation": ""} | splits | others, changes
 
 
-def _init_inputs(config: TrainConfig) -> Inputs:
-    from hypexp.runs.checkpoint import has_checkpoint
-    from hypexp.runs.trained import open_trained_run
-
-    if not config.init:
-        return {}
-    if config.resume and has_checkpoint(Path(config.resume)):  # Its weights no longer come from there.
-        return {"init": RunFolder(config.resume).record.get("inputs", {}).get("init", "")}
-    source = open_trained_run(config.init)
-    # The classes decide whether the head is taken.
-    return {"init": digest_of(digest_of_weights(source.model.state_dict()), *source.info.classes)[:10]}
-
-
-def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
+def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
     from hypexp.data.splits import describe_splits, digest_of_test
-    from hypexp.runs.trained import open_trained_run
 
-    trained, data_dir = open_trained_run(config.run), Path(config.data_dir)
+    data_dir = Path(config.data_dir)
     dataset = evaluated_dataset(config, trained)
     # Whatever else went into the model still tells its evaluations from another model's.
     recorded = RunFolder(config.run).record.get("inputs", {}) if is_run(Path(config.run)) else {}
@@ -140,36 +167,39 @@ def _saved_run_inputs(config: SavedRunConfig) -> Inputs:
         if config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()):
             with suppress(UserError):  # The command says how to do without the training images.
                 bank = describe_splits(dataset, data_dir)[1]["train"]
-                inputs["bank"] = "" if bank == inputs["train"] else bank
+                inputs["bank"] = "" if same_content(bank, inputs["train"]) else bank
     return inputs
 
 
 def _tree_inputs(config: TrainConfig | EvalConfig, info: DataInfo) -> Inputs:
     if config.taxonomy.name == "none":
         return {}
-    from hypexp.taxonomy.embed_run import read_embed_run
     from hypexp.taxonomy.sources import with_taxonomy
 
-    values = flatten(asdict(config))
-    resumed = values.get("resume") and has_progress(Path(values["resume"]))
-
-    def kept(role: str, path: str | None) -> str | None:
-        """The checkpoint holds both, so a run goes on without their files."""
-        gone = resumed and path and not Path(path).exists()
-        return RunFolder(values["resume"]).record["inputs"].get(role) if gone else None
-
     tree, data_dir = config.taxonomy, Path(config.data_dir)
-    digest = kept("taxonomy", tree.path) or digest_of(str(with_taxonomy(info, tree, data_dir).lineages))[:10]
-    inputs = {"taxonomy": digest}
-    if (run := values.get("model.embed_run")) and "model.embed_run" not in idle_settings(values):
-        inputs["prototypes"] = kept("prototypes", run) or read_embed_run(Path(run)).digest()
-    return inputs
+    kept = _kept_digest(config, "taxonomy", tree.path)
+    return {"taxonomy": kept or digest_of(str(with_taxonomy(info, tree, data_dir).lineages))[:10]}
 
 
-def _model_inputs(config: TrainedModelConfig) -> Inputs:
-    from hypexp.runs.trained import open_trained_run
+def _prototype_inputs(config: TrainConfig) -> Inputs:
+    run = getattr(config.model, "embed_run", None)
+    if config.taxonomy.name == "none" or not run or "model.embed_run" in idle_settings(asdict(config)):
+        return {}
+    from hypexp.taxonomy.embed_run import read_embed_run
 
-    inputs = {"weights": digest_of_weights(open_trained_run(config.run).model.state_dict())}
+    return {"prototypes": _kept_digest(config, "prototypes", run) or read_embed_run(Path(run)).digest()}
+
+
+def _kept_digest(config: TrainConfig | EvalConfig, role: str, path: str | None) -> str | None:
+    """The checkpoint holds the taxonomy and the prototypes, so a run goes on without their files."""
+    resumed = getattr(config, "resume", None)
+    if resumed and has_progress(Path(resumed)) and path and not Path(path).exists():
+        return RunFolder(resumed).record["inputs"].get(role)
+    return None
+
+
+def _prediction_inputs(config: TrainedModelConfig, trained: TrainedRun) -> Inputs:
+    inputs = {"weights": digest_of_weights(trained.model.state_dict())}
     if isinstance(config, PredictConfig):
         from hypexp.data.unlabelled import find_images
 

@@ -12,17 +12,17 @@ from hypexp.console import say
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Images, Splits
 from hypexp.data.splits import load_splits
-from hypexp.identity import require_unedited
+from hypexp.identity import require_unedited, same_content
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
-from hypexp.models.heads import advice_on
+from hypexp.models.probe import probe
 from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.sets import OodSets
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.job import Job
-from hypexp.runs.trained import TrainedRun, open_trained_run
+from hypexp.runs.trained import TrainedRun, is_probed, open_trained_run
 from hypexp.settings.checks import require
-from hypexp.settings.idle import plugin_parts
+from hypexp.settings.idle import model_plugins, plugin_parts
 from hypexp.settings.train import TrainConfig
 from hypexp.taxonomy.sources import with_taxonomy
 from hypexp.training.loop import Trainer
@@ -45,7 +45,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         not config.cuda_graph or job.device.type == "cuda",
         "cuda_graph=true needs a CUDA device. Pass cuda_graph=false.",
     )
-    job.describe(parts=plugin_parts(asdict(config)))
+    job.describe(parts=plugin_parts(asdict(config)), probed=is_probed(config))
     with distributed.synchronised():
         splits = load_splits(
             config.dataset,
@@ -72,6 +72,8 @@ def run(config: TrainConfig, job: Job) -> float | None:
         model = saved.model
     else:
         model = initial_model(config, splits.info, job) if config.init else build_model(config, splits.info)
+    if model_plugins(asdict(config)) and not (saved or config.init):
+        job.describe(starting_outputs=probe(model, splits.info))
     model.to(job.device)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
@@ -89,8 +91,6 @@ def run(config: TrainConfig, job: Job) -> float | None:
     job.describe(fingerprint=splits.info.fingerprint, cuda_graph=config.cuda_graph)
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
-    if advice := advice_on(model.head):
-        say(advice)
     if not config.test:
         show_accuracy(job.results)
     elif distributed.is_main():
@@ -110,7 +110,7 @@ def _to_resume(config: TrainConfig, splits: Splits, job: Job) -> TrainedRun | No
         return None
     saved = open_trained_run(job.folder)
     require(
-        saved.info.fingerprint == splits.info.fingerprint,
+        same_content(saved.info.fingerprint, splits.info.fingerprint),
         f"The images are not the ones that this run began with ({splits.record['data/source']}). "
         "Point dataset.path or data_dir at those, or start a new run.",
     )

@@ -10,8 +10,9 @@ from hypexp.errors import UserError
 from hypexp.identity import under
 from hypexp.report.search import Search, Trial
 from hypexp.report.text import slug
-from hypexp.runs.folder import LOG, SEEDS, TRIALS, RunFolder, is_run
+from hypexp.runs.folder import LOG, SEEDS, TRIALS, RunFolder, has_progress, is_run
 from hypexp.settings.compare import MOST_SEEDS, SEARCHED, CompareConfig
+from hypexp.settings.plain import flatten
 from hypexp.settings.train import OBJECTIVES
 
 Values = Mapping[str, float]
@@ -57,9 +58,11 @@ class Procedure:
         first = next(each for each in self.contenders if each.entry == contender.entry)
         jobs = {}
         for number, values in enumerate(self.trials[first.entry], 1):
-            words = self._overrides(first, values, self.config.seed) | overrides_of({"test": False})
+            folder = self.folder / TRIALS / f"{stem_of(first, self.contenders)}-trial{number}"
+            words = self._overrides(first, _as_trained(folder, values), self.config.seed)
+            words |= overrides_of({"test": False})
             blind = {key: word for key, word in words.items() if not under(key, ("attack", "eps", "ood"))}
-            jobs[self.folder / TRIALS / f"{self._stem(first)}-trial{number}"] = blind
+            jobs[folder] = blind
         return jobs
 
     def _search(self, contender: Contender) -> Search:
@@ -75,7 +78,8 @@ class Procedure:
         """A model that stands twice gets other seeds the second time, which puts the verdicts to the test."""
         assert search.best is not None
         first = self.config.seed + 1 + MOST_SEEDS * contender.repeat
-        stem, values = f"{self._stem(contender)}-trial{search.best + 1}", search.trials[search.best].values
+        stem = f"{stem_of(contender, self.contenders)}-trial{search.best + 1}"
+        values = search.trials[search.best].values
         return {
             self.folder / SEEDS / f"{stem}-seed{seed}": self._overrides(contender, values, seed)
             for seed in (each % 2**32 for each in range(first, first + self.config.seeds))
@@ -88,13 +92,24 @@ class Procedure:
         rest = {"model.name": contender.name, "report": False, "wandb.group": self.group}
         return own | contender.overrides | own | overrides_of(rest)
 
-    def _stem(self, contender: Contender) -> str:
-        return f"{self.contenders.index(contender) + 1}-{slug(contender.name)}"
+
+def stem_of(contender: Contender, contenders: Sequence[Contender]) -> str:
+    """Return what the folders of a model's jobs begin with."""
+    return f"{contenders.index(contender) + 1}-{slug(contender.name)}"
+
+
+def _as_trained(folder: Path, values: Values) -> Values:
+    """A trial that has begun keeps its values, even if the ranges or the sampling have changed since."""
+    if not (is_run(folder) and has_progress(folder)):
+        return values
+    config = flatten(RunFolder(folder).config)
+    return {**values, **{key: config[key] for key in SEARCHED.values() if key in values}}
 
 
 def _read_trial(folder: Path, values: Values) -> Trial:
     if is_run(folder) and (run := RunFolder(folder)).finished:
-        return Trial(values, run.results[run.config.get("objective", OBJECTIVES[0])], run.results["val/loss"])
+        objective = run.results[run.config.get("objective", OBJECTIVES[0])]
+        return Trial(_as_trained(folder, values), objective, run.results["val/loss"])
     return Trial(values, error=_cause(folder).partition(". ")[0].rstrip(".") + ".")
 
 

@@ -35,6 +35,7 @@ KINDS = {
     "attack": Kind("attack", "attack", ("model", "pixels", "labels", "eps", "budget", "round")),
     "score": Kind("ood.scores", "ood", ("logits", "embedding", "curvature", "train", "head")),
 }
+MODEL_KINDS = ("backbone", "head", "network")
 REQUIRED = inspect.Parameter.empty
 _PLAIN = (bool, int, float, str, Path, list, tuple, type(None))
 
@@ -49,6 +50,7 @@ class Part:
     # The import that registered it. None for a built-in part of which only the declaration has been read.
     spec: object = None
     missing: bool = False  # a saved run names it, and its plugin is not loaded
+    code: str = ""  # the digest of a plugin's code as it was imported, if that is in a file
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}"

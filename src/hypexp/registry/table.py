@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from hypexp.errors import UserError
+from hypexp.registry.code import code_digest
 from hypexp.registry.declarations import declare_built_in_parts
 from hypexp.registry.part import KINDS, Part
 
@@ -35,6 +37,8 @@ def add(part: Part) -> None:
             f"The {part.kind} name {part.name} is taken twice: by {_origin(earlier)} and by {_origin(part)}. "
             "Rename one."
         )
+    if not part.built_in and part.kind != "dataset":  # A data set is known by its images.
+        part = replace(part, code=code_digest(part))
     parts(part.kind)[part.name] = part
 
 

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 from hypexp import identity
 from hypexp.errors import UserError
-from hypexp.identity import MODEL_INPUTS, OOD, Inputs, Settings, under
+from hypexp.identity import MODEL_INPUTS, OOD, WHOLE, Inputs, Settings, under
+from hypexp.registry import KINDS
 from hypexp.report.text import is_number
-from hypexp.runs.folder import CONFIG, RunFolder, find_runs
+from hypexp.runs.folder import CONFIG, SEEDS, RunFolder, find_runs, is_run
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -20,6 +21,8 @@ K = TypeVar("K", bound=Hashable)
 COMMANDS = tuple(identity.SCHEMAS)
 # A job on a saved run has these of its own, whatever the training run did at its end.
 EVALUATION = ("attack", "ood", "eps", "statistics")
+# The settings that stand for what a model starts from, and for its plugins' code.
+SOURCES = (*MODEL_INPUTS.values(), "pretrained_weights", "changed_code", *(f"{kind}_code" for kind in KINDS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ class Run:
     @property
     def data(self) -> Inputs:
         """The weights stand for the seed, and OOD sets and a model's own inputs are among the settings."""
-        apart = ("weights", *MODEL_INPUTS)
+        apart = ("weights", "pretrained", *MODEL_INPUTS)
         return {role: each for role, each in self.inputs.items() if role not in apart and OOD not in role}
 
     @property
@@ -98,8 +101,8 @@ def read_runs(paths: Sequence[Path], outside: Collection[Path] = ()) -> tuple[li
     """The runs to average, and the others with the reason for each. None under `outside` is read."""
     skipped = {folder.resolve() for folder in outside}
     found = (_read(run) for run in find_runs(paths) if skipped.isdisjoint(run.path.resolve().parents))
-    runs = _with_ood_sets([run for run in found if run.command in COMMANDS or run.status == "unreadable"])
-    runs = _with_starting_weights(runs)
+    runs = [run for run in found if run.command in COMMANDS or run.status == "unreadable"]
+    runs = _with_versions(_with_starting_weights(_with_ood_sets(_with_whole_digests(runs))))
     if not (runs or outside):
         raise UserError(
             f"No run in {', '.join(map(str, paths))}. Point runs= at a folder that `hypexp train` printed, "
@@ -125,6 +128,69 @@ def _with_experiments(runs: Sequence[Run]) -> list[Run]:
     named = group_by((run for run in runs if run.experiment), lambda run: run.data_key)
     only = {key: own[0].experiment for key, own in named.items() if len({run.experiment for run in own}) == 1}
     return [replace(run, experiment=run.experiment or only.get(run.data_key)) for run in runs]
+
+
+def _with_whole_digests(runs: Sequence[Run]) -> list[Run]:
+    """An older run knows a large set by a sample. If newer runs agree on the whole set, it is that."""
+    digests = {digest for run in runs for digest in run.inputs.values() if WHOLE in digest}
+    by_sample = group_by(digests, lambda digest: digest.partition(WHOLE)[0])
+    whole = {sample: own[0] for sample, own in by_sample.items() if len(own) == 1}
+    return [
+        replace(run, inputs={role: whole.get(digest, digest) for role, digest in run.inputs.items()})
+        for run in runs
+    ]
+
+
+def _with_versions(runs: Sequence[Run]) -> list[Run]:
+    """Give the runs a setting for each plugin's code, and each folder of weights, that differs among them."""
+    # An older run holds only the digest of a part's file, whose code a newer run may know.
+    parts = [part for run in runs for part in _parts_used(run) if part.get("code")]
+    by_file = group_by(parts, lambda part: (part["kind"], part["name"], part["digest"]))
+
+    def versions_of(run: Run) -> dict[tuple[str, str], str]:
+        versions = {}
+        for part in _parts_used(run):
+            codes = {each["code"] for each in by_file.get((part["kind"], part["name"], part["digest"]), [])}
+            code = part.get("code") or (codes.pop() if len(codes) == 1 else part["digest"])
+            versions[f"{part['kind']}_code", part["name"]] = code
+        if "pretrained" in run.inputs:
+            versions["pretrained_weights", run.settings["backbone"]] = run.inputs["pretrained"]
+        return versions
+
+    versions = {run: versions_of(run) for run in runs if run.status == "finished" and not _is_pooled(run)}
+    counts = Counter(key for key, _ in {each for own in versions.values() for each in own.items()})
+
+    def told_apart(run: Run) -> Run:
+        labels: dict[str, tuple[str, ...]] = {}
+        for (setting, name), digest in versions.get(run, {}).items():
+            if counts[setting, name] > 1:
+                labels[setting] = (*labels.get(setting, ()), f"{name}@{digest[:6]}")
+        settings: Settings = {setting: " ".join(own) for setting, own in labels.items()}
+        if run in versions and (
+            "changed_code" in run.record or "changed_code" in run.record.get("source", {})
+        ):
+            settings["changed_code"] = True
+        return replace(run, settings=run.settings | settings)
+
+    return list(map(told_apart, runs))
+
+
+def _parts_used(run: Run) -> list[Mapping[str, Any]]:
+    """Return the plugins' parts that ran in the job or trained its model, without the data sets."""
+    parts = run.record.get("parts", [])
+    if trained_with := run.record.get("source", {}).get("parts"):
+        parts = [*trained_with, *(part for part in parts if part["kind"] in ("attack", "score"))]
+    return [part for part in parts if part["kind"] != "dataset"]
+
+
+def _is_pooled(run: Run) -> bool:
+    """Tell whether it is a job of a comparison that the user has told to go on with changed code."""
+    comparison = run.path.parent.parent
+    return (
+        run.path.parent.name == SEEDS
+        and is_run(comparison)
+        and "changed_code" in RunFolder(comparison).record
+    )
 
 
 def _with_starting_weights(runs: Sequence[Run]) -> list[Run]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hypexp import registry
 from hypexp.errors import UserError
-from hypexp.registry.part import KINDS, REQUIRED
+from hypexp.registry.part import KINDS, MODEL_KINDS, REQUIRED
 from hypexp.registry.table import Recorded
 from hypexp.settings.attack import AdversarialSettings, AttackSettings
 from hypexp.settings.data import DatasetSettings, reader_of
@@ -104,14 +104,29 @@ def part_defaults(config: Values) -> dict[str, Any]:
     }
 
 
+def implied_crop(config: Values) -> float:
+    """Return what a dataset.crop_fraction of None stands for: that of the chosen augmentations."""
+    names = as_texts(flatten(config).get("dataset.augment"))
+    parts = filter(None, (registry.find("augmentation", name) for name in names))
+    return min((part.traits["crop_fraction"] for part in parts), default=1.0)
+
+
 def plugin_parts(config: Values) -> list[dict[str, Any]]:
     """What run.json keeps of the chosen parts that are not built in, so that a report needs no plugin."""
     found = {(each.kind, each.name): registry.find(each.kind, each.name) for each in chosen_parts(config)}
     return [
         {"kind": kind, "name": name, "title": part.title, "axis": part.traits.get("axis")}
         | {"module": part.module, "reads": [*part.parameters], "digest": _source_digest(part)}
+        | {"code": part.code}
         for (kind, name), part in found.items()
         if part and not part.built_in
+    ]
+
+
+def model_plugins(config: Values) -> list[str]:
+    """Name the parts of the model that come from plugins."""
+    return [
+        f"the {part['kind']} {part['name']}" for part in plugin_parts(config) if part["kind"] in MODEL_KINDS
     ]
 
 

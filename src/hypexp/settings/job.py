@@ -69,6 +69,9 @@ class ClassifierConfig(ComputeConfig):
     """A job that is put together from parts."""
 
     plugins: Any = None  # a module or a list of modules that register parts
+    # Both concern the runs that this job opens or continues.
+    allow_changed_code: bool = False
+    allow_unfinished: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
