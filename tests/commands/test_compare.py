@@ -183,3 +183,19 @@ def test_a_launcher_runs_the_same_jobs(tmp_path):
 def test_a_mistake_is_refused_before_any_job(word, phrase, tmp_path):
     run_cli("compare", word, "dataset.limit=64", folder=tmp_path).assert_refused(phrase)
     assert not list(tmp_path.glob("*"))
+
+
+@pytest.mark.slow
+def test_a_job_that_ran_out_of_memory_does_not_count_against_its_model(tmp_path, monkeypatch):
+    run = train.run
+
+    def short_of_memory(config, job):
+        if job.folder.name == "2-clipped_euclidean-trial2":
+            raise MemoryError
+        return run(config, job)
+
+    monkeypatch.setattr(train, "run", short_of_memory)
+    run_cli("compare", TWO, *SMALL, folder=tmp_path).assert_refused("1 job did not finish", "Out of memory")
+    monkeypatch.setattr(train, "run", run)
+    assert run_cli("compare", f"resume={tmp_path}", "accumulate=2").code == 0
+    assert all(each.finished for each in find_runs([tmp_path]))

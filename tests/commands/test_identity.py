@@ -152,7 +152,7 @@ def test_other_images_at_another_path_join_a_sweep_as_new_jobs():
 @pytest.mark.slow
 def test_a_sweep_over_saved_runs_notices_new_weights():
     interrupt("run")
-    evaluate = ("eval", "-m", "run=run", "allow_unfinished=true")
+    evaluate = ("eval", "-m", "run=run")
     assert run_cli(*evaluate, folder="evals").code == 0
     assert "Already finished" in run_cli(*evaluate, folder="evals").out
     run_cli("train", "resume=run")

@@ -1,5 +1,6 @@
 import csv
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,3 +140,11 @@ def test_a_mistake_leaves_nothing(path, word, phrase, run, images, tmp_path):
     write(tmp_path / "broken.png", b"no image")
     predict(run, tmp_path / path, tmp_path / "out", word)[0].assert_refused(phrase)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_unfinished_run_is_put_to_use_only_on_request(tmp_path):
+    Image.new("L", (8, 8)).save(tmp_path / "image.png")
+    run = Path(__file__).parents[1] / "runs" / "saved" / "format1" / "interrupted"
+    words = ("predict", f"run={run}", f"images={tmp_path / 'image.png'}")
+    run_cli(*words, folder=tmp_path / "a").assert_refused("after epoch 1 of 2", "allow_unfinished=true")
+    assert run_cli(*words, "allow_unfinished=true", folder=tmp_path / "b").results["predict/count"] == 1

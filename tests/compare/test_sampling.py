@@ -4,10 +4,14 @@ import pytest
 import torch
 
 from hypexp.compare.sampling import logit_gain, sample_trials
-from hypexp.nn.heads import GaneaHead, HNNPPHead, LinearHead, LorentzHead
+from hypexp.data.taxonomy import Taxonomy
+from hypexp.nn.curvature import Curvature
+from hypexp.nn.heads import CONFIDENT_MARGIN, GaneaHead, HNNPPHead, LinearHead, LorentzHead
 from hypexp.report.search import Search, Trial
 from hypexp.settings.plain import from_plain
 from hypexp.settings.train import TrainConfig
+from hypexp.taxonomy.heads.euclidean import prototype_euclidean
+from hypexp.taxonomy.heads.hyperbolic import prototype_hnn
 
 RANGES = {"lr": [1e-4, 1e-2], "scale": [0.125, 8.0], "r": [0.25, 4.0], "c": [0.03, 3.0]}
 
@@ -75,3 +79,23 @@ def test_a_whole_networks_scale_is_centred_on_its_recipes_temperature():
     config = from_plain(TrainConfig, {"model": {"network": "poincare", "temperature": 0.25}})
     contender = SimpleNamespace(config=config, ranges={"scale": RANGES["scale"]})
     assert sample_trials(contender, seeded(HNNPPHead), 1) == [{"scale": 1, "model.temperature": 0.25}]
+
+
+TREE = Taxonomy(tuple(("root", f"group{label // 3}", f"class{label}") for label in range(9)))
+
+
+@pytest.mark.parametrize("width", [16, 256])
+def test_fixed_prototypes_can_be_as_confident_as_a_trained_linear_head(width):
+    """By the triangle inequality, a class leads by at most the distance to its sibling: two edges of 1."""
+    for head in (prototype_euclidean(width, TREE, False), prototype_hnn(width, TREE, Curvature(0.3), False)):
+        (trial,) = trials_of(head, "scale", count=1, c=0.3)
+        assert trial["scale"] == 1
+        assert 2 / trial["model.temperature"] == pytest.approx(CONFIDENT_MARGIN, rel=0.2)
+
+
+def test_what_all_the_logits_share_is_no_part_of_the_gain():
+    class Shifted(LinearHead):
+        def forward(self, features):
+            return super().forward(features) + 30 * features[:, :1]
+
+    assert logit_gain(seeded(Shifted), 1.0, 1.0) == 1

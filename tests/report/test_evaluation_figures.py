@@ -63,12 +63,11 @@ def test_a_plugins_score_is_tabulated_and_drawn_without_the_plugin(tmp_path):
     part = {"kind": "score", "name": "odd", "title": "oddness", "axis": "− odds", "reads": [], "digest": "a"}
     for seed in (0, 1):
         results = ood_results({"cats": "cats"}, 80, scores=("msp", "knn", "odd"))
-        folder = write_run(tmp_path, results, {"seed": seed}, parts=[part | {"digest": str(seed)}])
+        folder = write_run(tmp_path, results, {"seed": seed}, parts=[part])
         keys = [f"{name}/{score}" for name in ("in_distribution", "cats") for score in ("msp", "knn", "odd")]
         saved(folder / "ood_scores.npz", **dict.fromkeys(keys, np.arange(5.0)))
     (chapter,) = report_on(tmp_path).chapters
     assert [each.title for each in chapter.tables if not each.detail][-1] == "OOD detection by oddness, %"
-    assert "The file that holds the score odd was edited between these runs." in chapter.notes
     figures = {picture.name: picture.source for picture in chapter.pictures}
     (own,), (other,) = figures["ood_histograms_odd"]().axes, figures["ood_histograms_others"]().axes
     assert (own.get_title().splitlines()[-1], own.get_xlabel()) == ("oddness", "− odds")

@@ -22,7 +22,7 @@ from hypexp.cli.configure import resolve_config
 from hypexp.cli.launch import Launch, resume_command
 from hypexp.cli.launchers import replace_launchers
 from hypexp.cli.launchers.endings import KILLED
-from hypexp.cli.messages import LostJobsError, short_message
+from hypexp.cli.messages import DECODER_KILLED, OUT_OF_MEMORY, LostJobsError, short_message
 from hypexp.cli.task import run_task
 from hypexp.compare.jobs import Overrides, overrides_of
 from hypexp.console import console, log
@@ -103,9 +103,11 @@ class HydraJobs:
 
 
 def _has_ended(folder: Path, launch: Launch) -> bool:
-    """Whether the job came to an end of its own, be that a result or an error."""
+    """Whether the job came to an end of its own: a result, or an error that the machine did not cause."""
     record = _record(folder)
-    return record.get("launch") == launch.name and record["status"] in ("finished", "failed")
+    if record.get("launch") != launch.name or record.get("error") in (OUT_OF_MEMORY, DECODER_KILLED):
+        return False
+    return record["status"] in ("finished", "failed")
 
 
 def _require_none_lost(lost: Sequence[Path]) -> None:

@@ -34,7 +34,7 @@ def resume_command(launch: Launch, folder: Path) -> str:
     words, flags = ["hypexp", launch.command, f"resume={folder}"], ("-cd", "--config-dir")
     for previous, word in zip(["", *launch.words], launch.words, strict=False):
         if previous in flags or word.lstrip("+").startswith(
-            ("plugins=", "hydra/launcher", "hydra.launcher", *flags)
+            ("plugins=", "hydra/launcher", "hydra.launcher", "allow_changed_code=", *flags)
         ):
             words.append(word)
     return shlex.join(words)

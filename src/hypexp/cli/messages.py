@@ -14,6 +14,9 @@ from hypexp.registry import KINDS
 from hypexp.settings.plain import unknown_setting
 
 _LAUNCHER_EXTRAS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
+# These two say nothing of the model, so a comparison does not count such a job against it.
+OUT_OF_MEMORY = "Out of memory. Lower batch_size or, in training, keep it and add accumulate=2 or more."
+DECODER_KILLED = "An image decoder was killed, most often for memory. Lower dataset.workers or batch_size."
 
 
 class LostJobsError(RuntimeError):
@@ -36,9 +39,9 @@ def short_message(error: BaseException, schema: type) -> str | None:
     if isinstance(error, OSError) and error.filename is not None:
         return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
     if _is_out_of_memory(error):
-        return "Out of memory. Lower batch_size or, in training, keep it and add accumulate=2 or more."
+        return OUT_OF_MEMORY
     if isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker"):
-        return "An image decoder was killed, most often for memory. Lower dataset.workers or batch_size."
+        return DECODER_KILLED
     if isinstance(error, RuntimeError) and "no kernel image is available" in str(error):
         return (
             "This build of PyTorch has no code for this GPU. "

@@ -21,6 +21,7 @@ from hypexp.cli.spec import JobSpec
 from hypexp.console import log, say
 from hypexp.errors import UserError
 from hypexp.files import atomic_write
+from hypexp.runs.changes import with_changes
 from hypexp.runs.claim import LOCK
 from hypexp.runs.folder import CHECKPOINT, CONFIG, LOG, RECORD, has_progress
 from hypexp.runs.job import Job
@@ -54,6 +55,7 @@ def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | Non
         with distributed.synchronised():
             if distributed.is_main():
                 job.describe(inputs=spec.inputs, identity=spec.digest())
+                job.describe(**with_changes(job.record, spec.allowed_changes))
         _start_wandb(spec, asdict(config), job)
         if starts_jobs:
             from hypexp.cli.jobs import HydraJobs

@@ -7,6 +7,7 @@ from hypexp.commands import train
 from hypexp.commands.fine_tuning import leak_warning
 from hypexp.commands.rehearsal import Rehearsal, in_words
 from hypexp.compare.contenders import choose_contenders
+from hypexp.compare.earlier import as_they_began
 from hypexp.compare.jobs import Jobs
 from hypexp.compare.procedure import Procedure
 from hypexp.compare.progress import counting_jobs
@@ -42,6 +43,11 @@ def prepare(config: CompareConfig) -> None:
 def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
     job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
     contenders, notes = choose_contenders(config, jobs, bool(job.record["inputs"]["validation"]))
+    contenders = as_they_began(contenders, config, job, jobs)
+    if changes := job.record.get("changed_code"):
+        notes.append(
+            f"The code changed, and allow_changed_code=true pools the jobs all the same: {changes[0]}."
+        )
     trials, seconds = {}, 0.0
     for contender in contenders:
         rehearsal = Rehearsal(contender.config, overview=contender is contenders[0])

@@ -9,6 +9,7 @@ from hypexp.console import say
 from hypexp.data.images import DataInfo
 from hypexp.data.listing import first_few
 from hypexp.errors import UserError
+from hypexp.identity import same_content
 from hypexp.models.build import build_model, taxonomy_for_parts
 from hypexp.models.classifier import Classifier
 from hypexp.nn.curvature import Curvature
@@ -77,7 +78,7 @@ def leak_warning(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str
             f"The starting weights were trained on this data with another {' and '.join(changed)}, so they "
             "may have seen images that are held out here, whose results would then be too good."
         )
-    same_draw = source.info.fingerprint == info.fingerprint or (
+    same_draw = same_content(source.info.fingerprint, info.fingerprint) or (
         same_place and (then["limit"], then["classes"]) != (now["limit"], now["classes"])
     )
     if info.held_out and not same_draw and {*info.classes} & {*source.info.classes}:

@@ -19,7 +19,7 @@ from hypexp.settings.checks import require
 from hypexp.settings.data import DatasetSettings, reader_of
 from hypexp.settings.embed import EmbedConfig
 from hypexp.settings.idle import idle_settings
-from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig, TrainedModelConfig
+from hypexp.settings.job import ClassifierConfig, JobConfig, ModelUseConfig, SavedRunConfig
 from hypexp.settings.ood import OodConfig
 from hypexp.settings.plain import absolute
 from hypexp.settings.predict import PredictConfig
@@ -45,8 +45,9 @@ def read_inputs(config: JobConfig) -> Read:
     if isinstance(config, SavedRunConfig):
         trained, changes = _open_source(config.run, config)
         return _saved_run_inputs(config, trained), changes
-    if isinstance(config, TrainedModelConfig):
+    if isinstance(config, ModelUseConfig):
         trained, changes = _open_source(config.run, config)
+        _require_finished(trained, config)
         return _prediction_inputs(config, trained), changes
     if isinstance(config, EmbedConfig):
         from hypexp.hierarchy.sources import load_hierarchy
@@ -124,18 +125,22 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
 
 
 def _open_source(run: str, config: ClassifierConfig) -> tuple[TrainedRun, list[str]]:
-    """Open the run behind run= or init=, unless it is unfinished or its model computes something else."""
+    """Open the run behind run= or init=, unless its model computes something else."""
     from hypexp.runs.trained import open_trained_run
 
     trained = open_trained_run(run)
-    require(
-        trained.finished or config.allow_unfinished,
-        f"{run} is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.\n"
-        "Resume it first, or take its weights as they are with allow_unfinished=true",
-    )
     changes = changes_to_model(trained, Path(run))
     require_same_code(changes, config.allow_changed_code)
     return trained, changes
+
+
+def _require_finished(trained: TrainedRun, config: ModelUseConfig) -> None:
+    """Predictions and exported files carry no accuracy that would show a half-trained model for what it is."""
+    require(
+        trained.finished or config.allow_unfinished,
+        f"{config.run} is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.\n"
+        "Resume it first, or take its weights as they are with allow_unfinished=true",
+    )
 
 
 def _training_inputs(config: TrainConfig) -> Read:
@@ -198,7 +203,7 @@ def _kept_digest(config: TrainConfig | EvalConfig, role: str, path: str | None) 
     return None
 
 
-def _prediction_inputs(config: TrainedModelConfig, trained: TrainedRun) -> Inputs:
+def _prediction_inputs(config: ModelUseConfig, trained: TrainedRun) -> Inputs:
     inputs = {"weights": digest_of_weights(trained.model.state_dict())}
     if isinstance(config, PredictConfig):
         from hypexp.data.unlabelled import find_images

@@ -12,6 +12,7 @@ from hypexp.data.images import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.identity import same_content
+from hypexp.measures.calibration import LOWEST_TEMPERATURE
 from hypexp.measures.predictions import BOUND, TEMPERATURE
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.verify import verify_on_first_batch
@@ -45,7 +46,7 @@ def temperature_for_new_images(trained: TrainedRun) -> float:
         reason = "the run was tested with statistics=batch, and new images get the running statistics"
     elif TEMPERATURE not in fitted:
         reason = "the run fitted no temperature. A run with dataset.val_fraction=0.1 fits one as it ends"
-    elif fitted[BOUND] != "none":
+    elif fitted[TEMPERATURE] <= LOWEST_TEMPERATURE or fitted[BOUND] == "upper":
         reason = f"the search for the run's temperature hit its {fitted[BOUND]} bound"
     else:
         say(f"Probabilities are calibrated with the run's temperature, {fitted[TEMPERATURE]:.3g}.")

@@ -13,6 +13,7 @@ from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import evaluating
 from hypexp.models.reuse import load_once
+from hypexp.models.weights_folder import digest_of_weights_folder
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head, ModuleHead
 from hypexp.registry import Part
@@ -71,6 +72,7 @@ class _Builder:
         part = registry.get("backbone", name)
         if model.freeze and model.pretrained and part.built_in and self.inputs["fetch_weights"]:
             key = repr((name, self.images.shape, [getattr(model, each) for each in part.settings]))
+            key += digest_of_weights_folder(self.config)
             network = load_once(key, lambda: self._call(part, name=name))
         else:
             network = self._call(part, name=name)

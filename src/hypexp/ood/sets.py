@@ -14,7 +14,7 @@ from hypexp.data.ood_sets import like_test_images, read_ood_path, read_ood_set
 from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.data.subsets import cap
 from hypexp.errors import UserError
-from hypexp.identity import digest_of
+from hypexp.identity import digest_of, short_digest
 from hypexp.settings.data import DatasetSettings
 from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, OTHER_CLASSES, OodSettings
 
@@ -76,7 +76,7 @@ class OodSets:
             self.check()  # It names every set that is missing, with the remedy.
             raise
         return {
-            name: digest_of(name if isinstance(each, DrawnSource) else each.digest())[:10]
+            name: digest_of(name)[:10] if isinstance(each, DrawnSource) else short_digest(each.digest())
             for name, each in sets.items()
         }
 

@@ -245,9 +245,8 @@ def _caveats(section: Section) -> Iterator[str]:
     for key in ("hardware", "kernels"):
         if any(len({run.record.get(key) for run in group.runs} - {None}) > 1 for group in section.groups):
             yield f"Some rows pool runs on different {key}, so their seconds say little about speed."
-    for (kind, name), versions in group_by(section.parts, lambda part: (part["kind"], part["name"])).items():
-        if len({part["digest"] for part in versions}) > 1:
-            yield printable(f"The file that holds the {kind} {name} was edited between these runs.")
+    if any("changed_code" in run.record for run in section.runs):
+        yield "Some runs went on after their code had changed, with allow_changed_code=true."
 
 
 def _tell_apart(chapters: Sequence[Chapter], sections: Sequence[Section]) -> None:

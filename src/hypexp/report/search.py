@@ -9,8 +9,8 @@ from typing import Any
 from hypexp.errors import UserError
 from hypexp.report.comparison import Comparison
 from hypexp.report.metrics import title
-from hypexp.report.records import LeftOut, Run
-from hypexp.report.sections import Section, distinct, make_sections
+from hypexp.report.records import SOURCES, LeftOut, Run, group_by
+from hypexp.report.sections import Section, distinct, make_sections, varying
 from hypexp.report.selection import OBJECTIVE_NAMES
 from hypexp.report.statistics import CONFIDENCE
 from hypexp.report.tables import Cell, Column, Table
@@ -85,6 +85,13 @@ class Tuning:
             raise UserError(
                 f"The data changed between the runs in {section.first.path.parent}. Compare anew."
             )
+        for model, own in group_by(section.groups, lambda group: group.model).items():
+            if keys := [key for key in varying(own) if key in SOURCES]:
+                remedy = "Compare anew."
+                if all(key.endswith("_code") for key in keys):
+                    remedy = "Compare anew, or pool them by resuming it with allow_changed_code=true"
+                where = section.first.path.parent
+                raise UserError(f"The seeds of {model} in {where} differ in {', '.join(keys)}.\n{remedy}")
         order = [search.model for search in self.searches]
         tuned = [key for name, key in SEARCHED.items() if any(name in each.ranges for each in self.searches)]
         groups = sorted(section.groups, key=lambda group: order.index(group.model))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from hypexp.settings.checks import one_of, require
-from hypexp.settings.job import TrainedModelConfig
+from hypexp.settings.job import ModelUseConfig
 
 ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
 @dataclass
-class ExportConfig(TrainedModelConfig):
+class ExportConfig(ModelUseConfig):
     format: str = "onnx"  # or "pt2"
     device: str = "cpu"
 

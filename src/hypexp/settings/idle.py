@@ -157,8 +157,9 @@ def _unread(flat: Values, chosen: list[Choice]) -> Iterator[tuple[str, str]]:
         part = registry.find(choice.kind, choice.name)
         if part and part.traits.get("deterministic"):
             yield f"{choice.section}.restarts", f"{_typed(choice)} is not random"
-    if flat.get("attack.audit") is False:
-        yield from ((key, "attack.audit=false") for key in flat if key.startswith("attack.audit_"))
+    if flat.get("attack.audit") is False and flat.get("attack.worst_case") is False:
+        reason = "attack.audit=false and attack.worst_case=false"
+        yield from ((key, reason) for key in flat if key.startswith("attack.audit_"))
 
 
 def _beside_the_model(flat: Values, chosen: list[Choice]) -> Iterator[tuple[str, str]]:

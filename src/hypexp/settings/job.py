@@ -73,9 +73,7 @@ class ClassifierConfig(ComputeConfig):
     """A job that is put together from parts."""
 
     plugins: Any = None  # a module or a list of modules that register parts
-    # Both concern the runs that this job opens or continues.
-    allow_changed_code: bool = False
-    allow_unfinished: bool = False
+    allow_changed_code: bool = False  # of the runs that this job opens or continues
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,6 +90,13 @@ class TrainedModelConfig(ClassifierConfig):
         super().__post_init__()
         require(bool(self.run), "Which run? Add run=FOLDER, the folder that `hypexp train` printed.")
         self.run = absolute(self.run)
+
+
+@dataclass
+class ModelUseConfig(TrainedModelConfig):
+    """A job that puts a saved run's model to use, and measures nothing."""
+
+    allow_unfinished: bool = False
 
 
 @dataclass

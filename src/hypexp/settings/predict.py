@@ -6,7 +6,7 @@ from pathlib import Path
 from hypexp import registry
 from hypexp.settings.checks import at_least, require
 from hypexp.settings.data import reader_of
-from hypexp.settings.job import TrainedModelConfig
+from hypexp.settings.job import ModelUseConfig
 from hypexp.settings.plain import absolute
 from hypexp.settings.table import ENCODING
 
@@ -29,7 +29,7 @@ class ReadingSettings:
 
 
 @dataclass
-class PredictConfig(TrainedModelConfig):
+class PredictConfig(ModelUseConfig):
     images: str = ""  # a folder, a table or one image
     dataset: ReadingSettings = field(default_factory=ReadingSettings)
     batch_size: int | None = None  # None means the run's
