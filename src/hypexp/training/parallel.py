@@ -1,13 +1,68 @@
-"""What data parallelism does to a model's batch norms."""
+"""What data parallelism does to a model's gradients and batch norms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd.graph import get_gradient_edge
+from torch.nn.parallel import DistributedDataParallel
 
 from hypexp import distributed
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import batch_norms
 from hypexp.nn import synchronise_batch_norm
 from hypexp.settings.checks import require
+
+
+class DataParallel:
+    """DistributedDataParallel for a network that may leave parameters unused, on any step or rank.
+
+    DDP's own `find_unused_parameters` walks the graph and adds a collective to every step, and fails on a
+    parameter that only the loss uses. Here the backward pass itself shows what it did not reach.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self.parameters = [each for each in network.parameters() if each.requires_grad]
+        self.ones = self.parameters[0].new_ones(len(self.parameters))
+        # Its gradient says which parameters this rank used, and is averaged along with theirs.
+        self.usage = nn.Parameter(torch.zeros_like(self.ones))
+        network.register_parameter("usage", self.usage)
+        self.network = DistributedDataParallel(network)
+        # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
+        self.network.broadcast_buffers = False
+        self.reached: set[int] = set()
+        # A hook lasts only as long as its node.
+        self.nodes = [get_gradient_edge(each).node for each in self.parameters]
+        for index, node in enumerate(self.nodes):
+            node.register_hook(partial(_note, self.reached, index))
+
+    @contextmanager
+    def averaging(self) -> Iterator[None]:
+        """Average the gradients after the block's forward and backward pass, the last of a step."""
+        self.reached.clear()
+        yield
+        unreached = [each for index, each in enumerate(self.parameters) if index not in self.reached]
+        unused = [index for index, each in enumerate(self.parameters) if each.grad is None]
+        used = self.ones
+        if unused:
+            used = self.ones.clone()
+            used[unused] = 0
+        # DDP waits for a gradient of every parameter.
+        torch.autograd.backward([*unreached, self.usage], [*map(torch.zeros_like, unreached), used])
+        if unused:
+            # What no rank used has no gradient, as in one process, so that the optimiser leaves it alone.
+            assert self.usage.grad is not None
+            for parameter, share in zip(self.parameters, self.usage.grad.tolist(), strict=True):
+                if share == 0:
+                    parameter.grad = None
+        self.usage.grad = None
+
+
+def _note(reached: set[int], index: int, *gradients: Any) -> None:
+    reached.add(index)
 
 
 def synchronise_norms(model: Classifier) -> None:

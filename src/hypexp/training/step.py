@@ -1,11 +1,10 @@
 """One update: augment, attack, forward, backward, optimise. Nothing in it waits for the device."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from hypexp import distributed, registry
 from hypexp.attacks.training import perturb
@@ -19,6 +18,7 @@ from hypexp.settings.train import TrainConfig
 from hypexp.training.balance import class_weights, weigh
 from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
+from hypexp.training.parallel import DataParallel
 
 
 class _LogitsAndFeatures(nn.Module):
@@ -51,10 +51,9 @@ class Step:
         if config.balance == "weights":
             self.class_weights = class_weights(images.labels, model.head.num_classes).to(model.mean)
         self.network: nn.Module = _LogitsAndFeatures(model)
-        if distributed.world_size() > 1:
-            self.network = DistributedDataParallel(self.network)
-            # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
-            self.network.broadcast_buffers = False
+        self.parallel = DataParallel(self.network) if distributed.world_size() > 1 else None
+        if self.parallel:
+            self.network = self.parallel.network
 
     def __call__(self, batch: RawBatch, total: int) -> None:
         """Learn from this rank's share of a batch that has `total` images over all ranks."""
@@ -62,14 +61,18 @@ class Step:
         weight = distributed.world_size() / total
         pieces = self._pieces(batch, total)
         for number, piece in enumerate(pieces, 1):
-            postponed = number < len(pieces) and isinstance(self.network, DistributedDataParallel)
-            with self.network.no_sync() if postponed else nullcontext():  # type: ignore[operator]
+            with self._over_ranks(last=number == len(pieces)):
                 self._add_gradients(*piece, weight)
         self.optimizer.step()
 
     def inputs(self, batch: RawBatch, total: int) -> Iterator[Tensor]:
         """What the model would be shown for this batch, piece by piece."""
         return (self._attacked(*piece) for piece in self._pieces(batch, total))
+
+    def _over_ranks(self, last: bool) -> AbstractContextManager[None]:
+        if self.parallel is None:
+            return nullcontext()
+        return self.parallel.averaging() if last else self.parallel.network.no_sync()
 
     def _pieces(self, batch: RawBatch, total: int) -> list[tuple[Tensor, Tensor]]:
         pixels, labels = self.images.augment(batch)
