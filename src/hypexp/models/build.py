@@ -1,13 +1,17 @@
 """Settings in, a classifier out: calls the chosen parts, and checks what they return."""
 
+import pickle
+import random
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hypexp import registry
 from hypexp.data.images import DataInfo
 from hypexp.data.taxonomy import Taxonomy
+from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
@@ -22,6 +26,8 @@ from hypexp.settings.train import TrainConfig
 
 # Not 1, which hides a lost batch axis.
 TRIAL_BATCH = 2
+# A coin that is tossed once a batch could fall alike a few times.
+MOST_REPEATS = 16
 
 
 def build_model(
@@ -45,7 +51,9 @@ def taxonomy_for_parts(config: TrainConfig, info: DataInfo | None) -> Taxonomy |
 class _Builder:
     def __init__(self, config: TrainConfig, info: DataInfo, fetch_weights: bool, restoring: bool) -> None:
         self.config, self.info, self.classes = config, info, len(info.classes)
-        self.images = torch.zeros(TRIAL_BATCH, info.channels, info.size, info.size)
+        self.images = _noise(TRIAL_BATCH, info.channels, info.size, info.size)
+        # A saved run opens as it is.
+        self.may_be_random = restoring or config.model.allow_random
         self.inputs: dict[str, Any] = {
             "channels": info.channels,
             "size": info.size,
@@ -61,6 +69,7 @@ class _Builder:
         part = registry.get("network", self.config.model.network)
         built = self._call(part, name=self.config.model.network, backbone=self.backbone, head=self.head)
         if isinstance(built, Classifier):
+            self._try(part, built, self.images.sigmoid(), (TRIAL_BATCH, self.classes))
             return built
         body, head = built if isinstance(built, tuple) and len(built) == 2 else (built, nn.Identity())
         head = self._as_head(part, head, self._width(part, body), None)
@@ -95,18 +104,47 @@ class _Builder:
     def _width(self, part: Part, body: nn.Module) -> int:
         if isinstance(body, Backbone):
             return body.out_features
-        return _try(part, body, self.images, (TRIAL_BATCH, "features")).shape[1]
+        return self._try(part, body, self.images, (TRIAL_BATCH, "features")).shape[1]
 
     def _as_head(self, part: Part, module: nn.Module, width: int, curvature: Curvature | None) -> Head:
         require_type(part, module, nn.Module, "a torch.nn.Module")
         head = module if isinstance(module, Head) else ModuleHead(module, width, self.classes, curvature)
-        _try(part, head, torch.zeros(TRIAL_BATCH, width), (TRIAL_BATCH, self.classes))
+        self._try(part, head, _noise(TRIAL_BATCH, width), (TRIAL_BATCH, self.classes))
         return head
 
+    def _try(self, part: Part, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]) -> Tensor:
+        """Return the module's output in evaluation mode, which changes nothing in it and must repeat."""
+        require_type(part, module, nn.Module, "a torch.nn.Module")
+        with evaluating(module), torch.no_grad(), use_kernels("torch"), blamed_on(part, inputs.shape):
+            before = torch.get_rng_state()
+            outputs = require_shape(part, module(inputs.clone()), expected)
+            # A built-in part could only draw from torch's generator. A plugin may have any other.
+            suspect = not (part.built_in and torch.equal(before, torch.get_rng_state()))
+            if suspect and not self.may_be_random and not _repeats(module, inputs, outputs):
+                name = self.config.backbone if part.kind == "backbone" else part.name
+                raise UserError(
+                    f"The {part.kind} {name} is random in evaluation mode, so one image would get different "
+                    "answers.\nLet it draw only while it trains, or accept that with model.allow_random=true"
+                )
+        return outputs
 
-def _try(part: Part, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]) -> Tensor:
-    """The module's output in evaluation mode, which changes nothing in it."""
-    require_type(part, module, nn.Module, "a torch.nn.Module")
-    with evaluating(module), torch.no_grad(), use_kernels("torch"), blamed_on(part, inputs.shape):
-        outputs = module(inputs)
-    return require_shape(part, outputs, expected)
+
+def _noise(*shape: int) -> Tensor:
+    """Return a fixed input that is not all zeros, which dropping or shuffling would leave as they are."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def _repeats(module: nn.Module, inputs: Tensor, outputs: Tensor) -> bool:
+    """Whether the module gives these outputs again. One that is seen to draw gets more tries to show it."""
+    with torch.random.fork_rng(devices=[]):
+        for _ in range(MOST_REPEATS):
+            before = _global_generators()
+            if not torch.allclose(module(inputs.clone()), outputs, rtol=1e-4, atol=1e-6, equal_nan=True):
+                return False
+            if before == _global_generators():
+                break
+    return True
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()))
