@@ -32,7 +32,8 @@ def backbone(
     """(channels, size) → a module from normalised images to (batch, features).
 
     With `matches`, it is a family, and is passed the `name` that was typed. `preprocessing` maps that name to
-    the `dataset.` settings that its pretrained weights expect. `channels_last` is faster, but breaks `.view`.
+    the `dataset.` settings that its pretrained weights expect; a dotted key, such as "model.bgr", names one
+    of its own. `channels_last` is faster, but breaks `.view`.
     """
     return _decorator("backbone", **locals())
 

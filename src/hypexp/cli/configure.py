@@ -22,7 +22,8 @@ from hypexp.settings.data import for_channels
 from hypexp.settings.fine_tuning import with_settings_of
 from hypexp.settings.idle import idle_settings, plugin_parts, require_loaded, switched_off
 from hypexp.settings.job import ClassifierConfig, JobConfig, SavedRunConfig
-from hypexp.settings.plain import as_texts, flatten, from_plain, from_saved
+from hypexp.settings.plain import as_texts, flatten, from_plain, from_saved, nested
+from hypexp.settings.pretrained import describe_input, settings_of_weights
 from hypexp.settings.train import TrainConfig
 
 # Asking for one of these where the model has no place for it is a mistake, not a leftover.
@@ -53,7 +54,7 @@ def resolve_config(
         if not COMMANDS[command].starts_jobs:  # That one knows which of its jobs' models read what.
             _point_out_idle(config, flatten(composed), typed, sweeping)
         if isinstance(config, TrainConfig):
-            config = _with_image_format(config, composed)
+            config = _with_image_format(config, composed, typed)
             _note_plugins(config)
     return config
 
@@ -69,28 +70,45 @@ def _point_out_idle(config: JobConfig, given: dict[str, Any], typed: list[str], 
         say(f"{key} has no effect in this job, since {idle[key]}.")
 
 
-def _with_image_format(config: TrainConfig, composed: dict[str, Any]) -> TrainConfig:
-    """What the user left out comes from the pretrained weights, or else from the first image."""
-    given, part = composed["dataset"], registry.get("dataset", config.dataset.name)
-    found: dict[str, Any] = {}
-    if any(given[key] is None and part.traits[key] is None for key in ("size", "channels")):
+def _with_image_format(config: TrainConfig, composed: dict[str, Any], typed: list[str]) -> TrainConfig:
+    """Fill in what the user left out: from the pretrained weights, or else from the first image."""
+    given, part = flatten(composed), registry.get("dataset", config.dataset.name)
+    # Under init=, the run's preprocessing stands, whatever its backbone began with.
+    expected = {} if config.init else settings_of_weights(config, given)
+    found = dict(expected)
+    left_out = [
+        key
+        for key in ("size", "channels")
+        if (given[f"dataset.{key}"] or found.get(f"dataset.{key}")) is None
+    ]
+    if unknown := [key for key in left_out if part.traits[key] is None]:
         from hypexp.data.layout import natural_format
 
-        found = natural_format(config.dataset, Path(config.data_dir))
-        found = {key: value for key, value in found.items() if part.traits[key] is None}
-    backbone = registry.get("backbone", config.backbone) if config.backbone else None
-    if (
-        backbone
-        and backbone.traits["preprocessing"]
-        and (config.model.pretrained or not backbone.takes("pretrained"))
-    ):
-        found |= backbone.traits["preprocessing"](config.backbone)
-    channels: Any = given["channels"] or found.get("channels") or config.dataset.channels
-    for key in {"mean", "std"} & set(found):
-        # A pair: the user's mean does not go with the weights' deviation.
-        found[key] = None if given["mean"] or given["std"] else for_channels(found[key], channels)
-    filled = given | {key: value for key, value in found.items() if given.get(key) is None}
-    return from_plain(type(config), composed | {"dataset": filled}) if found else config
+        natural = natural_format(config.dataset, Path(config.data_dir))
+        found |= {f"dataset.{key}": natural[key] for key in unknown}
+    if "dataset.crop_fraction" in typed:
+        found.pop("dataset.crop_fraction", None)  # Typed as null, it asks for the augmentation's.
+    elif config.init and given["dataset.crop_fraction"] is None and "dataset.augment" not in typed:
+        found |= _crop_of_run(config.init, config)
+    channels: Any = given["dataset.channels"] or found.get("dataset.channels") or config.dataset.channels
+    for key in {"dataset.mean", "dataset.std"} & {*expected}:
+        found[key] = expected[key] = for_channels(expected[key], channels)
+    if not found:
+        return config
+    filled = nested({key: value for key, value in found.items() if given.get(key) is None})
+    config = from_plain(type(config), composed | {key: composed[key] | filled[key] for key in filled})
+    if expected:
+        say(describe_input(config, expected, given))
+    return config
+
+
+def _crop_of_run(path: str, config: TrainConfig) -> dict[str, float]:
+    """Return the crop that the run took from its augmentation, where this job's would give another."""
+    from hypexp.runs.checkpoint import load_checkpoint
+    from hypexp.runs.trained import KIND
+
+    theirs = load_checkpoint(RunFolder(path).path, KIND)["data"]["crop_fraction"]
+    return {} if theirs == config.dataset.test_crop_fraction() else {"dataset.crop_fraction": theirs}
 
 
 def _note_plugins(config: TrainConfig) -> None:

@@ -53,7 +53,7 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     job.describe(init={"path": config.init, "epoch": epoch, "new_layers": new})
     say(
         f"Starting from epoch {epoch} of {config.init}{'' if source.finished else ', which is unfinished'}, "
-        f"with images of {' × '.join(map(str, info.image_format.shape))}."
+        f"with images of {config.dataset.describe_images()}."
     )
     taken = f"Took the weights of {len(ours) - len(new)} of the {len(ours)} layers"
     say(f"{taken}. The head is new, since {why_new}." if why_new else f"{taken}, the head included.")
@@ -136,7 +136,7 @@ def _why_a_new_head(source: TrainedRun, config: TrainConfig, info: DataInfo) -> 
     ]
     if registry.get("head", config.model.head).takes("taxonomy") and trees[0] != trees[1]:
         return "its taxonomy differs"
-    return "new_head=true" * config.new_head
+    return "new_head=true" if config.new_head else ""
 
 
 def _class_layers(model: Classifier, config: TrainConfig, info: DataInfo) -> list[str]:

@@ -18,6 +18,7 @@ MAX_SIZE = 2048
 DEFAULT_SIZE = 64
 RESIZES = ("crop", "stretch")
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
+PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "interpolation")
 
 
 def training_sets() -> list[str]:
@@ -40,13 +41,14 @@ class DatasetSettings(Section):
     name: str = "digits"
     path: str | None = None  # for a set that takes no path, a copy of it in class folders
     classes: Any = None  # a list of names, or a number to draw; None means all
-    # None means the set's own, for these five.
+    # None means the pretrained weights', or else the set's own, for these four.
     size: int | None = None
     channels: int | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
-    augment: Any = None  # a name, or a list of names to apply in turn
-    crop_fraction: float | None = None  # of a test image's shorter side; None means the augmentation's
+    augment: Any = None  # a name, or a list of names to apply in turn; None means the set's own
+    # Of a test image's shorter side. None means the pretrained weights', or else the augmentation's.
+    crop_fraction: float | None = None
     # None means the pretrained backbone's, or else the first choice, for these two.
     resize: str | None = None
     interpolation: str | None = None
@@ -94,6 +96,17 @@ class DatasetSettings(Section):
         choices = ["none", *registry.parts("augmentation")]
         names = (name for name in as_texts(self.augment) if name != "none")
         return [registry.get("augmentation", name, choices=choices) for name in names]
+
+    def test_crop_fraction(self) -> float:
+        return self.crop_fraction or min(
+            (part.traits["crop_fraction"] for part in self.augmentations()), default=1.0
+        )
+
+    def describe_images(self) -> str:
+        return (
+            f"{self.channels} × {self.size} × {self.size}, resize {self.resize}, crop fraction "
+            f"{self.test_crop_fraction():.3g}, {self.interpolation}, mean {self.mean}, std {self.std}"
+        )
 
     def _fill_image_format(self, own: Any) -> None:
         self.size = own.get("size") or DEFAULT_SIZE if self.size is None else self.size

@@ -7,12 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from hypexp.settings.checks import require
-from hypexp.settings.data import for_channels
+from hypexp.settings.data import PREPROCESSING, for_channels
 from hypexp.settings.idle import idle_settings
 from hypexp.settings.plain import flatten
 from hypexp.settings.train import TrainConfig
 
-_PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "interpolation")
 # Under `model.`, these say how a model is trained and not what it is.
 _OF_TRAINING = ("freeze", "norm_penalty", "lr_factor")
 # What `model=` decides, where it is given.
@@ -34,7 +33,7 @@ def with_settings_of(run: TrainConfig, composed: dict[str, Any], typed: Collecti
     )
     theirs = flatten(asdict(run))
     keys = {key for key in theirs if key.startswith("model.") and not key.endswith(_OF_TRAINING)}
-    keys |= {"backbone", "c", "r", *(f"dataset.{key}" for key in _PREPROCESSING)}
+    keys |= {"backbone", "c", "r", *(f"dataset.{key}" for key in PREPROCESSING)}
     if "model" in typed:
         keys -= {*_OF_THE_HEAD, *idle_settings(theirs)}
     elif run.model.network != composed["model"]["network"]:

@@ -2,6 +2,7 @@
 
 import re
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,7 +17,7 @@ NAMES = re.compile(rf"{PREFIX}\w[\w.-]*")
 
 def _timm_with(name: str) -> ModuleType:
     try:
-        import timm
+        import timm.data
     except ModuleNotFoundError as error:
         raise UserError("This backbone needs timm. Install it with: pip install timm") from error
     if not timm.is_model(name):
@@ -24,8 +25,10 @@ def _timm_with(name: str) -> ModuleType:
     return timm
 
 
-def _normalisation(name: str) -> dict[str, list[float]]:
-    """The mean and deviation that the named weights were trained with."""
+def _preprocessing(name: str) -> dict[str, Any]:
+    """Return the settings that agree with timm's own transform for the named weights."""
+    from hypexp.models.backbones.probing import settings_like
+
     name = name.removeprefix(PREFIX)
     timm = _timm_with(name)
     tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*")
@@ -33,11 +36,12 @@ def _normalisation(name: str) -> dict[str, list[float]]:
         remedy = f"Choose from: {', '.join(tagged)}." if tagged else "Add model.pretrained=false."
         raise UserError(f"timm has no weights named {name}. {remedy}")
     weights = timm.models.get_pretrained_cfg(name)
-    return {"mean": list(weights.mean), "std": list(weights.std)}
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=weights.to_dict()))
+    return settings_like(transform, weights.input_size[0], [*weights.mean, *weights.std])
 
 
 @register.backbone(
-    "timm/NAME", "timm", matches=NAMES.fullmatch, preprocessing=_normalisation, channels_last=True
+    "timm/NAME", "timm", matches=NAMES.fullmatch, preprocessing=_preprocessing, channels_last=True
 )
 def timm_model(
     name: str, channels: int, size: int, fetch_weights: bool, pretrained: bool = True
