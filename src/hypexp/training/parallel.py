@@ -2,23 +2,31 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.autograd.graph import get_gradient_edge
-from torch.nn.parallel import DistributedDataParallel
 
-from hypexp import distributed
+from hypexp import distributed, registry
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import batch_norms
 from hypexp.nn import synchronise_batch_norm
 from hypexp.settings.checks import require
+from hypexp.settings.idle import plugin_parts
+from hypexp.settings.train import TrainConfig
 
 
-class DataParallel:
-    """DistributedDataParallel for a network that may leave parameters unused, on any step or rank.
+def may_leave_parameters_unused(config: TrainConfig) -> bool:
+    """Whether the job runs code from elsewhere. hypexp's own networks use every parameter in every step."""
+    from_library = config.backbone and registry.get("backbone", config.backbone).takes("pretrained")
+    return bool(from_library or plugin_parts(asdict(config)))
+
+
+class UnusedParameters:
+    """Lets DDP train a network that leaves parameters unused, on any step or rank. Make it before DDP.
 
     DDP's own `find_unused_parameters` walks the graph and adds a collective to every step, and fails on a
     parameter that only the loss uses. Here the backward pass itself shows what it did not reach.
@@ -30,9 +38,6 @@ class DataParallel:
         # Its gradient says which parameters this rank used, and is averaged along with theirs.
         self.usage = nn.Parameter(torch.zeros_like(self.ones))
         network.register_parameter("usage", self.usage)
-        self.network = DistributedDataParallel(network)
-        # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
-        self.network.broadcast_buffers = False
         self.reached: set[int] = set()
         # A hook lasts only as long as its node.
         self.nodes = [get_gradient_edge(each).node for each in self.parameters]
@@ -40,8 +45,8 @@ class DataParallel:
             node.register_hook(partial(_note, self.reached, index))
 
     @contextmanager
-    def averaging(self) -> Iterator[None]:
-        """Average the gradients after the block's forward and backward pass, the last of a step."""
+    def completing(self) -> Iterator[None]:
+        """Complete the block's backward pass, the last of a step, so that DDP averages the gradients."""
         self.reached.clear()
         yield
         unreached = [each for index, each in enumerate(self.parameters) if index not in self.reached]

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from hypexp import distributed, registry
 from hypexp.attacks.training import perturb
@@ -18,7 +19,7 @@ from hypexp.settings.train import TrainConfig
 from hypexp.training.balance import class_weights, weigh
 from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
-from hypexp.training.parallel import DataParallel
+from hypexp.training.parallel import UnusedParameters, may_leave_parameters_unused
 
 
 class _LogitsAndFeatures(nn.Module):
@@ -51,9 +52,13 @@ class Step:
         if config.balance == "weights":
             self.class_weights = class_weights(images.labels, model.head.num_classes).to(model.mean)
         self.network: nn.Module = _LogitsAndFeatures(model)
-        self.parallel = DataParallel(self.network) if distributed.world_size() > 1 else None
-        if self.parallel:
-            self.network = self.parallel.network
+        self.unused: UnusedParameters | None = None
+        if distributed.world_size() > 1:
+            if may_leave_parameters_unused(config):
+                self.unused = UnusedParameters(self.network)
+            self.network = DistributedDataParallel(self.network)
+            # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
+            self.network.broadcast_buffers = False
 
     def __call__(self, batch: RawBatch, total: int) -> None:
         """Learn from this rank's share of a batch that has `total` images over all ranks."""
@@ -70,9 +75,9 @@ class Step:
         return (self._attacked(*piece) for piece in self._pieces(batch, total))
 
     def _over_ranks(self, last: bool) -> AbstractContextManager[None]:
-        if self.parallel is None:
-            return nullcontext()
-        return self.parallel.averaging() if last else self.parallel.network.no_sync()
+        if isinstance(self.network, DistributedDataParallel) and not last:
+            return self.network.no_sync()
+        return self.unused.completing() if self.unused else nullcontext()
 
     def _pieces(self, batch: RawBatch, total: int) -> list[tuple[Tensor, Tensor]]:
         pixels, labels = self.images.augment(batch)
