@@ -189,3 +189,9 @@ def test_a_comparison_gives_every_model_the_backbone_and_none_the_head(tmp_path)
 def test_an_embeddings_init_is_still_one_of_its_settings():
     assert result_settings("embed", {"init": "tree"})["init"] == "tree"
     assert may_change_on_resume("train", "init") and not may_change_on_resume("embed", "init")
+
+
+def test_a_layer_that_does_not_fit_is_not_frozen_at_random(clipped_run, tmp_path):
+    words = ("train", f"init={clipped_run}", *TINY, "recipe=frozen", "dataset.channels=3")
+    run_cli(*words, folder=tmp_path / "refused").assert_refused("would stay random", "model.freeze=false")
+    assert "These are new" in run_cli(*words, "model.freeze=false", folder=tmp_path / "run").out

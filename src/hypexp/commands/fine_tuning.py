@@ -37,6 +37,12 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     if ({*body} ^ {name for name in theirs if not _in_head(name)}) - {_PROJECTION}:
         cause = _reshaped_by(source.config, config)
         raise UserError(f"This model has other layers than {config.init}. Leave out {cause}.")
+    frozen = [name for name in misfits if config.model.freeze and name.startswith("backbone.network")]
+    require(
+        not frozen,
+        f"The weights of {config.init} do not fit {first_few(frozen)}, which would stay random in a frozen "
+        "backbone.\nKeep the run's image format and model settings, or add model.freeze=false",
+    )
     head = [name for name in ours | theirs if _in_head(name)]
     why_new = _why_a_new_head(source, config, info)
     if not why_new and not all(_fits(name, ours, theirs) for name in head):
