@@ -38,6 +38,12 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     if ({*body} ^ {name for name in theirs if not _in_head(name)}) - {_PROJECTION}:
         cause = _reshaped_by(source.config, config)
         raise UserError(f"This model has other layers than {config.init}. Leave out {cause}.")
+    frozen = [name for name in misfits if config.model.freeze and name.startswith("backbone.network")]
+    require(
+        not frozen,
+        f"The weights of {config.init} do not fit {first_few(frozen)}, which would stay random in a frozen "
+        "backbone.\nKeep the run's image format and model settings, or add model.freeze=false",
+    )
     head = [name for name in ours | theirs if _in_head(name)]
     why_new = _why_a_new_head(source, config, info)
     if not why_new and not all(_fits(name, ours, theirs) for name in head):
@@ -54,7 +60,7 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     job.describe(init={"path": config.init, "epoch": epoch, "new_layers": new})
     say(
         f"Starting from epoch {epoch} of {config.init}{'' if source.finished else ', which is unfinished'}, "
-        f"with images of {' × '.join(map(str, info.image_format.shape))}."
+        f"with images of {config.dataset.describe_images()}."
     )
     taken = f"Took the weights of {len(ours) - len(new)} of the {len(ours)} layers"
     say(f"{taken}. The head is new, since {why_new}." if why_new else f"{taken}, the head included.")
@@ -137,7 +143,7 @@ def _why_a_new_head(source: TrainedRun, config: TrainConfig, info: DataInfo) -> 
     ]
     if registry.get("head", config.model.head).takes("taxonomy") and trees[0] != trees[1]:
         return "its taxonomy differs"
-    return "new_head=true" * config.new_head
+    return "new_head=true" if config.new_head else ""
 
 
 def _class_layers(model: Classifier, config: TrainConfig, info: DataInfo) -> list[str]:

@@ -1,13 +1,73 @@
-"""What data parallelism does to a model's batch norms."""
+"""What data parallelism does to a model's gradients and batch norms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd.graph import get_gradient_edge
 
-from hypexp import distributed
+from hypexp import distributed, registry
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import batch_norms
 from hypexp.nn import synchronise_batch_norm
 from hypexp.settings.checks import require
+from hypexp.settings.idle import plugin_parts
+from hypexp.settings.train import TrainConfig
+
+
+def may_leave_parameters_unused(config: TrainConfig) -> bool:
+    """Whether the job runs code from elsewhere. hypexp's own networks use every parameter in every step."""
+    from_library = config.backbone and registry.get("backbone", config.backbone).takes("pretrained")
+    return bool(from_library or plugin_parts(asdict(config)))
+
+
+class UnusedParameters:
+    """Lets DDP train a network that leaves parameters unused, on any step or rank. Make it before DDP.
+
+    DDP's own `find_unused_parameters` walks the graph and adds a collective to every step, and fails on a
+    parameter that only the loss uses. Here the backward pass itself shows what it did not reach.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self.parameters = [each for each in network.parameters() if each.requires_grad]
+        self.ones = self.parameters[0].new_ones(len(self.parameters))
+        # Its gradient says which parameters this rank used, and is averaged along with theirs.
+        self.usage = nn.Parameter(torch.zeros_like(self.ones))
+        network.register_parameter("usage", self.usage)
+        self.reached: set[int] = set()
+        # A hook lasts only as long as its node.
+        self.nodes = [get_gradient_edge(each).node for each in self.parameters]
+        for index, node in enumerate(self.nodes):
+            node.register_hook(partial(_note, self.reached, index))
+
+    @contextmanager
+    def completing(self) -> Iterator[None]:
+        """Complete the block's backward pass, the last of a step, so that DDP averages the gradients."""
+        self.reached.clear()
+        yield
+        unreached = [each for index, each in enumerate(self.parameters) if index not in self.reached]
+        unused = [index for index, each in enumerate(self.parameters) if each.grad is None]
+        used = self.ones
+        if unused:
+            used = self.ones.clone()
+            used[unused] = 0
+        # DDP waits for a gradient of every parameter.
+        torch.autograd.backward([*unreached, self.usage], [*map(torch.zeros_like, unreached), used])
+        if unused:
+            # What no rank used has no gradient, as in one process, so that the optimiser leaves it alone.
+            assert self.usage.grad is not None
+            for parameter, share in zip(self.parameters, self.usage.grad.tolist(), strict=True):
+                if share == 0:
+                    parameter.grad = None
+        self.usage.grad = None
+
+
+def _note(reached: set[int], index: int, *gradients: Any) -> None:
+    reached.add(index)
 
 
 def synchronise_norms(model: Classifier) -> None:

@@ -1,7 +1,7 @@
 """One update: augment, attack, forward, backward, optimise. Nothing in it waits for the device."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from hypexp.settings.train import TrainConfig
 from hypexp.training.balance import class_weights, weigh
 from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
+from hypexp.training.parallel import UnusedParameters, may_leave_parameters_unused
 
 
 class _LogitsAndFeatures(nn.Module):
@@ -51,7 +52,10 @@ class Step:
         if config.balance == "weights":
             self.class_weights = class_weights(images.labels, model.head.num_classes).to(model.mean)
         self.network: nn.Module = _LogitsAndFeatures(model)
+        self.unused: UnusedParameters | None = None
         if distributed.world_size() > 1:
+            if may_leave_parameters_unused(config):
+                self.unused = UnusedParameters(self.network)
             self.network = DistributedDataParallel(self.network)
             # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
             self.network.broadcast_buffers = False
@@ -62,14 +66,18 @@ class Step:
         weight = distributed.world_size() / total
         pieces = self._pieces(batch, total)
         for number, piece in enumerate(pieces, 1):
-            postponed = number < len(pieces) and isinstance(self.network, DistributedDataParallel)
-            with self.network.no_sync() if postponed else nullcontext():  # type: ignore[operator]
+            with self._over_ranks(last=number == len(pieces)):
                 self._add_gradients(*piece, weight)
         self.optimizer.step()
 
     def inputs(self, batch: RawBatch, total: int) -> Iterator[Tensor]:
         """What the model would be shown for this batch, piece by piece."""
         return (self._attacked(*piece) for piece in self._pieces(batch, total))
+
+    def _over_ranks(self, last: bool) -> AbstractContextManager[None]:
+        if isinstance(self.network, DistributedDataParallel) and not last:
+            return self.network.no_sync()
+        return self.unused.completing() if self.unused else nullcontext()
 
     def _pieces(self, batch: RawBatch, total: int) -> list[tuple[Tensor, Tensor]]:
         pixels, labels = self.images.augment(batch)
