@@ -18,8 +18,9 @@ from typing import TYPE_CHECKING, Any
 from hypexp.errors import UserError
 from hypexp.settings.attack import AttackConfig, parse_eps
 from hypexp.settings.checks import require
+from hypexp.settings.data import implied_crop
 from hypexp.settings.embed import EmbedConfig
-from hypexp.settings.idle import idle_settings, implied_crop, switched_off
+from hypexp.settings.idle import idle_settings, switched_off
 from hypexp.settings.ood import OodConfig
 from hypexp.settings.plain import flatten, from_saved, nested
 from hypexp.settings.table import LinkSettings
@@ -120,7 +121,7 @@ def result_settings(
         for key, value in flatten(config).items()
         if not is_location(command, key) and (key in swept or not under(key, EXECUTION))
     }
-    if _CROP not in swept and settings.get(_CROP) == implied_crop(config):
+    if _CROP not in swept and settings.get(_CROP) == implied_crop(settings.get("dataset.augment")):
         settings[_CROP] = None
     # Which weights a job starts from is among its inputs. That it starts from any is a setting.
     return {"init": True} | settings if config.get("init") else settings

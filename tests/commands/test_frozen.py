@@ -64,7 +64,7 @@ def test_features_are_shared_by_heads_and_seeds_but_not_by_other_pixels_or_weigh
     assert (
         train("model=euclidean", "seed=1", "lr=0.1", "dataset.val_fraction=0.5").encoded == 2 * CHECKED_IMAGES
     )
-    for change in ("dataset.std=[0.5]", "dataset.split_seed=1", "dataset.interpolation=bicubic"):
+    for change in ("dataset.std=[0.25]", "dataset.split_seed=1", "dataset.interpolation=bicubic"):
         assert train(change, "test=false").encoded == 64, change
     save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors")
     reuse._loaded.clear()

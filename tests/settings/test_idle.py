@@ -14,7 +14,7 @@ from tests.cli import TINY, run_cli
 from tests.data.helpers import make_classes
 
 MODEL = {"backbone", "r", "c", *(f"model.{key}" for key in asdict(from_plain(TrainConfig, {}).model))}
-ALWAYS = "name network temperature norm_penalty"
+ALWAYS = "name network temperature norm_penalty allow_random"
 GANEA = "c learn_c riemannian_gradient point_lr_factor"
 POINCARE = {"network": "poincare", "head": "hnnpp"}
 

@@ -135,7 +135,7 @@ def _open_source(run: str, config: ClassifierConfig) -> tuple[TrainedRun, list[s
 
 
 def _require_finished(trained: TrainedRun, config: ModelUseConfig) -> None:
-    """Predictions and exported files carry no accuracy that would show a half-trained model for what it is."""
+    """Predictions and exported files carry no accuracy that would give a half-trained model away."""
     require(
         trained.finished or config.allow_unfinished,
         f"{config.run} is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.\n"

@@ -79,7 +79,8 @@ def run(config: TrainConfig, job: Job) -> float | None:
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
     say(
         f"{network} ({parameters:,} parameters), {splits.record['data/source']} "
-        f"({len(splits.train):,} training images), {job.device}, {job.record['kernels']} kernels"
+        f"({len(splits.train):,} training images of {' × '.join(map(str, splits.info.image_format.shape))}), "
+        f"{job.device}, {job.record['kernels']} kernels"
     )
     note_plain_layers(model, job)
     if frozen := frozen_backbone(model, config, splits):

@@ -10,6 +10,7 @@ from hypexp.identity import EXECUTION, locations, under
 from hypexp.report.text import listed
 from hypexp.settings.checks import require
 from hypexp.settings.compare import OWN_KEYS, SEARCHED, CompareConfig, words_of
+from hypexp.settings.data import PREPROCESSING
 from hypexp.settings.idle import idle_settings
 from hypexp.settings.plain import flatten
 from hypexp.settings.train import TrainConfig
@@ -38,7 +39,7 @@ _COMMON = (
 )
 # Of those sections, what a model may still have of its own.
 _OWN = (
-    *(f"dataset.{key}" for key in ("augment", "size", "channels", "mean", "std", "crop_fraction")),
+    *(f"dataset.{key}" for key in ("augment", *PREPROCESSING)),
     "taxonomy.shuffle",
 )
 
@@ -110,6 +111,10 @@ def choose_contenders(
         contenders.append(Contender(label, entry, seen[entry], overrides, trained, ranges))
         seen[entry] += 1
     _refuse_idle(contenders, jobs.typed, own)
+    for each in contenders:
+        images = each.config.dataset.describe_images()
+        if images != config.dataset.describe_images() and not each.repeat:
+            notes.append(f"{each.entry} takes images of {images}.")
     return contenders, notes
 
 

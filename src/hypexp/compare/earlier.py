@@ -13,7 +13,7 @@ from hypexp.runs.folder import SEEDS, TRIALS, RunFolder, has_progress, is_run
 from hypexp.runs.job import Job
 from hypexp.settings.checks import require
 from hypexp.settings.compare import SEARCHED, CompareConfig
-from hypexp.settings.idle import implied_crop
+from hypexp.settings.data import implied_crop
 from hypexp.settings.plain import flatten, from_saved
 from hypexp.settings.train import TrainConfig
 
@@ -66,7 +66,9 @@ def _with_settings_of(run: RunFolder, contender: Contender, jobs: Jobs) -> Conte
         return contender
     values = flatten(began)
     # None would be filled in from the pretrained weights.
-    values["dataset.crop_fraction"] = values["dataset.crop_fraction"] or implied_crop(began)
+    values["dataset.crop_fraction"] = values["dataset.crop_fraction"] or implied_crop(
+        values["dataset.augment"]
+    )
     overrides = contender.overrides | overrides_of({key: values.get(key) for key in keys})
     config = jobs.configure(overrides)
     require(

@@ -122,9 +122,6 @@ def _describe(settings: DatasetSettings, found: Found) -> tuple[DataInfo, dict[s
     digests = {name: _digest(each, found.classes) for name, each in found.splits.items()}
     if (groups := groups_of(found.splits["train"])) is not None:  # They decide the validation images.
         digests["train"] = short_digest(digests["train"], np.unique(groups, return_inverse=True)[1])
-    crop_fraction = settings.crop_fraction or min(
-        (part.traits["crop_fraction"] for part in settings.augmentations()), default=1.0
-    )
     info = DataInfo(
         name=settings.name,
         classes=found.classes,
@@ -132,7 +129,7 @@ def _describe(settings: DatasetSettings, found: Found) -> tuple[DataInfo, dict[s
         size=settings.size,
         mean=tuple(settings.mean),
         std=tuple(settings.std),
-        crop_fraction=crop_fraction,
+        crop_fraction=settings.test_crop_fraction(),
         fingerprint=f"{digests['train']}-{digests['test']}",
         held_out=found.test_split == HELD_OUT,
         resize=settings.resize,

@@ -98,9 +98,7 @@ class DatasetSettings(Section):
         return [registry.get("augmentation", name, choices=choices) for name in names]
 
     def test_crop_fraction(self) -> float:
-        return self.crop_fraction or min(
-            (part.traits["crop_fraction"] for part in self.augmentations()), default=1.0
-        )
+        return self.crop_fraction or implied_crop(self.augment)
 
     def describe_images(self) -> str:
         return (
@@ -122,6 +120,12 @@ class DatasetSettings(Section):
             require(0 <= value <= 1, f"dataset.mean is for pixels from 0 to 1, so {value} is out of range.")
         for value in self.std:
             positive("dataset.std", value)
+
+
+def implied_crop(augment: Any) -> float:
+    """Return what a dataset.crop_fraction of None stands for: that of these augmentations."""
+    parts = filter(None, (registry.find("augmentation", name) for name in as_texts(augment)))
+    return min((part.traits["crop_fraction"] for part in parts), default=1.0)
 
 
 def for_channels(values: Sequence[float], channels: int) -> list[float]:

@@ -104,13 +104,6 @@ def part_defaults(config: Values) -> dict[str, Any]:
     }
 
 
-def implied_crop(config: Values) -> float:
-    """Return what a dataset.crop_fraction of None stands for: that of the chosen augmentations."""
-    names = as_texts(flatten(config).get("dataset.augment"))
-    parts = filter(None, (registry.find("augmentation", name) for name in names))
-    return min((part.traits["crop_fraction"] for part in parts), default=1.0)
-
-
 def plugin_parts(config: Values) -> list[dict[str, Any]]:
     """What run.json keeps of the chosen parts that are not built in, so that a report needs no plugin."""
     found = {(each.kind, each.name): registry.find(each.kind, each.name) for each in chosen_parts(config)}

@@ -30,6 +30,7 @@ class ModelSettings(Section):
     stem: str | None = for_parts(None)  # of any ResNet; None chooses by the image size
     pretrained: bool | None = for_parts(None)  # None means true for a backbone that has weights to fetch
     freeze: bool = for_parts(False)
+    allow_random: bool = False  # accepts a model that is random in evaluation mode
 
     def __post_init__(self) -> None:
         registry.get("network", self.network)

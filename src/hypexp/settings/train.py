@@ -108,6 +108,7 @@ class TrainConfig(ClassifierConfig):
             "adversarial=none": self.adversarial.name == "none",
             "statistics=running": self.statistics == "running",
             "precision=float32": self.precision == "float32",
+            "model.allow_random=false": not self.model.allow_random,
             "cache_features=true": self.cache_features,
         }
         return [override for override, met in needs.items() if not met]
