@@ -28,11 +28,14 @@ TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
 PAPERS_LAYERS = {"model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1}
 SMALL_RESNET = "backbone=resnet8 schedule=cosine warmup=1"
 FACTOR = {"model.riemannian_gradient": True}
-POINTS = "model.point_lr_factor=0.25"
+FREE_POINTS = "model.point_limit=0"
+POINTS = f"model.point_lr_factor=0.25 {FREE_POINTS}"
+WITH_FACTOR = "model.riemannian_gradient=true"
 NO_FACTOR = "model=clipped_hnn model.riemannian_gradient=false"
+FGSM = "attack=fgsm attack.worst_case=false"
 BUSEMANN = f"{NO_FACTOR} model.head=busemann model.name=clipped_busemann"
 PENALISED = f"model=vanilla_hnn model.name=penalised_hnn {POINTS}"
-CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.temperature=0.25"
+CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.head=linear model.temperature=0.25"
 RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
 RECONSTRUCTION = {"embed/map": "mAP", "embed/mean_rank": "Mean rank"}
@@ -51,7 +54,7 @@ STUDIES = {
         (
             AUTHORS,
             "hypexp eval -m 'run=authors/*' statistics=batch",
-            f"hypexp attack -m 'run=authors/*' attack=fgsm 'eps=[{','.join(AUTHORS_EPS)}]' "
+            f"hypexp attack -m 'run=authors/*' {FGSM} 'eps=[{','.join(AUTHORS_EPS)}]' "
             "statistics=running,batch",
             "hypexp attack -m 'run=authors/*' attack=pgd eps=1.6/255 attack.limit=1000 attack.audit=true",
         ),
@@ -61,14 +64,14 @@ STUDIES = {
         by={"statistics": None},
     ),
     "authors_ood": Study(
-        (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD}"),
+        (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD} ood.scores=all"),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES},
     ),
     "short_recipe": Study(
         (
             f"hypexp compare {CIFAR10} 'models=[euclidean_twin,hyperbolic_head_twin,poincare_resnet]' "
             "epochs=8 c=0.1 trials=4 seeds=3 'search.lr=[0.003,0.1]' 'search.scale=[0.25,4]' "
-            f"attack=fgsm eps=1.6/255 {OOD} hydra/launcher=parallel",
+            f"{FGSM} eps=1.6/255 {OOD} hydra/launcher=parallel",
         ),
         TOP1 | {"attack/robust_top1": "FGSM, 1.6/255"} | PAPERS_OOD | SECONDS,
     ),
@@ -102,7 +105,8 @@ STUDIES = {
             f"{TRIAL} {SMALL_RESNET} epochs=4 {models}"
             for models in (
                 f"model=euclidean {RATES},3",
-                f"model=vanilla_hnn,clipped_hnn model.point_lr_factor=1,0.25 {RATES}",
+                f"model=vanilla_hnn,clipped_hnn {WITH_FACTOR} model.point_lr_factor=1,0.25 "
+                f"{FREE_POINTS} {RATES}",
                 f"{CLIPPED_EUCLIDEAN} {RATES}",
                 f"{BUSEMANN} {RATES},3",
                 f"{PENALISED} model.norm_penalty=0.01,0.1,1 {RATES}",
@@ -118,11 +122,11 @@ STUDIES = {
             for model in (
                 "model=euclidean lr=1",
                 f"model=vanilla_hnn {POINTS} lr=0.1",
-                f"model=clipped_hnn {POINTS} lr=0.3",
+                f"model=clipped_hnn {WITH_FACTOR} {POINTS} lr=0.3",
                 f"{PENALISED} model.norm_penalty=0.01 lr=0.3",
                 f"{CLIPPED_EUCLIDEAN} lr=0.3",
                 f"{NO_FACTOR} {POINTS} lr=0.3",
-                f"{BUSEMANN} lr=1",
+                f"{BUSEMANN} lr=1 ood.centre_logits=false",
             )
         ),
         TOP1 | PAPERS_OOD,
@@ -186,6 +190,7 @@ STUDIES = {
     "taxonomy_frozen": Study(
         (
             f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.limit=10000 dataset.size=96 "
+            "dataset.crop_fraction=1 dataset.interpolation=bilinear "
             "backbone=timm/resnet18.a1_in1k recipe=frozen",
         ),
         TOP1 | SEVERITY,

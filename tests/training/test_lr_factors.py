@@ -9,7 +9,7 @@ from hypexp.errors import UserError
 from hypexp.models import PoincareResNet
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
-from hypexp.models.heads import advice_on, ganea
+from hypexp.models.heads import ganea
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import ModuleHead
 from hypexp.settings.plain import from_plain
@@ -17,11 +17,11 @@ from hypexp.settings.train import TrainConfig
 from hypexp.training.optimizer import ScheduledOptimizer, parameters_by_lr_factor
 
 
-def trained(factor, steps):
+def trained(steps, **settings):
     torch.manual_seed(0)
     labels = torch.randint(20, (steps + 8, 32))
     features = (torch.randn(20, 512)[labels] / 3 + torch.randn(*labels.shape, 512)).relu()
-    head = ganea(512, 20, Curvature(1.0), False, factor)
+    head = ganea(512, 20, Curvature(1.0), False, **settings)
     head.clip_radius, start = 1.0, {name: each.clone() for name, each in head.state_dict().items()}
     optimizer = ScheduledOptimizer(head, TrainConfig(optimizer="adam", lr=0.1, epochs=1), steps)
     for step in range(steps):
@@ -32,14 +32,15 @@ def trained(factor, steps):
 
 
 def test_the_factor_scales_the_points_step_alone():
-    head, start, _ = trained(0.05, steps=1)
+    head, start, _ = trained(steps=1, point_limit=0)
     assert (head.weight - start["weight"]).abs().max().item() == pytest.approx(0.1, rel=1e-3)
     assert (head.point - start["point"]).abs().max().item() == pytest.approx(0.005, rel=1e-3)
 
 
-def test_points_that_run_to_the_boundary_are_pointed_out_and_the_remedy_works():
-    (fast, _, before), (slow, _, after) = trained(1.0, 60), trained(0.05, 60)
-    assert "model.point_lr_factor=0.05" in advice_on(fast) and not advice_on(slow)
+def test_by_default_the_points_stay_near_the_origin_and_the_head_is_more_accurate():
+    (free, _, before), (held, _, after) = trained(60, point_lr_factor=1, point_limit=0), trained(60)
+    assert 2 * free.point.norm(dim=1).max() > free.max_theta
+    assert 2 * held.point.norm(dim=1).max() <= 1 + 1e-5
     assert after > before + 0.1
 
 

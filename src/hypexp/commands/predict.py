@@ -108,7 +108,8 @@ class _Labeller:
             self.c > 0 or not registry.get("score", config.score).traits["hyperbolic"],
             f"score={config.score} needs a hyperbolic head. Leave score out.",
         )
-        settings = from_plain(OodSettings, {"name": "default", "scores": config.score})
+        scoring = {"name": "default", "scores": config.score, "centre_logits": config.centre_logits}
+        settings = from_plain(OodSettings, scoring)
         self.scorer = Scorer(model, settings, len(first.indices))
         self.scorer.fit(None, config.seed)
         pixels = to_pixels(first.images[:MAX_IMAGES].to(model.mean.device))

@@ -35,6 +35,7 @@ class PredictConfig(ModelUseConfig):
     batch_size: int | None = None  # None means the run's
     top: int = 3  # classes listed for each image
     score: str = "energy"
+    centre_logits: bool | None = None  # as ood.centre_logits
     gradcam: bool = False
 
     def __post_init__(self) -> None:
