@@ -1,11 +1,13 @@
+import os
 import sys
 from unittest.mock import MagicMock
 
 import pytest
 import wandb
 
-from hypexp.runs import wandb_logger
+from hypexp.runs import wandb_client, wandb_logger
 from hypexp.runs.folder import RunFolder
+from hypexp.runs.wandb_outage import Outage
 from hypexp.training.loop import Trainer
 from tests.cli import TINY, run_cli, run_process
 from tests.runs.offline import read_offline_run
@@ -72,12 +74,12 @@ def test_a_wandb_failure_does_not_cost_the_run(broken, tmp_path, monkeypatch):
         ("disabled", "online", True, "disabled"),
     ],
 )
-def test_the_mode_follows_the_login(requested, variable, logged_in, mode, monkeypatch):
+def test_the_mode_follows_the_login(requested, variable, logged_in, mode, tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     if variable:
         monkeypatch.setenv("WANDB_MODE", variable)
-    monkeypatch.setattr(wandb_logger, "is_logged_in", lambda mode: logged_in)
-    assert wandb_logger.choose_mode(requested) == mode
+    monkeypatch.setattr(wandb_client, "is_logged_in", lambda mode: logged_in)
+    assert wandb_logger.choose_mode(requested, Outage(tmp_path, "launch")) == mode
 
 
 def test_wandbs_variables_hold_unless_a_setting_is_given(tmp_path, monkeypatch):
@@ -97,14 +99,15 @@ def test_wandbs_variables_hold_unless_a_setting_is_given(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_login_check_reads_credentials_and_never_prompts(tmp_path):
-    code = "from hypexp.runs.wandb_logger import choose_mode as c; print(c('auto'), c('online'))"
+    code = "from hypexp.runs.wandb_client import is_logged_in as f; print(f('auto'), f('online'))"
     # Should it ever contact a server, that is a closed port on this machine.
     bare = {"HOME": str(tmp_path), "WANDB_ERROR_REPORTING": "false", "WANDB_BASE_URL": "http://127.0.0.1:9"}
+    bare["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     key = {"WANDB_API_KEY": "0" * 40}
     for extra, answers in (
-        ({}, ["offline", "offline"]),
-        (key, ["online", "online"]),
-        (key | {"WANDB_MODE": "offline"}, ["offline", "online"]),
+        ({}, ["False", "False"]),
+        (key, ["True", "True"]),
+        (key | {"WANDB_MODE": "offline"}, ["False", "True"]),
     ):
         result = run_process(sys.executable, "-c", code, cwd=tmp_path, env=bare | extra, input="")
         assert result.out.split()[-2:] == answers, result.out

@@ -7,6 +7,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hypexp.cli.catalogue import COMMANDS
+from hypexp.runs.wandb_outage import Outage
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -15,6 +18,11 @@ class Launch:
     name: str  # Hydra's job name, and so the default folder's
     visible_gpus: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
     parent: str | None = None  # the command that started these jobs, if the user did not
+    outage: Outage | None = None  # the parent's, which its jobs share
+
+    @property
+    def logs_to_wandb(self) -> bool:
+        return COMMANDS[self.command].mirrored or COMMANDS[self.command].starts_jobs
 
 
 def restore_visible_gpus(launch: Launch) -> None:

@@ -7,13 +7,14 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from hypexp import distributed
+from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
 from hypexp.cli.launch import resume_command
 from hypexp.cli.messages import short_message
@@ -24,6 +25,9 @@ from hypexp.files import atomic_write
 from hypexp.runs.claim import LOCK
 from hypexp.runs.folder import CHECKPOINT, CONFIG, LOG, RECORD, has_progress
 from hypexp.runs.job import Job
+from hypexp.runs.wandb_agent import find_agent_run
+from hypexp.runs.wandb_logger import WandbLogger
+from hypexp.runs.wandb_outage import Outage
 from hypexp.settings.job import ComputeConfig, WandbSettings
 from hypexp.settings.plain import from_plain
 
@@ -35,7 +39,9 @@ _RECORDED_PACKAGES = (
 
 def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | None:
     """`earlier` is the run.json of an earlier attempt at this job, if there was one."""
-    job = Job(folder, _first_record(spec, earlier) | {"folder": str(folder)})
+    job = Job(folder, _first_record(spec, earlier) | {"folder": str(folder)}, _make_logger(spec, folder))
+    if job.wandb.agent_run:
+        job.record["wandb_id"] = job.wandb.agent_run.id
     starts_jobs = COMMANDS[spec.launch.command].starts_jobs
     with ExitStack() as context:
         if spec.sweep is None and distributed.is_main():
@@ -47,6 +53,7 @@ def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | Non
         context.enter_context(_recording_failure(job, spec))
         command, config = spec.prepare(), spec.config
         job.record_config(asdict(config))
+        _require_agents_parameters(spec)
         if isinstance(config, ComputeConfig) and not starts_jobs:
             from hypexp.cli.compute import computing
 
@@ -54,24 +61,28 @@ def run_job(spec: JobSpec, folder: Path, earlier: dict[str, Any]) -> float | Non
         with distributed.synchronised():
             if distributed.is_main():
                 job.describe(inputs=spec.inputs, identity=spec.digest())
-        _start_wandb(spec, asdict(config), job)
+        if COMMANDS[spec.launch.command].mirrored:
+            _start_wandb(spec, asdict(config), job)
         if starts_jobs:
             from hypexp.cli.jobs import HydraJobs
 
-            objective = command.run(config, job, HydraJobs(spec.launch, job.record["overrides"]))
+            launch = replace(spec.launch, outage=job.wandb.outage)
+            objective = command.run(config, job, HydraJobs(launch, job.record["overrides"]))
         else:
             objective = command.run(config, job)
         job.write_results()
         job.describe(status="finished", objective=objective, seconds=_seconds(job))
-        if config.wandb.log_checkpoint and (folder / CHECKPOINT).exists():
-            job.wandb.log_checkpoint(folder / CHECKPOINT)
-    job.wandb.finish(job.results, failed=False)
-    if COMMANDS[spec.launch.command].mirrored:
-        say(f"Run: {folder}")
-    if getattr(config, "report", False) and not (spec.sweep or starts_jobs) and distributed.is_main():
-        from hypexp.report.build import build_report
+    try:
+        if COMMANDS[spec.launch.command].mirrored:
+            say(f"Run: {folder}")
+        if getattr(config, "report", False) and not (spec.sweep or starts_jobs) and distributed.is_main():
+            from hypexp.report.build import build_report
 
-        say(f"Report: {build_report([folder], folder / 'report', quiet=True)}")
+            say(f"Report: {build_report([folder], folder / 'report', quiet=True)}")
+    finally:
+        # Last, so that nothing is lost if the user does not wait for the upload.
+        with _logging_to(folder / LOG):
+            _finish_wandb(spec, job, failed=False)
     return objective
 
 
@@ -101,8 +112,20 @@ def _versions() -> dict[str, str]:
     return versions
 
 
+def _make_logger(spec: JobSpec, folder: Path) -> WandbLogger:
+    outage = spec.launch.outage or Outage(spec.sweep or folder, spec.launch.name)
+    is_agents = spec.sweep is None and spec.launch.logs_to_wandb
+    return WandbLogger(outage, find_agent_run() if is_agents else None)
+
+
+def _require_agents_parameters(spec: JobSpec) -> None:
+    # Only of a command that trains: a sweep's script may go on to evaluate, with other settings.
+    if "resume" in spec.values and not spec.launch.parent and (agent_run := find_agent_run()):
+        agent_run.require_passed(spec.values, [key_of(word) for word in spec.overrides])
+
+
 def _start_wandb(spec: JobSpec, values: dict[str, Any], job: Job) -> None:
-    if not (COMMANDS[spec.launch.command].mirrored and distributed.is_main()):
+    if not (spec.launch.logs_to_wandb and distributed.is_main()):
         return
     settings = from_plain(WandbSettings, values["wandb"])
     chosen = [override for override in job.record["overrides"] if not override.startswith("wandb.")]
@@ -116,6 +139,26 @@ def _start_wandb(spec: JobSpec, values: dict[str, Any], job: Job) -> None:
         config=values,
     )
     job.describe(wandb=job.wandb.mode)
+    if spec.sweep is None:
+        job.wandb.outage.report()
+
+
+def _finish_wandb(spec: JobSpec, job: Job, failed: bool) -> None:
+    if not distributed.is_main():
+        return
+    checkpoint = job.folder / CHECKPOINT
+    try:
+        try:
+            if not failed and spec.config.wandb.log_checkpoint and checkpoint.exists():
+                job.wandb.log_checkpoint(checkpoint)
+        finally:
+            job.wandb.finish(job.results, failed)
+    finally:
+        with suppress(OSError):
+            if job.wandb.mode is not None:
+                job.describe(wandb=job.wandb.mode)
+        if spec.sweep is None:
+            job.wandb.outage.report()
 
 
 @contextmanager
@@ -143,19 +186,21 @@ def _recording_failure(job: Job, spec: JobSpec) -> Iterator[None]:
         yield
     except BaseException as error:
         if job.record["status"] == "finished":
+            _finish_wandb(spec, job, failed=False)
             raise
         failed = isinstance(error, Exception)
         cause = short_message(error, COMMANDS[spec.launch.command].schema) or repr(error)
         log.exception("The job failed." if failed else "The job was interrupted.")
         # The settings or the disk may be what failed.
-        with suppress(UserError, OSError):
-            if failed and spec.sweep and job.wandb.mode is None:
-                _start_wandb(spec, spec.values, job)  # So that W&B shows every job of the sweep.
         with suppress(OSError):
             job.describe(status="failed" if failed else "interrupted", error=cause if failed else None)
-        job.wandb.finish(job.results, failed=True)
+        with suppress(UserError, OSError):
+            # So that W&B shows every job of a sweep, whether that is Hydra's or an agent's.
+            if failed and (spec.sweep or job.wandb.agent_run) and job.wandb.mode is None:
+                _start_wandb(spec, spec.values, job)
         if spec.sweep is None and "resume" in spec.values and not isinstance(error, UserError):
             say(f"\nResume it with: {resume_command(spec.launch, job.folder)}")
+        _finish_wandb(spec, job, failed=True)
         raise
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.runs.job import Job
-from hypexp.runs.wandb_logger import is_logged_in
+from hypexp.runs.wandb_client import is_logged_in
 from hypexp.settings.checks import require
 from hypexp.settings.report import DashboardConfig
 

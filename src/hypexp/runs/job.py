@@ -24,12 +24,12 @@ class Job:
 
     device: torch.device
 
-    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, record: dict[str, Any], wandb: WandbLogger) -> None:
         self.folder = folder
         self.record = record
         self.metrics: list[dict[str, Any]] = []
         self.results: dict[str, Any] = {}
-        self.wandb = WandbLogger()
+        self.wandb = wandb
 
     def describe(self, **facts: Any) -> None:
         self.record |= facts
