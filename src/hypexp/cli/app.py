@@ -23,6 +23,7 @@ from hypexp.cli.launchers.workers import stop_idle_workers
 from hypexp.cli.messages import short_message
 from hypexp.cli.sweeps import SweepListener, close_sweep, repeat_command
 from hypexp.cli.task import RankLeftAloneError, run_task
+from hypexp.cli.wandb_sweep import close_wandb_sweep
 from hypexp.console import already_said, console, say
 
 
@@ -115,4 +116,5 @@ def _conclude_sweep(launch: Launch, status: int) -> int:
         say(f"To skip the finished jobs and resume the rest: {repeat_command(launch, folder)}")
     if COMMANDS[launch.command].mirrored or COMMANDS[launch.command].starts_jobs:
         say(f"For tables and figures: hypexp report {shlex.quote(f'runs={folder}')}")
+    close_wandb_sweep(launch, folder, failed=bool(status) or not complete)
     return status or int(not complete)
