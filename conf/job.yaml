@@ -13,7 +13,7 @@ hydra:
   output_subdir: null
   callbacks:
     sweep:
-      _target_: hypexp.cli.sweeps.SweepListener
+      _target_: hypexp.jobs.sweeps.SweepListener
   help:
     template: |-
       Settings and their values (-m sweeps over a,b,c; --hydra-help lists Hydra's flags):

@@ -19,9 +19,9 @@ import torch
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
+from hypexp.config.data import DatasetSettings
 from hypexp.console import print_table
 from hypexp.data.splits import load_splits
-from hypexp.settings.data import DatasetSettings
 
 CLASSES, VALIDATION_IMAGES, BATCH_SIZE, WORKERS = 1000, 50_000, 64, 2
 

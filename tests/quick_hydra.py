@@ -9,7 +9,7 @@ from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
 
 from hypexp import registry
-from hypexp.cli import choices
+from hypexp.jobs import choices
 
 
 def skip_repeated_work(patch):
@@ -25,7 +25,7 @@ def skip_repeated_work(patch):
 
     def parts_settings():
         return tuple(
-            (kind, *part.settings) for kind in registry.KINDS for part in registry.parts(kind).values()
+            (kind, *part.settings) for kind in registry.KINDS for part in registry.components(kind).values()
         )
 
     built = cache(lambda schema, _: schema_node(schema))

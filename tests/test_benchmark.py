@@ -14,9 +14,9 @@ def single_calls(monkeypatch):
 
 
 def test_contenders_that_disagree_are_not_timed():
-    contenders = {OURS: lambda: torch.ones(3), HYPLL: lambda: torch.zeros(3)}
+    candidates = {OURS: lambda: torch.ones(3), HYPLL: lambda: torch.zeros(3)}
     with pytest.raises(timing.DisagreementError, match="differ"):
-        Stopwatch(torch.device("cpu"), 1).compare(Row("network", "step", 1), contenders)
+        Stopwatch(torch.device("cpu"), 1).compare(Row("network", "step", 1), candidates)
 
 
 def test_a_tensor_kept_twice_is_weighed_once():

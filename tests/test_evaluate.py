@@ -14,13 +14,13 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import hypexp
+from hypexp.config.data import DatasetSettings
 from hypexp.data.splits import load_splits
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.data import DatasetSettings
-from tests.attacks import toys
 from tests.cli import run_cli
 from tests.data.helpers import refused
-from tests.parts.manual import blocks
+from tests.evaluation.attacks import toys
+from tests.registry.manual import blocks
 
 
 def digits(split):

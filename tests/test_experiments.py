@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from hypexp import registry
+from hypexp.analysis.selection import SEARCHES
+from hypexp.config.plain import flatten
 from hypexp.models import PoincareResNet
 from hypexp.report.published import PAPERS
-from hypexp.report.selection import SEARCHES
-from hypexp.settings.plain import flatten
 from tests.cli import run_cli
 from tests.report.made_up import report_on
 

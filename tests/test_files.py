@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from hypexp.cli.messages import short_message
 from hypexp.errors import UserError
 from hypexp.files import atomic_write, write_text
+from hypexp.jobs.messages import short_message
 
 
 @pytest.fixture(params=["unnamed files", "no links", "no unnamed files"])

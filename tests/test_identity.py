@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from hypexp import identity
 from hypexp.commands.inputs import digest_of_weights
+from hypexp.config import identity
+from hypexp.config.plain import flatten, from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.cache import read_once, reading_once
-from hypexp.settings.plain import flatten, from_plain
-from hypexp.settings.train import TrainConfig
 
 
 def digest(inputs=(), **changes):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from hypexp.cli.catalogue import COMMANDS
+from hypexp.jobs.catalogue import COMMANDS
 from scripts.manual.__main__ import DOCS, refreshed
 from scripts.manual.defaults import declared_defaults, with_defaults
 

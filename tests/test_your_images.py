@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.cli import PLAIN, run_cli, run_process
 from tests.data.helpers import noise
-from tests.parts.manual import blocks
+from tests.registry.manual import blocks
 
 PAGE = "your-images.md"
 COLOURS = {"cat": (127, 0, 0), "dog": (0, 127, 0), "été": (0, 0, 127)}

@@ -33,7 +33,7 @@ def parse(words: list[str] | None) -> argparse.Namespace:
         "--only", nargs="+", choices=PARTS, help=f"the parts to run (default: {' '.join(HEADLINE)})"
     )
     parser.add_argument("--all", action="store_true", help="run every part")
-    parser.add_argument("--rounds", type=int, default=9, help="turns for each contender")
+    parser.add_argument("--rounds", type=int, default=9, help="turns for each candidate")
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--side", type=int, default=32, help="of the images, in pixels")
     parser.add_argument("--depth", type=int, default=20)

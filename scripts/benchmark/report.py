@@ -160,7 +160,7 @@ def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bo
         parts.append(_breakdown(section("breakdown")))
     if worst := max((row.disagreement for row in rows), default=0):
         parts.append(
-            f"Before timing, the Poincaré contenders' outputs agreed to {worst:.0e} (relative, float32)."
+            f"Before timing, the Poincaré candidates' outputs agreed to {worst:.0e} (relative, float32)."
         )
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -1,4 +1,4 @@
-"""Time contenders side by side, once they are known to compute the same function."""
+"""Time candidates side by side, once they are known to compute the same function."""
 
 import math
 import statistics
@@ -13,14 +13,14 @@ OURS, HYPLL, PLAIN, TWIN = "hypexp", "HypLL", "autograd", "twin"
 # Float32 ball coordinates, and on a GPU TF32 convolutions, allow no less. The tests ask for 1e-6 in float64.
 AGREEMENT = 2e-2
 SECONDS_A_TURN = 0.25
-# A contender that takes seconds a call gets only the turns that fit in this long, a round.
+# A candidate that takes seconds a call gets only the turns that fit in this long, a round.
 SECONDS_A_ROUND = 1.5
 
 Work = Callable[[], Tensor]
 
 
 class DisagreementError(Exception):
-    """Two contenders do not compute the same function."""
+    """Two candidates do not compute the same function."""
 
 
 @dataclass
@@ -39,10 +39,10 @@ class Stopwatch:
     device: torch.device
     rounds: int
 
-    def compare(self, row: Row, contenders: dict[str, Work], capture: bool = True) -> Row:
-        """Fill the row. A contender's first call is checked and weighed, and also warms it up."""
+    def compare(self, row: Row, candidates: dict[str, Work], capture: bool = True) -> Row:
+        """Fill the row. A candidate's first call is checked and weighed, and also warms it up."""
         results, turns = {}, {}
-        for name, work in contenders.items():
+        for name, work in candidates.items():
             try:
                 results[name], row.kept_bytes[name], elapsed = self._first_call(work)
             except torch.OutOfMemoryError:

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hypexp import nn as layers
+from hypexp.config.data import DatasetSettings
+from hypexp.config.train import TrainConfig
 from hypexp.data.augment import Augmentation
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
@@ -25,8 +27,6 @@ from hypexp.models.backbones.cifar_resnet import HE_WIDTHS, CifarResNet
 from hypexp.models.backbones.torchvision_resnet import torchvision_resnet
 from hypexp.models.classifier import Classifier
 from hypexp.models.lorentz_resnet import lorentz_resnet, lorentz_twin
-from hypexp.settings.data import DatasetSettings
-from hypexp.settings.train import TrainConfig
 from hypexp.training.batching import batch_sizes, shuffled_batches
 from hypexp.training.graph import GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer

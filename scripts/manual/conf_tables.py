@@ -7,8 +7,8 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from hypexp.cli.catalogue import CONF
-from hypexp.cli.choices import store_choices
+from hypexp.jobs.catalogue import CONF
+from hypexp.jobs.choices import store_choices
 from scripts.manual.defaults import as_typed
 from scripts.markdown import table
 

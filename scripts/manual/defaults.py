@@ -5,10 +5,10 @@ from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 from hypexp import registry
-from hypexp.cli.catalogue import COMMANDS
-from hypexp.registry.part import REQUIRED
-from hypexp.settings.plain import field_types
-from hypexp.settings.sections import is_section
+from hypexp.config.plain import field_types
+from hypexp.config.sections import is_section
+from hypexp.jobs.catalogue import COMMANDS
+from hypexp.registry.component import REQUIRED
 
 # A comment above a table names its command, if that is not train.
 TABLE = re.compile(r"(?:<!-- defaults:(\w+) -->\n)?\| Setting and default \|.*\n(?:\|.*\n)+")
@@ -24,7 +24,7 @@ def declared_defaults(schema: type, prefix: str = "") -> dict[str, Any]:
             factory = item.default_factory
             defaults[prefix + item.name] = item.default if factory is MISSING else factory()
     for kind in schema.kinds if is_section(schema) else ():
-        for part in registry.parts(kind).values():
+        for part in registry.components(kind).values():
             for name, default in part.settings.items():
                 if default is not REQUIRED and defaults.get(prefix + name) is None:
                     defaults[prefix + name] = default

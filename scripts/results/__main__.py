@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from hypexp.report.influence import Influences
-from hypexp.report.records import Run, read_runs
-from hypexp.report.statistics import contrast, simultaneous_confidence
+from hypexp.analysis.influence import Influences
+from hypexp.analysis.records import Run, read_runs
+from hypexp.analysis.statistics import contrast, simultaneous_confidence
 from hypexp.runs.folder import TRIALS
 from scripts.manual.defaults import as_typed
 from scripts.results import files

@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
+from hypexp.models.trained import KIND
 from hypexp.runs.checkpoint import load_checkpoint, save_checkpoint
 from hypexp.runs.folder import CONFIG, METRICS, RECORD, RESULTS, RunFolder
-from hypexp.runs.trained import KIND
 
 RUNS = Path(__file__).parents[2] / "docs" / "runs"
 

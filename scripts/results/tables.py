@@ -1,8 +1,8 @@
 """The tables of docs/results.md, from the files alone."""
 
-from hypexp.report.comparison import within_reach
+from hypexp.analysis.comparison import within_reach
+from hypexp.analysis.statistics import Difference, estimate
 from hypexp.report.papers import published_figures
-from hypexp.report.statistics import Difference, estimate
 from hypexp.report.tables import as_text
 from scripts.markdown import table
 from scripts.results import files

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hypexp.evaluation import evaluate
+    from hypexp.evaluation.api import evaluate
     from hypexp.models.classifier import Classifier
 
 __all__ = ["evaluate", "geometry", "load", "models", "nn", "optim", "register"]
@@ -24,9 +24,9 @@ def load(
     `plugins` names the modules, if any, that register its backbone, head or network. The run imports none.
     A model that computes something else than when it was saved is refused, unless `allow_changed_code`.
     """
+    from hypexp.models.changes import changes_to_model, require_same_code
+    from hypexp.models.trained import open_trained_run
     from hypexp.registry import load_plugins
-    from hypexp.runs.changes import changes_to_model, require_same_code
-    from hypexp.runs.trained import open_trained_run
 
     load_plugins(plugins.split(",") if isinstance(plugins, str) else plugins)
     trained = open_trained_run(run)

@@ -10,26 +10,26 @@ from rich.table import Table
 
 console = Console(markup=False, emoji=False, highlight=False)
 # What is printed also goes here, and a running job sends that to its log file.
-log = logging.getLogger("hypexp")
-log.setLevel(logging.INFO)
-log.propagate = False
-log.addHandler(logging.NullHandler())
-# What `say_once` has printed for the present command.
-already_said: set[str] = set()
+logger = logging.getLogger("hypexp")
+logger.setLevel(logging.INFO)
+logger.propagate = False
+logger.addHandler(logging.NullHandler())
+# What `log_once` has printed for the present command.
+already_logged: set[str] = set()
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     """Print a line unwrapped, so that paths and commands can be copied."""
     console.print(message, soft_wrap=True)
-    log.info(message)
+    logger.info(message)
 
 
-def say_once(message: str) -> None:
+def log_once(message: str) -> None:
     """Print a line, unless this command has. A silent job does not use up the line."""
-    if message not in already_said:
-        say(message)
+    if message not in already_logged:
+        log(message)
     if not console.quiet:
-        already_said.add(message)
+        already_logged.add(message)
 
 
 def printable(text: str) -> str:
@@ -46,7 +46,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
         table.add_row(*row)
     console.print(table)
     lines = console.render_lines(table, pad=False)
-    log.info("\n".join("".join(segment.text for segment in line).rstrip() for line in lines))
+    logger.info("\n".join("".join(segment.text for segment in line).rstrip() for line in lines))
 
 
 def progress_bar() -> Progress:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from hypexp.errors import UserError
-from hypexp.registry.part import Part
+from hypexp.registry.component import Component
 from hypexp.registry.table import add
 
 __all__ = ["attack", "augmentation", "backbone", "dataset", "head", "loss", "network", "score"]
@@ -136,7 +136,7 @@ def _decorator(kind: str, name: str, title: str | None, **traits: Any) -> _Decor
 
     def decorate(function: _Function) -> _Function:
         namespace = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
-        add(Part(kind, name, title or name, function, traits, namespace.get("__spec__")))
+        add(Component(kind, name, title or name, function, traits, namespace.get("__spec__")))
         return function
 
     return decorate

@@ -9,9 +9,9 @@ import torch
 from hypexp.check import steps
 from hypexp.check.operations import OPERATIONS, PASSES
 from hypexp.commands import check
-from hypexp.kernels.backend import chosen_form
+from hypexp.config.check import CheckConfig
+from hypexp.kernels.backend import chosen_backend
 from hypexp.kernels.head import plain
-from hypexp.settings.check import CheckConfig
 from hypexp.training.graph import EAGER_STEPS
 from tests.cli import run_cli
 
@@ -50,7 +50,7 @@ def crash(logits):
 def test_a_wrong_fast_form_fails_the_check_and_is_in_the_file(fault, phrase, tmp_path, monkeypatch):
     def faulty(features, *arguments):
         right = logits(features, *arguments)
-        return right if chosen_form(features.device) == "torch" else fault(right)
+        return right if chosen_backend(features.device) == "torch" else fault(right)
 
     logits = plain.logits
     monkeypatch.setattr(plain, "logits", faulty)

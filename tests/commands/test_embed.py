@@ -5,12 +5,18 @@ import pandas as pd
 import pytest
 import torch
 
-from hypexp.hierarchy.embedder import Embedder
-from hypexp.hierarchy.graph import build_hierarchy
+from hypexp.config.embed import GEOMETRIES
 from hypexp.runs.folder import RunFolder, find_runs
-from hypexp.settings.embed import GEOMETRIES
+from hypexp.trees.embedding.embedder import Embedder
+from hypexp.trees.hierarchy import build_hierarchy
 from tests.cli import HYPEXP, run_cli, run_process
-from tests.hierarchy.graphs import ANIMALS, ball_distance, plain_reconstruction, random_links, write_table
+from tests.trees.embedding.graphs import (
+    ANIMALS,
+    ball_distance,
+    plain_reconstruction,
+    random_links,
+    write_table,
+)
 
 LINKS = [*ANIMALS, ("n0", "animal"), *random_links(40)]
 SHORT = ("epochs=4", "steps_per_epoch=5", "device=cpu", "report=false")

@@ -10,7 +10,7 @@ import torch
 import hypexp
 from tests.cli import TINY, run_cli, run_process
 from tests.data.helpers import disk_full_after
-from tests.parts.conftest import forget_plugins, plugin  # noqa: F401
+from tests.registry.conftest import forget_plugins, plugin  # noqa: F401
 
 RELEASED = Path(__file__).parents[1] / "runs" / "saved" / "format1" / "clipped_hnn"
 RECORDS = {".lock", "config.yaml", "hypexp.log", "run.json"}

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import hypexp
-from hypexp.identity import may_change_on_resume, result_settings
+from hypexp.config.identity import may_change_on_resume, result_settings
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import TINY, run_cli
 from tests.commands.test_resume import assert_same_run, stop_before_saving
 from tests.data.helpers import encode, make_classes, noise, write
-from tests.parts.conftest import forget_plugins, plugin  # noqa: F401
+from tests.registry.conftest import forget_plugins, plugin  # noqa: F401
 from tests.report.made_up import records, report_on, table
 from tests.runs.test_saved import LOGITS, SAVED, ramps
 

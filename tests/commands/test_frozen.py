@@ -15,8 +15,8 @@ from hypexp.models import reuse
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.runs.image_table import read_image_table
 from hypexp.training import loop
-from tests.attacks.toys import TensorImages
 from tests.cli import TINY, run_cli
+from tests.evaluation.attacks.toys import TensorImages
 
 FROZEN = ("backbone=timm/test_resnet", "recipe=frozen", "dataset.size=16", "dataset.val_fraction=0.25")
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from hypexp.errors import UserError
-from hypexp.kernels import device
-from hypexp.kernels.device import choose_device
+from hypexp.jobs import device
+from hypexp.jobs.device import choose_device
 from tests.cli import PLAIN, TINY, run_cli
 
 # PyTorch's and nvidia-smi's own words.
@@ -127,7 +127,7 @@ def test_a_login_node_does_not_speak_for_the_cluster(machine, tmp_path, monkeypa
         raise UserError("Submitted.")
 
     machine(error=TOO_OLD)
-    monkeypatch.setattr("hypexp.cli.jobs.HydraJobs.run", submit)
+    monkeypatch.setattr("hypexp.compare.launcher.HydraJobs.run", submit)
     result = run_cli("compare", "hydra/launcher=slurm", "device=cuda", *TINY, folder=tmp_path / "run")
     result.assert_refused("Submitted.")
 

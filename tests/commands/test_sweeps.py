@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hypexp.cli import task
+from hypexp.jobs import task
 from hypexp.runs.claim import folder_in_sweep
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.training.loop import Trainer

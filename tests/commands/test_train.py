@@ -7,9 +7,9 @@ import yaml
 from sklearn.metrics import log_loss, top_k_accuracy_score
 
 import hypexp
+from hypexp.config.data import DatasetSettings
 from hypexp.data.splits import load_splits
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.data import DatasetSettings
 from tests.cli import TINY, run_cli
 
 SMALL_RESNET = ("model.depth=8", "model.widths=[4,8,8]")

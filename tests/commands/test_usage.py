@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from hypexp.cli.catalogue import COMMANDS, CONF
+from hypexp.jobs.catalogue import COMMANDS, CONF
 from tests.cli import HYPEXP, TINY, run_cli, run_process
 
 
@@ -38,8 +38,8 @@ def test_help_shows_examples_and_settings(command):
 @pytest.mark.slow
 @pytest.mark.parametrize("dataset", sorted(path.stem for path in (CONF / "dataset").iterdir()))
 def test_every_model_composes_with_every_data_set(dataset):
-    from hypexp.settings.plain import from_plain
-    from hypexp.settings.train import TrainConfig
+    from hypexp.config.plain import from_plain
+    from hypexp.config.train import TrainConfig
 
     size = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "imagenet": 224}.get(dataset, 64)
     for model in sorted(path.stem for path in (CONF / "model").iterdir()):

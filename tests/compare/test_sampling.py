@@ -3,15 +3,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from hypexp.analysis.search import Search, Trial
 from hypexp.compare.sampling import logit_gain, sample_trials
-from hypexp.data.taxonomy import Taxonomy
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import CONFIDENT_MARGIN, GaneaHead, HNNPPHead, LinearHead, LorentzHead
-from hypexp.report.search import Search, Trial
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
-from hypexp.taxonomy.heads.euclidean import prototype_euclidean
-from hypexp.taxonomy.heads.hyperbolic import prototype_hnn
+from hypexp.trees.heads.euclidean import prototype_euclidean
+from hypexp.trees.heads.hyperbolic import prototype_hnn
+from hypexp.trees.taxonomy import Taxonomy
 
 RANGES = {"lr": [1e-4, 1e-2], "scale": [0.125, 8.0], "r": [0.25, 4.0], "c": [0.03, 3.0]}
 
@@ -38,8 +38,8 @@ def test_the_gain_is_the_formulas(head, clip_radius, c, gain):
 
 
 def trials_of(head, *names, count=8, c=1.0):
-    contender = SimpleNamespace(config=TrainConfig(c=c), ranges={name: RANGES[name] for name in names})
-    return sample_trials(contender, head, count)
+    candidate = SimpleNamespace(config=TrainConfig(c=c), ranges={name: RANGES[name] for name in names})
+    return sample_trials(candidate, head, count)
 
 
 def test_a_nearly_flat_ball_gets_the_very_trials_of_its_control():
@@ -77,8 +77,8 @@ def test_the_winner_is_the_most_accurate_then_the_lowest_in_loss_and_an_edge_is_
 
 def test_a_whole_networks_scale_is_centred_on_its_recipes_temperature():
     config = from_plain(TrainConfig, {"model": {"network": "poincare", "temperature": 0.25}})
-    contender = SimpleNamespace(config=config, ranges={"scale": RANGES["scale"]})
-    assert sample_trials(contender, seeded(HNNPPHead), 1) == [{"scale": 1, "model.temperature": 0.25}]
+    candidate = SimpleNamespace(config=config, ranges={"scale": RANGES["scale"]})
+    assert sample_trials(candidate, seeded(HNNPPHead), 1) == [{"scale": 1, "model.temperature": 0.25}]
 
 
 TREE = Taxonomy(tuple(("root", f"group{label // 3}", f"class{label}") for label in range(9)))

@@ -15,10 +15,10 @@ import pytest
 import torch
 from PIL import Image
 
+from hypexp.config.data import DatasetSettings
 from hypexp.data.download import Download
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
-from hypexp.settings.data import DatasetSettings
 
 SIZE = 8
 

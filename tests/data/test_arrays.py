@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from hypexp.config.data import DatasetSettings
+from hypexp.config.ood import OodSettings
+from hypexp.config.plain import from_plain
 from hypexp.data import placement
 from hypexp.data.ood_sets import read_ood_path
 from hypexp.data.sets import arrays
 from hypexp.data.splits import load_splits
-from hypexp.settings.data import DatasetSettings
-from hypexp.settings.ood import OodSettings
-from hypexp.settings.plain import from_plain
 from tests.data.helpers import SIZE, contents, noise, refused
 
 X, Y = noise("x", (9, SIZE, SIZE, 3)), np.array([2, 0, 1] * 3)

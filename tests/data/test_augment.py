@@ -5,10 +5,10 @@ from PIL import Image
 from scipy import stats
 from torchvision.transforms import functional, v2
 
+from hypexp.config.data import DatasetSettings
+from hypexp.config.plain import from_plain
 from hypexp.data.augment import Augmentation
 from hypexp.data.images import RawBatch
-from hypexp.settings.data import DatasetSettings
-from hypexp.settings.plain import from_plain
 from tests.data.helpers import noise
 
 CPU = torch.device("cpu")

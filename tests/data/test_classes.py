@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from hypexp.config.ood import OodSettings
 from hypexp.data.classes import Classes
 from hypexp.data.splits import load_test
-from hypexp.ood.sets import OodSets
-from hypexp.settings.ood import OodSettings
+from hypexp.evaluation.ood.sets import OodSets
 from tests.data.helpers import as_set, contents, load, make_classes, make_splits, refused, settings_for
 
 PETS = ("cat", "dog", "fox", "owl")

@@ -13,9 +13,9 @@ from hypexp.data.features import cached_features
 from hypexp.data.file_source import FileSource
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.torch_source import TorchSource
-from tests.attacks.toys import TensorImages
 from tests.data.helpers import contents as pixels_of
 from tests.data.helpers import encode, load, make_classes, make_splits, next_clock_tick, noise, write
+from tests.evaluation.attacks.toys import TensorImages
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ import torch
 from sklearn.datasets import load_digits
 from torchvision import datasets
 
+from hypexp.config.data import DatasetSettings
 from hypexp.data.sets import mnist, ood_archives
 from hypexp.data.splits import load_splits, load_test
-from hypexp.settings.data import DatasetSettings
 from tests.data.helpers import as_set, assert_same_images, contents, md5, noise, refused, tar_of, write
 
 

@@ -6,14 +6,14 @@ import torch
 from torchvision.datasets import DTD, Places365
 
 from hypexp import registry
+from hypexp.config.data import training_sets
+from hypexp.config.ood import OodSettings, ood_sets
 from hypexp.data.images import DataInfo
 from hypexp.data.sets import ood_archives
 from hypexp.data.sets.ood_archives import ARCHIVES
 from hypexp.data.sources import ArraySource
 from hypexp.data.streaming import StreamedImages
-from hypexp.ood.sets import OodSets
-from hypexp.settings.data import training_sets
-from hypexp.settings.ood import OodSettings, ood_sets
+from hypexp.evaluation.ood.sets import OodSets
 from tests.data import helpers
 from tests.data.helpers import as_set, assert_same_images, contents, encode, noise, refused, write
 

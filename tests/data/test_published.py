@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from hypexp.config.data import DatasetSettings
 from hypexp.data.ood_sets import read_ood_set
 from hypexp.data.splits import load_splits
-from hypexp.settings.data import DatasetSettings
 from tests.data.helpers import SIZE, contents, encode, noise, refused, write
 
 WNIDS = ("n01443537", "n02124075")

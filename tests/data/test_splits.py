@@ -3,9 +3,9 @@ import shutil
 import pytest
 import torch
 
+from hypexp.config.data import DatasetSettings
 from hypexp.data import file_source
 from hypexp.data.splits import load_splits, load_test
-from hypexp.settings.data import DatasetSettings
 from tests.data.helpers import (
     as_set,
     assert_same_images,

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from hypexp.config.data import DatasetSettings
+from hypexp.config.ood import OodSettings
+from hypexp.config.plain import from_plain
+from hypexp.config.table import TableFile
 from hypexp.data import file_source, placement
 from hypexp.data.image_tables import read_images
 from hypexp.data.ood_sets import read_ood_path
 from hypexp.data.splits import load_splits
-from hypexp.settings.data import DatasetSettings
-from hypexp.settings.ood import OodSettings
-from hypexp.settings.plain import from_plain
-from hypexp.settings.table import TableFile
 from tests.cli import PLAIN, run_cli
 from tests.data.helpers import SIZE, assert_same_splits, contents, encode, noise, refused, write
 

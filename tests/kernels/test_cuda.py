@@ -12,8 +12,8 @@ import torch
 from torch.backends import cudnn
 from torch.nn.modules.module import register_module_forward_hook
 
-from hypexp.cli.launch import Launch, restore_visible_gpus
 from hypexp.errors import UserError
+from hypexp.jobs.launch import Launch, restore_visible_gpus
 from hypexp.kernels.launch import launch
 from tests.cli import PLAIN, TINY, run_cli, run_process
 

@@ -4,12 +4,12 @@ import torch
 from safetensors.torch import save_file
 
 import hypexp
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo
 from hypexp.models.build import build_model
 from hypexp.models.modes import use_statistics
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
 from hypexp.training import parallel
 from tests.cli import TINY, run_cli
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import hypexp
+from hypexp.config.plain import flatten
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.plain import flatten
 from tests.cli import run_cli
 
 

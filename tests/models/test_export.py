@@ -5,13 +5,13 @@ import torch
 from torch import nn
 
 from hypexp import registry
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
 from hypexp.models.export import to_onnx, to_pt2
 from hypexp.models.modes import refresh_statistics
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
 
 pytestmark = pytest.mark.slow
 LINEAGES = (("all", "x", "a"), ("all", "x", "b"), ("all", "c"))
@@ -25,7 +25,7 @@ class Together(nn.ModuleList):
 
 
 def built_in(kind):
-    return {name: part for name, part in registry.parts(kind).items() if part.built_in}
+    return {name: part for name, part in registry.components(kind).items() if part.built_in}
 
 
 def build(backbone="lenet", **model):

@@ -6,12 +6,12 @@ import torch
 from torch import nn
 from torchvision.models import resnet18
 
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo
 from hypexp.models.build import build_model
 from hypexp.nn import Curvature, LorentzBatchNorm2d
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
 from hypexp.training.optimizer import parameters_by_lr_factor
 from tests.cli import TINY, run_cli
 

@@ -69,7 +69,7 @@ def test_one_learnable_curvature_serves_every_layer_and_survives_a_reload():
 @pytest.mark.parametrize("norm", ["midpoint", "frechet", "tangent"])
 def test_a_step_reads_no_value_on_the_host(kernels, norm, monkeypatch):
     """The meta device has no values to read, and takes the path of a device that is not the CPU."""
-    monkeypatch.setattr("hypexp.kernels.poincare.operation.chosen_form", lambda device: kernels)
+    monkeypatch.setattr("hypexp.kernels.poincare.operation.chosen_backend", lambda device: kernels)
     monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.launch", lambda *args, **kwargs: None)
     monkeypatch.setattr("torch.is_autocast_enabled", lambda device: False)
     monkeypatch.setattr("torch.autocast", lambda *args, **kwargs: nullcontext())

@@ -13,11 +13,11 @@ from safetensors.torch import save_file
 from torchvision import transforms
 
 import hypexp
+from hypexp.config.pretrained import UnknownPreprocessing
 from hypexp.data.pixels import ImageFormat
 from hypexp.models import reuse
 from hypexp.models.backbones.probing import settings_like
 from hypexp.runs.folder import RunFolder, find_runs
-from hypexp.settings.pretrained import UnknownPreprocessing
 from tests.cli import TINY, run_cli
 from tests.data.helpers import noise
 

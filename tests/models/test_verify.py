@@ -9,7 +9,7 @@ from torch import nn
 
 from hypexp.errors import UserError
 from hypexp.kernels import parity
-from hypexp.kernels.backend import chosen_form, use_kernels
+from hypexp.kernels.backend import chosen_backend, use_kernels
 from hypexp.kernels.head import triton
 from hypexp.kernels.recording import Call
 from hypexp.models import PoincareResNet, verify
@@ -78,7 +78,7 @@ def test_a_faulty_kernel_stops_the_run(fault, phrase, monkeypatch):
 
 def worst(operation, inputs):
     with use_kernels("triton"):
-        deviations = parity.compare_forms(
+        deviations = parity.compare_backends(
             Call(operation, {"x": inputs.to(DEVICE).requires_grad_()}), "float32"
         )
     return max(deviation.excess for deviation in deviations.values())
@@ -86,7 +86,7 @@ def worst(operation, inputs):
 
 def rounding(x):
     """A fast form's last bits, as a factor."""
-    return 1 if chosen_form(x.device) == "torch" else 1 + 1e-6
+    return 1 if chosen_backend(x.device) == "torch" else 1 + 1e-6
 
 
 def test_relu_inputs_that_round_across_zero_are_no_mismatch():

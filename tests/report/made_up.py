@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
+from hypexp.config.report import ReportConfig
+from hypexp.config.train import TrainConfig
 from hypexp.report.contents import compose
 from hypexp.runs.folder import FORMAT
-from hypexp.settings.report import ReportConfig
-from hypexp.settings.train import TrainConfig
 
 MODELS = {
     "euclidean": {"model.head": "linear"},

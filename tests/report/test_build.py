@@ -7,9 +7,9 @@ from html.parser import HTMLParser
 
 import pytest
 
+from hypexp.analysis.statistics import Difference, Estimate
 from hypexp.console import console
 from hypexp.report.build import build_report, print_report
-from hypexp.report.statistics import Difference, Estimate
 from hypexp.report.tables import Column, Table, to_csv, to_latex
 from tests.report.made_up import attack_results, read_csv, report_on, write_run, write_seeds
 

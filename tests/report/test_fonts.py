@@ -7,7 +7,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from matplotlib.image import imread
 
-from hypexp.console import already_said
+from hypexp.console import already_logged
 from hypexp.report.figures.style import new_figure, save_figure
 from tests.cli import TINY, run_cli
 from tests.data.helpers import disk_full_after
@@ -24,7 +24,7 @@ def fonts(tmp_path, monkeypatch):
     bundled = [font for font in manager.ttflist if font.fname.startswith(matplotlib.get_data_path())]
     monkeypatch.setattr(manager, "ttflist", bundled)
     monkeypatch.setattr("hypexp.report.figures.fonts.findSystemFonts", lambda: map(str, folder.iterdir()))
-    already_said.clear()
+    already_logged.clear()
     yield folder
     manager._findfont_cached.cache_clear()
 
@@ -61,7 +61,7 @@ def test_one_note_without_a_font_and_none_once_it_is_installed(fonts, tmp_path, 
     boxes = [draw(tmp_path / name) for name in ("first", "second")]
     assert capsys.readouterr().out.count(NOTE) == 1
 
-    already_said.clear()
+    already_logged.clear()
     caplog.clear()
     install(fonts, "Hanzi", "猫")
     install(fonts, "Hangul", "개")

@@ -3,10 +3,10 @@ import pytest
 import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from hypexp.hierarchy.graph import build_hierarchy
+from hypexp.config.embed import HierarchySettings
 from hypexp.report.figures.hierarchy import draw_hierarchy, geodesic_arcs
-from hypexp.settings.embed import HierarchySettings
-from tests.hierarchy.graphs import ball_distance, config, random_hierarchy
+from hypexp.trees.hierarchy import build_hierarchy
+from tests.trees.embedding.graphs import ball_distance, config, random_hierarchy
 
 TABLE = HierarchySettings("file", "links.csv")
 

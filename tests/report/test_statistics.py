@@ -9,9 +9,8 @@ from scipy.special import ndtr
 from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
-from hypexp.measures.calibration import expected_calibration_error
-from hypexp.report.influence import of_auroc, of_ece
-from hypexp.report.statistics import (
+from hypexp.analysis.influence import of_auroc, of_ece
+from hypexp.analysis.statistics import (
     Difference,
     Estimate,
     Sample,
@@ -20,6 +19,7 @@ from hypexp.report.statistics import (
     simultaneous_confidence,
     verdict,
 )
+from hypexp.evaluation.calibration import expected_calibration_error
 
 REPEATS = 1000
 

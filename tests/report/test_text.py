@@ -2,7 +2,7 @@
 
 import pytest
 
-from hypexp.report.text import shortened
+from hypexp.text import shortened
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hypexp.report import criteria
+from hypexp.analysis import criteria
+from hypexp.analysis.statistics import Estimate
 from hypexp.report.figures.forest import draw_forest, forest_text
-from hypexp.report.statistics import Estimate
 from hypexp.report.tables import as_text, to_latex
 from tests.report.made_up import ood_results, report_on, table, write_run, write_seeds
 

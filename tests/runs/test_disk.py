@@ -6,11 +6,11 @@ import torch
 from torch import nn
 
 from hypexp.data.images import DataInfo
+from hypexp.evaluation import disk
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier
 from hypexp.nn.heads import GaneaHead, LinearHead, LorentzHead
 from hypexp.report.figures.embeddings import draw_embeddings
-from hypexp.runs import disk
 
 INFO = DataInfo("folder", ("$5 or $10", "_b", "c"), 1, 1, (0.0,), (1.0,))
 

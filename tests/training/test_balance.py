@@ -7,14 +7,14 @@ import torch
 from sklearn.metrics import balanced_accuracy_score
 from torch import nn
 
+from hypexp.analysis.influence import of_balanced_accuracy
+from hypexp.config.data import DatasetSettings
 from hypexp.data.splits import load_splits
-from hypexp.measures.predictions import predict, summarise
+from hypexp.evaluation.accuracy import measure_accuracy
+from hypexp.evaluation.predictions import predict, summarise
 from hypexp.models.tested import ModelUnderTest
-from hypexp.report.influence import of_balanced_accuracy
-from hypexp.settings.data import DatasetSettings
-from hypexp.training.accuracy import measure_accuracy
 from hypexp.training.balance import balanced_sample
-from tests.attacks.toys import TensorImages
+from tests.evaluation.attacks.toys import TensorImages
 from tests.report.made_up import records, report_on, table, write_seeds
 
 # Class 1 has no image, and nor has the last.

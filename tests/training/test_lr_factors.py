@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo
 from hypexp.errors import UserError
 from hypexp.models import PoincareResNet
@@ -12,8 +14,6 @@ from hypexp.models.classifier import Classifier
 from hypexp.models.heads import ganea
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import ModuleHead
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
 from hypexp.training.optimizer import ScheduledOptimizer, parameters_by_lr_factor
 
 

@@ -5,13 +5,13 @@ import torch
 from torch import nn
 
 import hypexp
+from hypexp.config.data import DatasetSettings
 from hypexp.data.splits import load_splits
+from hypexp.evaluation.accuracy import measure_accuracy
 from hypexp.models.modes import refresh_statistics
-from hypexp.settings.data import DatasetSettings
-from hypexp.training.accuracy import measure_accuracy
 from hypexp.training.batching import shuffled_batches
-from tests.attacks.toys import TensorImages
 from tests.cli import TINY, run_cli
+from tests.evaluation.attacks.toys import TensorImages
 
 
 def test_each_splits_figures_come_from_its_own_images(tmp_path):

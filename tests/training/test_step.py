@@ -13,12 +13,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
 from hypexp.training.batching import batch_sizes, shuffled_batches
 from hypexp.training.graph import GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer, learning_rates

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from hypexp.config.check import CheckConfig
+from hypexp.config.plain import from_plain
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.build import build_model
 from hypexp.models.verify import Finding, Pass, measure_kernels
-from hypexp.settings.check import CheckConfig
-from hypexp.settings.plain import from_plain
-from hypexp.settings.train import TrainConfig
 from hypexp.training.graph import EAGER_STEPS, GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.step import Step
@@ -26,7 +26,7 @@ from hypexp.training.step import Step
 POINCARE_RESNET = {"network": "poincare", "head": "hnnpp"}
 TWIN = {"network": "twin", "head": "linear"}
 CLASSES = 10
-# Each contender takes this many steps: the first ones compile and capture, and the rest are timed.
+# Each candidate takes this many steps: the first ones compile and capture, and the rest are timed.
 WARM_UP_STEPS, STEPS = EAGER_STEPS + 1, 15
 # Sums on a GPU have no fixed order, so two runs drift apart. A graph that replays stale data is off by 1.
 GRAPH_TOLERANCE = 0.2
@@ -78,9 +78,9 @@ def graph_error(check: CheckConfig, device: torch.device) -> float:
 
 def step_seconds(check: CheckConfig, device: torch.device, graph: bool) -> tuple[float, float]:
     """The median step of the Poincaré ResNet and of its twin. They take turns, so both meet the same load."""
-    contenders = [Training(model, check, device, graph, "adam") for model in (POINCARE_RESNET, TWIN)]
+    candidates = [Training(model, check, device, graph, "adam") for model in (POINCARE_RESNET, TWIN)]
     with cudnn_benchmark():
-        turns = [[_seconds(training, device) for training in contenders] for _ in range(STEPS)]
+        turns = [[_seconds(training, device) for training in candidates] for _ in range(STEPS)]
     ours, twin = map(median, zip(*turns[WARM_UP_STEPS:], strict=True))
     return ours, twin
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from hypexp.cli.catalogue import COMMANDS, overview
+from hypexp.jobs.catalogue import COMMANDS, overview
 from hypexp.kernels.threads import sleep_when_idle
 
 

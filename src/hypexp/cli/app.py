@@ -14,17 +14,17 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hypexp import distributed
-from hypexp.cli.arguments import for_hydra, key_of
-from hypexp.cli.catalogue import COMMANDS, CONF
-from hypexp.cli.choices import introduction
-from hypexp.cli.launch import Launch, new_launch_name
-from hypexp.cli.launchers import replace_launchers
-from hypexp.cli.launchers.workers import stop_idle_workers
-from hypexp.cli.messages import short_message
-from hypexp.cli.sweeps import SweepListener, close_sweep, repeat_command
-from hypexp.cli.task import RankLeftAloneError, run_task
-from hypexp.cli.wandb_sweep import close_wandb_sweep
-from hypexp.console import already_said, console, say
+from hypexp.console import already_logged, console, log
+from hypexp.jobs.arguments import for_hydra, key_of
+from hypexp.jobs.catalogue import COMMANDS, CONF
+from hypexp.jobs.choices import introduction
+from hypexp.jobs.launch import Launch, new_launch_name
+from hypexp.jobs.launchers import replace_launchers
+from hypexp.jobs.launchers.workers import stop_idle_workers
+from hypexp.jobs.messages import short_message
+from hypexp.jobs.sweeps import SweepListener, close_sweep, repeat_command
+from hypexp.jobs.task import RankLeftAloneError, run_task
+from hypexp.jobs.wandb_sweep import close_wandb_sweep
 
 
 class Terminated(KeyboardInterrupt):
@@ -65,7 +65,7 @@ def _run_hydra(launch: Launch) -> None:
     if {"-h", "--help"} & set(arguments):
         print(introduction(launch.command))
 
-    already_said.clear()
+    already_logged.clear()
     failures: list[Exception] = []
 
     def task(composed: DictConfig) -> float | None:
@@ -113,8 +113,8 @@ def _conclude_sweep(launch: Launch, status: int) -> int:
         return status  # Refused before its first job.
     complete = close_sweep(launch, folder)
     if status or not complete:
-        say(f"To skip the finished jobs and resume the rest: {repeat_command(launch, folder)}")
+        log(f"To skip the finished jobs and resume the rest: {repeat_command(launch, folder)}")
     if COMMANDS[launch.command].mirrored or COMMANDS[launch.command].starts_jobs:
-        say(f"For tables and figures: hypexp report {shlex.quote(f'runs={folder}')}")
+        log(f"For tables and figures: hypexp report {shlex.quote(f'runs={folder}')}")
     close_wandb_sweep(launch, folder, failed=bool(status) or not complete)
     return status or int(not complete)

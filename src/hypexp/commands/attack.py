@@ -4,27 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hypexp.attacks.audit import Audit
-from hypexp.attacks.evaluation import Evaluation, attack_model
-from hypexp.attacks.robustness import Examples, confidence_interval, percent
 from hypexp.commands.eval import save_table
 from hypexp.commands.saved import open_saved
-from hypexp.console import print_table, say
+from hypexp.config.attack import EXAMPLES_FILE, NORM_TITLES, AttackConfig, AttackSettings, Eps, default_eps
+from hypexp.console import log, print_table
+from hypexp.evaluation.attacks.audit import Audit
+from hypexp.evaluation.attacks.evaluation import Evaluation, attack_model
+from hypexp.evaluation.attacks.robustness import Examples, confidence_interval, percent
+from hypexp.evaluation.predictions import Columns
 from hypexp.files import atomic_write
-from hypexp.measures.predictions import Columns
 from hypexp.models.tested import ModelUnderTest
+from hypexp.models.trained import open_trained_run
 from hypexp.report.figures.adversarial import draw_eps_curve, draw_examples
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
-from hypexp.runs.trained import open_trained_run
-from hypexp.settings.attack import (
-    EXAMPLES_FILE,
-    NORM_TITLES,
-    AttackConfig,
-    AttackSettings,
-    Eps,
-    default_eps,
-)
 
 AUDIT_HEADINGS = {
     "fgsm": "FGSM",
@@ -72,14 +65,14 @@ def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistic
         if evaluation.worst_case
         else settings.title
     )
-    say(f"\n{title} in {NORM_TITLES[settings.norm]} on {count:,} test images{remark}")
+    log(f"\n{title} in {NORM_TITLES[settings.norm]} on {count:,} test images{remark}")
     print_table(
         "",
         ["eps", "top-1 %", "95% interval"],
         [[label, f"{top1:.2f}", f"{low:.2f} to {high:.2f}"] for label, _, top1, low, high in rows],
     )
     zero = percent(evaluation.outcome.zero_gradient)
-    say(f"{zero:.1f}% of the images have a zero gradient.")
+    log(f"{zero:.1f}% of the images have a zero gradient.")
 
 
 def _show_audit(audit: Audit, job: Job) -> None:
@@ -88,14 +81,14 @@ def _show_audit(audit: Audit, job: Job) -> None:
         job.log_table(
             "attack/audit_table", ["eps", *AUDIT_HEADINGS], [[eps, *row] for eps, row in rows.items()]
         )
-        say(f"\nMasking audit: top-1 % on {audit.count:,} of those images")
+        log(f"\nMasking audit: top-1 % on {audit.count:,} of those images")
         print_table(
             "",
             ["eps", *AUDIT_HEADINGS.values()],
             [[eps, *(f"{top1:.1f}" for top1 in row)] for eps, row in rows.items()],
         )
-    say(f"{audit.unbounded_top1:.1f}% of the images survive PGD with no limit on eps.")
-    say(f"Verdict: {audit.verdict}. {audit.explanation}")
+    log(f"{audit.unbounded_top1:.1f}% of the images survive PGD with no limit on eps.")
+    log(f"Verdict: {audit.verdict}. {audit.explanation}")
 
 
 def _show_examples(

@@ -12,13 +12,13 @@ import torch
 
 from hypexp.check.operations import OPERATIONS, PASSES, measure_operation
 from hypexp.check.steps import GRAPH_TOLERANCE, graph_error, measure_network, step_seconds
-from hypexp.console import print_table, progress_bar, say
+from hypexp.config.check import CheckConfig
+from hypexp.console import log, print_table, progress_bar
 from hypexp.errors import UserError
 from hypexp.files import write_text
-from hypexp.kernels.device import gpu_fault
+from hypexp.jobs.device import gpu_fault
 from hypexp.models.verify import Finding, Pass
 from hypexp.runs.job import Job
-from hypexp.settings.check import CheckConfig
 
 FILE = "check.json"
 HEADINGS = {"training": "train", "evaluation": "eval", "attack": "attack"}
@@ -61,10 +61,10 @@ def run(config: CheckConfig, job: Job) -> None:
             f"Run your jobs with {remedy}, and attach {path} to a bug report."
         )
     if fault := gpu_fault():
-        say(f"\nThe CPU's kernels are right, but PyTorch cannot use this machine's GPU. {fault}")
-        say(f"The figures are in {path}")
+        log(f"\nThe CPU's kernels are right, but PyTorch cannot use this machine's GPU. {fault}")
+        log(f"The figures are in {path}")
     else:
-        say(f"\nAll is right. The figures are in {path}")
+        log(f"\nAll is right. The figures are in {path}")
 
 
 def _machine(job: Job) -> dict[str, Any]:
@@ -78,8 +78,8 @@ def _machine(job: Job) -> dict[str, Any]:
             "cuda": torch.version.cuda,
             "cudnn": torch.backends.cudnn.version(),
         }
-    say(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
-    say(", ".join(f"{key} {value}" for key, value in facts.items() if key != "versions"))
+    log(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
+    log(", ".join(f"{key} {value}" for key, value in facts.items() if key != "versions"))
     return facts
 
 
@@ -98,7 +98,7 @@ def _check_operations(config: CheckConfig, device: torch.device, outcome: Outcom
             cells[name, path] = "failed"
             with outcome.attempt(part):
                 cells[name, path] = _judge(rows[name](path, device), name, part, outcome)
-    say("\nThe largest relative error of any output or gradient, against the plain form in float64:")
+    log("\nThe largest relative error of any output or gradient, against the plain form in float64:")
     headings = [f"{HEADINGS[path.purpose]}\n{path.precision}" for path in PASSES]
     print_table("", ["", *headings], [[name, *(cells.get((name, p), "") for p in PASSES)] for name in rows])
 
@@ -117,7 +117,7 @@ def _judge(findings: list[Finding], name: str, part: str, outcome: Outcome) -> s
 
 
 def _time_steps(config: CheckConfig, device: torch.device, outcome: Outcome) -> None:
-    say(f"A training step of ResNet-{config.depth} on {config.batch_size} images of {config.size} pixels:")
+    log(f"A training step of ResNet-{config.depth} on {config.batch_size} images of {config.size} pixels:")
     with outcome.attempt("Training step"):
         _time_step(config, device, outcome, graph=False)
     if device.type != "cuda" or outcome.failures:
@@ -134,4 +134,4 @@ def _time_step(config: CheckConfig, device: torch.device, outcome: Outcome, grap
     key = "graphed_step_seconds" if graph else "step_seconds"
     outcome.content[key] = {"poincare_resnet": ours, "euclidean_twin": twin}
     how = " from a CUDA graph" if graph else ""
-    say(f"  {1000 * ours:.1f} ms{how}, {ours / twin:.2f} times its Euclidean twin's {1000 * twin:.1f} ms")
+    log(f"  {1000 * ours:.1f} ms{how}, {ours / twin:.2f} times its Euclidean twin's {1000 * twin:.1f} ms")

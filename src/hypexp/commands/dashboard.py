@@ -3,12 +3,12 @@
 import os
 from importlib.util import find_spec
 
-from hypexp.console import say
+from hypexp.checks import require
+from hypexp.config.report import DashboardConfig
+from hypexp.console import log
 from hypexp.errors import UserError
 from hypexp.runs.job import Job
 from hypexp.runs.wandb_client import is_logged_in
-from hypexp.settings.checks import require
-from hypexp.settings.report import DashboardConfig
 
 
 def prepare(config: DashboardConfig) -> None:
@@ -42,11 +42,11 @@ def run(config: DashboardConfig, job: Job) -> None:
         names = (
             getattr(panel, "title", getattr(panel, "table_name", "run comparer")) for panel in section.panels
         )
-        say(f"{section.name}: {'; '.join(names)}")
+        log(f"{section.name}: {'; '.join(names)}")
     if config.save:
         url = _save(config)
         job.add_results({"dashboard/url": url})
-        say(f"\nWorkspace: {url}")
+        log(f"\nWorkspace: {url}")
 
 
 def _save(config: DashboardConfig) -> str:

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from hypexp.console import print_table, say
-from hypexp.hierarchy.embedder import Embedder
-from hypexp.hierarchy.export import ARRAYS_FILE, TABLE_FILE, save_vectors
-from hypexp.hierarchy.graph import Hierarchy
-from hypexp.hierarchy.loop import train_embedding
-from hypexp.hierarchy.sources import check_source, load_hierarchy
+from hypexp.config.embed import EmbedConfig
+from hypexp.console import log, print_table
 from hypexp.runs.job import Job
-from hypexp.settings.embed import EmbedConfig
+from hypexp.training.embedding import train_embedding
+from hypexp.trees.embedding.embedder import Embedder
+from hypexp.trees.embedding.export import ARRAYS_FILE, TABLE_FILE, save_vectors
+from hypexp.trees.hierarchy import Hierarchy
+from hypexp.trees.load_hierarchy import check_source, load_hierarchy
 
 
 def prepare(config: EmbedConfig) -> None:
@@ -32,8 +32,8 @@ def run(config: EmbedConfig, job: Job) -> float:
         and job.results["embed/map"] < 0.5
         and job.results["embed/mean_radius"] < 1 / config.unit
     ):
-        say("The points shrank together for lack of room. Raise dim or end_radius, or set rivals=0.")
-    say(f"Vectors: {job.folder / TABLE_FILE} and {ARRAYS_FILE}")
+        log("The points shrank together for lack of room. Raise dim or end_radius, or set rivals=0.")
+    log(f"Vectors: {job.folder / TABLE_FILE} and {ARRAYS_FILE}")
     return job.results["embed/map"]
 
 
@@ -44,7 +44,7 @@ def _describe(hierarchy: Hierarchy, config: EmbedConfig, job: Job) -> None:
     roots = np.count_nonzero(hierarchy.ancestor_counts == 0)
     job.describe(fingerprint=hierarchy.fingerprint())
     job.add_results({"data/source": source, "data/node_count": nodes, "data/edge_count": edges})
-    say(
+    log(
         f"{source} ({nodes:,} nodes, {roots:,} without a parent, {edges:,} edges to ancestors), "
         f"{config.geometry} in {config.dim} dimensions, {job.device}"
     )

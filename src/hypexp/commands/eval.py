@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from hypexp.commands.saved import open_saved
-from hypexp.console import print_table, say
+from hypexp.config.taxonomy import EvalConfig
+from hypexp.console import log, print_table
 from hypexp.data.images import DataInfo, file_names
-from hypexp.measures.calibration import LOWEST_TEMPERATURE
-from hypexp.measures.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
-from hypexp.measures.severity import CRM, PLAIN, tree_heading, tree_keys, tree_results
+from hypexp.evaluation.calibration import LOWEST_TEMPERATURE
+from hypexp.evaluation.disk import save_disk
+from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
+from hypexp.evaluation.severity import CRM, PLAIN, tree_heading, tree_keys, tree_results
 from hypexp.models.tested import ModelUnderTest
-from hypexp.runs.disk import save_disk
+from hypexp.models.trained import TrainedRun
 from hypexp.runs.image_table import write_image_table, write_taxonomy
 from hypexp.runs.job import Job
-from hypexp.runs.trained import TrainedRun
-from hypexp.settings.taxonomy import EvalConfig
-from hypexp.taxonomy.sources import with_taxonomy
+from hypexp.trees.load_taxonomy import with_taxonomy
 
 COLUMNS = {
     "top1": ("top-1 %", 2),
@@ -49,7 +49,7 @@ def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Colu
         job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
     columns = measure_test(tested, trained.info, job)
     if TEMPERATURE not in job.results:
-        say(f"This run fitted no temperature on validation images with statistics={tested.statistics}.")
+        log(f"This run fitted no temperature on validation images with statistics={tested.statistics}.")
     return columns
 
 
@@ -91,4 +91,4 @@ def show_accuracy(results: Mapping[str, Any]) -> None:
     print_table("", ["split", "images", *(heading for heading, _ in COLUMNS.values())], rows)
     if TEMPERATURE in results:
         fitted = f"The validation images give a temperature of {results[TEMPERATURE]:.3g}."
-        say(fitted + AT_BOUND[results[BOUND]])
+        log(fitted + AT_BOUND[results[BOUND]])

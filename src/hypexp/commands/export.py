@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from hypexp.checks import require
 from hypexp.commands.saved import open_model, temperature_for_new_images
-from hypexp.console import say
+from hypexp.config.export import ExportConfig
+from hypexp.console import log
 from hypexp.data.pixels import ImageFormat
 from hypexp.errors import DIVERGED
 from hypexp.files import atomic_write
 from hypexp.kernels.cuda import flags_for_export
 from hypexp.models.export import to_onnx, to_pt2
 from hypexp.runs.job import Job
-from hypexp.settings.checks import require
-from hypexp.settings.export import ExportConfig
 
 TOLERANCE = 1e-4  # times the largest logit, where that is above 1
 
@@ -36,7 +36,7 @@ def run(config: ExportConfig, job: Job) -> None:
     expected = model(pixels)
     require(bool(expected.isfinite().all()), f"The run's logits are not finite. {DIVERGED}")
 
-    say(f"Converting to {config.format}. A fully hyperbolic network takes a minute or two.")
+    log(f"Converting to {config.format}. A fully hyperbolic network takes a minute or two.")
     convert = to_onnx if config.format == "onnx" else to_pt2
     exported = convert(model, pixels[:2].clone(), metadata)
     # Neither batch has the size that was traced.
@@ -51,9 +51,9 @@ def run(config: ExportConfig, job: Job) -> None:
         for name, content in exported.files.items():
             writes.enter_context(atomic_write(job.folder / name)).write(content)
     job.add_results({"export/logit_error": error})
-    say(f"On {len(pixels)} made-up images, the file's logits are within {error:.1e} of the run's.")
-    say(f"It takes pixels in [0, 1], of shape (batch, {', '.join(map(str, image_format.shape))}).")
-    say(f"Model: {' and '.join(str(job.folder / name) for name in exported.files)}")
+    log(f"On {len(pixels)} made-up images, the file's logits are within {error:.1e} of the run's.")
+    log(f"It takes pixels in [0, 1], of shape (batch, {', '.join(map(str, image_format.shape))}).")
+    log(f"Model: {' and '.join(str(job.folder / name) for name in exported.files)}")
 
 
 def _made_up_images(image_format: ImageFormat) -> Tensor:

@@ -2,12 +2,12 @@
 
 from torch import nn
 
-from hypexp.console import say
+from hypexp.console import log
 from hypexp.runs.job import Job
 
 
 def note_plain_layers(model: nn.Module, job: Job) -> None:
-    names = {type(layer).__name__ for layer in model.modules() if getattr(layer, "plain_form_only", False)}
+    names = {type(layer).__name__ for layer in model.modules() if getattr(layer, "reference_only", False)}
     if names:
         job.describe(plain_layers=sorted(names))
-        say(f"In the plain form, on PyTorch's own kernels: {', '.join(sorted(names))}.")
+        log(f"In the plain form, on PyTorch's own kernels: {', '.join(sorted(names))}.")

@@ -11,26 +11,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hypexp import registry
+from hypexp.checks import require
+from hypexp.config.data import DatasetSettings, reader_of
+from hypexp.config.embed import EmbedConfig
+from hypexp.config.identity import OOD, Inputs, digest_of, locations, same_content
+from hypexp.config.job import ClassifierConfig, JobConfig, ModelUseConfig, SavedRunConfig
+from hypexp.config.ood import OodConfig
+from hypexp.config.plain import absolute
+from hypexp.config.predict import PredictConfig
+from hypexp.config.taxonomy import EvalConfig
+from hypexp.config.train import TrainConfig
+from hypexp.config.unused import unused_settings
 from hypexp.errors import UserError
-from hypexp.identity import OOD, Inputs, digest_of, locations, same_content
-from hypexp.runs.changes import changes_to_model, require_same_code
+from hypexp.models.changes import changes_to_model, require_same_code
 from hypexp.runs.folder import RunFolder, has_progress, is_run
-from hypexp.settings.checks import require
-from hypexp.settings.data import DatasetSettings, reader_of
-from hypexp.settings.embed import EmbedConfig
-from hypexp.settings.idle import idle_settings
-from hypexp.settings.job import ClassifierConfig, JobConfig, ModelUseConfig, SavedRunConfig
-from hypexp.settings.ood import OodConfig
-from hypexp.settings.plain import absolute
-from hypexp.settings.predict import PredictConfig
-from hypexp.settings.taxonomy import EvalConfig
-from hypexp.settings.train import TrainConfig
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from hypexp.data.images import DataInfo
-    from hypexp.runs.trained import TrainedRun
+    from hypexp.models.trained import TrainedRun
 
 # The digests, and the changes to code that the user has allowed.
 Read = tuple[Inputs, list[str]]
@@ -50,7 +50,7 @@ def read_inputs(config: JobConfig) -> Read:
         _require_finished(trained, config)
         return _prediction_inputs(config, trained), changes
     if isinstance(config, EmbedConfig):
-        from hypexp.hierarchy.sources import load_hierarchy
+        from hypexp.trees.load_hierarchy import load_hierarchy
 
         return {"hierarchy": load_hierarchy(config.hierarchy, Path(config.data_dir)).fingerprint()}, []
     return {}, []
@@ -126,7 +126,7 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
 
 def _open_source(run: str, config: ClassifierConfig) -> tuple[TrainedRun, list[str]]:
     """Open the run behind run= or init=, unless its model computes something else."""
-    from hypexp.runs.trained import open_trained_run
+    from hypexp.models.trained import open_trained_run
 
     trained = open_trained_run(run)
     changes = changes_to_model(trained, Path(run))
@@ -169,7 +169,7 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
         inputs |= _tree_inputs(config, trained.info)
     if isinstance(config, OodConfig):
         inputs |= _ood_inputs(config, trained.info, dataset)
-        if config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()):
+        if config.ood.bank and any(part.takes("train") for part in config.ood.score_components()):
             with suppress(UserError):  # The command says how to do without the training images.
                 bank = describe_splits(dataset, data_dir)[1]["train"]
                 inputs["bank"] = "" if same_content(bank, inputs["train"]) else bank
@@ -179,7 +179,7 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
 def _tree_inputs(config: TrainConfig | EvalConfig, info: DataInfo) -> Inputs:
     if config.taxonomy.name == "none":
         return {}
-    from hypexp.taxonomy.sources import with_taxonomy
+    from hypexp.trees.load_taxonomy import with_taxonomy
 
     tree, data_dir = config.taxonomy, Path(config.data_dir)
     kept = _kept_digest(config, "taxonomy", tree.path)
@@ -188,9 +188,9 @@ def _tree_inputs(config: TrainConfig | EvalConfig, info: DataInfo) -> Inputs:
 
 def _prototype_inputs(config: TrainConfig) -> Inputs:
     run = getattr(config.model, "embed_run", None)
-    if config.taxonomy.name == "none" or not run or "model.embed_run" in idle_settings(asdict(config)):
+    if config.taxonomy.name == "none" or not run or "model.embed_run" in unused_settings(asdict(config)):
         return {}
-    from hypexp.taxonomy.embed_run import read_embed_run
+    from hypexp.trees.embedding.saved import read_embed_run
 
     return {"prototypes": _kept_digest(config, "prototypes", run) or read_embed_run(Path(run)).digest()}
 
@@ -216,7 +216,7 @@ def _prediction_inputs(config: ModelUseConfig, trained: TrainedRun) -> Inputs:
 def _ood_inputs(config: TrainConfig | OodConfig, info: DataInfo, dataset: DatasetSettings) -> Inputs:
     if config.ood.name == "none":
         return {}
-    from hypexp.ood.sets import OodSets
+    from hypexp.evaluation.ood.sets import OodSets
 
     digests = OodSets(config.ood, info, Path(config.data_dir), config.seed, dataset=dataset).digests()
     return {OOD + name: digest for name, digest in digests.items()}

@@ -6,25 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from hypexp.checks import require
 from hypexp.commands.eval import measure_saved, save_table
 from hypexp.commands.inputs import evaluated_dataset
 from hypexp.commands.saved import open_saved
-from hypexp.console import print_table, say
+from hypexp.config.ood import IN_DISTRIBUTION, MEAN, SCORES_FILE, OodConfig
+from hypexp.console import log, print_table
 from hypexp.data.finding import WHOLE_FOLDER
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Images
+from hypexp.evaluation.ood.metrics import draw_size
+from hypexp.evaluation.ood.protocol import Comparison, score_arrays, score_model
+from hypexp.evaluation.ood.sets import OodSets
+from hypexp.evaluation.predictions import Columns
 from hypexp.files import atomic_write
-from hypexp.measures.predictions import Columns
 from hypexp.models.tested import ModelUnderTest
-from hypexp.ood.metrics import draw_size
-from hypexp.ood.protocol import Comparison, score_arrays, score_model
-from hypexp.ood.sets import OodSets
+from hypexp.models.trained import open_trained_run
 from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
-from hypexp.runs.trained import open_trained_run
-from hypexp.settings.checks import require
-from hypexp.settings.ood import IN_DISTRIBUTION, MEAN, SCORES_FILE, OodConfig
 
 HEADINGS = {"fpr95": "FPR95 ↓", "auroc": "AUROC ↑", "aupr": "AUPR ↑"}
 LOGGED = (*HEADINGS, *(f"{metric}_std" for metric in HEADINGS), "fpr95_ood_positive", "aupr_ood_positive")
@@ -41,7 +41,7 @@ def prepare(config: OodConfig) -> None:
 def run(config: OodConfig, job: Job) -> None:
     tested, trained = open_saved(config, job)
     require(
-        not (config.ood.bank and any(part.takes("train") for part in config.ood.score_parts()))
+        not (config.ood.bank and any(part.takes("train") for part in config.ood.score_components()))
         or job.results["data/test_split"] != WHOLE_FOLDER,
         "dataset.path holds test images only, so a score would be fitted on the images that it is tested on. "
         "Point it at a copy with train/ and test/, or omit such scores with ood.bank=0.",
@@ -64,7 +64,7 @@ def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job, load: Callable[[str
 
     count, batches = len(tested.test), results["ood/batches"]
     remark = f", with the statistics of {batches} batches" if tested.statistics == "batch" else ""
-    say(f"\nOOD detection, %: {count:,} test images against draws of {draw_size(count):,}{remark}")
+    log(f"\nOOD detection, %: {count:,} test images against draws of {draw_size(count):,}{remark}")
     _show_table(comparisons, results, job)
     _show_caveats(comparisons, draw_size(count))
     arrays = score_arrays(comparisons, batches == "mixed")
@@ -94,11 +94,11 @@ def _with_deviation(mean: float, deviation: float) -> str:
 
 def _show_caveats(comparisons: Mapping[str, Comparison], size: int) -> None:
     if small := [f"{name} ({each.count:,})" for name, each in comparisons.items() if each.count <= size]:
-        say(f"Every draw takes the whole of {', '.join(small)}, so no deviation is given there.")
+        log(f"Every draw takes the whole of {', '.join(small)}, so no deviation is given there.")
     for score, values in next(iter(comparisons.values())).whole.in_distribution.items():
         tied = int(np.unique(values, return_counts=True)[1].max())
         if tied > max(1, len(values) / 2):
-            say(f"{100 * tied / len(values):.0f}% of the test images tie on the {score} score.")
+            log(f"{100 * tied / len(values):.0f}% of the test images tie on the {score} score.")
 
 
 def _show_figures(arrays: Mapping[str, Any], job: Job) -> None:

@@ -11,8 +11,12 @@ import torch
 from torch import Tensor
 
 from hypexp import registry
+from hypexp.checks import require
 from hypexp.commands.saved import open_model, temperature_for_new_images
-from hypexp.console import print_table, progress_bar, say
+from hypexp.config.ood import OodSettings
+from hypexp.config.plain import from_plain
+from hypexp.config.predict import PredictConfig
+from hypexp.console import log, print_table, progress_bar
 from hypexp.data.augment import to_pixels
 from hypexp.data.decoding import Decoder, decode_batches
 from hypexp.data.file_source import FileSource
@@ -20,18 +24,14 @@ from hypexp.data.listing import first_few
 from hypexp.data.pixels import ImageFormat
 from hypexp.data.unlabelled import find_images
 from hypexp.errors import DIVERGED, UserError
+from hypexp.evaluation.ood.scoring import Scorer
 from hypexp.kernels.backend import uses_triton
 from hypexp.models import gradcam
 from hypexp.models.classifier import Classifier
 from hypexp.models.verify import MAX_IMAGES, Pass, verify_kernels
-from hypexp.ood.scoring import Scorer
 from hypexp.runs import prediction_files as files
 from hypexp.runs.image_table import text_cells
 from hypexp.runs.job import Job
-from hypexp.settings.checks import require
-from hypexp.settings.ood import OodSettings
-from hypexp.settings.plain import from_plain
-from hypexp.settings.predict import PredictConfig
 
 SHOWN_CLASSES = 10
 SMALLEST_PICTURE = 224  # pixels a side, of a Grad-CAM map
@@ -69,11 +69,11 @@ def run(config: PredictConfig, job: Job) -> None:
     labeller.show_counts()
     if unreadable:
         _list_unreadable(source, unreadable, job.folder / files.UNREADABLE)
-    say(f"Predictions: {job.folder / files.PREDICTIONS}")
-    say(f"Embeddings: {job.folder / files.EMBEDDINGS}")
+    log(f"Predictions: {job.folder / files.PREDICTIONS}")
+    log(f"Embeddings: {job.folder / files.EMBEDDINGS}")
     if labeller.feature_map:
         layer, _, side = labeller.feature_map
-        say(f"Grad-CAM, from the {side} × {side} cells of {layer}: {job.folder / files.GRADCAM}")
+        log(f"Grad-CAM, from the {side} × {side} cells of {layer}: {job.folder / files.GRADCAM}")
 
 
 def _readable(
@@ -157,5 +157,5 @@ def _list_unreadable(source: FileSource, causes: dict[int, str], path: Path) -> 
     names = [os.fsdecode(name) for name in source.names[[*causes]]]
     with files.growing_table(path) as add_rows:
         add_rows({"file": text_cells(names), "cause": text_cells([*causes.values()])})
-    say(f"{len(names):,} of {len(source.labels):,} images could not be read: {first_few(names)}")
-    say(f"The causes: {path}")
+    log(f"{len(names):,} of {len(source.labels):,} images could not be read: {first_few(names)}")
+    log(f"The causes: {path}")

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import torch
 
-from hypexp.commands.frozen import HeadOnFeatures
+from hypexp.config.train import TrainConfig
 from hypexp.data.features import FeatureSet
 from hypexp.data.images import TrainingImages
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
+from hypexp.jobs.device import choose_device
 from hypexp.kernels.backend import use_kernels
-from hypexp.kernels.device import choose_device
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.build import build_model
-from hypexp.settings.train import TrainConfig
-from hypexp.taxonomy.sources import with_taxonomy
+from hypexp.training.frozen import HeadOnFeatures
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.step import Step
+from hypexp.trees.load_taxonomy import with_taxonomy
 
 # A CPU's time grows with the batch, so a part of one will do. It may be a cluster's login node.
 LARGEST_CPU_BATCH = 32

@@ -6,27 +6,27 @@ from pathlib import Path
 
 from hypexp.commands.forms import note_plain_layers
 from hypexp.commands.inputs import evaluated_dataset
-from hypexp.compare.jobs import overrides_of
-from hypexp.console import say
+from hypexp.config.identity import same_content
+from hypexp.config.job import SavedRunConfig, TrainedModelConfig
+from hypexp.config.overrides import overrides_of
+from hypexp.config.unused import plugin_components
+from hypexp.console import log
 from hypexp.data.images import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
-from hypexp.identity import same_content
-from hypexp.measures.calibration import LOWEST_TEMPERATURE
-from hypexp.measures.predictions import BOUND, TEMPERATURE
+from hypexp.evaluation.calibration import LOWEST_TEMPERATURE
+from hypexp.evaluation.predictions import BOUND, TEMPERATURE
 from hypexp.models.tested import ModelUnderTest
+from hypexp.models.trained import TrainedRun, open_trained_run
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.folder import RunFolder, is_run
 from hypexp.runs.job import Job
-from hypexp.runs.trained import TrainedRun, open_trained_run
-from hypexp.settings.idle import plugin_parts
-from hypexp.settings.job import SavedRunConfig, TrainedModelConfig
 
 
 def open_model(config: TrainedModelConfig, job: Job) -> TrainedRun:
     trained = open_trained_run(config.run)
     if not trained.finished:
-        say(f"This run is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.")
+        log(f"This run is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.")
     source: dict[str, object] = {
         "path": config.run,
         "fingerprint": trained.info.fingerprint,
@@ -35,7 +35,7 @@ def open_model(config: TrainedModelConfig, job: Job) -> TrainedRun:
     record = RunFolder(config.run).record if is_run(Path(config.run)) else {}
     source |= {key: record[key] for key in ("parts", "changed_code") if key in record}
     job.describe(source=source | {"epoch": trained.epoch, "finished": trained.finished})
-    job.describe(parts=plugin_parts(asdict(trained.config)) + plugin_parts(asdict(config)))
+    job.describe(parts=plugin_components(asdict(trained.config)) + plugin_components(asdict(config)))
     return trained
 
 
@@ -49,9 +49,9 @@ def temperature_for_new_images(trained: TrainedRun) -> float:
     elif fitted[TEMPERATURE] <= LOWEST_TEMPERATURE or fitted[BOUND] == "upper":
         reason = f"the search for the run's temperature hit its {fitted[BOUND]} bound"
     else:
-        say(f"Probabilities are calibrated with the run's temperature, {fitted[TEMPERATURE]:.3g}.")
+        log(f"Probabilities are calibrated with the run's temperature, {fitted[TEMPERATURE]:.3g}.")
         return fitted[TEMPERATURE]
-    say(f"Probabilities are not calibrated: {reason}.")
+    log(f"Probabilities are not calibrated: {reason}.")
     return 1.0
 
 
@@ -63,7 +63,7 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, Traine
     job.describe(fingerprint=record["data/fingerprint"])
     if not same_content(str(record["data/fingerprint"]), trained.info.fingerprint):
         _require_chosen(config, trained, "these are not the test images that the run was trained beside")
-        say(f"These are not the test images that the run was trained beside: {record['data/source']}.")
+        log(f"These are not the test images that the run was trained beside: {record['data/source']}.")
 
     model = trained.model.to(job.device)
     note_plain_layers(model, job)

@@ -4,28 +4,28 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from hypexp import distributed, registry
+from hypexp.checks import require
 from hypexp.commands.eval import measure_test, save_table, show_accuracy
-from hypexp.commands.fine_tuning import initial_model
 from hypexp.commands.forms import note_plain_layers
-from hypexp.commands.frozen import FrozenBackbone, frozen_backbone
-from hypexp.console import say
+from hypexp.config.identity import require_unedited, same_content
+from hypexp.config.train import TrainConfig
+from hypexp.config.unused import model_plugins, plugin_components
+from hypexp.console import log
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Images, Splits
 from hypexp.data.splits import load_splits
-from hypexp.identity import require_unedited, same_content
+from hypexp.evaluation.ood.sets import OodSets
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
 from hypexp.models.tested import ModelUnderTest
-from hypexp.ood.sets import OodSets
+from hypexp.models.trained import TrainedRun, is_probed, open_trained_run
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.job import Job
-from hypexp.runs.trained import TrainedRun, is_probed, open_trained_run
-from hypexp.settings.checks import require
-from hypexp.settings.idle import model_plugins, plugin_parts
-from hypexp.settings.train import TrainConfig
-from hypexp.taxonomy.sources import with_taxonomy
+from hypexp.training.fine_tuning import initial_model
+from hypexp.training.frozen import FrozenBackbone, frozen_backbone
 from hypexp.training.loop import Trainer
+from hypexp.trees.load_taxonomy import with_taxonomy
 
 
 def prepare(config: TrainConfig) -> None:
@@ -45,7 +45,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         not config.cuda_graph or job.device.type == "cuda",
         "cuda_graph=true needs a CUDA device. Pass cuda_graph=false.",
     )
-    job.describe(parts=plugin_parts(asdict(config)), probed=is_probed(config))
+    job.describe(parts=plugin_components(asdict(config)), probed=is_probed(config))
     with distributed.synchronised():
         splits = load_splits(
             config.dataset,
@@ -77,7 +77,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     model.to(job.device)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
-    say(
+    log(
         f"{network} ({parameters:,} parameters), {splits.record['data/source']} "
         f"({len(splits.train):,} training images of {' × '.join(map(str, splits.info.image_format.shape))}), "
         f"{job.device}, {job.record['kernels']} kernels"
@@ -116,7 +116,7 @@ def _to_resume(config: TrainConfig, splits: Splits, job: Job) -> TrainedRun | No
         "Point dataset.path or data_dir at those, or start a new run.",
     )
     require_unedited("train", asdict(saved.config), asdict(config))
-    say(f"Resuming after epoch {saved.epoch}.")
+    log(f"Resuming after epoch {saved.epoch}.")
     return saved
 
 
@@ -137,11 +137,11 @@ def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | 
     tested = _tested(trainer.model, trainer.splits, config)
     columns = measure_test(tested, info, job)
     if trainer.splits.validation is None:
-        say("No temperature is fitted without validation images. dataset.val_fraction=0.1 holds some out.")
+        log("No temperature is fitted without validation images. dataset.val_fraction=0.1 holds some out.")
     if trainer.model.head.in_features == 2:
+        from hypexp.evaluation.disk import save_disk
         from hypexp.report.figures.embeddings import draw_embeddings
         from hypexp.report.figures.style import save_figure
-        from hypexp.runs.disk import save_disk
 
         figure = draw_embeddings([("", save_disk(trainer.model, tested.test, info, job.folder))])
         job.log_image("geometry/disk", save_figure(figure, job.folder / "figures" / "disk"))

@@ -3,38 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from hypexp import identity
+from hypexp.checks import require
 from hypexp.commands.inputs import model_inputs
-from hypexp.compare.contenders import Contender
-from hypexp.compare.jobs import Jobs, overrides_of
+from hypexp.compare.candidates import Candidate
 from hypexp.compare.procedure import stem_of
-from hypexp.runs.changes import changes_to_work, require_same_code, require_same_inputs, with_changes
+from hypexp.config import identity
+from hypexp.config.compare import SEARCHED, CompareConfig
+from hypexp.config.data import implied_crop
+from hypexp.config.overrides import Jobs, overrides_of
+from hypexp.config.plain import flatten, from_saved
+from hypexp.config.train import TrainConfig
+from hypexp.models.changes import changes_to_work, require_same_code, require_same_inputs, with_changes
 from hypexp.runs.folder import SEEDS, TRIALS, RunFolder, has_progress, is_run
 from hypexp.runs.job import Job
-from hypexp.settings.checks import require
-from hypexp.settings.compare import SEARCHED, CompareConfig
-from hypexp.settings.data import implied_crop
-from hypexp.settings.plain import flatten, from_saved
-from hypexp.settings.train import TrainConfig
 
 _ANEW = "start a new comparison"
 
 
 def as_they_began(
-    contenders: Sequence[Contender], config: CompareConfig, job: Job, jobs: Jobs
-) -> list[Contender]:
-    """Return the contenders with their earlier jobs' settings, or refuse if their inputs or code changed."""
+    candidates: Sequence[Candidate], config: CompareConfig, job: Job, jobs: Jobs
+) -> list[Candidate]:
+    """Return the candidates with their earlier jobs' settings, or refuse if their inputs or code changed."""
     kept = []
-    for contender in contenders:
-        pattern = f"{stem_of(contender, contenders)}-trial*"
+    for candidate in candidates:
+        pattern = f"{stem_of(candidate, candidates)}-trial*"
         folders = [*sorted((job.folder / SEEDS).glob(pattern)), *sorted((job.folder / TRIALS).glob(pattern))]
         runs = [RunFolder(folder) for folder in folders if is_run(folder)]
         runs = [run for run in runs if run.finished or has_progress(run.path)]
-        contender = _with_settings_of(runs[0], contender, jobs) if runs else contender
+        candidate = _with_settings_of(runs[0], candidate, jobs) if runs else candidate
 
         # The data and the taxonomy are common to all, and are among the comparison's own inputs.
         inputs, changes = model_inputs(
-            replace(contender.config, allow_changed_code=config.allow_changed_code)
+            replace(candidate.config, allow_changed_code=config.allow_changed_code)
         )
         # Jobs that recorded the same inputs and code stand for each other.
         versions = {
@@ -43,17 +43,17 @@ def as_they_began(
         for run in versions.values():
             before = {role: each for role, each in run.record.get("inputs", {}).items() if role in inputs}
             require_same_inputs(identity.changed_inputs(before, inputs), run.path, _ANEW)
-            changes += changes_to_work(run, asdict(contender.config))
+            changes += changes_to_work(run, asdict(candidate.config))
         require_same_code(changes, config.allow_changed_code)
         job.describe(**with_changes(job.record, changes))
-        kept.append(contender)
+        kept.append(candidate)
     return kept
 
 
-def _with_settings_of(run: RunFolder, contender: Contender, jobs: Jobs) -> Contender:
+def _with_settings_of(run: RunFolder, candidate: Candidate, jobs: Jobs) -> Candidate:
     """Each job is composed anew, from config files whose defaults may have changed since."""
     began = asdict(from_saved(TrainConfig, run.config))
-    own = ["seed", "test", *(SEARCHED[name] for name in contender.ranges)]
+    own = ["seed", "test", *(SEARCHED[name] for name in candidate.ranges)]
     if not began["test"]:  # a trial
         own += ["attack", "eps", "ood"]
 
@@ -62,17 +62,17 @@ def _with_settings_of(run: RunFolder, contender: Contender, jobs: Jobs) -> Conte
         keys = identity.changed_settings(before, now)
         return [key for key in keys if key != "model.name" and not identity.under(key, own)]
 
-    if not (keys := changed(contender.config)):
-        return contender
+    if not (keys := changed(candidate.config)):
+        return candidate
     values = flatten(began)
     # None would be filled in from the pretrained weights.
     values["dataset.crop_fraction"] = values["dataset.crop_fraction"] or implied_crop(
         values["dataset.augment"]
     )
-    overrides = contender.overrides | overrides_of({key: values.get(key) for key in keys})
+    overrides = candidate.overrides | overrides_of({key: values.get(key) for key in keys})
     config = jobs.configure(overrides)
     require(
         not changed(config),
         f"New jobs would differ from {run.path} in {', '.join(changed(config))}. Start a new comparison.",
     )
-    return replace(contender, overrides=overrides, config=config)
+    return replace(candidate, overrides=overrides, config=config)

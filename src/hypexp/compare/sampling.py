@@ -9,12 +9,12 @@ from scipy.stats import qmc
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from hypexp.compare.contenders import Contender
+from hypexp.compare.candidates import Candidate
+from hypexp.config.compare import SEARCHED, TEMPERATURE
+from hypexp.config.unused import unused_settings
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.modes import evaluating
 from hypexp.nn.heads import CONFIDENT_MARGIN, Head
-from hypexp.settings.compare import SEARCHED, TEMPERATURE
-from hypexp.settings.idle import idle_settings
 
 PROBES = 256
 # The deviation of the logits of `nn.Linear`, as it starts, on features of deviation 1.
@@ -24,19 +24,19 @@ NEAR_THE_ORIGIN = 0.01
 MARGIN_STEPS, MARGIN_STEP_SIZE = 200, 0.2
 
 
-def sample_trials(contender: Contender, head: Head, trials: int) -> list[dict[str, float]]:
+def sample_trials(candidate: Candidate, head: Head, trials: int) -> list[dict[str, float]]:
     """Each trial's values. The first lies in the middle of every range, and more trials add to fewer."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that 2ⁿ points are the most even
         # The sequence starts in a corner. A quantity keeps its column whichever others are searched.
         points = qmc.Sobol(len(SEARCHED), scramble=False).random(trials + 1)[1:]
-    config, sampled = contender.config, []
+    config, sampled = candidate.config, []
     # A whole network's features have a scale of their own, as have those that loss=busemann places.
-    scaled_by_recipe = "model.head" in idle_settings(asdict(config)) or config.loss.name == "busemann"
-    for point in points if contender.ranges else points[:1]:
+    scaled_by_recipe = "model.head" in unused_settings(asdict(config)) or config.loss.name == "busemann"
+    for point in points if candidate.ranges else points[:1]:
         shares = dict(zip(SEARCHED, point, strict=True))
         values = {
             name: _rounded(low * (high / low) ** shares[name])
-            for name, (low, high) in contender.ranges.items()
+            for name, (low, high) in candidate.ranges.items()
         }
         if "scale" in values:
             r, c = values.get("r", config.r), values.get("c", config.c)

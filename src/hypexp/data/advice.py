@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hypexp.config.data import DatasetSettings, reader_of
 from hypexp.data.listing import SHOWN_NAMES, entries, first_few, subfolders
 from hypexp.errors import UserError
-from hypexp.settings.data import DatasetSettings, reader_of
 
 # A file that gives a published layout away, and the set that reads it.
 _MARKERS = {"wnids.txt": "tiny_imagenet", "image_class_labels.txt": "cub"}

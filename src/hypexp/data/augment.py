@@ -5,9 +5,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from hypexp.config.data import DatasetSettings
 from hypexp.data.images import RawBatch
 from hypexp.registry.outputs import blamed_on, require_shape, require_type
-from hypexp.settings.data import DatasetSettings
 
 
 def to_pixels(images: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from filelock import FileLock, Timeout
 
-from hypexp.console import say
+from hypexp.console import log
 from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, atomic_write
 
@@ -31,7 +31,7 @@ def write_lock(path: Path) -> Iterator[None]:
         try:
             lock.acquire(timeout=1)
         except Timeout:
-            say(f"Waiting for another job to finish {path}")
+            log(f"Waiting for another job to finish {path}")
             lock.acquire()
         try:
             for leftover in path.parent.glob(f".{glob.escape(path.name)}.????????{PARTIAL_SUFFIX}"):
@@ -89,11 +89,11 @@ def reading_once() -> Iterator[None]:
         _read_ahead.reset(token)
 
 
-def say_once(message: str) -> None:
+def log_once(message: str) -> None:
     """A job may look at one folder several times."""
     kept = _read_ahead.get()
     if kept is None or message not in kept:
-        say(message)
+        log(message)
     if kept is not None:
         kept[message] = None
 

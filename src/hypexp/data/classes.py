@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hypexp.checks import require
 from hypexp.data.advice import LayoutError, doubt_about
-from hypexp.data.cache import say_once
+from hypexp.data.cache import log_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.listing import as_text, first_few, images_in, subfolders
 from hypexp.errors import UserError
-from hypexp.settings.checks import require
 
 
 class Classes(NamedTuple):
@@ -102,7 +102,7 @@ def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> F
     folders = [folder for _, folder in sorted(zip(labels, found.values(), strict=True))]
     for outer in sorted({split / parent for folder in folders for parent in Path(folder).parents}):
         if loose := images_in(outer):
-            say_once(f"Leaving out the images in {outer} that are in no class folder: {first_few(loose)}")
+            log_once(f"Leaving out the images in {outer} that are in no class folder: {first_few(loose)}")
     source = FileSource.below(split, data_dir, folders)
     if empty := absent_classes(source.labels, folders):
         raise LayoutError(

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hypexp.console import progress_bar, say
+from hypexp.console import log, progress_bar
 from hypexp.data.cache import write_lock
 from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, atomic_write
@@ -106,7 +106,7 @@ def _check_archive(archive: Path, download: Download) -> None:
 
 
 def _save(download: Download, path: Path) -> None:
-    say(f"Downloading {download.url}")
+    log(f"Downloading {download.url}")
     checksum = hashlib.md5(usedforsecurity=False)
     with atomic_write(path) as file:
         for chunk in _chunks(download, path):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypexp.console import progress_bar, say
+from hypexp.console import log, progress_bar
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.images import Images, RawBatch
 
@@ -71,7 +71,7 @@ def cached_features(
 
     @torch.no_grad()
     def compute() -> Arrays:
-        say(f"Computing the features of {len(images):,} images, once, into {path}")
+        log(f"Computing the features of {len(images):,} images, once, into {path}")
         batches = []
         with progress_bar() as bar:
             task = bar.add_task("Features", total=len(images))

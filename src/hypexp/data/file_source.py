@@ -11,12 +11,12 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
+from hypexp.config.identity import WHOLE, digest_of
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.contents import content_hashes, sizes_and_times
 from hypexp.data.image_files import open_image, unreadable
 from hypexp.data.index import CACHED_ABOVE, evenly_spaced, index_images
 from hypexp.data.sources import hashes_of, take_rows
-from hypexp.identity import WHOLE, digest_of
 
 READ_WHOLE_BYTES = 256 * 2**20
 _PIECE_BYTES = 4096

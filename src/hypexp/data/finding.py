@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypexp import registry
+from hypexp.checks import require
+from hypexp.config.data import DatasetSettings
 from hypexp.data.advice import offering_other_readers
-from hypexp.data.cache import read_once, say_once
+from hypexp.data.cache import log_once, read_once
 from hypexp.data.classes import Classes, absent_classes
 from hypexp.data.groups import grouped_by_name, groups_of
 from hypexp.data.images import DataInfo
@@ -17,8 +19,6 @@ from hypexp.data.listing import first_few
 from hypexp.data.sources import DatasetSource, Source
 from hypexp.data.subsets import held_out_mask, split_by_mask
 from hypexp.errors import UserError
-from hypexp.settings.checks import require
-from hypexp.settings.data import DatasetSettings
 
 HELD_OUT, WHOLE_FOLDER = "held out", "whole folder"
 
@@ -59,7 +59,7 @@ def find_images(settings: DatasetSettings, data_dir: Path) -> Found:
         )
     if not own["test"]:
         count = len(splits["test"].labels)
-        say_once(f"{layout.place} has no test split, so {count:,} of its images are held out as one.")
+        log_once(f"{layout.place} has no test split, so {count:,} of its images are held out as one.")
     return Found(layout.source, classes, chosen, splits, own["test"].origin if own["test"] else HELD_OUT)
 
 
@@ -105,7 +105,7 @@ def _test_of_all_classes(
     if info.held_out:
         _, held = _with_test_split(grouped_by_name(source, settings.group_pattern), settings)
         return held, HELD_OUT, layout.source
-    say_once(
+    log_once(
         f"{layout.place} has no splits, so all its {len(source.labels):,} images are taken as test images."
     )
     return source, WHOLE_FOLDER, layout.source

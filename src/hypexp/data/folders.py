@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hypexp.data.advice import LayoutError
-from hypexp.data.cache import say_once
+from hypexp.data.cache import log_once
 from hypexp.data.listing import as_text, first_few, holds_images, images_in, subfolders
 from hypexp.errors import UserError
 
@@ -39,7 +39,7 @@ def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
     name, branches = inner[0].name, {each.partition("/")[0] for each in classes}
     if (name.lower() in SPLIT_WORDS or as_text(name) in branches) and name != folder.name:
         return folder
-    say_once(f"{folder} holds only one folder, so the images are taken from {inner[0]}")
+    log_once(f"{folder} holds only one folder, so the images are taken from {inner[0]}")
     return unwrapped(inner[0], classes)
 
 
@@ -56,7 +56,7 @@ def find_splits(root: Path) -> dict[str, Path]:
                 f"In {root}, {next(iter(named)).name} could be a split, or a class like {rivals[0]}.",
                 "Name the splits train and test, or move all the class folders into a folder called train.",
             )
-        say_once(f"Leaving out the folders in {root} that are not named like a split: {first_few(rivals)}")
+        log_once(f"Leaving out the folders in {root} that are not named like a split: {first_few(rivals)}")
     splits: dict[str, Path] = {}
     for folder, split in named.items():
         if splits.setdefault(split, folder) != folder:

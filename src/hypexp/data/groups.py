@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hypexp.checks import require
 from hypexp.data.listing import as_text, first_few
 from hypexp.data.sources import DatasetSource, Source
 from hypexp.errors import UserError
-from hypexp.settings.checks import require
 
 
 def groups_of(source: Source) -> np.ndarray | None:

@@ -8,19 +8,19 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pandas as pd
 
+from hypexp.checks import require
+from hypexp.config.table import TableFile
 from hypexp.data import parquet
-from hypexp.data.cache import say_once
+from hypexp.data.cache import log_once
 from hypexp.data.file_lookup import Paths, find_files
 from hypexp.data.file_source import FileSource
 from hypexp.data.folders import require_folder
 from hypexp.data.image_files import EXTENSIONS
 from hypexp.data.listing import first_few
 from hypexp.data.table_folders import split_tables
+from hypexp.data.tables.cells import is_parquet
+from hypexp.data.tables.columns import Column, Table, plain_heading, read_table
 from hypexp.errors import UserError
-from hypexp.settings.checks import require
-from hypexp.settings.table import TableFile
-from hypexp.tables.cells import is_parquet
-from hypexp.tables.columns import Column, Table, plain_heading, read_table
 
 IMAGE_HEADINGS = (
     r"image|img",
@@ -161,4 +161,4 @@ def _announce(table: Table, path: Path) -> None:
         f"the {role} is {repr(table.headings[place]) if place in table.headings else f'column {place}'}"
         for role, place in table.places.items()
     )
-    say_once(f"In {path}, {', '.join(columns)}.")
+    log_once(f"In {path}, {', '.join(columns)}.")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hypexp.data.pixels import ImageFormat
-from hypexp.data.taxonomy import Lineage, Taxonomy
+from hypexp.trees.taxonomy import Lineage, Taxonomy
 
 
 @dataclass(frozen=True)

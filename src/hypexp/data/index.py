@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hypexp.console import say
-from hypexp.data.cache import Arrays, read_arrays, say_once, write_arrays, write_lock
+from hypexp.console import log
+from hypexp.data.cache import Arrays, log_once, read_arrays, write_arrays, write_lock
 from hypexp.data.contents import sizes_and_times
 from hypexp.data.image_files import unreadable
 from hypexp.data.listing import SHOWN_NAMES, entries, first_few, is_image_entry
@@ -26,7 +26,7 @@ def index_images(root: Path, folders: list[str], path: Path) -> Arrays:
         index = _build(path, root, folders)
     if count := int(index["other_counts"].sum()):
         examples = first_few(index["others"][:SHOWN_NAMES].tolist())
-        say_once(f"Leaving out what is not an image in {root} ({count:,} in all), such as {examples}")
+        log_once(f"Leaving out what is not an image in {root} ({count:,} in all), such as {examples}")
     return _with_sizes(index, root)
 
 
@@ -48,7 +48,7 @@ def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
         return _joined(parts)
     with write_lock(path):
         if (index := _current(path, root, folders)) is None:
-            say(f"Indexing {root}, once")
+            log(f"Indexing {root}, once")
             parts.extend(scan)
             index = _joined(parts) | {"classes": _encoded(folders)}
             write_arrays(path, index)

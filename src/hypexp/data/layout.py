@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from hypexp import registry
+from hypexp.checks import require
+from hypexp.config.data import DatasetSettings
 from hypexp.data.advice import LayoutError
 from hypexp.data.classes import Classes, classes_in, read_split
 from hypexp.data.folders import find_splits, require_folder, unwrapped
 from hypexp.data.sources import DatasetSource
 from hypexp.data.torch_source import Indexable, TorchSource, picture_and_label
 from hypexp.registry.outputs import blamed_on, require_type
-from hypexp.settings.checks import require
-from hypexp.settings.data import DatasetSettings
 
 # A set that names no size keeps its images' own, up to ImageNet's.
 LARGEST_NATURAL_SIZE = 224
@@ -55,7 +55,7 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
         return class_folders(Path(settings.path), data_dir, source, published)
     if not is_read_by_split(part):
         return call_for_layout(part, data_dir, "dataset", settings)
-    read = cache(partial(read_part, part, settings, data_dir))
+    read = cache(partial(read_component, part, settings, data_dir))
 
     def labelled(split: str, classes: Classes) -> DatasetSource:
         source = read(split)
@@ -70,18 +70,20 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
     )
 
 
-def is_read_by_split(part: registry.Part) -> bool:
+def is_read_by_split(part: registry.Component) -> bool:
     return part.takes("split") and "split" not in part.settings
 
 
-def call_for_layout(part: registry.Part, data_dir: Path, section: str, *settings: object) -> Layout:
+def call_for_layout(part: registry.Component, data_dir: Path, section: str, *settings: object) -> Layout:
     """`section` is where the user gives its settings: "dataset", or "ood", which needs no labels."""
     layout = part.bind(*settings)(name=part.name, data_dir=data_dir, section=section)
     require_type(part, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
     return layout
 
 
-def read_part(part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0) -> Any:
+def read_component(
+    part: registry.Component, settings: object, data_dir: Path, split: str, seed: int = 0
+) -> Any:
     """One split, as a source."""
     with _calling(part, settings, data_dir, split, seed) as found:
         if hasattr(found, "picture"):
@@ -104,7 +106,7 @@ def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
 
 @contextmanager
 def _calling(
-    part: registry.Part, settings: object, data_dir: Path, split: str, seed: int = 0
+    part: registry.Component, settings: object, data_dir: Path, split: str, seed: int = 0
 ) -> Iterator[Any]:
     """What the part draws from torch's generator is the same in every job."""
     with torch.random.fork_rng(devices=[]), blamed_on(part):

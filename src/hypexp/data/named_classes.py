@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from hypexp.checks import require
 from hypexp.data.classes import Classes, loose_name
 from hypexp.data.layout import Layout, Split
 from hypexp.data.listing import first_few
 from hypexp.data.sources import DatasetSource
 from hypexp.errors import UserError
-from hypexp.settings.checks import require
 
 
 class ImagesAndClasses(NamedTuple):

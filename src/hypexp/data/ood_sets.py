@@ -7,16 +7,16 @@ from types import SimpleNamespace
 import torch
 
 from hypexp import registry
+from hypexp.config.data import reader_of
+from hypexp.config.ood import OodSettings
 from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.folders import require_folder
 from hypexp.data.images import DataInfo, Images
-from hypexp.data.layout import Layout, call_for_layout, is_read_by_split, read_part
+from hypexp.data.layout import Layout, call_for_layout, is_read_by_split, read_component
 from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.errors import UserError
-from hypexp.settings.data import reader_of
-from hypexp.settings.ood import OodSettings
 
 
 def read_ood_set(name: str, info: DataInfo, data_dir: Path, seed: int) -> DatasetSource | DrawnSource:
@@ -24,7 +24,7 @@ def read_ood_set(name: str, info: DataInfo, data_dir: Path, seed: int) -> Datase
     part = registry.get("dataset", name, "ood.sets")
     image_format = SimpleNamespace(size=info.size, channels=info.channels)
     if part.traits["ood_only"] or is_read_by_split(part):
-        return read_once(read_part)(part, image_format, data_dir, "test", seed)
+        return read_once(read_component)(part, image_format, data_dir, "test", seed)
     return _test_images(call_for_layout(part, data_dir, "ood", image_format))
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from hypexp.console import log, printable, say
+from hypexp.console import log, logger, printable
 from hypexp.data.classes import absent_classes
 from hypexp.data.duplicates import identical_images
 from hypexp.data.finding import Found
@@ -22,7 +22,7 @@ def show_overview(found: Found, held: np.ndarray | None) -> None:
     if groups:
         _show_groups(_by_split(groups, held))
     for line in filter(None, (found.all_classes.doubt, *_on_duplicates(found, held))):
-        say(line)
+        log(line)
 
 
 def _by_split(values: dict[str, np.ndarray], held: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -37,23 +37,23 @@ def _show_classes(found: Found, labels: Mapping[str, np.ndarray]) -> None:
     items = [f"{printable(name)} ({_slashed(each)})" for name, each in zip(names, counts.T, strict=True)]
     heading = f"{len(names):,}{f' of {total:,}' * (total > len(names))} classes ({'/'.join(labels)} images)"
     if len(names) <= MOST_LISTED:
-        say(f"{heading}: {', '.join(items)}")
+        log(f"{heading}: {', '.join(items)}")
     else:
         by_size = [items[label] for label in np.argsort(-counts[0], kind="stable")]
-        say(f"{heading}, largest first: {', '.join([*by_size[:SHOWN_NAMES], '…', *by_size[-SHOWN_NAMES:]])}")
-        log.info("All the classes: %s", ", ".join(items))
+        log(f"{heading}, largest first: {', '.join([*by_size[:SHOWN_NAMES], '…', *by_size[-SHOWN_NAMES:]])}")
+        logger.info("All the classes: %s", ", ".join(items))
     for split, each in labels.items():
         if absent := absent_classes(each, names):
-            say(f"The {split} split has no image of {first_few(absent)}.")
+            log(f"The {split} split has no image of {first_few(absent)}.")
 
 
 def _show_groups(groups: Mapping[str, np.ndarray]) -> None:
     names = {split: {*map(str, np.unique(each))} for split, each in groups.items()}
     every = set.union(*names.values())
-    say(f"{len(every):,} groups ({_slashed(map(len, names.values()))}): {first_few(every)}")
+    log(f"{len(every):,} groups ({_slashed(map(len, names.values()))}): {first_few(every)}")
     for one, other in combinations(names, 2):
         if shared := names[one] & names[other]:
-            say(
+            log(
                 f"These groups are in both the {one} and the {other} split, which can flatter the results: "
                 f"{first_few(shared)}. Move each into one, or give no splits, and whole groups are held out."
             )

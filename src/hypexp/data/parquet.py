@@ -16,13 +16,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from PIL import Image
 
+from hypexp.config.identity import digest_of
 from hypexp.data.file_source import FileSource, cache_for
 from hypexp.data.image_files import open_image
 from hypexp.data.sources import take_rows
+from hypexp.data.tables.cells import holds_bytes, naming, tidied
 from hypexp.data.unpacking import unpacked
 from hypexp.errors import UserError
-from hypexp.identity import digest_of
-from hypexp.tables.cells import holds_bytes, naming, tidied
 
 ROWS_AT_ONCE = 64
 

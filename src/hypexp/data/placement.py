@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from hypexp.config.identity import digest_of
 from hypexp.console import progress_bar
 from hypexp.data.augment import Augmentation
 from hypexp.data.cache import Arrays, write_lock
@@ -24,7 +25,6 @@ from hypexp.data.sources import ArraySource, Source
 from hypexp.data.streaming import StreamedImages
 from hypexp.errors import UserError
 from hypexp.files import write_text
-from hypexp.identity import digest_of
 
 MAX_RESIDENT_BYTES = 2**30
 _DECODED_AT_ONCE = 128

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hypexp.checks import require
+from hypexp.config.table import TableFile
 from hypexp.data.file_lookup import find_files
 from hypexp.data.file_source import FileSource
 from hypexp.data.listing import first_few
+from hypexp.data.tables.columns import Column, read_table
 from hypexp.errors import UserError
-from hypexp.settings.checks import require
-from hypexp.settings.table import TableFile
-from hypexp.tables.columns import Column, read_table
 
 UNPACK_AGAIN = "Unpack the published archive again."
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 from PIL import Image
 
+from hypexp.config.identity import digest_of
 from hypexp.data.pixels import ImageFormat
-from hypexp.identity import digest_of
 
 UNREAD = 0  # in the place of a hash
 

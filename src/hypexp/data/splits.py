@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from hypexp import registry
-from hypexp.console import say
+from hypexp.config.data import DatasetSettings
+from hypexp.config.identity import same_content, short_digest
+from hypexp.console import log
 from hypexp.data.augment import Augmentation
 from hypexp.data.classes import absent_classes
 from hypexp.data.finding import HELD_OUT, WHOLE_FOLDER, Found, find_images, find_test, mask_for_split
@@ -20,8 +22,6 @@ from hypexp.data.placement import Placement, too_big_for_device
 from hypexp.data.sources import DatasetSource, Source
 from hypexp.data.subsets import cap, split_by_mask
 from hypexp.errors import UserError
-from hypexp.identity import same_content, short_digest
-from hypexp.settings.data import DatasetSettings
 
 Record = dict[str, str | int]
 
@@ -82,7 +82,7 @@ def load_test(
             "at a folder whose test/ holds the class folders, or at a table whose split column says test."
         )
     if absent := absent_classes(test.labels, info.classes):
-        say(f"There is no test image of {first_few(absent)}. The model still chooses among all its classes.")
+        log(f"There is no test image of {first_few(absent)}. The model still chooses among all its classes.")
     placement = _placement(settings, info.image_format, device, test)
     images = placement.place(placement.prepare(test)[0])
     record = _record(settings, source, f"{trained_on}-{digest}", test_split, placement, test)

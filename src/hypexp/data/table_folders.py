@@ -5,11 +5,11 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from hypexp.data.cache import say_once
+from hypexp.checks import require
+from hypexp.config.table import PARQUET_SUFFIXES, TABLE_SUFFIXES
+from hypexp.data.cache import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.listing import first_few
-from hypexp.settings.checks import require
-from hypexp.settings.table import PARQUET_SUFFIXES, TABLE_SUFFIXES
 
 # As in train.csv, train-00000-of-00004.parquet and train/0000.parquet.
 _NAME = re.compile(r"(?P<split>[a-z]+)(/\d+|-\d+-of-(?P<shards>\d+)(-\w+)?)?\.\w+")
@@ -43,11 +43,11 @@ def split_tables(folder: Path, prefix: str) -> dict[Path, str]:
     if others := [
         each.file.name for each in shards if not each.split and each.file.suffix in PARQUET_SUFFIXES
     ]:
-        say_once(f"Leaving out the tables in {folder} that are not named like a split: {first_few(others)}")
+        log_once(f"Leaving out the tables in {folder} that are not named like a split: {first_few(others)}")
     present = Counter(each.split for each in named)
     for split, total in {each.split: each.total for each in named}.items():
         if present[split] < total:
-            say_once(f"{folder} has only {present[split]} of the {total} shards of its {split} split.")
+            log_once(f"{folder} has only {present[split]} of the {total} shards of its {split} split.")
     return {each.file: each.split for each in named}
 
 

@@ -13,6 +13,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from hypexp.checks import require
+from hypexp.config.identity import WHOLE, digest_of
 from hypexp.console import progress_bar
 from hypexp.data.classes import Classes
 from hypexp.data.contents import content_hashes
@@ -21,8 +23,6 @@ from hypexp.data.image_files import as_8_bit, as_picture
 from hypexp.data.index import evenly_spaced
 from hypexp.data.sources import UNREAD, hashes_of, take_rows
 from hypexp.errors import UserError
-from hypexp.identity import WHOLE, digest_of
-from hypexp.settings.checks import require
 
 # Resizing a tensor can overshoot [0, 1] by a rounding error.
 _ROUNDING = 1e-5

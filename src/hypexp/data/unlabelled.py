@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from hypexp.console import say
+from hypexp.checks import require
+from hypexp.config.predict import PredictConfig
+from hypexp.config.table import TableFile
+from hypexp.console import log
 from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.image_files import is_image
 from hypexp.data.image_tables import read_images
 from hypexp.data.listing import entries, first_few
-from hypexp.settings.checks import require
-from hypexp.settings.predict import PredictConfig
-from hypexp.settings.table import TableFile
 
 
 @read_once
@@ -41,7 +41,7 @@ def _images_below(root: Path) -> list[bytes]:
     for path in _files(root):
         (images if is_image(str(root / path)) else others).append(os.fsencode(path))
     if others:
-        say(f"Leaving out what is not an image in {root}: {first_few(others)}")
+        log(f"Leaving out what is not an image in {root}: {first_few(others)}")
     require(bool(images), f"There are no images in {root}. Put them there, or in folders inside it.")
     return images
 

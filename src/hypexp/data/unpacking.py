@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from hypexp.console import say
+from hypexp.checks import require
+from hypexp.config.identity import digest_of
+from hypexp.console import log
 from hypexp.data.cache import write_lock
 from hypexp.files import atomic_write
-from hypexp.identity import digest_of
-from hypexp.settings.checks import require
 
 
 def unpacked(file: Path, part: str, size: int, data_dir: Path, write: Callable[[BinaryIO], object]) -> Path:
@@ -27,7 +27,7 @@ def unpacked(file: Path, part: str, size: int, data_dir: Path, write: Callable[[
                     f"{file} unpacks to {size / 2**30:,.1f} GiB, for which {data_dir} has no room. "
                     "Free some space, or set data_dir to a folder on another disk.",
                 )
-                say(f"Unpacking the images in {file}, once")
+                log(f"Unpacking the images in {file}, once")
                 with atomic_write(path) as copy:
                     write(copy)
     return path

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hypexp import checks
 from hypexp.geometry.elementary import boundary_gap, dot
 from hypexp.geometry.measures import dist, dist_from_euclidean
-from hypexp.settings import checks
 
 VALUES_AT_ONCE = 2**21
 # A pair is near if ‖x − y‖² is less than this share of ‖x‖² + ‖y‖². The product's error is 1e-16 over it.

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hypexp import checks
 from hypexp.geometry import lorentz, maps, measures, mobius, pairwise
-from hypexp.settings import checks
 
 
 class _Space(nn.Module):

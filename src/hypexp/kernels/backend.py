@@ -7,9 +7,9 @@ from importlib.util import find_spec
 
 import torch
 
+from hypexp.checks import one_of
+from hypexp.config.job import KERNELS
 from hypexp.errors import UserError
-from hypexp.settings.checks import one_of
-from hypexp.settings.job import KERNELS
 
 _FAST_FORMS = {"cpu": "cpu", "cuda": "triton"}
 _TRITON_INSTALLED = find_spec("triton") is not None
@@ -29,7 +29,7 @@ def use_kernels(choice: str) -> Iterator[None]:
         _choice = previous
 
 
-def chosen_form(device: torch.device) -> str:
+def chosen_backend(device: torch.device) -> str:
     """The form that runs on `device`: "cpu", "triton" or "torch". A choice that cannot run is an error."""
     form = _FAST_FORMS.get(device.type, "torch") if _choice == "auto" else _choice
     if form == "cpu" and device.type != "cpu":
@@ -44,4 +44,4 @@ def chosen_form(device: torch.device) -> str:
 
 
 def uses_triton(device: torch.device) -> bool:
-    return chosen_form(device) == "triton"
+    return chosen_backend(device) == "triton"

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from hypexp.settings.checks import require
+from hypexp.checks import require
 
 
 def require_supported_gpu(device: torch.device) -> None:

@@ -37,7 +37,7 @@ class Deviation(NamedTuple):
         return math.inf if math.isnan(self.error) else self.error / self.allowed
 
 
-def compare_forms(call: Call, precision: str) -> dict[str, Deviation]:
+def compare_backends(call: Call, precision: str) -> dict[str, Deviation]:
     """How far the chosen form is off, for the outputs and for each gradient that the call needed."""
     found: dict[str, Deviation] = {}
     for seed in range(NUDGES):
@@ -49,7 +49,7 @@ def compare_forms(call: Call, precision: str) -> dict[str, Deviation]:
 
 
 def run_call(call: Call) -> None:
-    """Launch the kernels that `compare_forms` will."""
+    """Launch the kernels that `compare_backends` will."""
     outputs = _outputs(call)
     _gradients(call, outputs["output"], torch.ones_like(outputs["output"]))
 

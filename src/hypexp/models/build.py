@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from hypexp import registry
+from hypexp.checks import require
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo
-from hypexp.data.taxonomy import Taxonomy
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone
@@ -20,10 +21,9 @@ from hypexp.models.reuse import load_once
 from hypexp.models.weights_folder import digest_of_weights_folder
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head, ModuleHead
-from hypexp.registry import Part
+from hypexp.registry import Component
 from hypexp.registry.outputs import blamed_on, require_shape, require_type
-from hypexp.settings.checks import require
-from hypexp.settings.train import TrainConfig
+from hypexp.trees.taxonomy import Taxonomy
 
 # Not 1, which hides a lost batch axis.
 TRIAL_BATCH = 2
@@ -43,7 +43,7 @@ def build_model(
     return model
 
 
-def taxonomy_for_parts(config: TrainConfig, info: DataInfo | None) -> Taxonomy | None:
+def taxonomy_for_components(config: TrainConfig, info: DataInfo | None) -> Taxonomy | None:
     """What a model or a loss is told of the classes' tree."""
     taxonomy = info.taxonomy if info else None
     return taxonomy.shuffled(config.seed) if taxonomy and config.taxonomy.shuffle else taxonomy
@@ -59,7 +59,7 @@ class _Builder:
             "channels": info.channels,
             "size": info.size,
             "num_classes": self.classes,
-            "taxonomy": taxonomy_for_parts(config, info),
+            "taxonomy": taxonomy_for_components(config, info),
         }
         # One curvature, for every part that asks for it.
         self.curvature = Curvature(config.c, config.model.learn_c)
@@ -99,22 +99,24 @@ class _Builder:
         head.clip_radius = self.config.r if model.clip else None
         return head
 
-    def _call(self, part: Part, **inputs: Any) -> Any:
+    def _call(self, part: Component, **inputs: Any) -> Any:
         with blamed_on(part):
             return part.bind(self.config.model, self.config)(**self.inputs, **inputs)
 
-    def _width(self, part: Part, body: nn.Module) -> int:
+    def _width(self, part: Component, body: nn.Module) -> int:
         if isinstance(body, Backbone):
             return body.out_features
         return self._try(part, body, self.images, (TRIAL_BATCH, "features")).shape[1]
 
-    def _as_head(self, part: Part, module: nn.Module, width: int, curvature: Curvature | None) -> Head:
+    def _as_head(self, part: Component, module: nn.Module, width: int, curvature: Curvature | None) -> Head:
         require_type(part, module, nn.Module, "a torch.nn.Module")
         head = module if isinstance(module, Head) else ModuleHead(module, width, self.classes, curvature)
         self._try(part, head, _noise(TRIAL_BATCH, width), (TRIAL_BATCH, self.classes))
         return head
 
-    def _try(self, part: Part, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]) -> Tensor:
+    def _try(
+        self, part: Component, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]
+    ) -> Tensor:
         """Return the module's output in evaluation mode, which changes nothing in it and must repeat."""
         require_type(part, module, nn.Module, "a torch.nn.Module")
         with evaluating(module), torch.no_grad(), use_kernels("torch"), blamed_on(part, inputs.shape):

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hypexp import register
+from hypexp.checks import Positive, require
+from hypexp.config.model import LossSettings
 from hypexp.geometry.elementary import norm
 from hypexp.nn.busemann import BusemannHead, IdealPrototypeHead
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import CONFIDENT_MARGIN, Head
-from hypexp.settings.checks import Positive, require
-from hypexp.settings.model import LossSettings
 
 SPREADING_STEPS, SPREADING_RATE = 1000, 0.1
 

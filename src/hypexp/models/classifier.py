@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from hypexp import checks
 from hypexp.data.image_files import as_picture
 from hypexp.data.pixels import ImageFormat
 from hypexp.nn.heads import Head
-from hypexp.settings import checks
 
 
 class Classifier(nn.Module):

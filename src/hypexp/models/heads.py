@@ -3,9 +3,9 @@
 from functools import partial
 
 from hypexp import register
+from hypexp.checks import NotNegative, Positive
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import FlatHead, GaneaHead, Head, HNNPPHead, LinearHead, LorentzHead
-from hypexp.settings.checks import NotNegative, Positive
 
 # A step of a class's point moves its logit far more than a step of a bias does: under Adam, because every
 # coordinate moves by the rate, and under SGD, because the logit is the point times the class's weight.

@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor, nn
 
 from hypexp import register
+from hypexp.checks import require
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.lorentz import LorentzConv2d, LorentzMeanPool2d
 from hypexp.nn.lorentz_norm import LorentzBatchNorm2d
-from hypexp.settings.checks import require
 
 # (in_channels, out_channels, kernel_size, stride) → a convolution and its norm
 ConvNorm = Callable[[int, int, int, int], nn.Module]

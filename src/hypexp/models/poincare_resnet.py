@@ -5,7 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hypexp import register
+from hypexp import checks, register
+from hypexp.checks import Positive
+from hypexp.config.model import STEMS, Init, Norm, ResNetDepth, StageWidths, is_resnet_depth
 from hypexp.data.images import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.models.classifier import Classifier
@@ -15,9 +17,6 @@ from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
 from hypexp.nn.poincare import PoincareModule
 from hypexp.nn.residual import ConvNormReLU, PoincareResidualBlock
-from hypexp.settings import checks
-from hypexp.settings.checks import Positive
-from hypexp.settings.model import STEMS, Init, Norm, ResNetDepth, StageWidths, is_resnet_depth
 
 
 class _Cap(PoincareModule):

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from hypexp.config.job import SavedRunConfig
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import Images
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels, uses_triton
 from hypexp.kernels.launch import precompile
-from hypexp.kernels.parity import Deviation, compare_forms, run_call
+from hypexp.kernels.parity import Deviation, compare_backends, run_call
 from hypexp.kernels.recording import Call, recorded_calls
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import refresh_statistics, use_statistics
 from hypexp.nn.curvature import Curvature
-from hypexp.settings.job import SavedRunConfig
-from hypexp.settings.train import TrainConfig
 
 MAX_IMAGES = 32
 REMEDY = "Pass kernels=torch to run without them."
@@ -85,7 +85,7 @@ def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) ->
         return [
             Finding(path, call.operation.__name__, quantity, deviation)
             for path, call in calls
-            for quantity, deviation in compare_forms(call, path.precision).items()
+            for quantity, deviation in compare_backends(call, path.precision).items()
         ]
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hypexp.config.identity import digest_of
+from hypexp.config.train import TrainConfig
 from hypexp.data.contents import content_hashes
 from hypexp.data.file_source import cache_for
-from hypexp.identity import digest_of
-from hypexp.settings.train import TrainConfig
 
 _SUFFIXES = (".safetensors", ".bin", ".json")
 

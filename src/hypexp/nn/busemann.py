@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hypexp import checks
 from hypexp.geometry.elementary import at_least_float32, floored_norm
 from hypexp.kernels.head.plain import with_riemannian_gradient
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
-from hypexp.settings import checks
 
 # The length of the ball's tangent vector that reaches as far as a unit vector of each manifold.
 TANGENT_SCALES = {"poincare": 1.0, "lorentz": 0.5}
@@ -33,7 +33,7 @@ class BusemannHead(Head):
     the features' gradient by (1 − c‖x‖²)²/4, in training mode only.
     """
 
-    plain_form_only = True
+    reference_only = True
     curvature: Curvature
 
     def __init__(
@@ -65,7 +65,7 @@ class BusemannHead(Head):
 class IdealPrototypeHead(Head):
     """Ghadimi Atigh, Keller-Ressel and Mettes's head: logit k is −B(`prototypes[k]`), which are fixed."""
 
-    plain_form_only = True
+    reference_only = True
     scale = 1.0  # multiplies the logits
     curvature: Curvature
     prototypes: Tensor

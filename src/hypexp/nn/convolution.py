@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.common_types import _size_2_t
 
+from hypexp import checks
+from hypexp.config.model import INITS
 from hypexp.errors import UserError
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.poincare import ConvolutionStage, PoincareModule
-from hypexp.settings import checks
-from hypexp.settings.model import INITS
 
 
 class Hyperplanes(PoincareModule):

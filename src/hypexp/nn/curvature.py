@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from hypexp.settings import checks
+from hypexp import checks
 
 # No optimiser step, however wild, takes c to zero or to infinity.
 _MAX_LOG_RATIO = 16.0

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from hypexp import checks
 from hypexp.geometry.elementary import at_least_float32, floored_norm
 from hypexp.kernels.head.operation import hyperbolic_logits
 from hypexp.kernels.head.plain import MAX_THETA
 from hypexp.nn.curvature import Curvature, as_curvature
-from hypexp.settings import checks
 
 # By about this much a trained linear head's logit leads the next one, on an image that it is sure of.
 CONFIDENT_MARGIN = 8.0

@@ -49,7 +49,7 @@ class LorentzConv2d(nn.Conv2d):
     Zero padding is the origin.
     """
 
-    plain_form_only = True
+    reference_only = True
 
     def __init__(
         self,

@@ -7,12 +7,12 @@ and the feature map meets only matrix products. Capitals are points of the unit 
 import torch
 from torch import Tensor, distributed, nn
 
+from hypexp import checks
 from hypexp.geometry import hyperboloid
 from hypexp.geometry.hyperboloid import time_part
 from hypexp.kernels.ranks import SumOverRanks
 from hypexp.nn.curvature import Curvature, as_curvature
 from hypexp.nn.lorentz import as_maps, as_rows, squared_norms
-from hypexp.settings import checks
 
 # The authors' cap on √c times a point's distance from the bias.
 MAX_DELTA = 10.0
@@ -25,7 +25,7 @@ class LorentzBatchNorm2d(nn.Module):
     mean distance. Where they are None, evaluation too uses the batch's statistics.
     """
 
-    plain_form_only = True
+    reference_only = True
     running_mean: Tensor | None
     running_var: Tensor | None
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from hypexp import checks
 from hypexp.errors import UserError
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA, LARGEST_MAX_THETA
 from hypexp.kernels.poincare.arguments import Operands, Options
 from hypexp.kernels.poincare.operation import poincare_layer
 from hypexp.nn.curvature import Curvature, as_curvature
-from hypexp.settings import checks
 
 
 class ConvolutionStage(NamedTuple):

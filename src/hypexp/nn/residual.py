@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+from hypexp import checks
+from hypexp.config.model import NORMS
 from hypexp.errors import UserError
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.batch_norm import PoincareBatchNorm2d
@@ -9,8 +11,6 @@ from hypexp.nn.convolution import PoincareConv2d
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.poincare import PoincareModule
 from hypexp.nn.tangent_norm import TangentBatchNorm2d
-from hypexp.settings import checks
-from hypexp.settings.model import NORMS
 
 
 class MobiusResidual(PoincareModule):

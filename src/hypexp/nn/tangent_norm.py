@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
+from hypexp import checks
 from hypexp.kernels.ranks import SumOverRanks
-from hypexp.settings import checks
 
 
 class TangentBatchNorm2d(nn.Module):

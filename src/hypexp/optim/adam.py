@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from hypexp import checks
 from hypexp.geometry import PoincareBall
 from hypexp.geometry.elementary import dot
-from hypexp.settings import checks
 
 
 def adam_update(

@@ -1,7 +1,17 @@
 """Every backbone, head, network, data set, augmentation, loss, attack and score, by name. Needs no torch."""
 
-from hypexp.registry.part import KINDS, Part, call_by_name
+from hypexp.registry.component import KINDS, Component, call_by_name
 from hypexp.registry.plugins import load_plugins
 from hypexp.registry.table import axis_labels, find, get, parts, titles
 
-__all__ = ["KINDS", "Part", "axis_labels", "call_by_name", "find", "get", "load_plugins", "parts", "titles"]
+__all__ = [
+    "KINDS",
+    "Component",
+    "axis_labels",
+    "call_by_name",
+    "find",
+    "get",
+    "load_plugins",
+    "parts",
+    "titles",
+]

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from hypexp.registry.part import KINDS, MODEL_KINDS, Part
+from hypexp.registry.component import KINDS, MODEL_KINDS, Component
 
 # Built-in parts rest on these too, and a run may go on under another version of them.
 _PLATFORM = {"hypexp", "torch", "torchvision", "numpy", "PIL", *sys.stdlib_module_names}
@@ -37,7 +37,7 @@ class _Module(NamedTuple):
     imports: dict[str, list[tuple[int, list[str]]]]  # by name or "*": the leading dots, and the dotted path
 
 
-def code_digest(part: Part) -> str:
+def code_digest(part: Component) -> str:
     """Digest the code of a part that is being registered. Return "" if that code is in no file."""
     reader = _Reader(part)
     with suppress(OSError, SyntaxError):
@@ -65,7 +65,7 @@ def _registering_lines() -> Iterator[tuple[Path, int]]:
 class _Reader:
     """Writes statements as tokens. Variables are numbered in the order in which they are met."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Component) -> None:
         self.part = part
         self.queue: list[tuple[Path, ast.stmt]] = []
         self.modules: dict[Path, _Module] = {}

@@ -10,13 +10,13 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
-from hypexp.registry.part import KINDS
+from hypexp.registry.component import KINDS
 
 _PACKAGE = Path(__file__).parents[1]
 _INPUTS = {name for kind in KINDS.values() for name in kind.inputs}
 
 
-def declare_built_in_parts() -> None:
+def declare_built_in_components() -> None:
     for path in sorted(_PACKAGE.rglob("*.py")):
         source = path.read_bytes()
         if b"\n@register." in source:

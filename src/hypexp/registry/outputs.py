@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from hypexp.errors import UserError
-from hypexp.registry.part import Part
+from hypexp.registry.component import Component
 from hypexp.registry.plugins import describe
 
 
-def require_shape(part: Part, tensor: Any, expected: Sequence[int | str], what: str = "") -> Any:
+def require_shape(part: Component, tensor: Any, expected: Sequence[int | str], what: str = "") -> Any:
     """A word in `expected` stands for any size."""
     shape = getattr(tensor, "shape", None) if hasattr(tensor, "requires_grad") else None
     if (
@@ -28,7 +28,7 @@ def require_shape(part: Part, tensor: Any, expected: Sequence[int | str], what: 
     return tensor
 
 
-def require_type(part: Part, value: object, expected: Any, description: str) -> None:
+def require_type(part: Component, value: object, expected: Any, description: str) -> None:
     if not isinstance(value, expected):
         raise UserError(
             f"The {part.kind} {part.name} returned an object of type {type(value).__name__}. "
@@ -37,7 +37,7 @@ def require_type(part: Part, value: object, expected: Any, description: str) -> 
 
 
 @contextmanager
-def blamed_on(part: Part, shape: Sequence[int] | None = None) -> Iterator[None]:
+def blamed_on(part: Component, shape: Sequence[int] | None = None) -> Iterator[None]:
     """A failure in a plugin is its author's to mend, and gets one line. One of ours keeps its traceback."""
     try:
         yield

@@ -9,25 +9,25 @@ from typing import Any
 
 from hypexp.errors import UserError
 from hypexp.registry.code import code_digest
-from hypexp.registry.declarations import declare_built_in_parts
-from hypexp.registry.part import KINDS, Part
+from hypexp.registry.component import KINDS, Component
+from hypexp.registry.declarations import declare_built_in_components
 
 # What run.json says of a run's plugin parts, for readers that do not load them.
 Recorded = Sequence[Mapping[str, Any]]
 
-_TABLE: dict[str, dict[str, Part]] = {}
+_TABLE: dict[str, dict[str, Component]] = {}
 _MAY_BE_MISSING = ContextVar("may_be_missing", default=False)
 
 
-def parts(kind: str) -> dict[str, Part]:
+def parts(kind: str) -> dict[str, Component]:
     """Built-in parts in the order of their files, then plugins' in the order of their imports."""
     if not _TABLE:
         _TABLE.update({each: {} for each in KINDS})
-        declare_built_in_parts()
+        declare_built_in_components()
     return _TABLE[kind]
 
 
-def add(part: Part) -> None:
+def add(part: Component) -> None:
     family = part.traits.get("matches")
     earlier = parts(part.kind).get(part.name) if family or part.built_in else find(part.kind, part.name)
     if not (family or re.fullmatch(r"(?!(none|null|true|false)$)[A-Za-z_][\w.-]*", part.name)):
@@ -42,7 +42,7 @@ def add(part: Part) -> None:
     parts(part.kind)[part.name] = part
 
 
-def find(kind: str, name: str) -> Part | None:
+def find(kind: str, name: str) -> Component | None:
     """The part of that name or, failing that, the family that it belongs to, as resnet20 does."""
     families = (part for part in parts(kind).values() if part.traits.get("matches"))
     exact = parts(kind).get(name)
@@ -51,13 +51,13 @@ def find(kind: str, name: str) -> Part | None:
     return next((part for part in families if part.traits["matches"](name)), None)
 
 
-def get(kind: str, name: str, key: str | None = None, choices: Iterable[str] | None = None) -> Part:
+def get(kind: str, name: str, key: str | None = None, choices: Iterable[str] | None = None) -> Component:
     """The part, or a refusal that lists the choices. `key` is the setting, if not the kind's usual one."""
     part, offered = find(kind, name), list(parts(kind) if choices is None else choices)
     if part and part.name in offered:
         return part
     if part is None and _MAY_BE_MISSING.get():
-        return Part(kind, name, name, lambda: None, missing=True)
+        return Component(kind, name, name, lambda: None, missing=True)
     raise UserError(
         f"{key or KINDS[kind].key}={name} is unknown. Choose from: {', '.join(offered)}.\n"
         "For one of your own, add plugins=MODULE."
@@ -65,7 +65,7 @@ def get(kind: str, name: str, key: str | None = None, choices: Iterable[str] | N
 
 
 @contextmanager
-def parts_may_be_missing(allowed: bool) -> Iterator[None]:
+def components_may_be_missing(allowed: bool) -> Iterator[None]:
     """A saved run's settings are complete, so they can be read without the plugins that it used."""
     token = _MAY_BE_MISSING.set(allowed)
     try:
@@ -89,10 +89,10 @@ def axis_labels(recorded: Recorded = ()) -> dict[str, str]:
     return known | {each["name"]: each["axis"] for each in recorded if each["kind"] == "score"}
 
 
-def _is_imported_again(earlier: Part, part: Part) -> bool:
+def _is_imported_again(earlier: Component, part: Component) -> bool:
     """A declared part's module is loaded at last, a module is reloaded, or a notebook's cell runs again."""
     return _origin(earlier) == _origin(part) and (earlier.spec is None or earlier.spec is not part.spec)
 
 
-def _origin(part: Part) -> str:
+def _origin(part: Component) -> str:
     return f"{part.module}.{getattr(part.function, '__qualname__', part.name)}"

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hypexp.console import console, print_table, say
+from hypexp.analysis.comparison import interval_note
+from hypexp.config.report import ReportConfig
+from hypexp.console import console, log, print_table
 from hypexp.files import write_text
-from hypexp.report.comparison import interval_note
 from hypexp.report.contents import Chapter, Report, compose
 from hypexp.report.figures.forest import forest_text
 from hypexp.report.gallery import Picture
 from hypexp.report.page import render_page
 from hypexp.report.tables import Table, to_csv, to_latex
-from hypexp.settings.report import ReportConfig
 
 COLUMN_GAP = 3
 PAGE = "report.html"
@@ -67,21 +67,21 @@ def print_report(report: Report) -> None:
     chapters = [chapter for chapter in report.chapters if chapter.tables]
     for chapter in chapters:
         _print_finding(chapter, titled=len(chapters) > 1)
-    say(report.summary)
+    log(report.summary)
     for chapter in chapters:
-        say(f"\n{chapter.title}")
+        log(f"\n{chapter.title}")
         for note in chapter.notes:
-            say(note)
+            log(note)
         for table in chapter.tables:
             # The sentences and the plot above have given every difference.
             if not (table.detail or (table.name == "differences" and chapter.methods)):
                 _print(table)
         if chapter.methods:
-            say(f"\nMethods\n{chapter.methods}")
+            log(f"\nMethods\n{chapter.methods}")
     if report.left_out:
-        say(f"\n{report.left_out.title}")
+        log(f"\n{report.left_out.title}")
         for run, overrides, status, cause in report.left_out.text_rows:
-            say(f"  {run}  {status}  {overrides}  {cause}".rstrip())
+            log(f"  {run}  {status}  {overrides}  {cause}".rstrip())
 
 
 def _print_finding(chapter: Chapter, titled: bool) -> None:
@@ -89,17 +89,17 @@ def _print_finding(chapter: Chapter, titled: bool) -> None:
     if chapter.forest and chapter.comparison:
         blocks.append([*forest_text(chapter.comparison, console.width), interval_note(chapter.comparison)])
     for block in filter(None, [*blocks, chapter.caveats]):
-        say("\n".join(block) + "\n")
+        log("\n".join(block) + "\n")
 
 
 def _print(table: Table) -> None:
-    say(f"\n{table.title}")
+    log(f"\n{table.title}")
     labels = next((n for n, column in enumerate(table.columns) if column.numeric), len(table.columns))
     lines = [table.headings, *table.text_rows]
     for part in _parts_that_fit(table, labels):
         headings, *rows = ([line[position] for position in part] for line in lines)
         print_table("", headings, rows, labels)
-    say(" ".join([*table.text_notes, *table.provenance[:1]]))
+    log(" ".join([*table.text_notes, *table.provenance[:1]]))
 
 
 def _parts_that_fit(table: Table, labels: int) -> list[list[int]]:

@@ -7,36 +7,27 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
+from hypexp.analysis.comparison import Comparison, by_model, compare_models, difference_table, interval_note
+from hypexp.analysis.criteria import compared_metrics
+from hypexp.analysis.metrics import CURVE_POINT, headline_metrics, present
+from hypexp.analysis.records import LeftOut, Run, group_by, read_runs
+from hypexp.analysis.search import Tuning, find_tunings
+from hypexp.analysis.sections import Section, make_sections
+from hypexp.analysis.selection import OBJECTIVE_NAMES, SEARCHES, objective_of, select
+from hypexp.config.compare import MARGIN
+from hypexp.config.identity import changed_inputs
+from hypexp.config.report import ReportConfig
 from hypexp.errors import UserError
-from hypexp.identity import changed_inputs
 from hypexp.report import gallery, sentences, summaries
-from hypexp.report.comparison import Comparison, by_model, compare_models, difference_table, interval_note
-from hypexp.report.criteria import compared_metrics
 from hypexp.report.figures.forest import MAX_ROWS, draw_forest
 from hypexp.report.figures.search import draw_search
 from hypexp.report.figures.series import model_colours
 from hypexp.report.figures.sweep import swept_numbers
 from hypexp.report.gallery import Picture
-from hypexp.report.metrics import CURVE_POINT, headline_metrics, present
 from hypexp.report.published import context
-from hypexp.report.records import LeftOut, Run, group_by, read_runs
-from hypexp.report.search import Tuning, find_tunings
-from hypexp.report.sections import Section, make_sections
-from hypexp.report.selection import OBJECTIVE_NAMES, SEARCHES, objective_of, select
 from hypexp.report.tables import Cell, Column, Table
-from hypexp.report.text import (
-    counted,
-    describe,
-    is_number,
-    listed,
-    printable,
-    setting_name,
-    setting_value,
-    slug,
-)
 from hypexp.runs.folder import RunFolder
-from hypexp.settings.compare import MARGIN
-from hypexp.settings.report import ReportConfig
+from hypexp.text import counted, describe, is_number, listed, printable, setting_name, setting_value, slug
 
 ACTIVITIES = {
     "train": "Training on",

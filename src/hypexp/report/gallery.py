@@ -8,8 +8,13 @@ from zipfile import is_zipfile
 
 from matplotlib.figure import Figure
 
+from hypexp.analysis.metrics import curve_points, main_scores, ood_scores, title
+from hypexp.analysis.sections import Group, Section, distinct
+from hypexp.checks import require
+from hypexp.config.attack import EXAMPLES_FILE
+from hypexp.config.ood import SCORES_FILE
+from hypexp.evaluation.severity import CRM
 from hypexp.files import atomic_write
-from hypexp.measures.severity import CRM
 from hypexp.report.figures.adversarial import draw_examples
 from hypexp.report.figures.classes import draw_class_accuracy, draw_confusion
 from hypexp.report.figures.curves import draw_curves, history
@@ -19,14 +24,9 @@ from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import save_figure
 from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
 from hypexp.report.figures.taxonomy import draw_mistake_heights, draw_tree_on_disk
-from hypexp.report.metrics import curve_points, main_scores, ood_scores, title
-from hypexp.report.sections import Group, Section, distinct
-from hypexp.report.text import describe, setting_name, slug
 from hypexp.runs.folder import DISK
 from hypexp.runs.image_table import CLASS_TABLE, read_taxonomy
-from hypexp.settings.attack import EXAMPLES_FILE
-from hypexp.settings.checks import require
-from hypexp.settings.ood import SCORES_FILE
+from hypexp.text import describe, setting_name, slug
 
 MAX_LINES = 10
 MAX_ROWS = 40

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from hypexp.report.statistics import Estimate
+from hypexp.analysis.statistics import Estimate
 
 CLIPPED_PAPER = "Guo et al., Clipped Hyperbolic Classifiers Are Super-Hyperbolic Classifiers (CVPR 2022)"
 RESNET_PAPER = "van Spengler et al., Poincaré ResNet (ICCV 2023)"

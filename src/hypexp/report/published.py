@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from hypexp.report.metrics import curve_points
+from hypexp.analysis.metrics import curve_points
+from hypexp.analysis.records import ood_sets
+from hypexp.analysis.sections import Group, Section, distinct
+from hypexp.config.ood import MEAN
 from hypexp.report.papers import (
     PAPERS,
     PAPERS_NORM,
@@ -12,10 +15,7 @@ from hypexp.report.papers import (
     Published,
     published_figures,
 )
-from hypexp.report.records import ood_sets
-from hypexp.report.sections import Group, Section, distinct
-from hypexp.report.text import printable, setting_name, setting_value, without_folders
-from hypexp.settings.ood import MEAN
+from hypexp.text import printable, setting_name, setting_value, without_folders
 
 
 def published(section: Section, group: Group, metric: str) -> Published | None:

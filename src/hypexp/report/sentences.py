@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from hypexp.report.comparison import CURVED, FLAT, Comparison, Finding, other_changes
-from hypexp.report.criteria import FAIR_KNN
-from hypexp.report.metrics import column, in_percent, title
-from hypexp.report.sections import Group, Section
+from hypexp.analysis.comparison import CURVED, FLAT, Comparison, Finding, other_changes
+from hypexp.analysis.criteria import FAIR_KNN
+from hypexp.analysis.metrics import column, in_percent, title
+from hypexp.analysis.sections import Group, Section
 from hypexp.report.tables import as_text
-from hypexp.report.text import MODEL_KEYS, counted, setting_name
+from hypexp.text import MODEL_KEYS, counted, setting_name
 
 # Beyond so many, only the wins and losses get a sentence, and only as many.
 MAX_SENTENCES = 24

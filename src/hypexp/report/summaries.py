@@ -4,24 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hypexp.measures.severity import CRM, PLAIN, tree_keys
-from hypexp.report import metrics as names
+from hypexp.analysis import metrics as names
+from hypexp.analysis.records import ood_sets
+from hypexp.analysis.sections import Group, Section, distinct
+from hypexp.config.ood import MEAN
+from hypexp.evaluation.severity import CRM, PLAIN, tree_keys
 from hypexp.report.papers import SIZES
 from hypexp.report.published import citation, departures, published
-from hypexp.report.records import ood_sets
-from hypexp.report.sections import Group, Section, distinct
 from hypexp.report.tables import Cell, Column, Table, setting_column
-from hypexp.report.text import (
-    MISSING,
-    MODEL_KEYS,
-    OOD_SETS,
-    counted,
-    printable,
-    setting_name,
-    setting_value,
-    slug,
-)
-from hypexp.settings.ood import MEAN
+from hypexp.text import MISSING, MODEL_KEYS, OOD_SETS, counted, printable, setting_name, setting_value, slug
 
 OVER_SEEDS = "Mean ± standard deviation over n seeds."
 CLASSES_FOR_TOP5 = 100

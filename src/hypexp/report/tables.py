@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from hypexp.report.statistics import Difference, Estimate
-from hypexp.report.text import MISSING, printable, setting_name
+from hypexp.analysis.statistics import Difference, Estimate
+from hypexp.text import MISSING, printable, setting_name
 
 Cell = str | float | Estimate | Difference | None
 

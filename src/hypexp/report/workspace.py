@@ -5,9 +5,9 @@ from typing import Any
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from hypexp.report.metrics import OOD_METRICS, title
+from hypexp.analysis.metrics import OOD_METRICS, title
+from hypexp.config.ood import MEAN
 from hypexp.report.papers import papers_scores
-from hypexp.settings.ood import MEAN
 
 MAX_RUNS = 40
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hypexp.data.taxonomy import Taxonomy
 from hypexp.errors import UserError
 from hypexp.files import write_text
+from hypexp.trees.taxonomy import Taxonomy
 
 IMAGE_TABLE = "test_images.csv"
 CLASS_TABLE = "test_classes.csv"

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from hypexp.settings.checks import require
+from hypexp.checks import require
 
 
 @dataclass(frozen=True)

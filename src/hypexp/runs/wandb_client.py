@@ -17,7 +17,7 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from hypexp.console import say
+from hypexp.console import log
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -89,7 +89,7 @@ def wait_for_uploads(run: Run, call: Callable[[], object], patience: float) -> N
                 raise UploadError("W&B stopped answering")
             checked = time.monotonic()
         if checked - began > PATIENCE_SECONDS and not announced:
-            say("The upload to W&B is slow, but it is moving. Press Ctrl-C to leave the rest for later.")
+            log("The upload to W&B is slow, but it is moving. Press Ctrl-C to leave the rest for later.")
             announced = True
     outcome.result()
 

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hypexp.console import log, say
+from hypexp.config.job import WandbSettings
+from hypexp.console import log, logger
 from hypexp.runs import wandb_client as client
 from hypexp.runs.wandb_agent import AgentRun
 from hypexp.runs.wandb_outage import Outage
-from hypexp.settings.job import WandbSettings
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -137,7 +137,7 @@ class WandbLogger:
         self._first_new_step = 0
         if self.mode == "online":
             self._first_new_step = self._run.step
-            say(f"W&B: {self._run.url}")
+            log(f"W&B: {self._run.url}")
         return self._run
 
     def _log_media(self, key: str, kind: str, **content: Any) -> None:
@@ -190,7 +190,7 @@ class WandbLogger:
         except Exception as error:
             if self.mode != "online":
                 raise
-            log.exception("W&B's traceback:")
+            logger.exception("W&B's traceback:")
             is_worded = isinstance(error, client.UploadError)
             self._go_offline(str(error) if is_worded else client.describe_refusal(str(error) or repr(error)))
 
@@ -199,8 +199,8 @@ class WandbLogger:
         try:
             yield
         except Exception as error:
-            say(f"W&B failed ({type(error).__name__}: {error}). The job goes on; its folder has it all.")
-            log.exception("W&B's traceback:")
+            log(f"W&B failed ({type(error).__name__}: {error}). The job goes on; its folder has it all.")
+            logger.exception("W&B's traceback:")
             run, self._run, self.mode = self._run, None, "failed"
             if run is not None:
                 with suppress(Exception):

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from hypexp.console import say
+from hypexp.console import log
 from hypexp.files import write_text
 
 
@@ -34,8 +34,8 @@ class Outage:
         folder = shlex.quote(str(self.folder))
         patterns = ["/".join([folder, *["*"] * depth, "wandb/offline-run-*"]) for depth in depths]
         if patterns:
-            say(f"{cause}, so this command logs offline. Nothing is lost.")
-            say(f"Once it has ended, upload its runs with: wandb sync {' '.join(patterns)}")
+            log(f"{cause}, so this command logs offline. Nothing is lost.")
+            log(f"Once it has ended, upload its runs with: wandb sync {' '.join(patterns)}")
 
     @property
     def _file(self) -> Path:

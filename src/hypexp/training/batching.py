@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypexp.settings.checks import require
+from hypexp.checks import require
 
 
 def batch_sizes(images: int, batch_size: int, ranks: int) -> list[int]:

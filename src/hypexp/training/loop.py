@@ -8,18 +8,18 @@ from typing import Any
 import torch
 
 from hypexp import distributed
-from hypexp.console import progress_bar, say
+from hypexp.config.train import OBJECTIVES, TrainConfig
+from hypexp.console import log, progress_bar
 from hypexp.data.images import RawBatch, Splits
 from hypexp.errors import UserError
+from hypexp.evaluation.accuracy import measure_accuracy
+from hypexp.evaluation.predictions import calibrate
 from hypexp.kernels.cuda import cudnn_benchmark
-from hypexp.measures.predictions import calibrate
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import refresh_statistics
+from hypexp.models.trained import TrainedRun, save_trained_run
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
-from hypexp.runs.trained import TrainedRun, save_trained_run
-from hypexp.settings.train import OBJECTIVES, TrainConfig
-from hypexp.training.accuracy import measure_accuracy
 from hypexp.training.balance import balanced_sample
 from hypexp.training.batching import batch_sizes, derived_seed, shuffled_batches
 from hypexp.training.graph import GraphedStep
@@ -89,10 +89,10 @@ class Trainer:
                 self.results |= self._calibrate()
             self.job.log_metrics(row)
             self._save()
-            say(_summary(row, self.config))
+            log(_summary(row, self.config))
         if self.config.keep_best:
             stopped = f"Stopped early, after epoch {self.epoch}. " * (self.epoch < self.config.epochs)
-            say(f"{stopped}Kept epoch {self.results['epoch']}, which has the best {self.config.objective}.")
+            log(f"{stopped}Kept epoch {self.results['epoch']}, which has the best {self.config.objective}.")
         return self.results
 
     def _keep(self, row: dict[str, float]) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hypexp.checks import require
+from hypexp.config.train import TrainConfig
 from hypexp.models.backbones.backbone import Backbone
-from hypexp.settings.checks import require
-from hypexp.settings.train import TrainConfig
 
 
 def learning_rates(config: TrainConfig, steps_per_epoch: int) -> Tensor:

@@ -11,18 +11,18 @@ from torch import nn
 from torch.autograd.graph import get_gradient_edge
 
 from hypexp import distributed, registry
+from hypexp.checks import require
+from hypexp.config.train import TrainConfig
+from hypexp.config.unused import plugin_components
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import batch_norms
 from hypexp.nn import synchronise_batch_norm
-from hypexp.settings.checks import require
-from hypexp.settings.idle import plugin_parts
-from hypexp.settings.train import TrainConfig
 
 
 def may_leave_parameters_unused(config: TrainConfig) -> bool:
     """Whether the job runs code from elsewhere. hypexp's own networks use every parameter in every step."""
     from_library = config.backbone and registry.get("backbone", config.backbone).takes("pretrained")
-    return bool(from_library or plugin_parts(asdict(config)))
+    return bool(from_library or plugin_components(asdict(config)))
 
 
 class UnusedParameters:

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from hypexp import distributed, registry
-from hypexp.attacks.training import perturb
+from hypexp.checks import require
+from hypexp.config.train import TrainConfig
 from hypexp.data.images import DataInfo, RawBatch, TrainingImages
 from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE
-from hypexp.models.build import taxonomy_for_parts
+from hypexp.evaluation.attacks.training import perturb
+from hypexp.models.build import taxonomy_for_components
 from hypexp.models.classifier import Classifier
 from hypexp.registry.outputs import blamed_on, require_shape
-from hypexp.settings.checks import require
-from hypexp.settings.train import TrainConfig
 from hypexp.training.balance import class_weights, weigh
 from hypexp.training.metrics import EpochMetrics
 from hypexp.training.optimizer import ScheduledOptimizer
@@ -121,7 +121,7 @@ class Step:
 
 def _chosen_loss(config: TrainConfig, info: DataInfo | None, model: Classifier) -> Callable[..., Tensor]:
     part = registry.get("loss", config.loss.name)
-    function, taxonomy = part.bind(config.loss, config), taxonomy_for_parts(config, info)
+    function, taxonomy = part.bind(config.loss, config), taxonomy_for_components(config, info)
     if not part.takes("logits"):
         with blamed_on(part):
             made = function(info=info, taxonomy=taxonomy)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from hypexp import register
+from hypexp.checks import Positive
 from hypexp.data.augmentations.mixup import draw_share, mix_labels, mixup
-from hypexp.settings.checks import Positive
 
 
 @register.augmentation("cutmix", "CutMix")

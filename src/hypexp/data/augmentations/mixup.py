@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from hypexp import register
-from hypexp.settings.checks import Positive
+from hypexp.checks import Positive
 
 
 @register.augmentation("mixup", "Mixup")

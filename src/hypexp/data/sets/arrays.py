@@ -15,7 +15,9 @@ import numpy as np
 from PIL import Image
 
 from hypexp import register
-from hypexp.data.cache import say_once
+from hypexp.checks import require
+from hypexp.config.identity import digest_of
+from hypexp.data.cache import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.layout import Layout
 from hypexp.data.listing import first_few
@@ -23,8 +25,6 @@ from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.sources import ArraySource, hashes_of, take_rows
 from hypexp.data.unpacking import unpacked
 from hypexp.errors import UserError
-from hypexp.identity import digest_of
-from hypexp.settings.checks import require
 
 MAX_HELD_BYTES = 2**29  # A larger array is unpacked into the cache, and mapped into memory.
 KNOWN_KEYS = {"image": r"x|im(age|g)s?|data", "label": r"y|labels?|targets?"}
@@ -96,7 +96,7 @@ def arrays(
 
     splits = [*found["image"]]
     if "test" in splits and len(splits) > 1 and "test" not in found.get("label", splits):
-        say_once(f"Leaving out {found['image']['test']} in {file}, since it has no labels.")
+        log_once(f"Leaving out {found['image']['test']} in {file}, since it has no labels.")
         splits.remove("test")
     return named_layout("arrays", file, section, {split: partial(read, split) for split in splits}, order)
 

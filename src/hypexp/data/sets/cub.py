@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from hypexp import register
+from hypexp.checks import require
 from hypexp.data.layout import Layout
 from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.published import UNPACK_AGAIN, listed_files, published_root, read_pairs
-from hypexp.settings.checks import require
 
 
 @register.dataset("cub", "CUB-200", size=224, channels=3, augment="imagenet", recipe={"backbone": "resnet18"})

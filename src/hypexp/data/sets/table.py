@@ -8,15 +8,15 @@ from typing import Annotated
 import pandas as pd
 
 from hypexp import register
-from hypexp.data.cache import say_once
+from hypexp.checks import require
+from hypexp.config.table import ENCODING, TABLE_SUFFIXES, TableFile
+from hypexp.data.cache import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.image_tables import ImageRows, read_rows
 from hypexp.data.layout import Layout
 from hypexp.data.listing import SHOWN_NAMES, first_few
 from hypexp.data.named_classes import ImagesAndClasses, named_layout
-from hypexp.settings.checks import require
-from hypexp.settings.table import ENCODING, TABLE_SUFFIXES, TableFile
-from hypexp.tables.columns import Column
+from hypexp.data.tables.columns import Column
 
 LABEL_HEADINGS = (r"labels?", r"(label|class|category)(name)?", r"(label|class|category)id|target|y")
 SPLIT_HEADINGS = (r"split", r"(sub|data)?set|partition")
@@ -72,7 +72,7 @@ def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
     values = first_few(set(listed.rows["split"]))
     cause = f"The split column of {listed.path} holds {values}, not train, val or test"
     require(not chosen, f"{cause}. Write those words in it, or choose another column.")
-    say_once(f"{cause}, so it is not used.")
+    log_once(f"{cause}, so it is not used.")
     return "all"
 
 
@@ -84,7 +84,7 @@ def _without_unlabelled_splits(rows: pd.DataFrame, path: str) -> pd.DataFrame:
     for split in ("val", "test"):
         inside = rows["split"] == split
         if inside.any() and not inside.all() and rows["label"][inside].isin(withheld).all():
-            say_once(f"Leaving out the {inside.sum():,} {split} images of {path}, since none has a label.")
+            log_once(f"Leaving out the {inside.sum():,} {split} images of {path}, since none has a label.")
             rows = rows[~inside]
     return rows
 
@@ -114,10 +114,10 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
             f"{listed.path} has {found}.\n"
             f"Correct them, {or_root}or leave them out with {section}.skip_bad_rows=true.",
         )
-        say_once(f"Leaving out of {listed.path} {found}.")
+        log_once(f"Leaving out of {listed.path} {found}.")
     again = rows[repeats & ~bad].duplicated(["name", "split"]).reindex(rows.index, fill_value=False)
     if again.any():
-        say_once(f"Leaving out of {listed.path} {_counted(rows[again], 'the image of an earlier row')}.")
+        log_once(f"Leaving out of {listed.path} {_counted(rows[again], 'the image of an earlier row')}.")
     return rows[~(bad | again)]
 
 

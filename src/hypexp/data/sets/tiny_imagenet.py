@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from hypexp import register
+from hypexp.checks import require
 from hypexp.data.file_source import FileSource
 from hypexp.data.layout import Layout
 from hypexp.data.listing import subfolders
 from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.published import UNPACK_AGAIN, listed_files, published_root, read_pairs
-from hypexp.settings.checks import require
 
 
 @register.dataset("tiny_imagenet", "Tiny-ImageNet", size=64, channels=3, augment="crop_flip")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hypexp.errors import UserError
-from hypexp.kernels.backend import chosen_form
+from hypexp.kernels.backend import chosen_backend
 from hypexp.kernels.poincare import plain
 from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout, output_shape
 from hypexp.kernels.recording import recordable
@@ -46,7 +46,7 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     Also returns the statistics that the norm used: the mean's tangent vector, then the variance. A
     convolution takes its input pixels as they are; every other point is capped at `max_theta`.
     """
-    form = chosen_form(operands.inputs.device)
+    form = chosen_backend(operands.inputs.device)
     if form == "torch":
         return plain.forward(operands, options)
     layout = _LAYOUTS[form]

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hypexp import register
+from hypexp.config.model import ResNetDepth, StageWidths, is_resnet_depth
 from hypexp.models.backbones.backbone import Backbone
-from hypexp.settings.model import ResNetDepth, StageWidths, is_resnet_depth
 
 HE_WIDTHS = (16, 32, 64)
 

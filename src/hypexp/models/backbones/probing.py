@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from hypexp.config.data import INTERPOLATIONS, RESIZES
+from hypexp.config.pretrained import UnknownPreprocessing
 from hypexp.data.pixels import ImageFormat
-from hypexp.settings.data import INTERPOLATIONS, RESIZES
-from hypexp.settings.pretrained import UnknownPreprocessing
 
 # A picture → the model's input, (channels, height, width).
 Processor = Callable[[Image.Image], Any]

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hypexp.checks import require
+from hypexp.config.pretrained import UnknownPreprocessing
 from hypexp.errors import UserError
 from hypexp.models.backbones.probing import settings_like
-from hypexp.settings.checks import require
-from hypexp.settings.pretrained import UnknownPreprocessing
 
 CLASS_TOKEN = re.compile(r"(cls|class)_(token|embed)")
 

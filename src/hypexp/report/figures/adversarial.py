@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hypexp.config.attack import NORM_TITLES
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.settings.attack import NORM_TITLES
 
 CELL_INCHES = 0.8
 LETTERS_PER_LINE = 12

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from hypexp.data.taxonomy import Taxonomy
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.text import printable, shortened
 from hypexp.runs.image_table import read_class_table, read_image_table, read_taxonomy
+from hypexp.text import printable, shortened
+from hypexp.trees.taxonomy import Taxonomy
 
 BARS_IN_COLUMN = 25
 MOST_COUNTED = 20  # classes, up to which every cell shows its count

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hypexp.analysis.metrics import title
+from hypexp.analysis.records import group_by
+from hypexp.analysis.sections import Group
 from hypexp.report.figures.series import cap_percent, draw_band, new_panels, styles
-from hypexp.report.metrics import title
-from hypexp.report.records import group_by
-from hypexp.report.sections import Group
-from hypexp.report.text import is_number
+from hypexp.text import is_number
 
 MAX_MARKED_EPOCHS = 15
 # Losses and norms can span orders of magnitude; beyond this ratio a linear axis hides the small ones.

@@ -16,7 +16,7 @@ from matplotlib.patches import Circle
 from scipy.optimize import isotonic_regression
 
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.text import printable, shortened
+from hypexp.text import printable, shortened
 
 PANEL_INCHES = 3.6
 MAX_COLUMNS = 3

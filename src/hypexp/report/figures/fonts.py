@@ -13,7 +13,7 @@ from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, f
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
-from hypexp.console import say_once
+from hypexp.console import log_once
 
 FAMILY = "DejaVu Sans"
 NO_FONT = (
@@ -36,7 +36,7 @@ def fonts_for(figure: Figure) -> Iterator[None]:
             with _no_font_log():
                 families, uncovered = _cover(lacking)
             if uncovered:
-                say_once(NO_FONT)
+                log_once(NO_FONT)
             context.enter_context(_no_font_log())
             for text in texts:
                 text.set_fontfamily([FAMILY, *families])

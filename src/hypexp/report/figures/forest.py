@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hypexp.report.comparison import Comparison, Finding
+from hypexp.analysis.comparison import Comparison, Finding
+from hypexp.analysis.metrics import column, in_percent, title
+from hypexp.analysis.records import group_by
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.metrics import column, in_percent, title
-from hypexp.report.records import group_by
 from hypexp.report.tables import as_text
-from hypexp.report.text import shortened
+from hypexp.text import shortened
 
 MAX_ROWS = 40
 MAX_NAME = 36

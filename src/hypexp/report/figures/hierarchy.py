@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.transforms import Bbox
 
+from hypexp.config.embed import EmbedConfig
 from hypexp.geometry import PoincareBall
 from hypexp.report.figures.embeddings import CLIP_LINE, INK
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.text import printable, shortened
-from hypexp.settings.embed import EmbedConfig
+from hypexp.text import printable, shortened
 
 if TYPE_CHECKING:
-    from hypexp.hierarchy.graph import Hierarchy
+    from hypexp.trees.hierarchy import Hierarchy
 
 INCHES = 7.0
 # Half the picture's width. Beyond the rim at 1 is room for the labels.

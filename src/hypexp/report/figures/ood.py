@@ -13,10 +13,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from hypexp import registry
-from hypexp.ood.metrics import roc
+from hypexp.config.ood import IN_DISTRIBUTION
+from hypexp.evaluation.ood.metrics import roc
 from hypexp.registry.table import Recorded
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.settings.ood import IN_DISTRIBUTION
 
 BINS = 41  # odd, so that scores that all tie fall inside one bin
 TEST_COLOUR = "#C8C8C8"

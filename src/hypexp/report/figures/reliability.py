@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from hypexp.measures.calibration import BINS, confidence_bins, expected_calibration_error
+from hypexp.evaluation.calibration import BINS, confidence_bins, expected_calibration_error
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.runs.image_table import read_image_table
 

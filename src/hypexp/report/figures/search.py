@@ -6,11 +6,11 @@ from itertools import cycle
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from hypexp.analysis.metrics import title
+from hypexp.analysis.search import Search
 from hypexp.report.figures.series import MAX_LABEL, Style, cap_percent, new_panels
 from hypexp.report.figures.sweep import AXIS_TITLES
-from hypexp.report.metrics import title
-from hypexp.report.search import Search
-from hypexp.report.text import printable, shortened
+from hypexp.text import printable, shortened
 
 MARKERS = "os^Dv"
 

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from hypexp.analysis.records import group_by
+from hypexp.analysis.sections import Group, distinct, varying
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.records import group_by
-from hypexp.report.sections import Group, distinct, varying
-from hypexp.report.text import MODEL_KEYS, describe, is_number, printable, shortened
+from hypexp.text import MODEL_KEYS, describe, is_number, printable, shortened
 
 Style = dict[str, Any]
 

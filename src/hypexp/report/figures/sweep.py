@@ -8,6 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from hypexp.analysis.metrics import curve_points, in_percent, title
+from hypexp.analysis.records import group_by
+from hypexp.analysis.sections import Group, Section, distinct, varying
 from hypexp.report.figures.series import (
     BAND_ALPHA,
     DASHES,
@@ -20,11 +23,8 @@ from hypexp.report.figures.series import (
     styles,
 )
 from hypexp.report.figures.style import new_figure
-from hypexp.report.metrics import curve_points, in_percent, title
 from hypexp.report.published import published
-from hypexp.report.records import group_by
-from hypexp.report.sections import Group, Section, distinct, varying
-from hypexp.report.text import MODEL_KEYS, describe, is_number, setting_name, setting_value, shortened
+from hypexp.text import MODEL_KEYS, describe, is_number, setting_name, setting_value, shortened
 
 MAX_PANELS = 6
 MAX_TICKS = 10

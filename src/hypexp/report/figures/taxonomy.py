@@ -10,14 +10,14 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
-from hypexp.data.taxonomy import Taxonomy
-from hypexp.measures.severity import CRM, PLAIN
+from hypexp.analysis.sections import Group
+from hypexp.evaluation.severity import CRM, PLAIN
 from hypexp.report.figures.embeddings import INK, draw_frame, name_classes
 from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.report.sections import Group
-from hypexp.report.text import printable, shortened
 from hypexp.runs.folder import DISK
+from hypexp.text import printable, shortened
+from hypexp.trees.taxonomy import Taxonomy
 
 DISK_INCHES = 7.5
 ROOM_FOR_NAMES = 1.35

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hypexp import register
-from hypexp.settings.checks import fraction
+from hypexp.checks import fraction
 
 
 @register.loss("cross_entropy", "cross-entropy")

@@ -1,0 +1,187 @@
+"""Runs sorted by their data, then into groups that differ only in the seed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hypexp.analysis.records import COMMANDS, LeftOut, Run, group_by
+from hypexp.analysis.statistics import Estimate, estimate
+from hypexp.config.attack import TOLERATED_PERCENT, WORST_CASE
+from hypexp.config.identity import Settings, changed_inputs
+from hypexp.text import MODEL_KEYS, describe, is_number, printable, without_folders
+
+
+@dataclass(eq=False)
+class Group:
+    runs: list[Run]  # by seed
+    failed: int = 0
+
+    @property
+    def settings(self) -> Settings:
+        return self.runs[0].settings
+
+    @property
+    def model(self) -> str:
+        return next((str(self.settings[key]) for key in MODEL_KEYS if key in self.settings), "")
+
+    @property
+    def geometry(self) -> tuple[bool, bool]:
+        """Whether the model is curved, and whether it is clipped: c and r are None where they are idle."""
+        return self.settings.get("c") is not None, self.settings.get("r") is not None
+
+    @property
+    def worst_cases(self) -> int:
+        """The number of runs whose robust accuracy also counts the audit's attacks."""
+        return sum(run.results.get("attack/reported") == WORST_CASE for run in self.runs)
+
+    @property
+    def masked(self) -> bool:
+        """Whether the gradient is hidden in a run that reports only the chosen attack."""
+        return any(
+            run.results.get("attack/reported") != WORST_CASE
+            and run.results.get("attack/audit/verdict", _unaudited(run)) == "masked"
+            for run in self.runs
+        )
+
+    def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
+        return tuple(self.settings.get(key) for key in keys)
+
+    def values(self, metric: str) -> list[float]:
+        """One for each seed, or none at all: a mean over some would not match the count beside it."""
+        values = [value for run in self.runs if (value := run.number(metric)) is not None]
+        return values if len(values) == len(self.runs) else []
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return estimate(values) if (values := self.values(metric)) else None
+
+
+@dataclass
+class Section:
+    """One experiment's runs of one command on one set of data. Nothing is compared across sections."""
+
+    groups: list[Group]
+    keys: list[str]  # the settings that tell the groups apart
+    failures: list[Run] = field(default_factory=list)
+    selected: list[str] = field(default_factory=list)  # those of the keys that were chosen on validation data
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group.runs]
+
+    @property
+    def first(self) -> Run:
+        return self.groups[0].runs[0]
+
+    @property
+    def data_name(self) -> str:
+        return str(self.first.settings.get("dataset.name") or self.first.settings.get("hierarchy.name"))
+
+    @property
+    def source(self) -> str:
+        """As it reads after "on"."""
+        source = printable(str(self.first.results.get("data/source", self.data_name)))
+        return "a " * source.startswith("copy of") + source
+
+    @property
+    def short_source(self) -> str:
+        return without_folders(self.source)
+
+    @property
+    def experiment(self) -> str | None:
+        return self.first.experiment
+
+    @property
+    def parts(self) -> list[dict[str, Any]]:
+        """What the runs recorded of their plugins' parts."""
+        return [part for run in self.runs for part in run.record.get("parts", [])]
+
+    def label(self, group: Group) -> str:
+        return describe(group.settings, self.keys) or printable(group.model)
+
+    def metrics(self) -> list[str]:
+        """Every numeric result."""
+        keys = dict.fromkeys(key for group in self.groups for key in group.runs[0].results)
+        return [key for key in keys if any(group.values(key) for group in self.groups)]
+
+    def covarying(self) -> list[str]:
+        """Settings that differ too, but only ever together with the keys."""
+        return [
+            key
+            for key in varying(self.groups)
+            if key not in self.keys and len(distinct(self.groups, key)) > 1
+        ]
+
+
+def _unaudited(run: Run) -> str:
+    return "masked" if (run.number("attack/zero_gradient_percent") or 0) > TOLERATED_PERCENT else ""
+
+
+def distinct(groups: Iterable[Group], key: str) -> list[Any]:
+    """The values that a setting takes where it applies."""
+    return sorted({group.settings.get(key) for group in groups} - {None}, key=_rank)
+
+
+def varying(groups: Sequence[Group], among: Iterable[str] | None = None) -> list[str]:
+    keys = dict.fromkeys(key for group in groups for key in group.settings) if among is None else among
+    return [key for key in keys if len({group.settings.get(key) for group in groups}) > 1]
+
+
+def make_sections(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> list[Section]:
+    sections = []
+    for members in group_by(runs, lambda run: (run.data_key, run.experiment)).values():
+        groups = [Group(seeds) for seeds in group_by(members, lambda run: run.row_key).values()]
+        failures = [
+            each.run for each in left_out if each.reason == "failed" and _beside(each.run, members[0])
+        ]
+        for group in groups:
+            seeds = {run.seed for run in failures if run.row_key == group.runs[0].row_key}
+            group.failed = len(seeds - {run.seed for run in group.runs})
+        keys = _distinguishing_keys(groups, failures)
+        sections.append(Section(_in_order(groups, keys), keys, failures))
+    return sorted(sections, key=lambda section: (section.data_name, COMMANDS.index(section.first.command)))
+
+
+def _in_order(groups: Sequence[Group], keys: Sequence[str]) -> list[Group]:
+    """Controls before the models that they control for, as in the papers' tables."""
+    models = group_by(groups, lambda group: group.model)
+    places = {model: (min(group.geometry for group in own), model) for model, own in models.items()}
+    return sorted(groups, key=lambda group: (places[group.model], [*map(_rank, group.at(keys))]))
+
+
+def _beside(failure: Run, finished: Run) -> bool:
+    names = ("dataset.name", "hierarchy.name")
+    return (
+        failure.command == finished.command
+        and failure.experiment in (None, finished.experiment)
+        and all(failure.settings.get(key) == finished.settings.get(key) for key in names)
+        and not changed_inputs(failure.data, finished.data)
+    )
+
+
+def _distinguishing_keys(groups: Sequence[Group], failures: Sequence[Run]) -> list[str]:
+    """The model, whatever the user swept, and then as few more settings as tell every group apart.
+
+    A setting was swept even if the runs at all but one of its values failed.
+    """
+    tried = [*groups, *(Group([run]) for run in failures if run.settings)]
+    overrides = (override for group in tried for run in group.runs for override in run.overrides)
+    overridden = {override.partition("=")[0].lstrip("+") for override in overrides}
+    candidates = varying(groups)
+    typed = [key for key in varying(tried) if key.removesuffix(".name") in overridden]
+    keys = [key for key in candidates if key in MODEL_KEYS]
+    keys += [key for key in typed if key not in keys and len(distinct(tried, key)) > 1]
+    for key in sorted(candidates, key=lambda key: (key not in typed, not key.endswith(".name"))):
+        if len({group.at([*keys, key]) for group in groups}) > len({group.at(keys) for group in groups}):
+            keys.append(key)
+    return keys
+
+
+def _rank(value: Any) -> tuple[Any, ...]:
+    """Any two settings' values in an order."""
+    if value is None:
+        return (0,)
+    if is_number(value):
+        return (1, value)
+    if isinstance(value, tuple):
+        return (2, [_rank(item) for item in value])
+    return (3, str(value))

@@ -1,0 +1,155 @@
+"""From `models=[…]` to candidates that differ in nothing but what their entries say."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+
+from hypexp.checks import require
+from hypexp.config.compare import OWN_KEYS, SEARCHED, CompareConfig, words_of
+from hypexp.config.data import PREPROCESSING
+from hypexp.config.identity import EXECUTION, locations, under
+from hypexp.config.overrides import Jobs, Overrides, overrides_of
+from hypexp.config.plain import flatten
+from hypexp.config.train import TrainConfig
+from hypexp.config.unused import unused_settings
+from hypexp.console import log
+from hypexp.errors import UserError
+from hypexp.text import listed
+
+VAL_FRACTION = 0.2
+LR_FACTOR = 10
+# What conf/ lets a model bring along, and would be a second change beside its geometry.
+RECIPE = (
+    "optimizer", "lr", "momentum", "nesterov", "weight_decay", "schedule", "milestones", "decay", "warmup",
+    "epochs", "batch_size", "refresh_batches",
+)  # fmt: skip
+# What the models are measured on and by.
+_COMMON = (
+    *OWN_KEYS,
+    "seed",
+    "test",
+    "objective",
+    "attack",
+    "eps",
+    "ood",
+    "experiment",
+    "experiment_name",
+    "hydra",
+    "model.name",
+    "taxonomy",
+)
+# Of those sections, what a model may still have of its own.
+_OWN = (
+    *(f"dataset.{key}" for key in ("augment", *PREPROCESSING)),
+    "taxonomy.shuffle",
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    entry: str  # as it stands in `models`, where it may stand twice
+    repeat: int  # how many times it stood there before
+    overrides: Overrides
+    config: TrainConfig
+    ranges: dict[str, list[float]]  # of the quantities that are searched
+
+
+def choose_candidates(
+    config: CompareConfig, jobs: Jobs, has_validation: bool
+) -> tuple[list[Candidate], list[str]]:
+    """Also what was decided on the user's behalf, in sentences."""
+    require("model" not in jobs.typed, "A comparison takes several: give 'models=[A,B]' in place of model=.")
+    require(
+        config.test, "A comparison's trials never see the test images, and its winners must. Leave test out."
+    )
+    for key in sorted({"model.network", "model.head", "model.clip"} & {*jobs.typed}):
+        raise UserError(
+            f"{key} would change what every model is. Give it to one, as in "
+            f"'models=[euclidean,clipped_hnn {jobs.typed[key]}]'."
+        )
+    # As they were resolved, so that a comparison goes on from any folder.
+    places = locations(asdict(config)) | {"data_dir": config.data_dir}
+    shared = jobs.typed | overrides_of(places)
+    if not (has_validation or config.dataset.val_fraction):
+        require(
+            "dataset.val_fraction" not in shared,
+            f"Tuning needs validation images. Pass dataset.val_fraction={VAL_FRACTION}, or leave that out.",
+        )
+        shared |= overrides_of({"dataset.val_fraction": VAL_FRACTION})
+
+    notes = []
+    if config.init and "new_head" not in shared:
+        shared |= overrides_of({"new_head": True})
+        notes.append(
+            "Every model starts from the same trained backbone, under a new head. That backbone may favour "
+            "the head that it was trained with."
+        )
+
+    own = {entry: _parse(entry) for entry in config.models}
+    alone = {entry: jobs.configure(shared | words) for entry, words in own.items()}
+    if all(each.model.freeze for each in alone.values()) and "dataset.augment" not in shared:
+        shared |= overrides_of({"dataset.augment": "none"})
+        notes.append(
+            "The backbone is frozen and its features are computed once, which leaves augmentation out."
+        )
+
+    # Not the baseline's own settings, which may be the very thing that is compared.
+    assert config.baseline
+    name = words_of(config.baseline)[0]
+    recipe = asdict(alone[name] if name in alone else jobs.configure(shared | _parse(name)))
+    candidates, seen = [], Counter[str]()
+    for entry in config.models:
+        imposed = [
+            key for key in RECIPE if key not in own[entry] and getattr(alone[entry], key) != recipe[key]
+        ]
+        if imposed and not seen[entry]:
+            notes.append(f"{entry} takes {name}'s {listed(imposed)}, in place of its own recipe's.")
+        overrides = own[entry] | shared | own[entry] | overrides_of({key: recipe[key] for key in imposed})
+        trained = jobs.configure(overrides)
+        label = f"{entry} #{seen[entry] + 1}" if seen[entry] else entry
+        ranges = _ranges(config, trained, {*shared, *own[entry]})
+        candidates.append(Candidate(label, entry, seen[entry], overrides, trained, ranges))
+        seen[entry] += 1
+    _refuse_idle(candidates, jobs.typed, own)
+    for each in candidates:
+        images = each.config.dataset.describe_images()
+        if images != config.dataset.describe_images() and not each.repeat:
+            notes.append(f"{each.entry} takes images of {images}.")
+    return candidates, notes
+
+
+def _parse(entry: str) -> Overrides:
+    name, *words = words_of(entry)
+    example = "such as 'models=[euclidean,clipped_hnn c=0.1]'"
+    require(
+        "=" not in name and all("=" in word for word in words),
+        f"{entry} is not a model's name followed by settings. Separate the models with commas, {example}.",
+    )
+    overrides = {"model": f"model={name}"} | {word.partition("=")[0].lstrip("+"): word for word in words}
+    for key in (word.partition("=")[0].lstrip("+") for word in words):
+        common = under(key, (*_COMMON, "dataset", "resume")) and key not in _OWN
+        require(
+            not (common or key == "model" or key.startswith("hydra")),
+            f"{key} must be the same for every model. Give it outside models=[…].",
+        )
+    return overrides
+
+
+def _ranges(config: CompareConfig, trained: TrainConfig, fixed: set[str]) -> dict[str, list[float]]:
+    idle = unused_settings(asdict(trained))
+    ranges = asdict(config.search)
+    ranges["lr"] = ranges["lr"] or [trained.lr / LR_FACTOR, trained.lr * LR_FACTOR]
+    return {name: ranges[name] for name, key in SEARCHED.items() if key not in fixed and key not in idle}
+
+
+def _refuse_idle(candidates: list[Candidate], typed: Overrides, own: dict[str, Overrides]) -> None:
+    """A setting that changes nothing would make a model's name promise what was not run."""
+    idle = {each.entry: unused_settings(flatten(asdict(each.config))) for each in candidates}
+    for entry, reasons in idle.items():
+        for key in own[entry]:
+            require(
+                key not in reasons, f"{key} does nothing in {entry}, since {reasons.get(key)}. Leave it out."
+            )
+    for key in typed:
+        if all(key in reasons for reasons in idle.values()) and not under(key, EXECUTION):
+            log(f"{key} has no effect on any of these models, since {idle[candidates[0].entry][key]}.")

@@ -1,0 +1,1 @@
+"""Typed settings that validate themselves, and what makes two jobs the same."""

@@ -1,0 +1,164 @@
+"""Settings of attacks, of adversarial training and of `hypexp attack`."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hypexp import registry
+from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.job import SavedRunConfig
+from hypexp.config.sections import Section, for_components
+from hypexp.errors import UserError
+
+EXAMPLES_FILE = "attack_examples.npz"
+WORST_CASE = "worst_case"  # under attack/reported, where the audit's attacks count too
+# Attacks are random, so a weaker one wins on a few images of any model. A sign of masking must exceed this.
+TOLERATED_PERCENT = 2.0
+NORM_TITLES = {"linf": "L∞", "l2": "L2"}
+DEFAULT_EPS = {"linf": "8/255", "l2": "0.5"}
+
+
+class Eps(NamedTuple):
+    label: str  # as typed: "8/255"
+    value: float
+
+
+def parse_eps(typed: object, norm: str, key: str = "eps") -> Eps:
+    """Read a number or a fraction, in pixel units."""
+    label = str(typed).replace(" ", "")
+    numerator, slash, denominator = label.partition("/")
+    try:
+        value = float(numerator) / float(denominator if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise UserError(f"{key}={typed} is not a number. Write it like {key}=0.1 or {key}=8/255.") from None
+    require(math.isfinite(value) and value >= 0, f"{key} must be a number from 0 up, not {label}.")
+    if norm == "linf" and value > 1:
+        hint = f"Did you mean {key}={value:g}/255?" if value <= 255 and not slash else f"Try {key}=8/255."
+        raise UserError(f"{key}={label} is above 1, and pixels run from 0 to 1. {hint}")
+    return Eps(label, value)
+
+
+def parse_eps_list(typed: object, norm: str) -> list[Eps]:
+    """Read one eps or a list of them, smallest first."""
+    budgets = [parse_eps(item, norm) for item in (typed if isinstance(typed, list) else [typed])]
+    require(bool(budgets), "eps is an empty list. Write it like eps=[0,4/255,8/255].")
+    require(
+        len({eps.value for eps in budgets}) == len(budgets), f"eps={typed} holds a value twice. Remove one."
+    )
+    return sorted(budgets, key=lambda eps: eps.value)
+
+
+def default_eps(dataset: str, norm: str) -> str:
+    part = registry.find("dataset", dataset)
+    return (DEFAULT_EPS | dict((part and part.traits["eps"]) or {}))[norm]
+
+
+@dataclass
+class AnyAttackSettings(Section):
+    """What an attack at evaluation and one in training have in common."""
+
+    kinds = ("attack",)
+
+    name: str = "none"
+    norm: str = "linf"
+    # None means the attack's own default, for these two.
+    steps: int | None = for_components(None)
+    step_size: float | None = for_components(None)  # as a share of eps
+
+    def __post_init__(self) -> None:
+        self.norm = self.norm.lower()
+        one_of(f"{self.prefix}.norm", self.norm, NORM_TITLES)
+        if self.steps is not None:
+            at_least(f"{self.prefix}.steps", self.steps, 1)
+        if self.step_size is not None:
+            positive(f"{self.prefix}.step_size", self.step_size)
+        if self.name != "none":
+            self.complete_for(self.part)
+
+    @classmethod
+    def choices(cls) -> list[str]:
+        return ["none", *(part.name for part in cls.parts())]
+
+    @property
+    def part(self) -> registry.Component:
+        return registry.get("attack", self.name, self.prefix, self.choices())
+
+
+@dataclass
+class AttackSettings(AnyAttackSettings):
+    prefix = "attack"
+
+    restarts: int = 1
+    queries: int | None = for_components(None)
+    limit: int = 0  # a seeded subset of the test images; 0 means all
+    # Whether an image must also survive the audit's attacks. None means if the model masks its gradients.
+    worst_case: bool | None = None
+    audit: bool = False  # even without a sign of masking
+    audit_limit: int = 256
+    audit_steps: int = 50
+    audit_queries: int = 1000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("restarts", "queries", "audit_limit", "audit_steps", "audit_queries"):
+            if getattr(self, key) is not None:
+                at_least(f"attack.{key}", getattr(self, key), 1)
+        at_least("attack.limit", self.limit, 0)
+        require(
+            self.name != "none" or not self.audit,
+            "attack.audit=true needs an attack to audit. Add attack=pgd, for example.",
+        )
+
+    @property
+    def title(self) -> str:
+        """A standard attack below its standard strength is never called just that."""
+        part = self.part
+        shortened = part.traits["standard"] and any(
+            getattr(self, name) < default for name, default in part.settings.items() if type(default) is int
+        )
+        return f"shortened {part.title}" if shortened else part.title
+
+
+@dataclass
+class AdversarialSettings(AnyAttackSettings):
+    prefix = "adversarial"
+
+    steps: int = for_components(7)
+    eps: Any = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.radius > 0, "adversarial.eps must be above 0. For plain training use adversarial=none.")
+
+    @classmethod
+    def parts(cls) -> list[registry.Component]:
+        return [part for part in super().parts() if part.traits["training"] and part.takes("pixels")]
+
+    @property
+    def radius(self) -> float:
+        return parse_eps(self.eps, self.norm, "adversarial.eps").value
+
+
+def check_eps(eps: Any, attack: AttackSettings) -> None:
+    """Check the top-level eps. None stands for the data set's default."""
+    if eps is not None:
+        require(
+            attack.name != "none",
+            "eps is the budget of an attack, and none is chosen. Add attack=pgd, for example; "
+            "adversarial training takes adversarial.eps.",
+        )
+        parse_eps_list(eps, attack.norm)
+
+
+@dataclass
+class AttackConfig(SavedRunConfig):
+    attack: AttackSettings = field(default_factory=AttackSettings)
+    eps: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.attack.name != "none",
+            f"attack=none does nothing. Choose from: {', '.join(registry.components('attack'))}.",
+        )
+        check_eps(self.eps, self.attack)

@@ -1,0 +1,143 @@
+"""Which images a run learns from, and how they are prepared."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hypexp import registry
+from hypexp.checks import at_least, fraction, one_of, positive, require
+from hypexp.config.plain import absolute, as_texts
+from hypexp.config.sections import Section
+from hypexp.errors import UserError
+from hypexp.registry import Component
+
+MAX_SIZE = 2048
+DEFAULT_SIZE = 64
+RESIZES = ("crop", "stretch")
+INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
+PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "interpolation")
+
+
+def training_sets() -> list[str]:
+    return [name for name, part in registry.components("dataset").items() if not part.traits["ood_only"]]
+
+
+def reader_of(path: Path) -> Component | None:
+    """The data set that reads a file with this suffix, or a folder of Hugging Face's shards."""
+    if path.is_dir():
+        shards = (shard for folder in ("", "data/") for shard in path.glob(f"{folder}*-of-*.parquet"))
+        return next(map(reader_of, shards), None)
+    parts = registry.components("dataset").values()
+    return next((part for part in parts if path.suffix.lower() in part.traits["files"]), None)
+
+
+@dataclass
+class DatasetSettings(Section):
+    prefix, kinds = "dataset", ("dataset", "augmentation")
+
+    name: str = "digits"
+    path: str | None = None  # for a set that takes no path, a copy of it in class folders
+    classes: Any = None  # a list of names, or a number to draw; None means all
+    # None means the pretrained weights', or else the set's own, for these four.
+    size: int | None = None
+    channels: int | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    augment: Any = None  # a name, or a list of names to apply in turn; None means the set's own
+    # Of a test image's shorter side. None means the pretrained weights', or else the augmentation's.
+    crop_fraction: float | None = None
+    # None means the pretrained backbone's, or else the first choice, for these two.
+    resize: str | None = None
+    interpolation: str | None = None
+    val_fraction: float = 0.0  # of the training images; 0 = no validation split
+    test_fraction: float = 0.2  # held out of a set that has no test split
+    group_pattern: str | None = None  # finds a group, such as the patient, in a file's name
+    limit: int = 0  # images in each split; 0 = all
+    split_seed: int = 0
+    workers: int | None = None  # processes that decode images; None = one a core, up to 8
+
+    def __post_init__(self) -> None:
+        part = registry.get("dataset", self.name, "dataset.name", training_sets())
+        self.path = absolute(self.path) if self.path else None
+        if part.traits.get("files") and self.path and (reader := reader_of(Path(self.path))):
+            require(reader.name == part.name, f"{self.path} is read with dataset={reader.name}.")
+        self._fill_image_format(part.traits)
+        names = as_texts(part.traits.get("augment") if self.augment is None else self.augment) or ["none"]
+        self.augment = names[0] if len(names) == 1 else names
+        self.complete_for(part, *self.augmentations())
+        if self.crop_fraction is not None:
+            require(
+                0 < self.crop_fraction <= 1,
+                f"dataset.crop_fraction must be above 0 and at most 1, not {self.crop_fraction}.",
+            )
+        if not isinstance(self.classes, int | None):
+            self.classes = sorted({*as_texts(self.classes)})
+        try:
+            re.compile(self.group_pattern or "")
+        except re.error as error:
+            raise UserError(
+                f"dataset.group_pattern is no regular expression: {error}. "
+                "For files such as p07_left.png, write 'dataset.group_pattern=(.+)_'"
+            ) from error
+        fraction("dataset.val_fraction", self.val_fraction)
+        positive("dataset.test_fraction", self.test_fraction)
+        fraction("dataset.test_fraction", self.test_fraction)
+        at_least("dataset.limit", self.limit, 0)
+        at_least("dataset.workers", self.workers or 0, 0)
+        require(
+            0 <= self.split_seed < 2**32,
+            f"dataset.split_seed must be between 0 and 2^32 - 1, not {self.split_seed}.",
+        )
+
+    def augmentations(self) -> list[Component]:
+        choices = ["none", *registry.components("augmentation")]
+        names = (name for name in as_texts(self.augment) if name != "none")
+        return [registry.get("augmentation", name, choices=choices) for name in names]
+
+    def test_crop_fraction(self) -> float:
+        return self.crop_fraction or implied_crop(self.augment)
+
+    def describe_images(self) -> str:
+        return (
+            f"{self.channels} × {self.size} × {self.size}, resize {self.resize}, crop fraction "
+            f"{self.test_crop_fraction():.3g}, {self.interpolation}, mean {self.mean}, std {self.std}"
+        )
+
+    def _fill_image_format(self, own: Any) -> None:
+        self.size = own.get("size") or DEFAULT_SIZE if self.size is None else self.size
+        require(1 <= self.size <= MAX_SIZE, f"dataset.size must be from 1 to {MAX_SIZE}, not {self.size}.")
+        self.channels = own.get("channels") or 3 if self.channels is None else self.channels
+        require(self.channels in (1, 3), f"dataset.channels must be 1 (grey) or 3, not {self.channels}.")
+        self.resize, self.interpolation = self.resize or RESIZES[0], self.interpolation or INTERPOLATIONS[0]
+        one_of("dataset.resize", self.resize, RESIZES)
+        one_of("dataset.interpolation", self.interpolation, INTERPOLATIONS)
+        self.mean = _per_channel("dataset.mean", self.mean, own.get("mean"), self.channels)
+        self.std = _per_channel("dataset.std", self.std, own.get("std"), self.channels)
+        for value in self.mean:
+            require(0 <= value <= 1, f"dataset.mean is for pixels from 0 to 1, so {value} is out of range.")
+        for value in self.std:
+            positive("dataset.std", value)
+
+
+def implied_crop(augment: Any) -> float:
+    """Return what a dataset.crop_fraction of None stands for: that of these augmentations."""
+    parts = filter(None, (registry.find("augmentation", name) for name in as_texts(augment)))
+    return min((part.traits["crop_fraction"] for part in parts), default=1.0)
+
+
+def for_channels(values: Sequence[float], channels: int) -> list[float]:
+    """A mean or deviation that was given for another number of channels becomes its average."""
+    return list(values) if len(values) == channels else [round(math.fsum(values) / len(values), 4)] * channels
+
+
+def _per_channel(key: str, given: list[float] | None, own: Sequence[float], channels: int) -> list[float]:
+    if given is None:
+        return for_channels(own, channels)
+    require(
+        len(given) in (1, channels),
+        f"{key} has {len(given)} values, but dataset.channels is {channels}. Give one, or one a channel.",
+    )
+    return list(given) * (channels // len(given))

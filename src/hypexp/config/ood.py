@@ -1,0 +1,126 @@
+"""Settings of out-of-distribution scoring and of `hypexp ood`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_args
+
+from hypexp import registry
+from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.data import reader_of
+from hypexp.config.job import SavedRunConfig
+from hypexp.config.plain import absolute, as_texts
+from hypexp.config.sections import Section, for_components
+from hypexp.config.values import as_type
+from hypexp.registry.component import REQUIRED
+
+SCORES_FILE = "ood_scores.npz"
+SOURCES = ("none", "default", "folder")
+BATCHES = ("mixed", "separate")
+# These stand where a set's name does, in results.json and in the file of scores.
+MEAN = "mean"
+IN_DISTRIBUTION = "in_distribution"
+# In ood.sets, the test images of the classes that dataset.classes leaves out.
+OTHER_CLASSES = "other_classes"
+ALL = "all"  # in ood.scores
+
+
+def ood_sets() -> list[str]:
+    """Any data set's test images can serve, unless it needs settings of its own to be found."""
+    return [
+        name
+        for name, part in registry.components("dataset").items()
+        if all(
+            value is not REQUIRED or key in ("size", "channels") or NoneType in get_args(part.type_of(key))
+            for key, value in part.settings.items()
+        )
+    ]
+
+
+@dataclass
+class OodSettings(Section):
+    prefix, kinds = "ood", ("score",)
+
+    name: str = "none"
+    sets: Any = None  # a name or a list of names, in place of the data set's usual ones
+    path: Any = None  # a folder, a set in one file, or a list of them, beside the named sets
+    limit: int = 10_000  # a seeded subset of each set; 0 means all
+    repeats: int = 10
+    temperature: float = for_components(1.0)
+    bank: int = 10_000  # training images that scores are fitted on; 0 leaves such scores out
+    neighbours: int | None = for_components(None)  # None suits k to the training images
+    # Whether scores get the logits less their mean over the classes. None means where the head shifts them.
+    centre_logits: bool | None = None
+    batches: str = "mixed"  # under batch statistics: whether OOD images share batches with test images
+    scores: Any = None  # a name, a list of names or "all"; None means those that suit the model
+
+    def __post_init__(self) -> None:
+        one_of("ood", self.name, SOURCES)
+        one_of("ood.batches", self.batches, BATCHES)
+        positive("ood.temperature", self.temperature)
+        for key, minimum in (("limit", 0), ("repeats", 1), ("bank", 0)):
+            at_least(f"ood.{key}", getattr(self, key), minimum)
+        if self.neighbours is not None:
+            at_least("ood.neighbours", self.neighbours, 1)
+        self.sets = as_texts(self.sets)
+        for name in self.sets:
+            if name != OTHER_CLASSES:
+                registry.get("dataset", name, "ood.sets", [*ood_sets(), OTHER_CLASSES])
+        self.scores = as_texts(self.scores) or None
+        require(
+            ALL not in (self.scores or ()) or self.scores == [ALL],
+            f"ood.scores={ALL} includes every score, so it takes no others.",
+        )
+        if self.name != "none":
+            self.complete_for(*self.score_components())
+        self.path = [absolute(folder) for folder in as_texts(self.path)]
+        for part in self.file_readers():
+            for name in part.settings.keys() - {"path"}:
+                if (value := getattr(self, name, None)) is not None:
+                    setattr(self, name, as_type(f"ood.{name}", value, part.type_of(name)))
+        for key, items in (("sets", self.sets), ("path", self.path)):
+            require(len(set(items)) == len(items), f"ood.{key} holds an entry twice. Remove one.")
+        require(
+            self.name != "none" or not (self.sets or self.path),
+            "ood.sets and ood.path do nothing while ood=none. Add ood=default or ood=folder.",
+        )
+        require(self.name != "folder" or bool(self.path), "ood=folder needs a folder. Add ood.path=FOLDER.")
+        require(
+            self.bank == 0 or (self.neighbours or 1) <= self.bank,
+            f"ood.neighbours={self.neighbours} exceeds ood.bank={self.bank}. Lower it, or raise the bank.",
+        )
+
+    @classmethod
+    def parts(cls) -> list[registry.Component]:
+        """The sets that lie in one file add their settings too, as in ood.image."""
+        return [
+            *super().parts(),
+            *(part for part in registry.components("dataset").values() if part.traits["files"]),
+        ]
+
+    def file_readers(self) -> list[registry.Component]:
+        return [part for path in self.path if (part := reader_of(Path(path)))]
+
+    def named_sets(self, dataset: str, has_other_classes: bool = False) -> list[str]:
+        if self.sets or self.name != "default":
+            return self.sets
+        return [
+            *[OTHER_CLASSES] * has_other_classes,
+            *registry.get("dataset", dataset).traits.get("ood_sets", ()),
+        ]
+
+    @property
+    def named_scores(self) -> list[str]:
+        return [name for name in self.scores or () if name != ALL]
+
+    def score_components(self) -> list[registry.Component]:
+        return [registry.get("score", name) for name in self.named_scores or registry.components("score")]
+
+
+@dataclass
+class OodConfig(SavedRunConfig):
+    ood: OodSettings = field(default_factory=OodSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.ood.name != "none", "ood=none does nothing. Choose from: default, folder.")

@@ -1,0 +1,100 @@
+"""Sections of a config that parts read, and add their own settings to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, make_dataclass
+from functools import cache
+from typing import Any, ClassVar, get_args
+
+from hypexp import registry
+from hypexp.config.values import allows_none, as_type
+from hypexp.errors import UserError
+from hypexp.registry.component import KINDS, REQUIRED, Component
+
+# What a model's or a loss's part may read of the top level. Any other name is a setting of its own.
+TOP_LEVEL = ("c", "r", "seed")
+
+
+def for_components(default: Any) -> Any:
+    """A setting that several parts share and nothing else reads: it is idle unless a chosen part takes it."""
+    return field(default=default, metadata={"for_components": True})
+
+
+@dataclass
+class Section:
+    prefix: ClassVar[str]  # its name in the config
+    kinds: ClassVar[tuple[str, ...]]
+    top_level: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def parts(cls) -> list[Component]:
+        return [part for kind in cls.kinds for part in registry.components(kind).values()]
+
+    @classmethod
+    def shared_defaults(cls) -> dict[str, Any]:
+        return {item.name: item.default for item in fields(cls) if not item.metadata.get("own")}
+
+    @classmethod
+    def own_settings(cls) -> list[str]:
+        """The names that the registered parts add to this section."""
+        shared = {*cls.top_level, *cls.shared_defaults()}
+        return [*dict.fromkeys(name for part in cls.parts() for name in part.settings if name not in shared)]
+
+    def complete_for(self, *chosen: Component) -> None:
+        """Give the chosen parts' settings their defaults, and check them against the parts' annotations."""
+        declared = self.shared_defaults()
+        for part in chosen:
+            for name, default in part.settings.items():
+                if name in self.top_level:
+                    _require_no_default(part, name, name, default)
+                    continue
+                key, value, hint = f"{self.prefix}.{name}", getattr(self, name, None), part.type_of(name)
+                if declared.get(name) not in (None, default) and self.prefix == KINDS[part.kind].section:
+                    _require_no_default(part, name, key, default)
+                # Where two chosen parts disagree on a default, each keeps its own.
+                if value is None and all(each.settings.get(name, default) == default for each in chosen):
+                    value = None if default is REQUIRED else default
+                if value is not None:
+                    value = as_type(key, value, hint)
+                    setattr(self, name, list(value) if isinstance(value, tuple) else value)
+                elif (default is REQUIRED and not allows_none(hint)) or _is_stray(part, name, declared):
+                    raise UserError(_needs(part, key, hint))
+            for name, derive in (part.traits.get("derived") or {}).items():
+                if getattr(self, name, None) is None:
+                    setattr(self, name, derive(self))
+
+
+def with_own_settings(section: type[Section], others: Iterable[str] = ()) -> type[Section]:
+    """The section with a field for each part's own setting, which is None until a chosen part fills it."""
+    base: type = section
+    return _extended(base, (*dict.fromkeys([*section.own_settings(), *others]),))
+
+
+@cache
+def _extended(section: type, names: tuple[str, ...]) -> type[Section]:
+    own = [(name, Any, field(default=None, metadata={"own": True})) for name in names]
+    return make_dataclass(section.__name__, own, bases=(section,))
+
+
+def _is_stray(part: Component, name: str, declared: Mapping[str, Any]) -> bool:
+    """A parameter with neither a type nor a default, which is most often a misspelt input."""
+    parameter = part.parameters[name]
+    return name not in declared and parameter.default is parameter.annotation is REQUIRED
+
+
+def _require_no_default(part: Component, name: str, key: str, default: Any) -> None:
+    if default is not REQUIRED:
+        raise UserError(
+            f"{key} is hypexp's own setting, so {part} cannot give it a default. "
+            f"Drop the default to read it, or rename the parameter {name}."
+        )
+
+
+def _needs(part: Component, key: str, hint: Any) -> str:
+    kind = KINDS[part.kind]
+    example = next((each for each in get_args(hint) if isinstance(each, str)), "VALUE")
+    misspelt = "" if part.built_in else f" Or did it mean one of the inputs: {', '.join(kind.inputs)}?"
+    return f"{kind.key}={part.name} needs {key}={example}.{misspelt}"
+
+
+def is_section(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Section)

@@ -1,0 +1,199 @@
+"""A text table, a spreadsheet or a Parquet file → its cells, as text."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unicodedata import normalize
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError
+
+from hypexp.checks import require
+from hypexp.config.table import PARQUET_SUFFIXES, SEPARATORS, TableFile
+from hypexp.errors import UserError
+
+MAX_BYTES = 256 * 2**20
+MAX_COLUMNS = 64
+MAX_CELLS = 100_000_000
+SAMPLE_ROWS = 200
+# Of .xlsx and .ods, and of .xls. The suffix will not do: many programs export text as .xls.
+SPREADSHEET_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+TOO_WIDE = f"it has more than the limit of {MAX_COLUMNS} columns. Remove some."
+
+
+def check_file(file: TableFile) -> None:
+    """Refuse what can be refused without reading it."""
+    path = Path(file.path)
+    require(path.is_file(), f"{path} is not a file. Point {file.prefix}path at a table.")
+    # Most of a Parquet file may be images, which are not read here.
+    require(
+        is_parquet(path) or path.stat().st_size <= MAX_BYTES,
+        f"{path} is over the limit of {MAX_BYTES // 2**20} MiB. Use a part of it.",
+    )
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in PARQUET_SUFFIXES
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Begin each refusal with the file that it is about."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    except (OSError, pa.ArrowException, CalamineError) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip(" .\n")
+        raise UserError(f"Cannot read {path}: {cause}. Check the file, or save it again.") from error
+
+
+def read_cells(file: TableFile) -> pd.DataFrame:
+    """The rows and columns that hold anything. Rows count from 1, and columns from 0.
+
+    A Parquet file's headings are its row 0.
+    """
+    path = Path(file.path)
+    if is_parquet(path):
+        cells = _parquet(path)
+    elif _is_spreadsheet(path):
+        cells = _spreadsheet(file)
+    else:
+        cells = _text(file)
+    cells = pd.DataFrame({place: tidied(cells[place].tolist()) for place in cells}, cells.index, dtype=object)
+    filled = cells != ""
+    require(filled.to_numpy().any(), "it is empty. Fill it in, or name another file.")
+    return cells.loc[filled.any(axis=1), filled.any()]
+
+
+def tidied(cells: Iterable[object]) -> list[str]:
+    """An accent is the same whether it was typed as one character or two."""
+    return [normalize("NFC", str(cell).strip()) for cell in cells]
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    with pq.ParquetFile(path) as parquet:
+        schema = parquet.schema_arrow
+        _check_size(parquet.metadata.num_rows, len(schema))
+        columns = [[field.name, *_parquet_column(parquet, field)] for field in schema]
+    return pd.DataFrame(dict(enumerate(columns)), dtype=object)
+
+
+def _parquet_column(parquet: pq.ParquetFile, field: pa.Field) -> list[str]:
+    """A file's bytes are not read: its path or its row stands for them. Lists and records count as empty."""
+    blanks = [""] * parquet.metadata.num_rows
+    if not holds_bytes(field.type):
+        return blanks if pa.types.is_nested(field.type) else _as_texts(parquet.read([field.name])[0])
+    has_paths = "path" in _members(field.type)
+    paths = _as_texts(parquet.read([f"{field.name}.path"]).flatten()[0]) if has_paths else blanks
+    return [path or f"row {row}" for row, path in enumerate(paths, 1)]
+
+
+def _as_texts(column: pa.ChunkedArray) -> list[str]:
+    return column.cast(pa.large_string()).fill_null("").to_pylist()
+
+
+def holds_bytes(kind: pa.DataType) -> bool:
+    """Hugging Face keeps a file as a record of its bytes and its path."""
+    return _members(kind).get("bytes", kind) in (pa.binary(), pa.large_binary())
+
+
+def _members(kind: pa.DataType) -> dict[str, pa.DataType]:
+    return {each.name: each.type for each in kind} if pa.types.is_struct(kind) else {}
+
+
+def _is_spreadsheet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in SPREADSHEET_SIGNATURES
+
+
+def _spreadsheet(file: TableFile) -> pd.DataFrame:
+    with pd.ExcelFile(file.path, engine="calamine") as book:
+        filled = [name for name in book.sheet_names if book.book.get_sheet_by_name(name).height]
+        sheets = [name for name in filled if file.sheet in (None, name)]
+        if not filled:
+            return pd.DataFrame()
+        require(
+            len(sheets) == 1,
+            f"its sheets are {', '.join(map(repr, filled))}. Choose one with {file.prefix}sheet=NAME.",
+        )
+        cells = pd.read_excel(book, sheets[0], header=None, dtype=object, na_filter=False)
+    _check_size(*cells.shape)
+    return cells.set_axis(cells.index + 1)
+
+
+def _text(file: TableFile) -> pd.DataFrame:
+    try:
+        text = Path(file.path).read_text(file.encoding)
+    except UnicodeError:
+        raise UserError(
+            f"it is not {file.encoding.removesuffix('-sig').upper()} text. Save it as CSV in UTF-8, or name "
+            f"its encoding, as in {file.prefix}encoding=cp1252 or {file.prefix}encoding=utf-16."
+        ) from None
+    # Joined files have a byte-order mark each, and some databases pad with NULs.
+    text = text.replace("\ufeff", "").replace("\0", "")
+    try:
+        return _split(text, SEPARATORS[file.separator or _separator(text, file.prefix)])
+    except pd.errors.ParserError as error:
+        raise UserError(
+            f"{str(error).rpartition('error: ')[2].strip()}. "
+            "Close any open quote, and quote the names that hold the separator."
+        ) from None
+
+
+def _separator(text: str, prefix: str) -> str:
+    """The one that splits most rows. A space could be part of any name, so it has to be asked for."""
+    sample = "\n".join(text.lstrip("\n").split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS])
+    lines = re.sub(r'"[^"\t\n]*"', "quoted", sample).split("\n")
+    splits = {
+        name: sum(SEPARATORS[name] in line.strip(f"{SEPARATORS[name]} ") for line in lines)
+        for name in ("tab", "comma", "semicolon", "pipe")
+    }
+    best = [name for name, count in splits.items() if count == max(splits.values())]
+    require(
+        len(best) == 1 or best[0] == "tab",
+        f"its separator could be the {' or the '.join(best)}. Set {prefix}separator to one.",
+    )
+    return best[0]
+
+
+def _split(text: str, separator: str) -> pd.DataFrame:
+    lines = text.split("\n")
+    # Rows may differ in length, and pandas pads each to the number of names that it is given.
+    width = min(max(line.count(separator) for line in lines) + 1, MAX_COLUMNS)
+    _check_size(len(lines), width)
+    if '"' in text:
+        # A cell that goes on after its closing quote, as "Weird Al" songs does, was never a quoted one.
+        inside = f'[^"{separator}\\n]'
+        text = re.sub(
+            rf'(?<![^{separator}\n]) *+"{inside}++" *+{inside}[^{separator}\n]*',
+            lambda cell: '"' + cell[0].replace('"', '""') + '"',
+            text,
+        )
+    try:
+        return pd.read_csv(
+            # pandas would take a first row of any width, however slowly, so the first is an empty one.
+            io.StringIO(f"\n{text}"),
+            sep=separator,
+            header=None,
+            names=range(width),
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        require(f"Expected {MAX_COLUMNS} fields" not in str(error), TOO_WIDE)
+        raise
+
+
+def _check_size(rows: int, columns: int) -> None:
+    require(columns <= MAX_COLUMNS, TOO_WIDE)
+    require(
+        rows * columns <= MAX_CELLS, f"it has more than the limit of {MAX_CELLS:,} cells. Use a part of it."
+    )

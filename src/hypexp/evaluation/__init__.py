@@ -1,0 +1,1 @@
+"""Measures a model on images: accuracy, calibration, attacks and OOD detection."""

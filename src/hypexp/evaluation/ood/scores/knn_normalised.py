@@ -1,0 +1,23 @@
+"""Sun et al.'s nearest-neighbour score, on the unit sphere.
+
+Clipping normalises one model's features and not another's, so this is the form that compares models.
+"""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from hypexp import register
+from hypexp.checks import Count
+from hypexp.evaluation.ood.scores.knn import knn, suitable_k
+from hypexp.evaluation.ood.scoring import Outputs
+
+USUAL_K = 50
+
+
+@register.score("knn_normalised", "normalised nearest neighbour", axis="− distance")
+def knn_normalised(train: Outputs, normalised_neighbours: Count | None = None) -> Callable[[Tensor], Tensor]:
+    on_sphere = train._replace(embedding=normalize(train.embedding.double()))
+    score = knn(on_sphere, None, normalised_neighbours or suitable_k(train.labels, USUAL_K))
+    return lambda embedding: score(normalize(embedding))

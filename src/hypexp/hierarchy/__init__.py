@@ -1,1 +1,0 @@
-"""Embedding a hierarchy."""

@@ -1,0 +1,119 @@
+"""What `dataset=`, `model=` and the other groups offer: the files in conf/, and every registered part."""
+
+from typing import Any
+
+import yaml
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from hypexp import registry
+from hypexp.config.attack import AdversarialSettings, AttackSettings
+from hypexp.config.data import training_sets
+from hypexp.config.plain import field_types
+from hypexp.config.sections import is_section
+from hypexp.jobs.catalogue import COMMANDS, CONF
+from hypexp.registry.component import REQUIRED
+
+
+def store_choices(command: str) -> None:
+    """Tell Hydra the command's settings, and an option for each part that has no file in conf/."""
+    store = ConfigStore.instance()
+    store.store(f"{command}_schema", _schema_node(COMMANDS[command].schema))
+    for group in COMMANDS[command].groups:
+        # An earlier command in this process may have had other plugins.
+        store.repo[group] = {
+            key: each for key, each in store.repo.get(group, {}).items() if each.provider != "hypexp"
+        }
+        for name, (base, settings) in _options_from_parts(group).items():
+            if name not in _files(group):
+                node = OmegaConf.create({"defaults": [*base, "_self_"]})
+                for key, value in settings.items():
+                    OmegaConf.update(node, key, value)
+                store.store(name, node, group, package="_global_", provider="hypexp")
+
+
+def choices_of(group: str, command: str) -> list[str]:
+    names = {*_files(group), *_options_from_parts(group)}
+    if group == "experiment":
+        known = {
+            *COMMANDS[command].groups,
+            *field_types(COMMANDS[command].schema),
+            "hydra",
+            "recipe",
+            "paper",
+        }
+        names = {name for name in names if _keys_set_by(name) <= known}
+    return sorted(names)
+
+
+def introduction(name: str) -> str:
+    """What stands above the settings in a command's help."""
+    command = COMMANDS[name]
+    lines = [f"usage: hypexp {name} [-m] [setting=value ...]\n", command.summary, "\nExamples:"]
+    lines += [f"  hypexp {name} {example}" for example in command.examples]
+    choices = {group: choices_of(group, name) for group in command.groups}
+    own = []
+    for section in filter(is_section, field_types(command.schema).values()):
+        for kind in (kind for kind in section.kinds if registry.KINDS[kind].section == section.prefix):
+            choices.setdefault(registry.KINDS[kind].key, [*registry.components(kind)])
+            own += [line for part in registry.components(kind).values() if (line := _own_settings(part))]
+    if choices:
+        lines += ["\nChoices:", *(f"  {key}: {', '.join(names)}" for key, names in choices.items())]
+    if own:
+        lines += ["\nDefaults of the parts' own settings, for which null stands below:", *own]
+    return "\n".join(lines) + "\n"
+
+
+def _own_settings(part: registry.Component) -> str:
+    kind = registry.KINDS[part.kind]
+    typed = [
+        f"{kind.section}.{name}={list(value) if isinstance(value, tuple) else value}".replace(" ", "")
+        for name, value in part.settings.items()
+        if value not in (REQUIRED, None)
+    ]
+    return f"  {kind.key}={part.name}: {' '.join(typed)}" if typed else ""
+
+
+def _options_from_parts(group: str) -> dict[str, tuple[list[str], dict[str, Any]]]:
+    """For each option, the group's files that it starts from, and its settings by their dotted keys."""
+    if group == "model":
+        return dict(_model(part) for kind in ("head", "network") for part in _offered_as_models(kind))
+    if group == "dataset":
+        recipes = {name: registry.components(group)[name].traits["recipe"] or {} for name in training_sets()}
+        return {name: (["folder"], {"dataset.name": name, **recipe}) for name, recipe in recipes.items()}
+    names = {"attack": AttackSettings.choices, "adversarial": AdversarialSettings.choices}
+    names["loss"] = lambda: [*registry.components("loss")]
+    return {name: ([], {f"{group}.name": name}) for name in names.get(group, list)()}
+
+
+def _offered_as_models(kind: str) -> list[registry.Component]:
+    """Ours are mixed into models by conf/model/, unless they bring a recipe."""
+    return [part for part in registry.components(kind).values() if part.traits["recipe"] or not part.built_in]
+
+
+def _model(part: registry.Component) -> tuple[str, tuple[list[str], dict[str, Any]]]:
+    settings = {"model.name": part.name, f"model.{part.kind}": part.name, **(part.traits["recipe"] or {})}
+    return settings["model.name"], ([], settings)
+
+
+def _files(group: str) -> list[str]:
+    return [path.stem for path in (CONF / group).glob("*.yaml")]
+
+
+def _keys_set_by(experiment: str) -> set[str]:
+    content = (CONF / "experiment" / f"{experiment}.yaml").read_bytes()
+    settings = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    entries = [*settings.pop("defaults", []), settings]
+    return {key.rpartition("/")[2] for entry in entries if isinstance(entry, dict) for key in entry}
+
+
+def _schema_node(schema: type) -> DictConfig:
+    """The declared defaults. OmegaConf would take a section's from an instance, already filled in."""
+    node = OmegaConf.structured(schema)
+    for name, section in field_types(schema).items():
+        if hasattr(section, "__dataclass_fields__"):
+            node[name] = _schema_node(section)
+            with open_dict(node[name]):
+                for own in section.own_settings() if is_section(section) else ():
+                    node[name][own] = None
+    return node

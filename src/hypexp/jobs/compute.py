@@ -1,0 +1,35 @@
+"""A job's device, kernels and seed."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from hypexp.config.job import ComputeConfig
+from hypexp.jobs.device import choose_device
+from hypexp.kernels.allocator import keep_freed_memory
+from hypexp.kernels.backend import chosen_backend, use_kernels
+from hypexp.kernels.cuda import use_tf32, uses_tf32
+from hypexp.runs.job import Job
+
+
+@contextmanager
+def computing(config: ComputeConfig, job: Job) -> Iterator[None]:
+    job.device = device = choose_device(config.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    else:
+        keep_freed_memory()
+    torch.manual_seed(config.seed)
+    with use_kernels(config.kernels), use_tf32(config.tf32):
+        job.describe(
+            device=str(device),
+            hardware=torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
+            # A run rounds differently with other vector instructions or threads.
+            vectors=torch.backends.cpu.get_cpu_capability(),
+            threads=torch.get_num_threads(),
+            kernels=chosen_backend(device),
+            tf32=device.type == "cuda" and uses_tf32(),
+        )
+        yield

@@ -1,0 +1,166 @@
+"""From Hydra's composed config to a command's validated settings."""
+
+import os
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+
+from hypexp import registry
+from hypexp.commands.inputs import relocated_config
+from hypexp.config.compare import MAY_CHANGE
+from hypexp.config.data import for_channels
+from hypexp.config.fine_tuning import with_settings_of
+from hypexp.config.identity import may_change_on_resume
+from hypexp.config.job import ClassifierConfig, JobConfig, SavedRunConfig
+from hypexp.config.plain import as_texts, flatten, from_plain, from_saved, nested
+from hypexp.config.pretrained import describe_input, settings_of_weights
+from hypexp.config.train import TrainConfig
+from hypexp.config.unused import plugin_components, require_loaded, switched_off, unused_settings
+from hypexp.console import log
+from hypexp.errors import UserError
+from hypexp.jobs.arguments import key_of
+from hypexp.jobs.catalogue import COMMANDS
+from hypexp.runs.folder import RunFolder
+
+# Asking for one of these where the model has no place for it is a mistake, not a leftover.
+_ADDITIONS = ("backbone", "model.clip", "model.learn_c", "model.riemannian_gradient", "model.embedding_dim")
+_SHAPES = ("model.widths", "model.depth", "model.norm", "model.init", "model.max_theta")
+
+
+def resolve_config(
+    command: str, composed: dict[str, Any], overrides: Sequence[str], sweeping: bool
+) -> JobConfig:
+    schema, typed = COMMANDS[command].schema, [key_of(override) for override in overrides]
+    # Paths and plugins are found from where the command was typed, even under hydra.job.chdir.
+    with chdir(HydraConfig.get().runtime.cwd):
+        if issubclass(schema, ClassifierConfig):
+            registry.load_plugins(as_texts(composed["plugins"]))
+        if composed.get("resume"):
+            return from_saved(schema, _resumed(command, composed, typed))
+        if issubclass(schema, SavedRunConfig) and composed["run"]:
+            composed = composed | {
+                key: value for key, value in _inherited(composed["run"]).items() if key not in typed
+            }
+            if "dataset.path" in typed:
+                composed["dataset"]["path"] = composed["dataset"]["path"] or ""
+        if issubclass(schema, TrainConfig) and composed["init"]:
+            source = _training_run(composed["init"], "backbone", "head", "network")
+            composed = with_settings_of(from_saved(TrainConfig, source.config), composed, typed)
+        config: JobConfig = from_plain(schema, composed)
+        if not COMMANDS[command].starts_jobs:  # That one knows which of its jobs' models read what.
+            _point_out_idle(config, flatten(composed), typed, sweeping)
+        if isinstance(config, TrainConfig):
+            config = _with_image_format(config, composed, typed)
+            _note_plugins(config)
+    return config
+
+
+def _point_out_idle(config: JobConfig, given: dict[str, Any], typed: list[str], sweeping: bool) -> None:
+    flat = flatten(asdict(config))
+    idle = unused_settings(flat)
+    for key in (key for key in typed if key in idle):
+        refused = (key in _ADDITIONS and given[key]) or (key in _SHAPES and flat["backbone"])
+        # A sweep's other jobs may need it.
+        if not sweeping and isinstance(config, TrainConfig) and (refused or key in switched_off(flat)):
+            raise UserError(f"{key} does nothing, since {idle[key]}. Change that, or leave {key} out.")
+        log(f"{key} has no effect in this job, since {idle[key]}.")
+
+
+def _with_image_format(config: TrainConfig, composed: dict[str, Any], typed: list[str]) -> TrainConfig:
+    """Fill in what the user left out: from the pretrained weights, or else from the first image."""
+    given, part = flatten(composed), registry.get("dataset", config.dataset.name)
+    # Under init=, the run's preprocessing stands, whatever its backbone began with.
+    expected = {} if config.init else settings_of_weights(config, given)
+    found = dict(expected)
+    left_out = [
+        key
+        for key in ("size", "channels")
+        if (given[f"dataset.{key}"] or found.get(f"dataset.{key}")) is None
+    ]
+    if unknown := [key for key in left_out if part.traits[key] is None]:
+        from hypexp.data.layout import natural_format
+
+        natural = natural_format(config.dataset, Path(config.data_dir))
+        found |= {f"dataset.{key}": natural[key] for key in unknown}
+    if "dataset.crop_fraction" in typed:
+        found.pop("dataset.crop_fraction", None)  # Typed as null, it asks for the augmentation's.
+    elif config.init and given["dataset.crop_fraction"] is None and "dataset.augment" not in typed:
+        found |= _crop_of_run(config.init, config)
+    channels: Any = given["dataset.channels"] or found.get("dataset.channels") or config.dataset.channels
+    for key in {"dataset.mean", "dataset.std"} & {*expected}:
+        found[key] = expected[key] = for_channels(expected[key], channels)
+    if not found:
+        return config
+    filled = nested({key: value for key, value in found.items() if given.get(key) is None})
+    config = from_plain(type(config), composed | {key: composed[key] | filled[key] for key in filled})
+    if expected:
+        log(describe_input(config, expected, given))
+    return config
+
+
+def _crop_of_run(path: str, config: TrainConfig) -> dict[str, float]:
+    """Return the crop that the run took from its augmentation, where this job's would give another."""
+    from hypexp.models.trained import KIND
+    from hypexp.runs.checkpoint import load_checkpoint
+
+    theirs = load_checkpoint(RunFolder(path).path, KIND)["data"]["crop_fraction"]
+    return {} if theirs == config.dataset.test_crop_fraction() else {"dataset.crop_fraction": theirs}
+
+
+def _note_plugins(config: TrainConfig) -> None:
+    """Add the modules that were not named, such as installed ones, so that the run can say what it needs."""
+    named = {Path(name).name.partition(".")[0] for name in config.plugins} | {"__main__"}
+    modules = dict.fromkeys(part["module"] for part in plugin_components(asdict(config)))
+    config.plugins += [module for module in modules if module.partition(".")[0] not in named]
+
+
+def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[str, Any]:
+    run = RunFolder(composed["resume"])
+    if run.record.get("command") != command:
+        raise UserError(f"{run.path} was made by `hypexp {run.record.get('command')}`, not by {command}.")
+    require_loaded(run.config, recorded=run.record.get("parts", []))
+    config: dict[str, Any] = relocated_config(run) | {"data_dir": _data_dir_of(run)}
+    given = flatten(composed)
+    for key in typed:
+        if not (may_change_on_resume(command, key) or key in MAY_CHANGE):
+            raise UserError(
+                f"A resumed run keeps its settings, so {key} cannot be given. Leave it out, or start anew."
+            )
+        section, _, name = key.rpartition(".")
+        (config.setdefault(section, {}) if section else config)[name] = given.get(key, composed.get(key))
+    return config | {"resume": str(run.path)}
+
+
+def _training_run(path: str, *kinds: str) -> RunFolder:
+    """`kinds` are those of its parts that the job will need."""
+    run = RunFolder(path)
+    if run.record.get("command") != "train":
+        raise UserError(
+            f"{run.path} was made by `hypexp {run.record.get('command')}` and holds no classifier. "
+            "Give the folder of a `hypexp train` job."
+        )
+    require_loaded(run.config, *kinds)
+    return run
+
+
+def _inherited(path: str) -> dict[str, Any]:
+    """What a job on a saved run takes from it, so that nothing is restated."""
+    run = _training_run(path, "backbone", "head", "network", "dataset")
+    trained = from_saved(TrainConfig, run.config)
+    inherited = {
+        "seed": trained.seed,
+        "batch_size": trained.evaluation_batch_size(run.record.get("ranks", 1)),
+        "statistics": trained.statistics,
+    }
+    return inherited | {"data_dir": _data_dir_of(run)}
+
+
+def _data_dir_of(run: RunFolder) -> str:
+    """The run's own, or "" for this machine's default if that one is gone or HYPEXP_DATA has replaced it."""
+    recorded = str(run.config.get("data_dir", ""))
+    chosen = "data_dir" in map(key_of, run.record.get("overrides", []))
+    return recorded if Path(recorded).is_dir() and (chosen or not os.environ.get("HYPEXP_DATA")) else ""

@@ -1,0 +1,125 @@
+"""A part is a function whose parameters say what it reads: inputs of its kind, and settings."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, get_type_hints
+
+from hypexp.errors import UserError
+
+
+class Kind(NamedTuple):
+    key: str  # the setting that chooses one, as a user types it
+    section: str  # where its parts' own settings go
+    inputs: tuple[str, ...]  # what hypexp passes to a part that has a parameter of that name
+
+
+_MODEL_INPUTS = ("name", "channels", "size", "num_classes", "info", "fetch_weights")
+KINDS = {
+    "backbone": Kind("backbone", "model", _MODEL_INPUTS),
+    "head": Kind(
+        "model.head", "model", ("in_features", "num_classes", "curvature", "info", "taxonomy", "restoring")
+    ),
+    "network": Kind(
+        "model.network", "model", (*_MODEL_INPUTS, "backbone", "head", "curvature", "taxonomy", "restoring")
+    ),
+    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name", "section")),
+    "augmentation": Kind(
+        "dataset.augment", "dataset", ("pixels", "labels", "num_classes", "draws", "picture")
+    ),
+    "loss": Kind("loss", "loss", ("logits", "labels", "features", "info", "head", "taxonomy")),
+    "attack": Kind("attack", "attack", ("model", "pixels", "labels", "eps", "budget", "round")),
+    "score": Kind("ood.scores", "ood", ("logits", "embedding", "curvature", "train", "head")),
+}
+MODEL_KINDS = ("backbone", "head", "network")
+REQUIRED = inspect.Parameter.empty
+_PLAIN = (bool, int, float, str, Path, list, tuple, type(None))
+
+
+@dataclass(frozen=True)
+class Component:
+    kind: str
+    name: str
+    title: str
+    function: Callable[..., Any]
+    traits: Mapping[str, Any] = field(default_factory=dict)  # the decorator's other arguments
+    # The import that registered it. None for a built-in part of which only the declaration has been read.
+    spec: object = None
+    missing: bool = False  # a saved run names it, and its plugin is not loaded
+    code: str = ""  # the digest of a plugin's code as it was imported, if that is in a file
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name}"
+
+    @property
+    def module(self) -> str:
+        return self.function.__module__
+
+    @property
+    def built_in(self) -> bool:
+        return self.module.startswith("hypexp.")
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return _named_parameters(self.function)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The settings that it reads, with their defaults. What no command line can say is no setting."""
+        # A set in one file gives all its splits at once, which leaves `split` free to name a column.
+        inputs = {*KINDS[self.kind].inputs} - ({"split"} if self.traits.get("files") else set())
+        return {
+            name: parameter.default
+            for name, parameter in self.parameters.items()
+            if name not in inputs and (parameter.default is REQUIRED or isinstance(parameter.default, _PLAIN))
+        }
+
+    def takes(self, name: str) -> bool:
+        return name in self.parameters
+
+    def type_of(self, setting: str) -> Any:
+        parameter = self.parameters[setting]
+        if parameter.annotation is REQUIRED:
+            return Any if parameter.default in (REQUIRED, None) else type(parameter.default)
+        # One at a time: the inputs' annotations may name what was imported for type checkers only.
+        holder = type("Setting", (), {"__annotations__": {setting: parameter.annotation}})
+        names = getattr(inspect.unwrap(self.function), "__globals__", None) or vars(sys.modules[self.module])
+        try:
+            return get_type_hints(holder, names, include_extras=True)[setting]
+        except NameError as error:
+            raise UserError(f"The type of {setting} in {self} is unknown: {error}. Import it.") from error
+
+    def bind(self, *sections: object) -> Callable[..., Any]:
+        """The function, with each setting from the first section that has it. Pass it inputs by name."""
+        function = self.function
+        if self.built_in and self.spec is None:
+            function = getattr(import_module(self.module), function.__name__)
+        settings = {}
+        for name, default in self.settings.items():
+            value = next((getattr(each, name) for each in sections if hasattr(each, name)), None)
+            if value is not None:
+                settings[name] = Path(value) if self.type_of(name) in (Path, Path | None) else value
+            elif default is REQUIRED:
+                settings[name] = None
+        return call_by_name(function, settings)
+
+
+def call_by_name(function: Callable[..., Any], settings: Mapping[str, Any] = {}) -> Callable[..., Any]:
+    """The function, taking any keywords and ignoring those that it has no parameter for."""
+    wanted = _named_parameters(function.forward if _is_module(function) else function)  # type: ignore[attr-defined]
+    return lambda **inputs: function(**{name: inputs[name] for name in wanted if name in inputs}, **settings)
+
+
+def _is_module(function: object) -> bool:
+    return not isinstance(function, type) and hasattr(function, "forward")
+
+
+def _named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return {
+        each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    }

@@ -1,1 +1,0 @@
-"""Typed settings that validate themselves. Nothing here imports torch or Hydra."""

@@ -1,0 +1,82 @@
+"""Training and testing a head on the cached features of a frozen backbone."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from hypexp import registry
+from hypexp.commands.inputs import digest_of_weights
+from hypexp.config.identity import job_digest, recorded_inputs, result_settings
+from hypexp.config.train import TrainConfig
+from hypexp.console import log
+from hypexp.data.features import FeatureSet, cached_features
+from hypexp.data.images import DataInfo, Images, Splits
+from hypexp.data.placement import MAX_RESIDENT_BYTES
+from hypexp.models.backbones.backbone import Backbone
+from hypexp.models.classifier import Classifier
+
+# A head's batches may be far larger than what the backbone can hold.
+LARGEST_BATCH = 64
+
+
+class HeadOnFeatures(Classifier):
+    """What a classifier trains behind its frozen network. The two share those layers."""
+
+    def features(self, pixels: Tensor) -> Tensor:
+        return self.backbone(pixels)
+
+
+class FrozenBackbone:
+    def __init__(self, model: Classifier, backbone: Backbone, config: TrainConfig, info: DataInfo) -> None:
+        self.model, self.backbone, self.config = model, backbone, config
+        self.head = HeadOnFeatures(backbone.projection, model.head, [0.0], [1.0], model.temperature)
+        self.head.to(model.mean.device)
+        # Nothing of the head, the recipe or the seed: all those jobs share the features.
+        # Nor of the code, since the cache is checked against what that computes.
+        own = (f"model.{name}" for name in registry.get("backbone", str(config.backbone)).settings)
+        settings = result_settings("train", asdict(config))
+        keys = ("backbone", "dataset.mean", "dataset.std", *own)
+        self.settings = {key: settings.get(key) for key in keys} | asdict(info.image_format)
+        self.inputs = {"weights": digest_of_weights(backbone.network.state_dict())}
+
+    def features_of(self, images: Images, digest: str) -> FeatureSet:
+        """`digest` stands for the content of the images."""
+        model, name = self.model, job_digest("features", self.settings, self.inputs | {"images": digest})
+        return cached_features(
+            Path(self.config.data_dir) / "cache" / "features" / f"{name}.npz",
+            images,
+            lambda pixels: self.backbone.unprojected((pixels - model.mean) / model.std),
+            min(self.config.evaluation_batch_size(1), LARGEST_BATCH),
+            model.mean.device,
+        )
+
+    def splits(self, images: Splits) -> Splits:
+        digests = recorded_inputs({}, images.record)
+        whole, held = images.before_hold_out or (images.train, None)
+        train = self.features_of(whole, digests["train"])
+        if held is not None:  # So that another val_fraction finds the same features.
+            train, validation = train.take(np.flatnonzero(~held)), train.take(np.flatnonzero(held))
+            features = replace(images, train=train, validation=validation, before_hold_out=None)
+        else:
+            own = images.validation and self.features_of(images.validation, digests["validation"])
+            features = replace(images, train=train, validation=own)
+        return replace(features, test=images.test and self.features_of(images.test, digests["test"]))
+
+
+def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> FrozenBackbone | None:
+    """None where the backbone runs on every batch. The job says which it is."""
+    backbone = model.backbone
+    if not (isinstance(backbone, Backbone) and backbone.freeze):
+        return None
+    images = sum(len(each or ()) for each in (splits.train, splits.validation, splits.test))
+    if obstacles := config.obstacles_to_cache():
+        remedy = " ".join(obstacles)
+        log(f"The frozen backbone runs on every batch. With {remedy}, its features are computed only once.")
+    elif 4 * images * backbone.width > MAX_RESIDENT_BYTES:
+        log("The frozen backbone runs on every batch, since its features would take more than 1 GiB.")
+    else:
+        log("The head trains on the frozen backbone's cached features, so no image is augmented.")
+        return FrozenBackbone(model, backbone, config, splits.info)
+    return None

@@ -1,0 +1,1 @@
+"""Gives each node of a tree a point, in flat or hyperbolic space."""

@@ -1,0 +1,141 @@
+"""The points, and the steps that train them."""
+
+import math
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hypexp.config.embed import EmbedConfig
+from hypexp.errors import UserError
+from hypexp.optim.adam import adam_update
+from hypexp.trees.embedding.batches import make_batches
+from hypexp.trees.embedding.loss import Objective
+from hypexp.trees.embedding.sampling import Sampler
+from hypexp.trees.embedding.spaces import MAX_RADIUS, Ball, Chart, Flat, Hyperboloid, Space, dot
+from hypexp.trees.hierarchy import Hierarchy
+
+SPACES: dict[str, Space] = {
+    "euclidean": Flat(),
+    "poincare": Ball(),
+    "clipped": Ball(),
+    "lorentz": Hyperboloid(),
+}
+START_SPREAD = 1e-3
+# Adam's. Short memories: a node's nearest rivals, and so its gradient, change within a few steps.
+BETAS, EPSILON = (0.5, 0.9), 1e-12
+
+
+class Stage(NamedTuple):
+    burning_in: bool
+    lr: float
+    radius: float
+
+
+def stage_at(config: EmbedConfig, step: int) -> Stage:
+    """Far out, a step barely changes a point's direction: a radius that grows slowly lets branches settle."""
+    done = step / (config.epochs * config.steps_per_epoch)
+    radius = 2 * config.r if config.geometry == "clipped" else math.inf
+    if done < config.growth:
+        start, end = cast(float, config.start_radius), cast(float, config.end_radius)
+        radius = min(radius, start + (end - start) * done / config.growth)
+    if done < config.burn_in:
+        return Stage(True, config.lr * config.burn_in_rate, radius)
+    return Stage(False, config.lr * (1 - done) / (1 - config.burn_in), radius)
+
+
+def first_offsets(hierarchy: Hierarchy, config: EmbedConfig) -> np.ndarray:
+    """From the origin. `tree` adds a radial drawing: each branch in its own wedge, its leaves outermost."""
+    size = len(hierarchy)
+    offsets = np.random.default_rng(config.seed).uniform(-1, 1, (config.dim, size)) * START_SPREAD
+    if config.init == "tree":
+        below = hierarchy.descendant_counts
+        angles = 2 * np.pi * (np.arange(size) + below / 2) / size
+        rim = min(stage_at(config, 0).radius, cast(float, config.start_radius)) * config.unit
+        radii = min(rim, MAX_RADIUS) * (1 - np.log1p(below) / np.log(size))
+        offsets[:2] += radii * np.stack([np.cos(angles), np.sin(angles)])
+    return offsets
+
+
+class Embedder:
+    def __init__(self, hierarchy: Hierarchy, config: EmbedConfig, device: torch.device) -> None:
+        self.config = config
+        self.space = SPACES[config.geometry]
+        self.batches = make_batches(hierarchy, config.dim, config.negatives + config.rivals, device)
+        self.sampler = Sampler(len(hierarchy), config.rivals, torch.Generator(device))
+        self.ranked_nodes = int(np.count_nonzero(hierarchy.ancestor_counts))
+        step = torch.from_numpy(first_offsets(hierarchy, config)).to(device)
+        origin = torch.zeros_like(step)
+        self.points = self.space.expmap_transport(origin, step, origin)[0]  # (dim, nodes)
+        self.momentum, self.variance, self.steps = origin, torch.zeros_like(origin[0]), 0
+
+    @property
+    def epochs_done(self) -> int:
+        return self.steps // self.config.steps_per_epoch
+
+    def chart(self) -> Chart:
+        return self.space.chart(self.points)
+
+    def radii(self) -> Tensor:
+        """Each point's distance from the origin."""
+        points, scale = self.chart()
+        origin_scale = self.space.chart(torch.zeros_like(points[:, :1])).scale
+        return self.space.distance(dot(points, points) * scale * origin_scale)[0] / self.config.unit
+
+    def train_epoch(self) -> float:
+        """The mean loss. An epoch's draws follow from the seed and its number, so resuming repeats them."""
+        seed = np.random.SeedSequence([self.config.seed, self.epochs_done]).generate_state(1)
+        self.sampler.generator.manual_seed(int(seed[0]))
+        first = self.steps + 1
+        losses = torch.stack([self.step() for _ in range(self.config.steps_per_epoch)]).cpu()
+        sound = torch.cat([losses.isfinite(), self.points.isfinite().all().cpu()[None]])
+        if not sound.all():
+            step = first + min(int(sound.int().argmin()), len(losses) - 1)
+            raise UserError(
+                f"Training turned NaN or infinite at step {step}, and nothing from that epoch was saved. "
+                "Lower lr, or raise temperature."
+            )
+        return losses.mean().item()
+
+    def step(self) -> Tensor:
+        """One update from every edge. Nothing here waits for the device."""
+        config, sampler = self.config, self.sampler
+        stage = stage_at(config, self.steps)
+        objective = Objective(self.space, self.points, cast(float, config.temperature) * config.unit)
+        for batch in self.batches:
+            if stage.burning_in or not config.rivals:
+                objective.add(batch, sampler.uniform(batch, config.negatives + config.rivals))
+                continue
+            negatives = torch.cat([sampler.rivals[:, batch.span], sampler.uniform(batch, config.negatives)])
+            squared_chords = objective.add(batch, negatives)[: config.rivals]
+            challengers = sampler.challengers(batch)
+            sampler.keep_nearer(
+                batch, squared_chords, challengers, objective.squared_chords(batch, challengers)
+            )
+        self.update(objective.gradient(), stage.lr * config.unit, stage.radius * config.unit)
+        return objective.loss / self.ranked_nodes
+
+    def update(self, gradient: Tensor, lr: float, radius: float) -> None:
+        """A step of Riemannian Adam that ends within `radius` of the origin."""
+        self.steps += 1
+        moments = self.momentum, self.variance
+        step = adam_update(moments, gradient, dot(gradient, gradient), self.steps, lr, BETAS, EPSILON)
+        moved, self.momentum = self.space.expmap_transport(self.points, step, self.momentum)
+        self.points = self.space.clip(moved, radius)
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, **{key: value.cpu() for key, value in self._tensors().items()}}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for key, tensor in self._tensors().items():
+            tensor.copy_(state[key])
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {
+            "points": self.points,
+            "momentum": self.momentum,
+            "variance": self.variance,
+            "rivals": self.sampler.rivals,
+        }

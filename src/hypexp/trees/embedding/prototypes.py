@@ -1,0 +1,100 @@
+"""Points whose distances are the given ones, as nearly as their space allows."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hypexp.geometry import PoincareBall
+from hypexp.geometry.elementary import boundary_gap
+from hypexp.geometry.measures import dist_from_euclidean
+from hypexp.optim import RiemannianAdam
+from hypexp.trees.taxonomy import Lineage, Taxonomy
+
+STEPS = 250
+LR = 0.5  # the share of an edge that a node moves in the first step
+# A step measures some of the points against all, which in a small tree is every pair.
+PAIRS_IN_STEP = 2**17
+# As √c times the distance from the origin. Farther out, float32 no longer tells siblings' directions apart.
+MAX_THETA = 12.0
+# The default margin would stop the points at about that distance.
+BALL = PoincareBall(1.0, margin=1e-12)
+
+
+def embed_tree(taxonomy: Taxonomy, dim: int, c: float | None) -> Tensor:
+    """(nodes, dim), with the root at 0: points of flat space or, with a c, tangent vectors of that ball.
+
+    An edge has the length 1, or less if the tree would reach past MAX_THETA.
+    """
+    return _embed_tree(tuple(sorted(taxonomy.lineages)), dim, c).clone()
+
+
+@lru_cache  # The jobs of a comparison, shuffled or not, share a few embeddings.
+def _embed_tree(lineages: tuple[Lineage, ...], dim: int, c: float | None) -> Tensor:
+    taxonomy = Taxonomy(lineages)
+    start, edges = directions(taxonomy, dim), torch.from_numpy(taxonomy.distances)
+    if c is None:
+        place = partial(_from_offsets, taxonomy, torch.add)
+        return place(fit(start, edges, LR, place))
+    # Up to scale, the ball of curvature −c is the unit ball with edges of the length √c.
+    edge, place = min(c**0.5, MAX_THETA / taxonomy.levels), partial(_from_offsets, taxonomy, BALL.mobius_add)
+    offsets = fit(BALL.expmap0(start * edge / 2), edge * edges, LR * edge, place, BALL)
+    return BALL.logmap0(place(offsets)) / c**0.5
+
+
+def _from_offsets(taxonomy: Taxonomy, add: Callable[[Tensor, Tensor], Tensor], offsets: Tensor) -> Tensor:
+    """Each node is its parent plus an offset, so a branch moves as one: node by node, it would stall."""
+    points = torch.zeros_like(offsets)
+    for depth in range(1, taxonomy.levels + 1):
+        nodes = np.flatnonzero(taxonomy.depths == depth)
+        points[nodes] = add(points[taxonomy.parents[nodes]], offsets[nodes])
+    return points
+
+
+def fit(
+    start: Tensor,
+    wanted: Tensor,
+    lr: float,
+    place: Callable[[Tensor], Tensor],
+    ball: PoincareBall | None = None,
+) -> Tensor:
+    """Move `start` until its points, `place(start)`, have the least mean |distance − wanted|/wanted."""
+    moved, generator = start.clone().requires_grad_(), torch.Generator().manual_seed(0)
+    # With no ball, Adam moves every coordinate by its rate.
+    lr, distances = (lr, ball_distances) if ball else (lr / start.shape[1] ** 0.5, torch.cdist)
+    optimizer = RiemannianAdam([moved], ball=ball)
+    with torch.enable_grad():
+        for step in range(STEPS):
+            optimizer.param_groups[0]["lr"] = lr * (1 - step / STEPS)
+            optimizer.zero_grad()
+            rows = torch.randperm(len(moved), generator=generator)[: PAIRS_IN_STEP // len(moved)]
+            points, target = place(moved), wanted[rows].double()
+            errors = (distances(points[rows], points) - target).abs()
+            (errors / target.masked_fill(target == 0, torch.inf)).mean().backward()
+            optimizer.step()
+    return moved.detach()
+
+
+def ball_distances(x: Tensor, y: Tensor) -> Tensor:
+    """In the unit ball. `BALL.cdist` measures near pairs again, for digits that float64 has to spare here."""
+    c = x.new_ones(())
+    return dist_from_euclidean(torch.cdist(x, y), boundary_gap(x, c) * boundary_gap(y, c).T, c)
+
+
+def distortion(distances: Tensor, wanted: Tensor) -> float:
+    """The mean of |distance − wanted|/wanted, once the median pair is brought to scale."""
+    ratios = (distances / wanted)[wanted > 0]
+    return float((ratios / ratios.median() - 1).abs().mean())
+
+
+def directions(taxonomy: Taxonomy, dim: int) -> Tensor:
+    """(nodes, dim), of length 1: fanned out in two axes, since branches cannot untangle in a plane."""
+    nodes, labels = taxonomy.memberships
+    turns = taxonomy.leaves.argsort().argsort() / len(taxonomy.leaves)
+    angles = 2 * np.pi * np.bincount(nodes, turns[labels]) / np.bincount(nodes)
+    points = np.random.default_rng(0).normal(0, dim**-0.5, (len(angles), dim))
+    points[:, :2] = np.stack([np.cos(angles), np.sin(angles)], 1)[:, :dim]
+    return F.normalize(torch.from_numpy(points))
