@@ -1,7 +1,7 @@
 # Hydra's own settings, for every command. The command line names each launch uniquely.
 defaults:
   - override hydra/job_logging: none
-  - override hydra/hydra_logging: plugins
+  - override hydra/hydra_logging: none
   - _self_
 
 hydra:
@@ -14,8 +14,3 @@ hydra:
   callbacks:
     sweep:
       _target_: hypexp.jobs.sweeps.SweepListener
-  help:
-    template: |-
-      Settings and their values (-m sweeps over a,b,c; --hydra-help lists Hydra's flags):
-
-      $CONFIG

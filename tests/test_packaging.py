@@ -1,4 +1,3 @@
-import ast
 import os
 import sys
 import zipfile
@@ -9,32 +8,11 @@ import pytest
 from tests.cli import PLAIN, TINY, run_process
 
 ROOT = Path(__file__).parents[1]
-# Imports may point down this list, or within a line of it.
-LAYERS = [
-    {"cli", "__main__", "__init__"},
-    {"commands", "evaluation"},
-    {"compare"},
-    {"report", "check"},
-    {"training", "hierarchy", "taxonomy"},
-    {"attacks", "ood", "measures"},
-    {"runs"},
-    {"models", "data"},
-    {"nn", "optim"},
-    {"kernels"},
-    {"geometry"},
-    {"identity", "tables"},
-    {"settings", "register", "registry", "console", "distributed", "errors", "files"},
-]
 
 
-def test_imports_point_down():
-    height = {name: -number for number, layer in enumerate(LAYERS) for name in layer}
-    package = ROOT / "src" / "hypexp"
-    for path in package.rglob("*.py"):
-        importer = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("hypexp."):
-                assert height[node.module.split(".")[1]] <= height[importer], f"{path} imports {node.module}"
+def test_the_layers_import_only_downwards_and_in_no_circle():
+    result = run_process(Path(sys.executable).with_name("lint-imports"), "--no-cache", cwd=ROOT)
+    assert result.code == 0 and "3 kept, 0 broken" in result.out, result.out
 
 
 @pytest.mark.slow
@@ -48,7 +26,7 @@ def test_the_wheel_runs_in_an_empty_folder(tmp_path):
         files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"]
         assert [path for path in files if not (copy / path.relative_to(folder)).exists()] == []
     (empty := tmp_path / "empty").mkdir()
-    code = "import sys, hypexp.cli as cli; print(cli.catalogue.CONF); sys.exit(cli.main())"
+    code = "import sys, hypexp.cli; print(hypexp.jobs.catalogue.CONF); sys.exit(hypexp.cli.main())"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     result = run_process(
         sys.executable, "-c", code, "train", *TINY, *PLAIN, "report=true", cwd=empty, env=environment

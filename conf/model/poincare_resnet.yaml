@@ -1,5 +1,5 @@
 # @package _global_
-# The last three settings were chosen on validation images: see docs/results.md.
+# The temperature was chosen on validation images: see docs/results.md.
 defaults:
   - euclidean_twin
   - _self_
@@ -8,6 +8,4 @@ model:
   name: poincare_resnet
   network: poincare
   head: hnnpp
-  norm: tangent
   temperature: 0.25
-  bias_lr_factor: 0.15

@@ -8,11 +8,26 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hypexp.errors import UserError
+
 if TYPE_CHECKING:
     from hypexp.evaluation.api import evaluate
     from hypexp.models.classifier import Classifier
+    from hypexp.running import Result
 
-__all__ = ["evaluate", "geometry", "load", "models", "nn", "optim", "register"]
+__all__ = ["UserError", "evaluate", "geometry", "load", "models", "nn", "optim", "register", "run"]
+
+
+def run(command: str, *overrides: str, **settings: Any) -> Result:
+    """Run a command in this process, and return its `folder` and its `results`.
+
+    Each of `overrides` is a word of the command line, such as "dataset=mnist" or "-m". `settings` are more of
+    them as Python values, such as seeds=3. A mistake raises `UserError`, which is a `ValueError`.
+    """
+    from hypexp.config.overrides import overrides_of
+    from hypexp.running import run_command
+
+    return run_command(command, [*map(str, overrides), *overrides_of(settings).values()])
 
 
 def load(
@@ -38,7 +53,7 @@ def load(
 def __getattr__(name: str) -> Any:
     # These load on first use, so that `hypexp --help` does not wait for torch.
     if name == "evaluate":
-        return import_module(f"{__name__}.evaluation").evaluate
+        return import_module(f"{__name__}.evaluation.api").evaluate
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-console = Console(markup=False, emoji=False, highlight=False)
+console = Console(markup=False, emoji=False, highlight=False, force_jupyter=False)
 # What is printed also goes here, and a running job sends that to its log file.
 logger = logging.getLogger("hypexp")
 logger.setLevel(logging.INFO)

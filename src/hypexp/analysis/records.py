@@ -257,9 +257,8 @@ def _read(folder: RunFolder) -> Run:
     status, error = record["status"], record.get("error") or ""
     if status == "finished" and not source.get("finished", True):
         status, error = "unfinished", f"Its model had only reached epoch {source['epoch']}."
-    swept = record.get("swept") or identity.swept_keys(record.get("argv", []))
+    swept, inputs = record["swept"], record["inputs"]
     settings = identity.result_settings(command, config, swept, parts) if config else {}
-    inputs = identity.recorded_inputs(record, results)
     if "config" in source:
         settings = _on_saved_run(identity.result_settings("train", source["config"], (), parts), settings)
     settings |= {key: inputs[role] for role, key in MODEL_INPUTS.items() if role in inputs}

@@ -1,17 +1,19 @@
-"""The `hypexp` command. Help needs only the standard library, so everything else is imported late."""
+"""The `hypexp` command. Its overview needs only the standard library, so everything else is imported late."""
 
 import os
 import platform
 import signal
 import sys
 from collections.abc import Sequence
-from difflib import get_close_matches
 
-from hypexp.jobs.catalogue import COMMANDS, overview
+from hypexp.checks import require
+from hypexp.errors import UserError
+from hypexp.jobs.catalogue import overview, require_command
 from hypexp.kernels.threads import sleep_when_idle
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] in ("-h", "--help", "help"):
         print(overview())
@@ -21,20 +23,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(f"hypexp {version('hypexp')}")
         return 0
-    if words[0] not in COMMANDS:
-        similar = get_close_matches(words[0], COMMANDS, 1)
-        remedy = f"Did you mean {similar[0]}?" if similar else f"Start with one of: {', '.join(COMMANDS)}."
-        print(f"error: {words[0]} is not a command. {remedy}", file=sys.stderr)
+    try:
+        require_command(words[0])
+        _require_supported_system()
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
         return 2
-    if refusal := _unsupported_system():
-        print(f"error: {refusal}", file=sys.stderr)
-        return 1
     sleep_when_idle()
     try:
-        from hypexp.cli.app import run_command
+        from hypexp.cli.status import run_for_status
 
-        return run_command(words[0], words[1:])
-    except KeyboardInterrupt:  # Before any job began, or after the last had ended.
+        return run_for_status(words[0], words[1:])
+    except KeyboardInterrupt:  # It came before any job began, or after the last had ended.
         return 128 + signal.SIGINT
     except BrokenPipeError:  # As in `hypexp train --help | head`.
         # Python would otherwise fail once more, when it flushes on its way out.
@@ -42,12 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
 
 
-def _unsupported_system() -> str | None:
-    if platform.system() == "Windows":
-        return "hypexp does not support Windows. Install it under WSL 2, which runs Linux there."
-    if platform.system() == "Darwin" and platform.machine() == "x86_64":
-        return (
-            "hypexp does not support Intel Macs, for which PyTorch has no current release. "
-            "Use Linux, or an arm64 build of Python on Apple silicon."
-        )
-    return None
+def _require_supported_system() -> None:
+    require(
+        platform.system() != "Windows",
+        "hypexp does not support Windows. Install it under WSL 2, which runs Linux there.",
+    )
+    require(
+        (platform.system(), platform.machine()) != ("Darwin", "x86_64"),
+        "hypexp does not support Intel Macs, for which PyTorch has no current release. "
+        "Use Linux, or an arm64 build of Python on Apple silicon.",
+    )

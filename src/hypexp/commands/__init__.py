@@ -1,1 +1,1 @@
-"""Hydra in, one call out."""
+"""One file for each command that is a job. Its `run` takes the valid settings and the run to write to."""

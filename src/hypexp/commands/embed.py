@@ -42,7 +42,6 @@ def _describe(hierarchy: Hierarchy, config: EmbedConfig, job: Job) -> None:
     source = Path(str(settings.path)).name if settings.name == "file" else settings.name
     nodes, edges = len(hierarchy), len(hierarchy.ancestors)
     roots = np.count_nonzero(hierarchy.ancestor_counts == 0)
-    job.describe(fingerprint=hierarchy.fingerprint())
     job.add_results({"data/source": source, "data/node_count": nodes, "data/edge_count": edges})
     log(
         f"{source} ({nodes:,} nodes, {roots:,} without a parent, {edges:,} edges to ancestors), "

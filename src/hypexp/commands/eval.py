@@ -9,15 +9,15 @@ from hypexp.commands.saved import open_saved
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log, print_table
 from hypexp.data.images import DataInfo, file_names
-from hypexp.evaluation.calibration import LOWEST_TEMPERATURE
 from hypexp.evaluation.disk import save_disk
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.evaluation.severity import CRM, PLAIN, tree_heading, tree_keys, tree_results
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun
-from hypexp.runs.image_table import write_image_table, write_taxonomy
+from hypexp.runs.image_table import write_image_table
 from hypexp.runs.job import Job
 from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.taxonomy import taxonomy_of, write_taxonomy
 
 COLUMNS = {
     "top1": ("top-1 %", 2),
@@ -43,9 +43,8 @@ def run(config: EvalConfig, job: Job) -> None:
 
 def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Columns:
     """The temperature is the run's own, so no other image than the test images is read."""
-    fitted = trained.progress.get("results", {})
-    # The lowest temperature turns every prediction into a certainty.
-    if fitted.get(TEMPERATURE, 0) > LOWEST_TEMPERATURE and tested.statistics == trained.config.statistics:
+    fitted = trained.progress["results"]
+    if TEMPERATURE in fitted and tested.statistics == trained.config.statistics:
         job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
     columns = measure_test(tested, trained.info, job)
     if TEMPERATURE not in job.results:
@@ -54,7 +53,7 @@ def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Colu
 
 
 def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job) -> Columns:
-    taxonomy = info.taxonomy
+    taxonomy = taxonomy_of(info)
     columns = predict(tested, job.results.get(TEMPERATURE), taxonomy)
     job.add_results(summarise(columns))
     show_accuracy(job.results)

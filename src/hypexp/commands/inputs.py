@@ -1,14 +1,11 @@
 """Digests the content of all that a job will read. A new kind of input is added here, and nowhere else."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hypexp import registry
 from hypexp.checks import require
@@ -22,20 +19,23 @@ from hypexp.config.predict import PredictConfig
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
+from hypexp.data.images import DataInfo
+from hypexp.data.splits import describe_splits, digest_of_test
+from hypexp.data.table_folders import holds_split_tables
+from hypexp.data.unlabelled import find_images
 from hypexp.errors import UserError
+from hypexp.evaluation.ood.sets import OodSets
 from hypexp.models.changes import changes_to_model, require_same_code
+from hypexp.models.trained import TrainedRun, open_trained_run
+from hypexp.models.weights_folder import digest_of_weights, digest_of_weights_folder
+from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.folder import RunFolder, has_progress, is_run
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from hypexp.data.images import DataInfo
-    from hypexp.models.trained import TrainedRun
+from hypexp.trees.embedding.saved import read_embed_run
+from hypexp.trees.load_hierarchy import load_hierarchy
+from hypexp.trees.load_taxonomy import with_taxonomy
 
 # The digests, and the changes to code that the user has allowed.
 Read = tuple[Inputs, list[str]]
-
-# Each function imports its own readers, which take seconds, since a job is recorded before it loads torch.
 
 
 def read_inputs(config: JobConfig) -> Read:
@@ -50,20 +50,15 @@ def read_inputs(config: JobConfig) -> Read:
         _require_finished(trained, config)
         return _prediction_inputs(config, trained), changes
     if isinstance(config, EmbedConfig):
-        from hypexp.trees.load_hierarchy import load_hierarchy
-
         return {"hierarchy": load_hierarchy(config.hierarchy, Path(config.data_dir)).fingerprint()}, []
     return {}, []
 
 
 def model_inputs(config: TrainConfig) -> Read:
     """Read what a model starts from: another run, pretrained weights in a folder, and prototypes."""
-    from hypexp.models.weights_folder import digest_of_weights_folder
-    from hypexp.runs.checkpoint import has_checkpoint
-
     inputs, changes = _prototype_inputs(config), list[str]()
     if config.resume and has_checkpoint(Path(config.resume)):  # Its weights no longer come from there.
-        recorded = RunFolder(config.resume).record.get("inputs", {})
+        recorded = RunFolder(config.resume).record["inputs"]
         inputs |= {role: recorded[role] for role in ("init", "pretrained") if role in recorded}
     elif config.init:
         source, changes = _open_source(config.init, config)
@@ -89,8 +84,6 @@ def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSet
 
 def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
     """A run on folders can be evaluated on a table, and a run on a table on folders."""
-    from hypexp.data.table_folders import holds_split_tables
-
     part = registry.find("dataset", trained_on.name)
     if not (part and part.built_in):
         return trained_on.name
@@ -99,14 +92,6 @@ def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
     if part.traits["files"] and path.is_dir():
         return "table" if holds_split_tables(path) else "folder"
     return trained_on.name
-
-
-def digest_of_weights(state: Mapping[str, Tensor]) -> str:
-    import torch
-
-    # As bytes, because NumPy has no bfloat16.
-    arrays = (tensor.detach().cpu().contiguous().view(-1).view(torch.uint8) for tensor in state.values())
-    return digest_of(*state, *(array.numpy() for array in arrays))[:10]
 
 
 def relocated_config(run: RunFolder) -> dict[str, Any]:
@@ -126,8 +111,6 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
 
 def _open_source(run: str, config: ClassifierConfig) -> tuple[TrainedRun, list[str]]:
     """Open the run behind run= or init=, unless its model computes something else."""
-    from hypexp.models.trained import open_trained_run
-
     trained = open_trained_run(run)
     changes = changes_to_model(trained, Path(run))
     require_same_code(changes, config.allow_changed_code)
@@ -144,8 +127,6 @@ def _require_finished(trained: TrainedRun, config: ModelUseConfig) -> None:
 
 
 def _training_inputs(config: TrainConfig) -> Read:
-    from hypexp.data.splits import describe_splits
-
     info, splits = describe_splits(config.dataset, Path(config.data_dir))
     own, changes = model_inputs(config)
     others = _ood_inputs(config, info, config.dataset) | own | _tree_inputs(config, info)
@@ -153,12 +134,10 @@ def _training_inputs(config: TrainConfig) -> Read:
 
 
 def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
-    from hypexp.data.splits import describe_splits, digest_of_test
-
     data_dir = Path(config.data_dir)
     dataset = evaluated_dataset(config, trained)
     # Whatever else went into the model still tells its evaluations from another model's.
-    recorded = RunFolder(config.run).record.get("inputs", {}) if is_run(Path(config.run)) else {}
+    recorded = RunFolder(config.run).record["inputs"] if is_run(Path(config.run)) else {}
     inputs = {role: each for role, each in recorded.items() if role != "validation" and OOD not in role}
     inputs |= {
         "weights": digest_of_weights(trained.model.state_dict()),
@@ -179,8 +158,6 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
 def _tree_inputs(config: TrainConfig | EvalConfig, info: DataInfo) -> Inputs:
     if config.taxonomy.name == "none":
         return {}
-    from hypexp.trees.load_taxonomy import with_taxonomy
-
     tree, data_dir = config.taxonomy, Path(config.data_dir)
     kept = _kept_digest(config, "taxonomy", tree.path)
     return {"taxonomy": kept or digest_of(str(with_taxonomy(info, tree, data_dir).lineages))[:10]}
@@ -190,8 +167,6 @@ def _prototype_inputs(config: TrainConfig) -> Inputs:
     run = getattr(config.model, "embed_run", None)
     if config.taxonomy.name == "none" or not run or "model.embed_run" in unused_settings(asdict(config)):
         return {}
-    from hypexp.trees.embedding.saved import read_embed_run
-
     return {"prototypes": _kept_digest(config, "prototypes", run) or read_embed_run(Path(run)).digest()}
 
 
@@ -206,8 +181,6 @@ def _kept_digest(config: TrainConfig | EvalConfig, role: str, path: str | None) 
 def _prediction_inputs(config: ModelUseConfig, trained: TrainedRun) -> Inputs:
     inputs = {"weights": digest_of_weights(trained.model.state_dict())}
     if isinstance(config, PredictConfig):
-        from hypexp.data.unlabelled import find_images
-
         source = find_images(config)
         inputs["images"] = digest_of(source.state, source.names)[:10]
     return inputs
@@ -216,7 +189,5 @@ def _prediction_inputs(config: ModelUseConfig, trained: TrainedRun) -> Inputs:
 def _ood_inputs(config: TrainConfig | OodConfig, info: DataInfo, dataset: DatasetSettings) -> Inputs:
     if config.ood.name == "none":
         return {}
-    from hypexp.evaluation.ood.sets import OodSets
-
     digests = OodSets(config.ood, info, Path(config.data_dir), config.seed, dataset=dataset).digests()
     return {OOD + name: digest for name, digest in digests.items()}

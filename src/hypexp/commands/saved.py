@@ -4,7 +4,7 @@ import shlex
 from dataclasses import asdict
 from pathlib import Path
 
-from hypexp.commands.forms import note_plain_layers
+from hypexp.commands.backends import note_plain_layers
 from hypexp.commands.inputs import evaluated_dataset
 from hypexp.config.identity import same_content
 from hypexp.config.job import SavedRunConfig, TrainedModelConfig
@@ -14,7 +14,6 @@ from hypexp.console import log
 from hypexp.data.images import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
-from hypexp.evaluation.calibration import LOWEST_TEMPERATURE
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun, open_trained_run
@@ -41,12 +40,12 @@ def open_model(config: TrainedModelConfig, job: Job) -> TrainedRun:
 
 def temperature_for_new_images(trained: TrainedRun) -> float:
     """What divides the logits before the softmax: the run's own fit where that holds, or else 1."""
-    fitted = trained.progress.get("results", {})
+    fitted = trained.progress["results"]
     if trained.config.statistics == "batch":
         reason = "the run was tested with statistics=batch, and new images get the running statistics"
     elif TEMPERATURE not in fitted:
         reason = "the run fitted no temperature. A run with dataset.val_fraction=0.1 fits one as it ends"
-    elif fitted[TEMPERATURE] <= LOWEST_TEMPERATURE or fitted[BOUND] == "upper":
+    elif fitted[BOUND] == "upper":
         reason = f"the search for the run's temperature hit its {fitted[BOUND]} bound"
     else:
         log(f"Probabilities are calibrated with the run's temperature, {fitted[TEMPERATURE]:.3g}.")
@@ -60,7 +59,6 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, Traine
     dataset, data_dir = evaluated_dataset(config, trained), Path(config.data_dir)
     test, record = load_test(dataset, data_dir, job.device, trained.info)
     job.add_results(record)
-    job.describe(fingerprint=record["data/fingerprint"])
     if not same_content(str(record["data/fingerprint"]), trained.info.fingerprint):
         _require_chosen(config, trained, "these are not the test images that the run was trained beside")
         log(f"These are not the test images that the run was trained beside: {record['data/source']}.")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from hypexp import distributed, registry
 from hypexp.checks import require
+from hypexp.commands.backends import note_plain_layers
 from hypexp.commands.eval import measure_test, save_table, show_accuracy
-from hypexp.commands.forms import note_plain_layers
-from hypexp.config.identity import require_unedited, same_content
+from hypexp.config.identity import require_unedited
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, plugin_components
 from hypexp.console import log
@@ -65,7 +65,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         )
         if config.ood.name != "none" and distributed.is_main():
             _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
-    saved = _to_resume(config, splits, job)
+    saved = _to_resume(config, job)
     info = saved.info if saved else with_taxonomy(splits.info, config.taxonomy, Path(config.data_dir))
     splits = replace(splits, info=replace(splits.info, lineages=info.lineages))
     if saved:
@@ -84,12 +84,18 @@ def run(config: TrainConfig, job: Job) -> float | None:
     )
     note_plain_layers(model, job)
     if frozen := frozen_backbone(model, config, splits):
-        trainer = Trainer(frozen.head, frozen.splits(splits), config, job, whole=model)
+        trainer = Trainer(
+            frozen.head,
+            frozen.splits(splits, distributed.broadcast(job.record.get("inputs", {}))),
+            config,
+            job,
+            whole=model,
+        )
     else:
         trainer = Trainer(model, splits, config, job)
     if saved:
         trainer.restore(saved)
-    job.describe(fingerprint=splits.info.fingerprint, cuda_graph=config.cuda_graph)
+    job.describe(cuda_graph=config.cuda_graph)
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
     if not config.test:
@@ -106,15 +112,10 @@ def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:
     )
 
 
-def _to_resume(config: TrainConfig, splits: Splits, job: Job) -> TrainedRun | None:
+def _to_resume(config: TrainConfig, job: Job) -> TrainedRun | None:
     if not has_checkpoint(job.folder):
         return None
     saved = open_trained_run(job.folder)
-    require(
-        same_content(saved.info.fingerprint, splits.info.fingerprint),
-        f"The images are not the ones that this run began with ({splits.record['data/source']}). "
-        "Point dataset.path or data_dir at those, or start a new run.",
-    )
     require_unedited("train", asdict(saved.config), asdict(config))
     log(f"Resuming after epoch {saved.epoch}.")
     return saved

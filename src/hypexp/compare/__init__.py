@@ -1,1 +1,1 @@
-"""`hypexp compare`: tunes every model alike, and then trains the winners over seeds."""
+"""`hypexp compare`: a driver that tunes every model alike, and then trains the winners over seeds."""

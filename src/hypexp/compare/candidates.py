@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 
 from hypexp.checks import require
+from hypexp.compare.launcher import JobLauncher
 from hypexp.config.compare import OWN_KEYS, SEARCHED, CompareConfig, words_of
 from hypexp.config.data import PREPROCESSING
 from hypexp.config.identity import EXECUTION, locations, under
-from hypexp.config.overrides import Jobs, Overrides, overrides_of
+from hypexp.config.overrides import Overrides, overrides_of
 from hypexp.config.plain import flatten
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
@@ -55,7 +56,7 @@ class Candidate:
 
 
 def choose_candidates(
-    config: CompareConfig, jobs: Jobs, has_validation: bool
+    config: CompareConfig, jobs: JobLauncher, has_validation: bool
 ) -> tuple[list[Candidate], list[str]]:
     """Also what was decided on the user's behalf, in sentences."""
     require("model" not in jobs.typed, "A comparison takes several: give 'models=[A,B]' in place of model=.")

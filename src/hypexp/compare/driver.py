@@ -1,29 +1,40 @@
-"""`hypexp compare`."""
+"""`hypexp compare`: starts the trials and then the winners' seeds, and gives the verdicts."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from hypexp.analysis.comparison import Comparison, Finding, difference_table
 from hypexp.analysis.criteria import criterion
-from hypexp.analysis.search import Tuning
+from hypexp.analysis.search import Search, Tuning
 from hypexp.checks import require
 from hypexp.commands import train
-from hypexp.commands.rehearsal import Rehearsal, in_words
-from hypexp.compare.candidates import choose_candidates
+from hypexp.compare.candidates import Candidate, choose_candidates
 from hypexp.compare.earlier import as_they_began
-from hypexp.compare.procedure import Procedure
+from hypexp.compare.launcher import JobLauncher
+from hypexp.compare.procedure import Procedure, Values
 from hypexp.compare.progress import counting_jobs
 from hypexp.compare.sampling import sample_trials
 from hypexp.config.compare import CompareConfig
-from hypexp.config.overrides import Jobs
 from hypexp.config.report import ReportConfig
 from hypexp.console import log
+from hypexp.data.images import DataInfo
+from hypexp.data.splits import load_splits
+from hypexp.jobs.folders import own_folder
+from hypexp.jobs.launch import Launch, resume_command
+from hypexp.jobs.recording import record_inputs, recording, start_wandb
+from hypexp.jobs.request import Request
+from hypexp.models.build import build_model
 from hypexp.models.trained import open_trained_run
 from hypexp.report.build import print_report, write_report
 from hypexp.report.contents import compose
 from hypexp.runs.job import Job
 from hypexp.text import counted
 from hypexp.training.fine_tuning import leak_warning
+from hypexp.trees.load_taxonomy import with_taxonomy
 
 
 def prepare(config: CompareConfig) -> None:
@@ -40,26 +51,40 @@ def prepare(config: CompareConfig) -> None:
         )
 
 
-def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
-    job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
+def run_comparison(request: Request) -> None:
+    """Run the jobs that the comparison lacks, and conclude. A finished one can thus take more seeds."""
+    with own_folder(request) as (folder, earlier), recording(request, folder, earlier) as job:
+        config = request.config
+        assert isinstance(config, CompareConfig) and config.baseline
+        record_inputs(request, job)
+        job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
+        launch = replace(request.launch, outage=job.wandb.outage)
+        searches, notes = _train(config, job, JobLauncher(launch, job.record["overrides"]))
+        tuning = Tuning(searches, config.baseline, config.margin, config.metrics, notes, config.objective)
+        job.describe(comparison=asdict(tuning))
+        start_wandb(request, job)  # Only now, so that the jobs' W&B runs do not start inside this one.
+        _conclude(config, job, launch)
+        job.finish()
+
+
+def _train(config: CompareConfig, job: Job, jobs: JobLauncher) -> tuple[list[Search], list[str]]:
+    """Return each model's search, and sentences on what was decided on the user's behalf."""
     candidates, notes = choose_candidates(config, jobs, bool(job.record["inputs"]["validation"]))
     candidates = as_they_began(candidates, config, job, jobs)
     if changes := job.record.get("changed_code"):
-        notes.append(
-            f"The code changed, and allow_changed_code=true pools the jobs all the same: {changes[0]}."
-        )
-    trials, seconds = {}, 0.0
+        notes.append(f"The code changed, and allow_changed_code=true pools the jobs anyway: {changes[0]}.")
+    trials: dict[str, Sequence[Values]] = {}
     for candidate in candidates:
-        rehearsal = Rehearsal(candidate.config, overview=candidate is candidates[0])
+        if candidate.entry in trials:
+            continue
+        info = _describe_data(candidate, overview=not trials)
+        torch.manual_seed(candidate.config.seed)
+        head = build_model(candidate.config, info, fetch_weights=False).head
+        trials[candidate.entry] = sample_trials(candidate, head, config.trials)
         if init := candidate.config.init:
-            leak = leak_warning(open_trained_run(init), candidate.config, rehearsal.info)
-            notes += [leak] if leak and leak not in notes else []
-        seconds += rehearsal.final_seconds * config.seeds
-        if candidate.entry not in trials:
-            trials[candidate.entry] = sample_trials(candidate, rehearsal.head, config.trials)
-            seconds += rehearsal.trial_seconds * len(trials[candidate.entry])
-    seconds += rehearsal.feature_seconds
-    del rehearsal
+            leak = leak_warning(open_trained_run(init), candidate.config, info)
+            if leak and leak not in notes:
+                notes.append(leak)
     procedure = Procedure(
         config, candidates, trials, job.folder, config.wandb.group or job.record["wandb_group"]
     )
@@ -67,40 +92,37 @@ def run(config: CompareConfig, job: Job, jobs: Jobs) -> None:
     log(f"Comparing {', '.join(each.name for each in candidates)}, in {job.folder}")
     for note in notes:
         log(note)
-    extras = " and ".join(name for name in ("attack", "ood") if getattr(config, name).name != "none")
     log(
         f"{procedure.job_count} jobs: {counted(procedure.trial_count, 'trial')}, then "
-        f"{counted(config.seeds, 'seed')} of each winner. One after another on this machine, they take "
-        f"about {in_words(seconds)}{f', not counting {extras}' * bool(extras)}."
+        f"{counted(config.seeds, 'seed')} of each winner."
     )
     with counting_jobs(procedure.job_count) as count:
-        searches = procedure.run(jobs, count)
-    assert config.baseline
-    tuning = Tuning(searches, config.baseline, config.margin, config.metrics, notes, config.objective)
-    job.describe(comparison=asdict(tuning))
-    _conclude(config, job, jobs)
+        return procedure.run(jobs, count), notes
 
 
-def _conclude(config: CompareConfig, job: Job, jobs: Jobs) -> None:
+def _describe_data(candidate: Candidate, overview: bool) -> DataInfo:
+    config = candidate.config
+    settings, data_dir = replace(config.dataset, workers=0), Path(config.data_dir)
+    splits = load_splits(settings, data_dir, "cpu", with_test=False, lazily=True, overview=overview)
+    return with_taxonomy(splits.info, config.taxonomy, data_dir)
+
+
+def _conclude(config: CompareConfig, job: Job, launch: Launch) -> None:
     report = compose(ReportConfig(runs=[str(job.folder)]))
-    chapter = report.chapters[0]
-    assert chapter.comparison
-    job.add_results(_results(chapter.comparison))
+    comparison = report.chapters[0].comparison
+    assert comparison
+    job.add_results(_results(comparison))
     log("")
     print_report(report)
-    # Only now, so that the jobs' W&B runs do not start inside this one.
-    names = {"id": job.record["wandb_id"], "name": job.folder.name, "job_type": "compare"}
-    group = config.wandb.group or job.record["wandb_group"]
-    job.wandb.start(config.wandb, job.folder, group=group, config=asdict(config), **names)
-    table = difference_table(chapter.comparison)
+    table = difference_table(comparison)
     job.log_table("compare/table", table.headings, table.text_rows)
     log(f"\nRun: {job.folder}")
     if config.report:
         log(f"Report: {write_report(report, job.folder / 'report')}")
         for forest in (job.folder / "report" / "figures").glob("*_forest.png"):
             job.log_image("compare/forest", forest)
-    if more := [each.more_seeds for each in chapter.comparison.findings if each.more_seeds]:
-        log(f"To add seeds: {jobs.resume_command(job.folder)} seeds={config.seeds + more[0]}")
+    if more := [each.more_seeds for each in comparison.findings if each.more_seeds]:
+        log(f"To add seeds: {resume_command(launch, job.folder)} seeds={config.seeds + more[0]}")
 
 
 def _results(comparison: Comparison) -> dict[str, Any]:

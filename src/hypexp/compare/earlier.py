@@ -6,11 +6,12 @@ from dataclasses import asdict, replace
 from hypexp.checks import require
 from hypexp.commands.inputs import model_inputs
 from hypexp.compare.candidates import Candidate
+from hypexp.compare.launcher import JobLauncher
 from hypexp.compare.procedure import stem_of
 from hypexp.config import identity
 from hypexp.config.compare import SEARCHED, CompareConfig
 from hypexp.config.data import implied_crop
-from hypexp.config.overrides import Jobs, overrides_of
+from hypexp.config.overrides import overrides_of
 from hypexp.config.plain import flatten, from_saved
 from hypexp.config.train import TrainConfig
 from hypexp.models.changes import changes_to_work, require_same_code, require_same_inputs, with_changes
@@ -21,7 +22,7 @@ _ANEW = "start a new comparison"
 
 
 def as_they_began(
-    candidates: Sequence[Candidate], config: CompareConfig, job: Job, jobs: Jobs
+    candidates: Sequence[Candidate], config: CompareConfig, job: Job, jobs: JobLauncher
 ) -> list[Candidate]:
     """Return the candidates with their earlier jobs' settings, or refuse if their inputs or code changed."""
     kept = []
@@ -36,12 +37,12 @@ def as_they_began(
         inputs, changes = model_inputs(
             replace(candidate.config, allow_changed_code=config.allow_changed_code)
         )
-        # Jobs that recorded the same inputs and code stand for each other.
+        # JobLauncher that recorded the same inputs and code stand for each other.
         versions = {
             repr([run.record.get(key) for key in ("inputs", "parts", "changed_code")]): run for run in runs
         }
         for run in versions.values():
-            before = {role: each for role, each in run.record.get("inputs", {}).items() if role in inputs}
+            before = {role: each for role, each in run.record["inputs"].items() if role in inputs}
             require_same_inputs(identity.changed_inputs(before, inputs), run.path, _ANEW)
             changes += changes_to_work(run, asdict(candidate.config))
         require_same_code(changes, config.allow_changed_code)
@@ -50,7 +51,7 @@ def as_they_began(
     return kept
 
 
-def _with_settings_of(run: RunFolder, candidate: Candidate, jobs: Jobs) -> Candidate:
+def _with_settings_of(run: RunFolder, candidate: Candidate, jobs: JobLauncher) -> Candidate:
     """Each job is composed anew, from config files whose defaults may have changed since."""
     began = asdict(from_saved(TrainConfig, run.config))
     own = ["seed", "test", *(SEARCHED[name] for name in candidate.ranges)]

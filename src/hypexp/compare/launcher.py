@@ -1,4 +1,4 @@
-"""Training jobs that another command starts: composed and launched by Hydra, as a sweep's are."""
+"""Composes a comparison's training jobs, and runs them with the launcher that the user chose."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +10,6 @@ from threading import Event, Thread
 from typing import Any, cast
 
 from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
@@ -25,7 +24,9 @@ from hypexp.errors import UserError
 from hypexp.jobs.arguments import key_of
 from hypexp.jobs.configure import resolve_config
 from hypexp.jobs.device import choose_device
-from hypexp.jobs.launch import Launch, resume_command
+from hypexp.jobs.hydra_session import config_loader
+from hypexp.jobs.job import run_job
+from hypexp.jobs.launch import Launch
 from hypexp.jobs.launchers import replace_launchers
 from hypexp.jobs.launchers.endings import KILLED
 from hypexp.jobs.messages import DECODER_KILLED, OUT_OF_MEMORY, LostJobsError, short_message
@@ -34,72 +35,63 @@ from hypexp.runs.folder import RunFolder, is_run
 from hypexp.text import counted
 
 POLL_SECONDS = 1.0
-# Of the parent's command line, these say where it runs and not how its jobs do.
+# Of the comparison's command line, these say where it runs and not how its jobs do.
 _PLACES = ("hydra.job.name", "hydra.mode", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
-_QUIET_LAUNCHER = "++hydra.hydra_logging.loggers.hydra_plugins.level=WARNING"
 
 
-class HydraJobs:
-    """Made inside the parent's task. `began_with` is what its first attempt was given."""
+class JobLauncher:
+    """Starts the training jobs of the comparison that is running. `began_with` is what it was first given."""
 
     def __init__(self, launch: Launch, began_with: Sequence[str]) -> None:
-        self.launch, given = launch, HydraConfig.get().overrides
-        self.loader = GlobalHydra.instance().config_loader()
-        self.on_cluster = HydraConfig.get().launcher._target_.endswith(".SlurmLauncher")
-        self.hydra_words = [word for word in given.hydra if key_of(word) not in _PLACES]
-        words = {key_of(word): word for word in (*began_with, *given.task)}
-        self.typed = {
+        hydra = HydraConfig.get()
+        # A name of their own, so that a sweep of comparisons does not list a diverged trial as its failure.
+        self.launch = replace(launch, command="train", name=f"{launch.name}-jobs", parent=launch.command)
+        added = [each.path for each in hydra.runtime.config_sources if each.provider == "command-line"]
+        self.loader, self.cwd = config_loader(next(iter(added), None)), Path(hydra.runtime.cwd)
+        self.on_cluster = hydra.launcher._target_.endswith(".SlurmLauncher")
+        self.hydra_words = [word for word in hydra.overrides.hydra if key_of(word) not in _PLACES]
+        words = {key_of(word): word for word in (*began_with, *hydra.overrides.task)}
+        # What the user gave for all the models.
+        self.typed: Overrides = {
             key: word for key, word in words.items() if key.partition(".")[0] not in (*OWN_KEYS, "resume")
         }
 
     def configure(self, overrides: Overrides) -> TrainConfig:
+        """Return the settings that a job with these overrides would have."""
+        words = [*overrides.values()]
         try:
-            composed = self.loader.load_configuration(self.launch.command, [*overrides.values()], RunMode.RUN)
-        except HydraException as error:  # A refusal, as it would be on the command line.
+            composed = self.loader.load_configuration("compare", words, RunMode.RUN)
+        except HydraException as error:  # It is a refusal, as it would be on the command line.
             raise UserError(short_message(error, TrainConfig)) from error
-        with _silenced():  # about settings that only the other models read
-            config = resolve_config("train", _for_training(composed), [*overrides.values()], sweeping=True)
-        config = cast(TrainConfig, config)
+        with _silenced():
+            config = cast(TrainConfig, resolve_config("train", _for_training(composed), words, self.cwd))
         if not self.on_cluster:
             choose_device(config.device)  # One refusal here, in place of one from every job.
         return config
 
-    def resume_command(self, folder: Path) -> str:
-        return resume_command(self.launch, folder)
-
     def run(self, jobs: Mapping[Path, Overrides], on_end: Callable[[Path], None]) -> None:
-        waiting = {
-            folder: words for folder, words in jobs.items() if _record(folder).get("status") != "finished"
-        }
-        for folder in (folder for folder in jobs if folder not in waiting):
-            on_end(folder)
+        """Train each job in its folder, unless it has finished there. The folders share one parent."""
+        waiting = {}
+        for folder, overrides in jobs.items():
+            if _record(folder).get("status") == "finished":
+                on_end(folder)
+            else:
+                waiting[folder] = [*(overrides | overrides_of({"hydra.sweep.subdir": folder.name})).values()]
         if not waiting:
             return
-        # A name of their own, so that a sweep of comparisons does not list a diverged trial as its failure.
-        launch = replace(
-            self.launch, command="train", name=f"{self.launch.name}-jobs", parent=self.launch.command
-        )
-        sweep = str(next(iter(jobs)).parent)
-        place = overrides_of(
-            {"hydra.job.name": launch.name, "hydra.sweep.dir": sweep, "hydra.mode": "MULTIRUN"}
-        )
-        words = [*self.typed.values(), *self.hydra_words, _QUIET_LAUNCHER, *place.values()]
-        master = self.loader.load_configuration(self.launch.command, words, RunMode.RUN)
+        place = {"job.name": self.launch.name, "sweep.dir": next(iter(jobs)).parent, "mode": "MULTIRUN"}
+        words = [*self.typed.values(), *self.hydra_words, *overrides_of(place, "hydra.").values()]
         replace_launchers()  # This process may itself be a launcher's worker.
         launcher = Plugins.instance().instantiate_launcher(
             hydra_context=HydraContext(self.loader, Callbacks()),
-            task_function=partial(_train, launch),
-            config=master,
+            task_function=partial(_train, self.launch),
+            config=self.loader.load_configuration("compare", words, RunMode.RUN),
         )
-        batch = [
-            [*(overrides | overrides_of({"hydra.sweep.subdir": folder.name})).values()]
-            for folder, overrides in waiting.items()
-        ]
-        with _watching(list(waiting), launch, on_end):
-            outcomes = launcher.launch(batch, initial_job_idx=0)
+        with _watching([*waiting], self.launch, on_end), _silenced():
+            outcomes = launcher.launch([*waiting.values()], initial_job_idx=0)
         for outcome in outcomes:
             outcome.return_value  # noqa: B018  It raises what no job's folder could record.
-        _require_none_lost([folder for folder in waiting if not _has_ended(folder, launch)])
+        _require_none_lost([folder for folder in waiting if not _has_ended(folder, self.launch)])
 
 
 def _has_ended(folder: Path, launch: Launch) -> bool:
@@ -123,7 +115,7 @@ def _require_none_lost(lost: Sequence[Path]) -> None:
 def _train(launch: Launch, composed: DictConfig) -> float | None:
     words = tuple(HydraConfig.get().overrides.task)
     with _silenced():
-        return run_task(replace(launch, words=words), _for_training(composed))
+        return run_task(replace(launch, words=words), run_job, _for_training(composed))
 
 
 @contextmanager

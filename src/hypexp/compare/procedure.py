@@ -6,11 +6,11 @@ from pathlib import Path
 
 from hypexp.analysis.search import Search, Trial
 from hypexp.compare.candidates import Candidate
+from hypexp.compare.launcher import JobLauncher
 from hypexp.config.compare import MOST_SEEDS, SEARCHED, CompareConfig
 from hypexp.config.identity import under
-from hypexp.config.overrides import Jobs, Overrides, overrides_of
+from hypexp.config.overrides import Overrides, overrides_of
 from hypexp.config.plain import flatten
-from hypexp.config.train import OBJECTIVES
 from hypexp.errors import UserError
 from hypexp.runs.folder import LOG, SEEDS, TRIALS, RunFolder, has_progress, is_run
 from hypexp.text import slug
@@ -34,7 +34,7 @@ class Procedure:
     def job_count(self) -> int:
         return self.trial_count + self.config.seeds * len(self.candidates)
 
-    def run(self, jobs: Jobs, on_end: Callable[[Path], None]) -> list[Search]:
+    def run(self, jobs: JobLauncher, on_end: Callable[[Path], None]) -> list[Search]:
         jobs.run(
             {folder: words for each in self.candidates for folder, words in self._trials(each).items()},
             on_end,
@@ -108,7 +108,7 @@ def _as_trained(folder: Path, values: Values) -> Values:
 
 def _read_trial(folder: Path, values: Values) -> Trial:
     if is_run(folder) and (run := RunFolder(folder)).finished:
-        objective = run.results[run.config.get("objective", OBJECTIVES[0])]
+        objective = run.results[run.config["objective"]]
         return Trial(_as_trained(folder, values), objective, run.results["val/loss"])
     return Trial(values, error=_cause(folder).partition(". ")[0].rstrip(".") + ".")
 

@@ -147,20 +147,6 @@ def require_unedited(command: str, began: Mapping[str, Any], now: Mapping[str, A
     )
 
 
-def recorded_inputs(record: Mapping[str, Any], results: Mapping[str, Any]) -> Inputs:
-    """What a run read. The first release recorded no OOD set or weights, and validation only at the end."""
-    if "inputs" in record:
-        return dict(record["inputs"])
-    if not (fingerprint := results.get("data/fingerprint") or record.get("fingerprint")):
-        return {}
-    if record.get("command") == "embed":
-        return {"hierarchy": fingerprint}
-    inputs = dict(zip(("train", "test"), fingerprint.split("-"), strict=False))
-    if "data/val_split" in results:
-        inputs["validation"] = results["data/val_split"].partition("own folder, ")[2]
-    return inputs
-
-
 def changed_inputs(before: Inputs, now: Inputs) -> list[str]:
     """Which of the things that a run recorded are now different, in words."""
     before, now = _without_ood_names(before), _without_ood_names(now)

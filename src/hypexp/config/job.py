@@ -9,8 +9,8 @@ from platformdirs import user_cache_dir
 
 from hypexp.checks import at_least, one_of, require
 from hypexp.config.plain import absolute, as_texts
+from hypexp.kernels.backend import KERNELS
 
-KERNELS = ("auto", "cpu", "triton", "torch")
 WANDB_MODES = ("auto", "online", "offline", "disabled")
 STATISTICS = ("running", "batch")
 

@@ -1,16 +1,12 @@
 """Which network a run trains, and on which loss."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
 from hypexp.config.sections import TOP_LEVEL, Section, for_components
 
-Mean = Literal["midpoint", "frechet"]
-Norm = Literal[Mean, "tangent"]
-Init = Literal["orthogonal", "identity"]
-MEANS, NORMS, INITS = get_args(Mean), get_args(Norm), get_args(Init)
 STEMS = ("cifar", "imagenet")
 
 

@@ -1,40 +1,37 @@
-"""What a comparison needs of the command line, which composes and launches its jobs."""
+"""Python values as the words of a command line."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Mapping
+from os import PathLike, fspath
 
-from hypexp.config.train import TrainConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 
 # A job's settings as they would be typed, by key: {"lr": "lr=0.01"}.
 Overrides = dict[str, str]
+_KEYWORDS = ("null", "true", "false", "inf", "nan")
 
 
-class Jobs(Protocol):
-    typed: Overrides  # what the user gave for all the models
+def overrides_of(values: Mapping[str, object], prefix: str = "") -> Overrides:
+    """Return the word that gives each key its value. A mapping gives a word for each of its own keys."""
+    overrides = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            overrides |= overrides_of(value, f"{prefix}{key}.")
+        else:
+            overrides[prefix + key] = f"{prefix}{key}={_typed(value)}"
+    return overrides
 
-    def resume_command(self, folder: Path) -> str: ...
 
-    def configure(self, overrides: Overrides) -> TrainConfig: ...
-
-    def run(self, jobs: Mapping[Path, Overrides], on_end: Callable[[Path], None]) -> None:
-        """Train each in its folder, which all have one parent, unless it has finished there already."""
-
-
-def overrides_of(values: Mapping[str, object]) -> Overrides:
-    return {key: f"{key}={_typed(value)}" for key, value in values.items()}
+def quoted(text: str) -> str:
+    """Quote a text so that Hydra takes every character of it literally."""
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
 
 
 def _typed(value: object) -> str:
-    from hydra.core.override_parser.types import Quote, QuotedString
-
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_typed, value))}]"
-    if isinstance(value, str):
-        plain = (
-            value.isidentifier()
-            and value.isascii()
-            and value.lower() not in ("null", "true", "false", "inf", "nan")
+    if isinstance(value, str | PathLike):
+        text = fspath(value)
+        return (
+            text if text.isidentifier() and text.isascii() and text.lower() not in _KEYWORDS else quoted(text)
         )
-        return value if plain else QuotedString(value.replace("${", r"\${"), Quote.single).with_quotes()
     return "null" if value is None else str(value).lower()

@@ -22,16 +22,10 @@ __all__ = [
 ]
 
 T = TypeVar("T")
-# What a saved run that lacks one of these settings did. Any other that it lacks takes today's default.
-_BEFORE_THE_SETTING = {
-    "model": {"point_lr_factor": 1.0, "point_limit": 0.0, "scale_to_loss": False},
-    "attack": {"worst_case": False},
-    "ood": {"centre_logits": False},
-}
 
 
 def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
-    """Fill and validate a dataclass. A missing key takes its default, which lets older runs open."""
+    """Fill and validate a dataclass. A missing key takes its default."""
     if not isinstance(values, Mapping):
         raise UserError(f"{prefix.rstrip('.') or 'A config'} must hold keys and values, not {values!r}.")
     if issubclass(schema, Section):
@@ -53,14 +47,8 @@ def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
 
 def from_saved(schema: type[T], values: object) -> T:
     """A saved run's settings, whether or not its plugins are loaded. It imports none."""
-    if not isinstance(values, Mapping):
+    with components_may_be_missing(isinstance(values, Mapping) and bool(values.get("plugins"))):
         return from_plain(schema, values)
-    completed = dict(values)
-    for section, earlier in _BEFORE_THE_SETTING.items():
-        if isinstance(values.get(section), Mapping):
-            completed[section] = {**earlier, **values[section]}
-    with components_may_be_missing(bool(values.get("plugins"))):
-        return from_plain(schema, completed)
 
 
 def field_types(schema: Any) -> dict[str, Any]:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from hypexp.data.pixels import ImageFormat
-from hypexp.trees.taxonomy import Lineage, Taxonomy
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,7 @@ class DataInfo:
     resize: str = "crop"
     interpolation: str = "bilinear"
     all_classes: tuple[str, ...] = ()  # the set's, if dataset.classes chose only some
-    lineages: tuple[Lineage, ...] = ()  # of the classes, if they have a taxonomy
-
-    @property
-    def taxonomy(self) -> Taxonomy | None:
-        return Taxonomy(self.lineages) if self.lineages else None
+    lineages: tuple[tuple[str, ...], ...] = ()  # of the classes, if they have a taxonomy
 
     @property
     def image_format(self) -> ImageFormat:

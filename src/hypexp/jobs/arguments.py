@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from hypexp import registry
 from hypexp.checks import require
 from hypexp.config.compare import words_of
 from hypexp.config.identity import is_location
 from hypexp.config.job import ClassifierConfig
+from hypexp.config.overrides import quoted
 from hypexp.config.plain import absolute
 from hypexp.console import log
 from hypexp.errors import UserError
@@ -88,7 +87,7 @@ def _check_choice(override: str, command: str) -> None:
     key, _, value = override.partition("=")
     if key == "wandb" and not value.startswith("{"):
         raise UserError("wandb is a group of settings. To turn it off, pass wandb.mode=disabled.")
-    if key not in COMMANDS[command].groups or override == "experiment=null":
+    if key not in COMMANDS[command].groups or override in ("experiment=null", "recipe=null"):
         return
     if value.startswith("["):
         raise UserError(f"A job takes one {key}. To run a job for each, add -m and leave out the brackets.")
@@ -104,31 +103,32 @@ def _check_choice(override: str, command: str) -> None:
 def _with_quoted_paths(override: str, sweeping: bool, command: str) -> str:
     key, _, value = override.partition("=")
     if key == "plugins":
-        return f"plugins=[{','.join(map(_quoted, _plugins_in(override)))}]"
+        return f"plugins=[{','.join(map(quoted, _plugins_in(override)))}]"
     if key in ("models", "baseline") and "=" in value and value[0] not in "'\"":
         # An entry may hold settings of its own.
         listed = value[0] == "[" and value[-1] == "]"
         entries = [entry.strip() for entry in words_of(value[1:-1], ",")] if listed else [value]
-        quoted = ",".join(entry if entry[:1] in "'\"" else _quoted(entry) for entry in entries)
-        return f"{key}=[{quoted}]" if listed else f"{key}={quoted}"
-    is_heading = _HEADINGS.fullmatch(key) and not re.search(r"\\|\$\{" + "|[,(]" * sweeping, value)
+        joined = ",".join(entry if entry[:1] in "'\"" else quoted(entry) for entry in entries)
+        return f"{key}=[{joined}]" if listed else f"{key}={joined}"
+    hydras_syntax = r"\\|\$\{|[,(]" if sweeping else r"\\|\$\{"
+    is_heading = _HEADINGS.fullmatch(key) and not re.search(hydras_syntax, value)
     if (is_heading or key == "dataset.group_pattern") and value not in ("", "null") and value[0] not in "'\"":
-        return f"{key}={_quoted(value)}"
+        return f"{key}={quoted(value)}"
     if key == "dataset.classes" and re.fullmatch(r"\[[^]'\"]+]" if sweeping else "[^'\"]+,[^'\"]+", value):
-        return f"{key}=[{','.join(_quoted(name.strip()) for name in value.strip('[]').split(','))}]"
+        return f"{key}=[{','.join(quoted(name.strip()) for name in value.strip('[]').split(','))}]"
     is_path = key in (*_PATHS, *_PATH_LISTS) or (key == "init" and is_location(command, key))
     if not is_path or value in ("", "null"):
         return override
     if Path(absolute(value)).exists():
-        return f"{key}={_quoted(value)}"
+        return f"{key}={quoted(value)}"
     if value[0] in "'\"" or "${" in value or (value[0] == "[" and any(mark in value for mark in "'\"")):
         return override
     listed = value[0] == "[" and value[-1] == "]"
     if not (listed or sweeping or key in _PATH_LISTS):
-        return f"{key}={_quoted(value)}"
+        return f"{key}={quoted(value)}"
     items = [item.strip() for item in (value[1:-1] if listed else value).split(",")]
     paths = ",".join(
-        path if path == "null" else _quoted(path) for item in items if item for path in _expanded(item)
+        path if path == "null" else quoted(path) for item in items if item for path in _expanded(item)
     )
     return f"{key}=[{paths}]" if listed or not sweeping else f"{key}={paths}"
 
@@ -137,7 +137,3 @@ def _expanded(pattern: str) -> list[str]:
     """The shell does not expand the star in run=SWEEP/*."""
     matches = glob(absolute(pattern)) if "*" in pattern else []  # noqa: PTH207
     return sorted(match for match in matches if Path(match).is_dir()) or [pattern]
-
-
-def _quoted(path: str) -> str:
-    return QuotedString(path.replace("${", r"\${"), Quote.single).with_quotes()

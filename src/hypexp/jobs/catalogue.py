@@ -1,8 +1,12 @@
-"""The commands: what each does, its schema and its help."""
+"""The commands: what each does, and where its settings and its code are. It needs only the standard library."""
 
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
+
+from hypexp.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package; a checkout keeps it at the top.
@@ -11,12 +15,17 @@ CONF = _PACKAGE.parents[1] / "conf" if _PACKAGE.parent.name == "src" else _PACKA
 
 class Command(NamedTuple):
     summary: str
+    module_name: str  # under hypexp
     schema_name: str  # under hypexp.config
     groups: tuple[str, ...]
+    settings: tuple[str, ...]  # those that its help explains
     examples: tuple[str, ...]
-    mirrored: bool = True  # whether it gets a W&B run
+    logged: bool = True  # whether it gets a W&B run
     parallel: bool = False  # whether it can share its work between ranks
-    starts_jobs: bool = False  # whether its work is done by training jobs of its own
+
+    @property
+    def module(self) -> ModuleType:
+        return import_module(f"hypexp.{self.module_name}")
 
     @property
     def schema(self) -> type:
@@ -24,36 +33,56 @@ class Command(NamedTuple):
         return getattr(import_module(f"hypexp.config.{module}"), name)
 
 
+# The settings that choose a file in conf/, or a component, together with its own settings.
+GROUPS = {
+    "dataset": "The images, with a recipe that suits them.",
+    "model": "The network and its head.",
+    "recipe": "Training settings to use in place of the data set's.",
+    "taxonomy": "A tree over the classes.",
+    "loss": "What training minimises.",
+    "attack": "An attack on the test images.",
+    "adversarial": "An attack on every training batch.",
+    "ood": "Where the unfamiliar images come from.",
+    "experiment": "A paper's settings, whose grid -m runs.",
+    "hierarchy": "The graph to embed.",
+    "geometry": "The space to embed it in.",
+}
+_TRAINING = ("dataset", "taxonomy", "model", "recipe", "loss", "attack", "adversarial", "ood", "experiment")
+
 COMMANDS = {
     "compare": Command(
         "Tune every model alike, rerun the winners over seeds, and give a verdict.",
+        "compare.driver",
         "compare.CompareConfig",
-        ("dataset", "taxonomy", "model", "loss", "attack", "adversarial", "ood", "experiment"),
+        _TRAINING,
+        (
+            "models", "baseline", "trials", "seeds", "margin", "metrics", "search.lr", "search.scale",
+            "search.r", "search.c", "dataset", "dataset.path", "epochs", "attack", "ood", "resume",
+        ),
         (
             "dataset=folder dataset.path=my_images",
             "dataset=folder dataset.path=my_images backbone=timm/resnet18.a1_in1k recipe=frozen",
-            "'models=[euclidean,clipped_hnn]' baseline=euclidean trials=8 seeds=3",
             "'models=[clipped_euclidean,clipped_hnn c=0.1]' attack=pgd ood=default",
-            "-m experiment=taxonomy",
             "hydra/launcher=parallel",
             "resume=RUN seeds=10",
         ),
-        mirrored=False,  # It starts its W&B run itself, after its jobs'.
-        starts_jobs=True,
     ),
     "train": Command(
         "Train a classifier; optionally attack it and score it on unfamiliar images.",
+        "commands.train",
         "train.TrainConfig",
-        ("dataset", "taxonomy", "model", "loss", "attack", "adversarial", "ood", "experiment"),
+        _TRAINING,
+        (
+            "dataset", "dataset.path", "dataset.val_fraction", "model", "backbone", "r", "c", "epochs",
+            "lr", "batch_size", "seed", "init", "attack", "ood", "resume",
+        ),
         (
             "model=clipped_hnn r=1.0",
             "model=poincare_resnet dataset=cifar10 epochs=100",
             "dataset=folder dataset.path=my_images",
             "init=RUN dataset=folder dataset.path=other_images",
-            "dataset=cifar100 taxonomy=cifar100 model=prototype_hnn",
             "dataset=mnist attack=fgsm eps=0.1 ood=default",
             "-m model=euclidean,vanilla_hnn,clipped_hnn seed=0,1,2",
-            "plugins=my_parts backbone=my_net dataset=my_set",
             "-m experiment=clip_radius",
             "resume=RUN",
         ),
@@ -61,8 +90,10 @@ COMMANDS = {
     ),
     "eval": Command(
         "Measure a saved run's accuracy, on its own data or another copy.",
+        "commands.eval",
         "taxonomy.EvalConfig",
         ("taxonomy",),
+        ("run", "dataset.path", "taxonomy", "taxonomy.path", "statistics", "batch_size", "device"),
         (
             "run=RUN",
             "run=RUN dataset.path=another_copy",
@@ -73,38 +104,60 @@ COMMANDS = {
     ),
     "attack": Command(
         "Attack a saved run, and check it for gradient masking.",
+        "commands.attack",
         "attack.AttackConfig",
         ("attack",),
+        (
+            "run", "attack", "eps", "attack.norm", "attack.steps", "attack.restarts", "attack.limit",
+            "attack.audit", "attack.worst_case", "dataset.path", "device",
+        ),
         ("run=RUN attack=pgd eps=8/255", "run=RUN attack=fgsm 'eps=[0,0.1,0.2]' attack.audit=true"),
     ),
     "ood": Command(
         "Score a saved run on out-of-distribution images.",
+        "commands.ood",
         "ood.OodConfig",
         ("ood",),
+        (
+            "run", "ood", "ood.sets", "ood.path", "ood.scores", "ood.limit", "ood.bank", "dataset.path",
+            "device",
+        ),
         ("run=RUN", "run=RUN ood=folder ood.path=other_images"),
     ),
     "predict": Command(
         "Label new images with a saved run: a folder, a table or one file.",
+        "commands.predict",
         "predict.PredictConfig",
         (),
+        (
+            "run", "images", "top", "score", "gradcam", "dataset.image", "dataset.root", "batch_size",
+            "allow_unfinished", "device",
+        ),
         (
             "run=RUN images=FOLDER",
             "run=RUN images=test.csv dataset.image=id",
             "run=RUN images=cat.jpg gradcam=true",
         ),
-        mirrored=False,
+        logged=False,
     ),
     "export": Command(
         "Save a run's model as a file that needs no hypexp: ONNX, or torch.export's.",
+        "commands.export",
         "export.ExportConfig",
         (),
+        ("run", "format", "allow_unfinished", "plugins"),
         ("run=RUN format=onnx", "run=RUN format=pt2"),
-        mirrored=False,
+        logged=False,
     ),
     "embed": Command(
         "Embed a hierarchy: WordNet, or your own child-parent table.",
+        "commands.embed",
         "embed.EmbedConfig",
         ("hierarchy", "geometry", "experiment"),
+        (
+            "hierarchy", "hierarchy.path", "geometry", "dim", "c", "r", "epochs", "lr", "negatives",
+            "rivals", "seed", "resume",
+        ),
         (
             "hierarchy=mammals geometry=poincare dim=5",
             "hierarchy=file hierarchy.path=edges.csv dim=2",
@@ -113,26 +166,39 @@ COMMANDS = {
     ),
     "report": Command(
         "Turn runs and sweeps into tables, figures and a page.",
+        "commands.report",
         "report.ReportConfig",
         (),
+        ("runs", "title", "metrics", "baseline", "margin", "x", "select", "objective"),
         ("runs=SWEEP", "runs=SWEEP,ANOTHER"),
-        mirrored=False,
+        logged=False,
     ),
     "check": Command(
         "Test this machine's kernels: are they right, and how fast.",
+        "commands.check",
         "check.CheckConfig",
         (),
+        ("device", "kernels", "batch_size", "size", "depth"),
         ("device=cuda:1", "device=cpu"),
-        mirrored=False,
+        logged=False,
     ),
     "dashboard": Command(
         "Save a ready-made W&B workspace.",
+        "commands.dashboard",
         "report.DashboardConfig",
         (),
+        ("name", "save", "wandb.project", "wandb.entity"),
         ("wandb.project=hypexp", "save=false"),
-        mirrored=False,
+        logged=False,
     ),
-}
+}  # fmt: skip
+
+
+def require_command(name: str) -> None:
+    if name not in COMMANDS:
+        similar = get_close_matches(name, COMMANDS, 1)
+        remedy = f"Did you mean {similar[0]}?" if similar else f"Start with one of: {', '.join(COMMANDS)}."
+        raise UserError(f"{name} is not a command. {remedy}")
 
 
 def overview() -> str:
@@ -141,6 +207,6 @@ def overview() -> str:
             "usage: hypexp COMMAND [-m] [setting=value ...]\n",
             "Train, attack and score hyperbolic image classifiers.\n",
             *(f"  {name:<11}{command.summary}" for name, command in COMMANDS.items()),
-            "\n`hypexp COMMAND --help` lists its settings. To try it, offline: hypexp train",
+            "\n`hypexp COMMAND --help` explains its settings. To try it, offline: hypexp train",
         ]
     )

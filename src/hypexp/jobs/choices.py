@@ -12,7 +12,6 @@ from hypexp.config.data import training_sets
 from hypexp.config.plain import field_types
 from hypexp.config.sections import is_section
 from hypexp.jobs.catalogue import COMMANDS, CONF
-from hypexp.registry.component import REQUIRED
 
 
 def store_choices(command: str) -> None:
@@ -20,10 +19,6 @@ def store_choices(command: str) -> None:
     store = ConfigStore.instance()
     store.store(f"{command}_schema", _schema_node(COMMANDS[command].schema))
     for group in COMMANDS[command].groups:
-        # An earlier command in this process may have had other plugins.
-        store.repo[group] = {
-            key: each for key, each in store.repo.get(group, {}).items() if each.provider != "hypexp"
-        }
         for name, (base, settings) in _options_from_parts(group).items():
             if name not in _files(group):
                 node = OmegaConf.create({"defaults": [*base, "_self_"]})
@@ -34,44 +29,17 @@ def store_choices(command: str) -> None:
 
 def choices_of(group: str, command: str) -> list[str]:
     names = {*_files(group), *_options_from_parts(group)}
+    if group == "recipe":  # The others are chosen by the data set and the model together.
+        names = {name for name in names if "_" not in name}
     if group == "experiment":
         known = {
             *COMMANDS[command].groups,
             *field_types(COMMANDS[command].schema),
             "hydra",
-            "recipe",
             "paper",
         }
         names = {name for name in names if _keys_set_by(name) <= known}
     return sorted(names)
-
-
-def introduction(name: str) -> str:
-    """What stands above the settings in a command's help."""
-    command = COMMANDS[name]
-    lines = [f"usage: hypexp {name} [-m] [setting=value ...]\n", command.summary, "\nExamples:"]
-    lines += [f"  hypexp {name} {example}" for example in command.examples]
-    choices = {group: choices_of(group, name) for group in command.groups}
-    own = []
-    for section in filter(is_section, field_types(command.schema).values()):
-        for kind in (kind for kind in section.kinds if registry.KINDS[kind].section == section.prefix):
-            choices.setdefault(registry.KINDS[kind].key, [*registry.components(kind)])
-            own += [line for part in registry.components(kind).values() if (line := _own_settings(part))]
-    if choices:
-        lines += ["\nChoices:", *(f"  {key}: {', '.join(names)}" for key, names in choices.items())]
-    if own:
-        lines += ["\nDefaults of the parts' own settings, for which null stands below:", *own]
-    return "\n".join(lines) + "\n"
-
-
-def _own_settings(part: registry.Component) -> str:
-    kind = registry.KINDS[part.kind]
-    typed = [
-        f"{kind.section}.{name}={list(value) if isinstance(value, tuple) else value}".replace(" ", "")
-        for name, value in part.settings.items()
-        if value not in (REQUIRED, None)
-    ]
-    return f"  {kind.key}={part.name}: {' '.join(typed)}" if typed else ""
 
 
 def _options_from_parts(group: str) -> dict[str, tuple[list[str], dict[str, Any]]]:

@@ -8,7 +8,7 @@ import torch
 
 from hypexp.config.job import ComputeConfig
 from hypexp.jobs.device import choose_device
-from hypexp.kernels.allocator import keep_freed_memory
+from hypexp.kernels.allocator import keeping_freed_memory
 from hypexp.kernels.backend import chosen_backend, use_kernels
 from hypexp.kernels.cuda import use_tf32, uses_tf32
 from hypexp.runs.job import Job
@@ -16,13 +16,11 @@ from hypexp.runs.job import Job
 
 @contextmanager
 def computing(config: ComputeConfig, job: Job) -> Iterator[None]:
+    """Run the block on the job's device, with its seed and its kernels."""
     job.device = device = choose_device(config.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    else:
-        keep_freed_memory()
     torch.manual_seed(config.seed)
-    with use_kernels(config.kernels), use_tf32(config.tf32):
+    place = torch.cuda.device(device) if device.type == "cuda" else keeping_freed_memory()
+    with place, use_kernels(config.kernels), use_tf32(config.tf32):
         job.describe(
             device=str(device),
             hardware=torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),

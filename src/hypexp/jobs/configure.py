@@ -7,8 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-
 from hypexp import registry
 from hypexp.commands.inputs import relocated_config
 from hypexp.config.compare import MAY_CHANGE
@@ -31,12 +29,10 @@ _ADDITIONS = ("backbone", "model.clip", "model.learn_c", "model.riemannian_gradi
 _SHAPES = ("model.widths", "model.depth", "model.norm", "model.init", "model.max_theta")
 
 
-def resolve_config(
-    command: str, composed: dict[str, Any], overrides: Sequence[str], sweeping: bool
-) -> JobConfig:
+def resolve_config(command: str, composed: dict[str, Any], overrides: Sequence[str], cwd: Path) -> JobConfig:
+    """Return the command's valid settings. Paths and plugins are found from `cwd`, where it was typed."""
     schema, typed = COMMANDS[command].schema, [key_of(override) for override in overrides]
-    # Paths and plugins are found from where the command was typed, even under hydra.job.chdir.
-    with chdir(HydraConfig.get().runtime.cwd):
+    with chdir(cwd):
         if issubclass(schema, ClassifierConfig):
             registry.load_plugins(as_texts(composed["plugins"]))
         if composed.get("resume"):
@@ -51,23 +47,27 @@ def resolve_config(
             source = _training_run(composed["init"], "backbone", "head", "network")
             composed = with_settings_of(from_saved(TrainConfig, source.config), composed, typed)
         config: JobConfig = from_plain(schema, composed)
-        if not COMMANDS[command].starts_jobs:  # That one knows which of its jobs' models read what.
-            _point_out_idle(config, flatten(composed), typed, sweeping)
         if isinstance(config, TrainConfig):
             config = _with_image_format(config, composed, typed)
             _note_plugins(config)
     return config
 
 
-def _point_out_idle(config: JobConfig, given: dict[str, Any], typed: list[str], sweeping: bool) -> None:
-    flat = flatten(asdict(config))
-    idle = unused_settings(flat)
-    for key in (key for key in typed if key in idle):
-        refused = (key in _ADDITIONS and given[key]) or (key in _SHAPES and flat["backbone"])
+def check_unused_settings(
+    config: JobConfig, composed: dict[str, Any], overrides: Sequence[str], sweeping: bool
+) -> None:
+    """Point out each typed setting that nothing reads, and refuse one that promises another model."""
+    if composed.get("resume"):
+        return
+    flat, given = flatten(asdict(config)), flatten(composed)
+    unused = unused_settings(flat)
+    for key in (key for key in map(key_of, overrides) if key in unused):
+        promises_change = (key in _ADDITIONS and given[key]) or (key in _SHAPES and flat["backbone"])
+        is_mistake = isinstance(config, TrainConfig) and (promises_change or key in switched_off(flat))
         # A sweep's other jobs may need it.
-        if not sweeping and isinstance(config, TrainConfig) and (refused or key in switched_off(flat)):
-            raise UserError(f"{key} does nothing, since {idle[key]}. Change that, or leave {key} out.")
-        log(f"{key} has no effect in this job, since {idle[key]}.")
+        if is_mistake and not sweeping:
+            raise UserError(f"{key} does nothing, since {unused[key]}. Change that, or leave {key} out.")
+        log(f"{key} has no effect in this job, since {unused[key]}.")
 
 
 def _with_image_format(config: TrainConfig, composed: dict[str, Any], typed: list[str]) -> TrainConfig:

@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hypexp.jobs.catalogue import COMMANDS
 from hypexp.runs.wandb_outage import Outage
 
 
@@ -19,10 +18,7 @@ class Launch:
     visible_gpus: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
     parent: str | None = None  # the command that started these jobs, if the user did not
     outage: Outage | None = None  # the parent's, which its jobs share
-
-    @property
-    def logs_to_wandb(self) -> bool:
-        return COMMANDS[self.command].mirrored or COMMANDS[self.command].starts_jobs
+    folders: list[Path] = field(default_factory=list)  # of the jobs that have run in this process
 
 
 def restore_visible_gpus(launch: Launch) -> None:

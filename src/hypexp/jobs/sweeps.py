@@ -25,8 +25,8 @@ class SweepListener(Callback):
         SweepListener.folder = Path(config.hydra.sweep.dir).absolute()
 
 
-def close_sweep(launch: Launch, folder: Path) -> bool:
-    """List the jobs of this launch that did not finish, and tell whether there were none."""
+def list_unfinished(launch: Launch, folder: Path) -> int:
+    """Print the jobs of this launch that did not finish, and return their number."""
     unfinished = [
         (run.record["overrides"], f"{_cause(run)}\n{run.path / LOG}")
         for run in runs_of_launch(folder, launch.name)
@@ -38,7 +38,7 @@ def close_sweep(launch: Launch, folder: Path) -> bool:
         log(f"{len(unfinished)} of its jobs did not finish:")
     for overrides, cause in unfinished:
         log(f"  {' '.join(overrides)}: " + cause.replace("\n", "\n    "))
-    return not unfinished
+    return len(unfinished)
 
 
 def repeat_command(launch: Launch, folder: Path) -> str:

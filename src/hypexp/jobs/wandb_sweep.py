@@ -7,6 +7,7 @@ from typing import Any
 from hypexp.config.job import WandbSettings
 from hypexp.config.plain import from_plain
 from hypexp.jobs.arguments import key_of
+from hypexp.jobs.catalogue import COMMANDS
 from hypexp.jobs.launch import Launch
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.runs.wandb_agent import AgentRun, find_agent_run
@@ -17,7 +18,7 @@ from hypexp.runs.wandb_outage import Outage
 def close_wandb_sweep(launch: Launch, folder: Path, failed: bool) -> None:
     outage = Outage(folder, launch.name)
     try:
-        if launch.logs_to_wandb and (agent_run := find_agent_run()):
+        if COMMANDS[launch.command].logged and (agent_run := find_agent_run()):
             _log_agent_run(agent_run, launch, outage, failed)
     finally:
         outage.report()

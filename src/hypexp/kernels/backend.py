@@ -8,9 +8,9 @@ from importlib.util import find_spec
 import torch
 
 from hypexp.checks import one_of
-from hypexp.config.job import KERNELS
 from hypexp.errors import UserError
 
+KERNELS = ("auto", "cpu", "triton", "torch")
 _FAST_FORMS = {"cpu": "cpu", "cuda": "triton"}
 _TRITON_INSTALLED = find_spec("triton") is not None
 # Process-wide, not a context variable: autograd runs CUDA backward passes on threads of its own.

@@ -23,7 +23,7 @@ from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head, ModuleHead
 from hypexp.registry import Component
 from hypexp.registry.outputs import blamed_on, require_shape, require_type
-from hypexp.trees.taxonomy import Taxonomy
+from hypexp.trees.taxonomy import Taxonomy, taxonomy_of
 
 # Not 1, which hides a lost batch axis.
 TRIAL_BATCH = 2
@@ -45,7 +45,7 @@ def build_model(
 
 def taxonomy_for_components(config: TrainConfig, info: DataInfo | None) -> Taxonomy | None:
     """What a model or a loss is told of the classes' tree."""
-    taxonomy = info.taxonomy if info else None
+    taxonomy = taxonomy_of(info) if info else None
     return taxonomy.shuffled(config.seed) if taxonomy and config.taxonomy.shuffle else taxonomy
 
 

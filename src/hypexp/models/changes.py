@@ -1,22 +1,20 @@
 """Refuses to use or continue a run whose inputs or code have changed since it was saved."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import torch
 
 from hypexp.config.unused import plugin_components
 from hypexp.errors import UserError
+from hypexp.models.build import build_model
+from hypexp.models.probe import probe, same_outputs
+from hypexp.models.trained import TrainedRun, open_trained_run
 from hypexp.registry.component import MODEL_KINDS
+from hypexp.registry.table import Recorded
 from hypexp.runs.folder import CHECKPOINT, RunFolder, is_run
-
-if TYPE_CHECKING:
-    from hypexp.models.trained import TrainedRun
-    from hypexp.registry.table import Recorded
-
-# The functions import torch themselves, since a job is recorded before it loads that.
 
 
 def require_same_inputs(changed: Sequence[str], folder: Path, anew: str) -> None:
@@ -45,8 +43,6 @@ def with_changes(record: Mapping[str, Any], changes: Sequence[str]) -> dict[str,
 
 def changes_to_model(trained: TrainedRun, folder: Path) -> list[str]:
     """Say how a model that was opened from `folder` differs from the one that was saved, if it does."""
-    from hypexp.models.probe import probe, same_outputs
-
     if trained.outputs:
         outputs = probe(trained.model, trained.info)
         if same_outputs(outputs, trained.outputs):
@@ -74,8 +70,6 @@ def changes_to_work(run: RunFolder, config: Mapping[str, Any]) -> list[str]:
     if changes or not (run.record.get("probed") and (run.path / CHECKPOINT).is_file()):
         return changes
 
-    from hypexp.models.trained import open_trained_run
-
     trained = open_trained_run(run.path)
     return changes_to_model(trained, run.path) or _changes_to_start(trained, run)
 
@@ -95,10 +89,6 @@ def _edited_parts(recorded: Recorded, config: Mapping[str, Any], folder: Path) -
 
 def _changes_to_start(trained: TrainedRun, run: RunFolder) -> list[str]:
     """Build a finished run's model again as it started, since a plugin may load weights from anywhere."""
-    import torch
-
-    from hypexp.models.build import build_model
-    from hypexp.models.probe import probe, same_outputs
 
     def starting_outputs() -> list[list[float]]:
         with torch.random.fork_rng(devices=[]):

@@ -7,16 +7,16 @@ from torch import Tensor, nn
 
 from hypexp import checks, register
 from hypexp.checks import Positive
-from hypexp.config.model import STEMS, Init, Norm, ResNetDepth, StageWidths, is_resnet_depth
+from hypexp.config.model import STEMS, ResNetDepth, StageWidths, is_resnet_depth
 from hypexp.data.images import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.models.classifier import Classifier
 from hypexp.nn.batch_norm import PoincareBatchNorm
-from hypexp.nn.convolution import Hyperplanes, PoincareLinear
+from hypexp.nn.convolution import Hyperplanes, Init, PoincareLinear
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
 from hypexp.nn.poincare import PoincareModule
-from hypexp.nn.residual import ConvNormReLU, PoincareResidualBlock
+from hypexp.nn.residual import ConvNormReLU, Norm, PoincareResidualBlock
 
 
 class _Cap(PoincareModule):
@@ -101,10 +101,10 @@ def poincare_resnet(
     temperature: float,
     widths: StageWidths = (8, 16, 32),
     depth: ResNetDepth = 20,
-    norm: Norm = "midpoint",
+    norm: Norm = "tangent",
     init: Init = "orthogonal",
     max_theta: Positive = 6.21,
-    bias_lr_factor: Positive = 1.0,
+    bias_lr_factor: Positive = 0.15,
 ) -> Classifier:
     ball = {"c": c, "learn_c": learn_c, "max_theta": max_theta}
     images = {"in_channels": info.channels, "mean": info.mean, "std": info.std}

@@ -60,8 +60,9 @@ def open_trained_run(run: str | PathLike[str]) -> TrainedRun:
             model = build_model(config, info, restoring=True)
         _load_weights(model, content["model"], config, folder)
         model.classes, model.image_format = info.classes, info.image_format
-        outputs = content.get("outputs", [])
-        return TrainedRun(config, info, model.eval(), content["epoch"], content["progress"], outputs)
+        return TrainedRun(
+            config, info, model.eval(), content["epoch"], content["progress"], content["outputs"]
+        )
     except (KeyError, RuntimeError) as error:
         raise UserError(
             f"{folder / CHECKPOINT} does not hold the model that it describes. Copy the run again."

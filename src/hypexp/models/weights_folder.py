@@ -1,9 +1,12 @@
-"""Identifies a pretrained model that lies in one of the user's folders."""
+"""Digests of a model's weights, in memory or in one of the user's folders."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from hypexp.config.identity import digest_of
 from hypexp.config.train import TrainConfig
@@ -11,6 +14,12 @@ from hypexp.data.contents import content_hashes
 from hypexp.data.file_source import cache_for
 
 _SUFFIXES = (".safetensors", ".bin", ".json")
+
+
+def digest_of_weights(state: Mapping[str, Tensor]) -> str:
+    # As bytes, because NumPy has no bfloat16.
+    arrays = (tensor.detach().cpu().contiguous().view(-1).view(torch.uint8) for tensor in state.values())
+    return digest_of(*state, *(array.numpy() for array in arrays))[:10]
 
 
 def digest_of_weights_folder(config: TrainConfig) -> str:

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, distributed, nn
 
 from hypexp import checks
-from hypexp.config.model import MEANS
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.lorentz_norm import LorentzBatchNorm2d
 from hypexp.nn.poincare import NormStage, PoincareModule
 from hypexp.nn.tangent_norm import TangentBatchNorm2d
+
+MEANS = ("midpoint", "frechet")
 
 
 class PoincareBatchNorm(PoincareModule):

@@ -1,16 +1,20 @@
 """The fully connected layer of Hyperbolic Neural Networks++, and the convolution that is built on it."""
 
+from typing import Literal, get_args
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.common_types import _size_2_t
 
 from hypexp import checks
-from hypexp.config.model import INITS
 from hypexp.errors import UserError
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.poincare import ConvolutionStage, PoincareModule
+
+Init = Literal["orthogonal", "identity"]
+INITS = get_args(Init)
 
 
 class Hyperplanes(PoincareModule):

@@ -1,9 +1,10 @@
 """Möbius residuals, and the block that fuses them with their convolutions and norms."""
 
+from typing import Literal, get_args
+
 from torch import Tensor
 
 from hypexp import checks
-from hypexp.config.model import NORMS
 from hypexp.errors import UserError
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.nn.batch_norm import PoincareBatchNorm2d
@@ -11,6 +12,9 @@ from hypexp.nn.convolution import PoincareConv2d
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.poincare import PoincareModule
 from hypexp.nn.tangent_norm import TangentBatchNorm2d
+
+Norm = Literal["midpoint", "frechet", "tangent"]
+NORMS = get_args(Norm)
 
 
 class MobiusResidual(PoincareModule):

@@ -25,8 +25,9 @@ from hypexp.report.figures.style import save_figure
 from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
 from hypexp.report.figures.taxonomy import draw_mistake_heights, draw_tree_on_disk
 from hypexp.runs.folder import DISK
-from hypexp.runs.image_table import CLASS_TABLE, read_taxonomy
+from hypexp.runs.image_table import CLASS_TABLE
 from hypexp.text import describe, setting_name, slug
+from hypexp.trees.taxonomy import read_taxonomy
 
 MAX_LINES = 10
 MAX_ROWS = 40

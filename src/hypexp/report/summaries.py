@@ -9,7 +9,6 @@ from hypexp.analysis.records import ood_sets
 from hypexp.analysis.sections import Group, Section, distinct
 from hypexp.config.ood import MEAN
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys
-from hypexp.report.papers import SIZES
 from hypexp.report.published import citation, departures, published
 from hypexp.report.tables import Cell, Column, Table, setting_column
 from hypexp.text import MISSING, MODEL_KEYS, OOD_SETS, counted, printable, setting_name, setting_value, slug
@@ -75,8 +74,7 @@ def settings_tables(section: Section) -> list[Table]:
 
 
 def _accuracy_metrics(section: Section) -> list[str]:
-    # The first release did not record the number of classes.
-    classes = section.first.number("data/class_count") or SIZES.get(section.data_name, (0,))[-1]
+    classes = section.first.number("data/class_count") or 0
     accuracy = ["test/top1", *names.balanced(section, "test"), *["test/top5"] * (classes >= CLASSES_FOR_TOP5)]
     accuracy += ["val/top1", *names.balanced(section, "val"), "test/loss", *["epoch"] * _keeps_best(section)]
     return names.present(

@@ -12,6 +12,7 @@ import torch
 from hypexp.errors import UserError
 from hypexp.files import atomic_write
 from hypexp.runs.folder import CHECKPOINT, FORMAT, require_known_format
+from hypexp.runs.migrate import migrate_checkpoint
 
 
 def has_checkpoint(folder: Path) -> bool:
@@ -47,4 +48,7 @@ def load_checkpoint(folder: Path, kind: str) -> dict[str, Any]:
     require_known_format(content.get("format") if isinstance(content, dict) else None, path)
     if content.get("kind") != kind:
         raise UserError(f"{path} is of the kind {content.get('kind')!r}, and this command needs {kind!r}.")
-    return content
+    try:
+        return migrate_checkpoint(content)
+    except KeyError as error:
+        raise UserError(f"{path} does not hold the model that it describes. Copy the run again.") from error

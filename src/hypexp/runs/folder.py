@@ -11,8 +11,9 @@ from typing import Any
 import yaml
 
 from hypexp.errors import UserError
+from hypexp.runs.migrate import migrate_config, migrate_record, migrate_results
 
-# Raise this only with a migration from every earlier format, and a saved run of each in tests/.
+# Raise this only with a step in migrate.py, and with saved runs of each earlier format in the tests.
 FORMAT = 1
 
 RECORD = "run.json"
@@ -36,15 +37,19 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         record = self._mapping(RECORD, json.loads)
         require_known_format(record.get("format"), self.path / RECORD)
-        return record
+        is_complete = record.get("status") == "finished" and "inputs" not in record
+        return migrate_record(record, self._mapping(RESULTS, json.loads) if is_complete else {})
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return self._mapping(CONFIG, yaml.safe_load)
+        return migrate_config(self._mapping(CONFIG, yaml.safe_load))
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        return self._mapping(RESULTS, json.loads) if self.finished else {}
+        if not self.finished:
+            return {}
+        results = self._mapping(RESULTS, json.loads)
+        return migrate_results(results, self.config) if "data/test_count" in results else results
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
-"""A run's tables of its test images and of its classes, and their taxonomy. Reading them needs no torch."""
+"""A run's tables of its test images and of its classes."""
 
 import csv
-import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,11 +11,9 @@ import pandas as pd
 
 from hypexp.errors import UserError
 from hypexp.files import write_text
-from hypexp.trees.taxonomy import Taxonomy
 
 IMAGE_TABLE = "test_images.csv"
 CLASS_TABLE = "test_classes.csv"
-TAXONOMY = "taxonomy.json"
 _TEXT = ("file", "label", "prediction", "class")
 # A spreadsheet would run text that starts like a formula, and would respell 0007, 1e5 or 1-2 as a number or
 # a date. An apostrophe in front keeps either text. A short whole number looks the same without one.
@@ -48,20 +45,6 @@ def read_image_table(folder: Path) -> pd.DataFrame:
 def read_class_table(folder: Path) -> pd.DataFrame:
     """A row for each class, in the order of the logits. One with no test image has no `top1`."""
     return _read(folder / CLASS_TABLE)
-
-
-def write_taxonomy(folder: Path, taxonomy: Taxonomy) -> None:
-    write_text(folder / TAXONOMY, json.dumps(taxonomy.lineages, indent=1) + "\n")
-
-
-def read_taxonomy(folder: Path) -> Taxonomy | None:
-    """The tree that the run's mistakes were measured in, if any."""
-    try:
-        return Taxonomy(tuple(map(tuple, json.loads((folder / TAXONOMY).read_bytes()))))
-    except FileNotFoundError:
-        return None
-    except ValueError as error:
-        raise UserError(f"{folder / TAXONOMY} is damaged ({error}). Copy the run again.") from error
 
 
 def text_cells(names: Sequence[str]) -> np.ndarray:

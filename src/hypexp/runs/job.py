@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +29,7 @@ class Job:
     def __init__(self, folder: Path, record: dict[str, Any], wandb: WandbLogger) -> None:
         self.folder = folder
         self.record = record
+        self.config: dict[str, Any] = {}
         self.metrics: list[dict[str, Any]] = []
         self.results: dict[str, Any] = {}
         self.wandb = wandb
@@ -36,6 +39,7 @@ class Job:
         self._write(RECORD, json.dumps(self.record, indent=2, default=str) + "\n")
 
     def record_config(self, config: Mapping[str, Any]) -> None:
+        self.config = dict(config)
         self._write(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def log_metrics(self, row: Mapping[str, Any]) -> None:
@@ -61,9 +65,12 @@ class Job:
     def log_table(self, key: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         self.wandb.log_table(key, columns, rows)
 
-    def write_results(self) -> None:
+    def finish(self, objective: float | None = None) -> None:
+        """Write the results, and mark the run as finished."""
         self._write_metrics()
         self._write(RESULTS, json.dumps(self.results, indent=2) + "\n")
+        seconds = time.time() - datetime.fromisoformat(self.record["started"]).timestamp()
+        self.describe(status="finished", objective=objective, seconds=round(seconds, 2))
 
     def _write_metrics(self) -> None:
         # Whole, not appended: a kill in mid-write must not leave half a line.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hypexp.checks import require
 from hypexp.config.embed import EmbedConfig
 from hypexp.config.identity import require_unedited
 from hypexp.config.plain import flatten
@@ -25,8 +24,8 @@ WATCHED_NODES = 1200
 def train_embedding(hierarchy: Hierarchy, config: EmbedConfig, job: Job) -> Embedder:
     """Run the epochs that the job's checkpoint lacks, and add the results."""
     embedder = Embedder(hierarchy, config, job.device)
-    identity = {"fingerprint": hierarchy.fingerprint(), "settings": flatten(asdict(config))}
-    totals = _resume(embedder, identity, job) if has_checkpoint(job.folder) else {"embed/seconds": 0.0}
+    settings = flatten(asdict(config))
+    totals = _resume(embedder, settings, job) if has_checkpoint(job.folder) else {"embed/seconds": 0.0}
     job.keep_metrics(embedder.epochs_done)
     ranked = np.flatnonzero(hierarchy.ancestor_counts)
     watched = np.sort(np.random.default_rng(0).permutation(ranked)[:WATCHED_NODES])
@@ -38,7 +37,7 @@ def train_embedding(hierarchy: Hierarchy, config: EmbedConfig, job: Job) -> Embe
         row = {"embed/loss": loss, **_score(hierarchy, embedder, watched), "embed/seconds": seconds}
         totals = {"embed/loss": loss, "embed/seconds": totals["embed/seconds"] + seconds}
         job.log_metrics({"epoch": embedder.epochs_done, **row})
-        save_checkpoint(job.folder, KIND, identity | {"totals": totals, "state": embedder.state()})
+        save_checkpoint(job.folder, KIND, {"settings": settings, "totals": totals, "state": embedder.state()})
         log(
             f"Epoch {embedder.epochs_done}/{config.epochs}: loss {loss:.4f}, mAP {row['embed/map']:.4f}, "
             f"mean rank {row['embed/mean_rank']:.2f}, {seconds:.1f} s"
@@ -57,13 +56,9 @@ def _score(hierarchy: Hierarchy, embedder: Embedder, nodes: np.ndarray) -> dict[
     }
 
 
-def _resume(embedder: Embedder, identity: dict[str, Any], job: Job) -> dict[str, float]:
+def _resume(embedder: Embedder, settings: dict[str, Any], job: Job) -> dict[str, float]:
     saved = load_checkpoint(job.folder, KIND)
-    require(
-        saved["fingerprint"] == identity["fingerprint"],
-        "The hierarchy is not the one that this run began with. Point hierarchy.path at that one.",
-    )
-    require_unedited("embed", saved["settings"], identity["settings"])
+    require_unedited("embed", saved["settings"], settings)
     embedder.restore(saved["state"])
     log(f"Resuming after epoch {embedder.epochs_done}.")
     return saved["totals"]

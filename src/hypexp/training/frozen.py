@@ -7,8 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from hypexp import registry
-from hypexp.commands.inputs import digest_of_weights
-from hypexp.config.identity import job_digest, recorded_inputs, result_settings
+from hypexp.config.identity import Inputs, job_digest, result_settings
 from hypexp.config.train import TrainConfig
 from hypexp.console import log
 from hypexp.data.features import FeatureSet, cached_features
@@ -16,6 +15,7 @@ from hypexp.data.images import DataInfo, Images, Splits
 from hypexp.data.placement import MAX_RESIDENT_BYTES
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
+from hypexp.models.weights_folder import digest_of_weights
 
 # A head's batches may be far larger than what the backbone can hold.
 LARGEST_BATCH = 64
@@ -52,8 +52,8 @@ class FrozenBackbone:
             model.mean.device,
         )
 
-    def splits(self, images: Splits) -> Splits:
-        digests = recorded_inputs({}, images.record)
+    def splits(self, images: Splits, digests: Inputs) -> Splits:
+        """Return the splits with features in place of images. `digests` stands for their content."""
         whole, held = images.before_hold_out or (images.train, None)
         train = self.features_of(whole, digests["train"])
         if held is not None:  # So that another val_fraction finds the same features.

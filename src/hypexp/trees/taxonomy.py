@@ -1,10 +1,17 @@
 """The tree over a run's classes."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from hypexp.data.images import DataInfo
+from hypexp.errors import UserError
+from hypexp.files import write_text
+
+TAXONOMY = "taxonomy.json"
 # The names on the path from the root down to a node. Two nodes in different branches may share a name.
 Lineage = tuple[str, ...]
 
@@ -86,3 +93,21 @@ class Taxonomy:
             above = np.array([self.nodes[path[: depth + 1]] for path in self.nodes], np.int32)[nodes]
             np.copyto(lowest, above, where=above[:, None] == above)
         return lowest
+
+
+def taxonomy_of(info: DataInfo) -> Taxonomy | None:
+    return Taxonomy(info.lineages) if info.lineages else None
+
+
+def write_taxonomy(folder: Path, taxonomy: Taxonomy) -> None:
+    write_text(folder / TAXONOMY, json.dumps(taxonomy.lineages, indent=1) + "\n")
+
+
+def read_taxonomy(folder: Path) -> Taxonomy | None:
+    """The tree that the run's mistakes were measured in, if any."""
+    try:
+        return Taxonomy(tuple(map(tuple, json.loads((folder / TAXONOMY).read_bytes()))))
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise UserError(f"{folder / TAXONOMY} is damaged ({error}). Copy the run again.") from error

@@ -12,9 +12,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.runs.image_table import read_class_table, read_image_table, read_taxonomy
+from hypexp.runs.image_table import read_class_table, read_image_table
 from hypexp.text import printable, shortened
-from hypexp.trees.taxonomy import Taxonomy
+from hypexp.trees.taxonomy import Taxonomy, read_taxonomy
 
 BARS_IN_COLUMN = 25
 MOST_COUNTED = 20  # classes, up to which every cell shows its count

@@ -1,0 +1,71 @@
+"""Brings what an earlier release saved up to date as it is read. No other module knows an older format.
+
+The files themselves are never changed. Each function leaves what is already up to date as it is.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from hypexp.config.identity import swept_keys
+
+# What a run did whose config lacks one of these settings. Any other that it lacks takes today's default.
+_BEFORE_THE_SETTING = {
+    "model": {"point_lr_factor": 1.0, "point_limit": 0.0, "bias_lr_factor": 1.0, "scale_to_loss": False},
+    "attack": {"worst_case": False},
+    "ood": {"centre_logits": False},
+}
+_CLASS_COUNTS = {"digits": 10, "mnist": 10, "cifar10": 10, "cifar100": 100, "imagenet": 1000}
+# It was the fit where every validation image was right, and it turns every prediction into a certainty.
+_LOWEST_TEMPERATURE = math.exp(-7)
+
+
+def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    migrated = dict(config)
+    for section, earlier in _BEFORE_THE_SETTING.items():
+        if isinstance(config.get(section), Mapping):
+            missing = {key: value for key, value in earlier.items() if key not in config[section]}
+            migrated[section] = {**config[section], **missing}
+    if "model" in config:
+        migrated.setdefault("objective", "val/top1")
+    return migrated
+
+
+def migrate_record(record: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """Return run.json with the digests of what the job read, and with the settings that its sweep varied."""
+    migrated = {key: value for key, value in record.items() if key != "fingerprint"}
+    migrated.setdefault("inputs", _inputs(record, results))
+    migrated.setdefault("swept", swept_keys(record.get("argv", [])))
+    if "config" in record.get("source", {}):
+        migrated["source"] = record["source"] | {"config": migrate_config(record["source"]["config"])}
+    return migrated
+
+
+def migrate_results(results: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    migrated = dict(results)
+    if count := _CLASS_COUNTS.get(config.get("dataset", {}).get("name")):
+        migrated.setdefault("data/class_count", count)
+    return migrated
+
+
+def migrate_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:
+    if content["kind"] != "classifier":
+        return dict(content)
+    results = content["progress"].get("results", {})
+    if results.get("calibration/temperature", 1) <= _LOWEST_TEMPERATURE:
+        results = {key: value for key, value in results.items() if "calibrat" not in key}
+    progress = content["progress"] | {"results": results}
+    return {"outputs": [], **content, "config": migrate_config(content["config"]), "progress": progress}
+
+
+def _inputs(record: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, str]:
+    """Read the digests from the first release's fingerprint. It knew validation images only at the end."""
+    fingerprint = results.get("data/fingerprint") or record.get("fingerprint")
+    if not fingerprint:
+        return {}
+    if record.get("command") == "embed":
+        return {"hierarchy": fingerprint}
+    inputs = dict(zip(("train", "test"), fingerprint.split("-"), strict=False))
+    if "data/val_split" in results:
+        inputs["validation"] = results["data/val_split"].partition("own folder, ")[2]
+    return inputs
