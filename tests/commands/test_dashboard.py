@@ -33,7 +33,7 @@ def server(monkeypatch):
     class Api:
         default_entity = "lab"
 
-        def __init__(self):
+        def __init__(self, timeout=None):
             self._service_api = server
 
     monkeypatch.setattr(wandb, "Api", Api)

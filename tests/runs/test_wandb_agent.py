@@ -80,7 +80,7 @@ def test_a_comparison_is_the_agents_run(user, server):
     assert sweeps_of(server) == {"trial": "search"}
     (path,) = (user.folder / "outputs").iterdir()
     results, run = RunFolder(path).results, server.runs["trial"]
-    assert {key: run.summary[key] for key in results} == pytest.approx(results)
+    assert {key: run.summary.get(key) for key in results} == pytest.approx(results)
     assert (run.config["batch_size"], run.exit_code) == (16, 0)
 
 

@@ -27,7 +27,7 @@ def assert_mirrored(server, path):
     assert run.epochs == [row["epoch"] for row in folder.metrics]
     for logged, row in zip(run.history, folder.metrics, strict=False):
         assert {key: logged[key] for key in row} == pytest.approx(row)
-    assert {key: run.summary[key] for key in folder.results} == pytest.approx(folder.results)
+    assert {key: run.summary.get(key) for key in folder.results} == pytest.approx(folder.results)
     assert run.exit_code == 0
     return run
 
@@ -181,3 +181,9 @@ def test_ctrl_c_ends_a_wait(moment, user, server, tmp_path):
         assert (folder / "report" / "report.html").exists()
         user.sync_as_printed(out)
         assert_mirrored(server, folder)
+
+
+def test_the_dashboard_names_a_refused_login(user, server):
+    pytest.importorskip("wandb_workspaces")
+    server.fault = lambda name: 401
+    user.run("hypexp", "dashboard").assert_refused("wandb login --relogin")

@@ -104,6 +104,8 @@ class WandbServer(ThreadingHTTPServer):
         user = {"id": "user", "entity": ENTITY, "username": "user", "flags": "{}", "teams": {"edges": []}}
         return {"viewer": user}
 
+    _get_default_entity = _viewer
+
     def _server_features_query(self, _):
         return {"serverInfo": {"features": []}}
 

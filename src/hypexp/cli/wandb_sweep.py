@@ -1,11 +1,13 @@
 """What is left to do for W&B when all the jobs of a sweep have ended."""
 
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from hypexp.cli.arguments import key_of
 from hypexp.cli.launch import Launch
+from hypexp.errors import UserError
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.runs.wandb_agent import AgentRun, find_agent_run
 from hypexp.runs.wandb_logger import WandbLogger
@@ -18,7 +20,9 @@ def close_wandb_sweep(launch: Launch, folder: Path, failed: bool) -> None:
     outage = Outage(folder, launch.name)
     try:
         if launch.logs_to_wandb and (agent_run := find_agent_run()):
-            _log_agent_run(agent_run, launch, outage, failed)
+            # A folder that cannot be read is a failed job's, and the sweep has listed that.
+            with suppress(UserError):
+                _log_agent_run(agent_run, launch, outage, failed)
     finally:
         outage.report()
 
@@ -45,7 +49,7 @@ def _shared_settings(run: RunFolder) -> tuple[str, list[str]]:
 
 
 def _mean_results(jobs: list[RunFolder]) -> dict[str, Any]:
-    values = {key: [job.results.get(key) for job in jobs] for key in jobs[0].results}
+    values: dict[str, list[Any]] = {key: [job.results.get(key) for job in jobs] for key in jobs[0].results}
     return {
         key: fmean(each) for key, each in values.items() if all(isinstance(one, int | float) for one in each)
     }

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.runs.job import Job
-from hypexp.runs.wandb_client import is_logged_in
+from hypexp.runs.wandb_client import PATIENCE_SECONDS, is_logged_in
 from hypexp.settings.checks import require
 from hypexp.settings.report import DashboardConfig
 
@@ -55,11 +55,17 @@ def _save(config: DashboardConfig) -> str:
     from hypexp.report.workspace import make_workspace
 
     try:
-        entity = config.wandb.entity or wandb.Api().default_entity
+        api = wandb.Api(timeout=PATIENCE_SECONDS)  # It verifies the login.
+        entity = config.wandb.entity or api.default_entity
         require(bool(entity), "Your W&B account has no default team. Add wandb.entity=NAME.")
         return make_workspace(str(entity), str(config.wandb.project), config.name).save().url
     except UserError:
         raise
+    except wandb.errors.AuthenticationError as error:
+        raise UserError(
+            f"W&B did not answer, or refused the login ({error}).\n"
+            "Check the network, or run `wandb login --relogin`."
+        ) from error
     # Its transports raise errors of several unrelated classes.
     except Exception as error:
         raise UserError(

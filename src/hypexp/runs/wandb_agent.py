@@ -45,7 +45,9 @@ def find_agent_run() -> AgentRun | None:
     if not (run_id and sweep_id):
         return None
     parameters = {}
-    if path := os.environ.get("WANDB_SWEEP_PARAM_PATH"):
-        entries = yaml.safe_load(Path(path).read_bytes())
+    # The path is relative, so a script that changes its folder loses it. The job's config has the values too.
+    path = Path(os.environ.get("WANDB_SWEEP_PARAM_PATH", ""))
+    if path.is_file():
+        entries = yaml.safe_load(path.read_bytes())
         parameters = {key: entry["value"] for key, entry in entries.items() if key != "wandb_version"}
     return AgentRun(run_id, sweep_id, parameters)

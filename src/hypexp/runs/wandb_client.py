@@ -28,7 +28,9 @@ _POLL_SECONDS = 0.25
 _ARTIFACT_PATIENCE_SECONDS = 60
 # Under these the client would make every run the agent's, or share a process that another job may stop.
 _HIDDEN_VARIABLES = ("WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_SERVICE")
-_FAILED_UPLOAD = re.compile(r"filestream: fatal|runfiles:|runupserter:|failed to log artifact")
+_FAILED_UPLOAD = re.compile(
+    r"filestream: fatal|file transfer: upload|runfiles:|runupserter:|failed to log artifact"
+)
 
 
 class UploadError(Exception):
@@ -103,7 +105,7 @@ def require_complete_upload(run: Run) -> None:
 
 
 def describe_refusal(error: str) -> str:
-    if re.search(r"\b401\b", error):
+    if re.search(r"\b401\b|Unauthorized", error):
         return "W&B refused the login (`wandb login --relogin` renews it)"
     return f"W&B gave an error ({' '.join(error.split())})"
 
