@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from hypexp import identity
-from hypexp.commands.inputs import digest_of_weights
 from hypexp.data.cache import read_once, reading_once
+from hypexp.inputs import digest_of_weights
 from hypexp.settings.plain import flatten, from_plain
 from hypexp.settings.train import TrainConfig
 
@@ -66,6 +66,7 @@ def test_every_listed_key_is_a_setting():
         "ranks",
         "images",
         "run",
+        "allow_unfinished",
         *flatten(asdict(from_plain(TrainConfig, {}))),
         *flatten(asdict(identity.EmbedConfig())),
         "wandb",

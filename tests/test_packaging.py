@@ -14,7 +14,7 @@ LAYERS = [
     {"cli", "__main__", "__init__"},
     {"commands", "evaluation"},
     {"compare"},
-    {"report", "check"},
+    {"report", "check", "inputs"},
     {"training", "hierarchy", "taxonomy"},
     {"attacks", "ood", "measures"},
     {"runs"},

@@ -63,7 +63,7 @@ def test_a_subset_is_seeded_and_streamed():
     setup = replace(toys.linear_setup(count=100, batch_size=16), count=40)
     assert len(set(setup.order().tolist())) == 40
     assert not torch.equal(setup.order(), replace(setup, seed=1).order())
-    assert toys.evaluate(setup, 0.01, "fgsm").results(curve=False)["attack/count"] == 40
+    assert toys.evaluate(setup, 0.01, "fgsm", worst_case=False).results(curve=False)["attack/count"] == 40
     assert setup.images.given == [16, 16, 8]
 
 

@@ -132,6 +132,8 @@ def survivors(setup, eps, name="pgd", **settings):
 
 def scorer(model, batch_size=64, train=None, **settings):
     """With every score that applies. Those that are fitted need `train`."""
-    made = Scorer(model, OodSettings("default", **{"bank": len(train or ())} | settings), batch_size)
+    made = Scorer(
+        model, OodSettings("default", **{"bank": len(train or ()), "scores": "all"} | settings), batch_size
+    )
     made.fit(lambda: train, seed=0)
     return made

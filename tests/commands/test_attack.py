@@ -66,12 +66,13 @@ def test_training_ends_with_the_attack_that_the_saved_run_repeats(model, tmp_pat
     assert again["attack/statistics"] == ("batch" if "statistics=batch" in model else "running")
 
 
-def test_a_blinded_attack_is_pointed_out_without_the_audit(euclidean_run, tmp_path, no_figures, monkeypatch):
+def test_a_blinded_attack_gives_way_to_the_worst_case(euclidean_run, tmp_path, no_figures, monkeypatch):
     classify = type(hypexp.load(euclidean_run)).classify
     monkeypatch.setattr("hypexp.models.classifier.Classifier.classify", lambda *args: 1e4 * classify(*args))
     result = run_cli("attack", f"run={euclidean_run}", "attack=fgsm", folder=tmp_path)
     assert result.results["attack/zero_gradient_percent"] > 90
-    assert "attack.audit=true" in result.out
+    assert "The worst case of FGSM" in result.out
+    assert result.results["attack/audit/verdict"] == "masked"
 
 
 @pytest.mark.parametrize(("word", "phrase"), [("eps=8", "eps=8/255"), ("attack=none", "fgsm, pgd")])

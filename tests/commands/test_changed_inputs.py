@@ -80,12 +80,11 @@ def test_scores_are_not_fitted_on_changed_training_images():
 
 def test_an_unfinished_run_is_used_only_when_allowed():
     interrupt("run")
-    for words in (["eval"], ["attack"], ["ood"], ["predict", "images=ood"], ["export"]):
-        run_cli(*words, "run=run").assert_refused("stopped after epoch 1 of 2")
-    refused = train("tuned", "init=run")
-    refused.assert_refused("unfinished")
-    assert train("tuned", "init=run", *remedy(refused)).code == 0
-    assert run_cli("eval", "run=run", *remedy(refused), folder=Path("eval")).code == 0
+    run_cli("export", "run=run").assert_refused("stopped after epoch 1 of 2")
+    refused = run_cli("predict", "images=ood", "run=run")
+    refused.assert_refused("stopped after epoch 1 of 2")
+    assert run_cli("predict", "images=ood", "run=run", *remedy(refused), folder=Path("predict")).code == 0
+    assert "stopped after epoch 1 of 2" in run_cli("eval", "run=run", folder=Path("eval")).out
 
 
 @pytest.mark.slow

@@ -215,6 +215,7 @@ def test_a_released_run_is_the_same_job_as_a_new_one(tmp_path):
     """Its config lacks every setting that was added since."""
     old = shutil.copytree(SAVED / "clipped_hnn", tmp_path / "sweep" / "0")
     words = [word for word in json.loads((old / "run.json").read_text())["overrides"] if "wandb" not in word]
+    words += ["model.riemannian_gradient=true", "model.point_lr_factor=1", "model.point_limit=0"]
     result = run_cli("train", "-m", *words, "seed=0,1", folder=tmp_path / "sweep")
     assert result.out.count("Already finished") == 1, result.out
     assert counts(tmp_path / "sweep") == [["2"]]

@@ -13,7 +13,7 @@ from hypexp.runs.image_table import read_class_table, read_image_table
 from tests.cli import TINY, run_cli
 from tests.data.helpers import make_classes
 
-OOD = ("ood=default", "ood.sets=uniform", "ood.limit=20", "ood.repeats=1")
+OOD = ("ood=default", "ood.sets=uniform", "ood.limit=20", "ood.repeats=1", "ood.scores=all")
 
 
 @pytest.mark.parametrize("statistics", ["running", pytest.param("batch", marks=pytest.mark.slow)])

@@ -1,4 +1,5 @@
 import csv
+import math
 import shutil
 from pathlib import Path
 
@@ -118,7 +119,7 @@ def test_a_repeated_sweep_notices_that_an_image_changed(run, images, tmp_path):
 
 
 def test_one_file_and_a_temperature_that_is_no_fit(run, images, tmp_path):
-    copy = with_temperature(shutil.copytree(run, tmp_path / "copy"), 1e-3, "lower")
+    copy = with_temperature(shutil.copytree(run, tmp_path / "copy"), math.exp(-7), "lower")
     result, (row,) = predict(copy, images / "z.png", tmp_path / "out")
     assert "not calibrated" in result.out
     assert row["file"] == "z.png"

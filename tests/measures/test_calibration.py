@@ -47,7 +47,10 @@ def test_the_temperature_undoes_a_scale_and_minimises_the_loss(scale):
 
 def test_a_bound_is_named():
     logits = calibrated(50)[0].numpy()
-    assert fit_temperature(logits, logits.argmax(1)) == (math.exp(-7), "lower")
+    temperature, bound = fit_temperature(logits, logits.argmax(1))
+    assert bound == "lower"
+    confidence = torch.from_numpy(logits / temperature).softmax(1).amax(1).mean()
+    assert confidence == pytest.approx(51 / 52, abs=1e-4)  # Laplace's rule, after 50 right answers in 50.
     assert fit_temperature(logits, logits.argmin(1)) == (math.exp(7), "upper")
 
 

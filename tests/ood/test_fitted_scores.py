@@ -34,9 +34,9 @@ def test_normalised_knn_is_scikit_learns_and_ignores_lengths(images, k):
     distances, _ = (
         NearestNeighbors(n_neighbors=k).fit(normalize(train.embedding)).kneighbors(normalize(queries))
     )
-    np.testing.assert_allclose(knn_normalised(train)(queries), -distances[:, -1])
+    np.testing.assert_allclose(knn_normalised(train, 50)(queries), -distances[:, -1])
     clipped = train._replace(embedding=train.embedding * torch.rand(images, 1))
-    np.testing.assert_allclose(knn_normalised(clipped)(queries / 7), -distances[:, -1])
+    np.testing.assert_allclose(knn_normalised(clipped, 50)(queries / 7), -distances[:, -1])
 
 
 def test_no_neighbours_are_refused():

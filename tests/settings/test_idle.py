@@ -15,7 +15,7 @@ from tests.data.helpers import make_classes
 
 MODEL = {"backbone", "r", "c", *(f"model.{key}" for key in asdict(from_plain(TrainConfig, {}).model))}
 ALWAYS = "name network temperature norm_penalty allow_random"
-GANEA = "c learn_c riemannian_gradient point_lr_factor"
+GANEA = "c learn_c riemannian_gradient point_lr_factor point_limit"
 POINCARE = {"network": "poincare", "head": "hnnpp"}
 
 

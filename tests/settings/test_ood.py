@@ -30,7 +30,7 @@ def test_completed_settings_read_back_unchanged():
         ({"name": "default", "sets": ["svhn", "svhn"]}, "twice"),
         ({"name": "default", "temperature": 0}, "ood.temperature"),
         ({"name": "default", "repeats": 0}, "ood.repeats"),
-        ({"name": "default", "bank": 5}, "ood.neighbours"),
+        ({"name": "default", "bank": 5, "neighbours": 10}, "ood.neighbours"),
     ],
 )
 def test_a_bad_setting_is_named(values, phrase):

@@ -37,6 +37,7 @@ GRAPHED = {
         **{"balance": "weights", "max_grad_norm": 0.1, "backbone_lr_factor": 0.5},
     },
 }
+FREE_POINTS = {"point_lr_factor": 1.0, "point_limit": 0.0}  # The head's points are plain parameters.
 
 
 def make_step(device="cpu", **settings):
@@ -66,7 +67,8 @@ def batches(step):
     ids=["nesterov", "accumulated", "adam", "adamw"],
 )
 def test_training_is_the_textbook_loop(settings, make_optimizer):
-    step = make_step(lr=0.01, weight_decay=0.1, model={"norm_penalty": 0.01, "temperature": 2.0}, **settings)
+    model = {"norm_penalty": 0.01, "temperature": 2.0} | FREE_POINTS
+    step = make_step(lr=0.01, weight_decay=0.1, model=model, **settings)
     step.model.double()
     step.optimizer = ScheduledOptimizer(step.model, step.config, len(SIZES))
     plain = deepcopy(step.model)
@@ -90,7 +92,10 @@ def test_training_is_the_textbook_loop(settings, make_optimizer):
 
 @pytest.mark.parametrize("augment", ["none", "mixup"])
 def test_class_weights_clipping_and_the_backbones_rate_are_torchs(augment):
-    data, model = {"limit": sum(SIZES), "augment": augment, "mixup_alpha": 5.0}, {"embedding_dim": 8}
+    data, model = (
+        {"limit": sum(SIZES), "augment": augment, "mixup_alpha": 5.0},
+        {"embedding_dim": 8} | FREE_POINTS,
+    )
     options = {"balance": "weights", "max_grad_norm": 0.3, "backbone_lr_factor": 0.25, "accumulate": 2}
     step = make_step(dataset=data, model=model, momentum=0.0, schedule="constant", lr=0.5, **options)
     step.images.labels.clamp_(max=3)

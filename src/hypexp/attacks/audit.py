@@ -73,9 +73,11 @@ def suspects_masking(
     if _exceeds(outcome.zero_gradient):
         return True
     eps = max(in_doubt, key=lambda each: each.value)
-    standing = reported[eps].nonzero()[:SCREENED_IMAGES, 0]
     brief = copy(settings)
     brief.audit_limit, brief.audit_steps, brief.audit_queries = SCREENED_IMAGES, SCREEN_STEPS, SCREEN_QUERIES
+    if setup.batch_statistics:  # An image's prediction depends on its batch, so none can be left out.
+        return bool(run_audit(setup, brief, {eps: reported[eps]}).signs)
+    standing = reported[eps].nonzero()[:SCREENED_IMAGES, 0]
     return bool(run_audit(setup.among(standing), brief, {eps: reported[eps][standing]}).signs)
 
 

@@ -12,10 +12,10 @@ from hydra.core.hydra_config import HydraConfig
 from hypexp import registry
 from hypexp.cli.arguments import key_of
 from hypexp.cli.catalogue import COMMANDS
-from hypexp.commands.inputs import relocated_config
 from hypexp.console import say
 from hypexp.errors import UserError
 from hypexp.identity import may_change_on_resume
+from hypexp.inputs import relocated_config
 from hypexp.runs.folder import RunFolder
 from hypexp.settings.compare import MAY_CHANGE
 from hypexp.settings.data import for_channels

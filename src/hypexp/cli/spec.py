@@ -11,8 +11,8 @@ from typing import Any
 
 from hypexp import identity
 from hypexp.cli.launch import Launch
-from hypexp.commands.inputs import Read, read_inputs
 from hypexp.errors import UserError
+from hypexp.inputs import Read, read_inputs
 from hypexp.runs.folder import FORMAT, RunFolder
 from hypexp.settings.job import JobConfig
 

@@ -7,12 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from hypexp import registry
-from hypexp.commands.inputs import digest_of_weights
 from hypexp.console import say
 from hypexp.data.features import FeatureSet, cached_features
 from hypexp.data.images import DataInfo, Images, Splits
 from hypexp.data.placement import MAX_RESIDENT_BYTES
 from hypexp.identity import job_digest, recorded_inputs, result_settings
+from hypexp.inputs import digest_of_weights
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
 from hypexp.settings.train import TrainConfig

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from hypexp.commands.eval import measure_saved, save_table
-from hypexp.commands.inputs import evaluated_dataset
 from hypexp.commands.saved import open_saved
 from hypexp.console import print_table, say
 from hypexp.data.finding import WHOLE_FOLDER
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Images
 from hypexp.files import atomic_write
+from hypexp.inputs import evaluated_dataset
 from hypexp.measures.predictions import Columns
 from hypexp.models.tested import ModelUnderTest
 from hypexp.ood.metrics import draw_size

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hypexp.commands.forms import note_plain_layers
-from hypexp.commands.inputs import evaluated_dataset
 from hypexp.compare.jobs import overrides_of
 from hypexp.console import say
 from hypexp.data.images import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.identity import same_content
+from hypexp.inputs import evaluated_dataset
 from hypexp.measures.calibration import LOWEST_TEMPERATURE
 from hypexp.measures.predictions import BOUND, TEMPERATURE
 from hypexp.models.tested import ModelUnderTest

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from hypexp import identity
-from hypexp.commands.inputs import model_inputs
 from hypexp.compare.contenders import Contender
 from hypexp.compare.jobs import Jobs, overrides_of
 from hypexp.compare.procedure import stem_of
+from hypexp.inputs import model_inputs
 from hypexp.runs.changes import changes_to_work, require_same_code, require_same_inputs, with_changes
 from hypexp.runs.folder import SEEDS, TRIALS, RunFolder, has_progress, is_run
 from hypexp.runs.job import Job
