@@ -66,6 +66,7 @@ def test_every_listed_key_is_a_setting():
         "ranks",
         "images",
         "run",
+        "allow_unfinished",
         *flatten(asdict(from_plain(TrainConfig, {}))),
         *flatten(asdict(identity.EmbedConfig())),
         "wandb",
