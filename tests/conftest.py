@@ -4,6 +4,7 @@ import socket
 import pytest
 import torch
 
+from hypexp.console import already_logged
 from tests.cli import run_cli
 from tests.quick_hydra import skip_repeated_work
 
@@ -50,6 +51,11 @@ def quick_hydra():
 def seeded():
     """What a test draws does not depend on the tests before it."""
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def nothing_logged_yet():
+    already_logged.clear()
 
 
 def _trained_on_digits(model, tmp_path_factory):

@@ -33,8 +33,6 @@ def test_a_tiny_run_fills_its_part_of_the_page(tmp_path, monkeypatch):
     page.write_text(benchmark.PAGE.read_text(encoding="utf-8"), encoding="utf-8")
     ending = page.read_text(encoding="utf-8").partition("<!-- /benchmark:cpu -->")[2]
     monkeypatch.setattr(benchmark, "PAGE", page)
-    monkeypatch.setattr(benchmark, "keep_freed_memory", lambda: None)
-    monkeypatch.setattr(workloads, "keep_freed_memory", lambda: None)
     # Five processes would each take seconds to start.
     monkeypatch.setattr(workloads, "in_new_process", lambda function, **environment: function())
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from hypexp.kernels.allocator import keep_freed_memory
+from hypexp.kernels.allocator import keeping_freed_memory
 from scripts import benchmark
 from scripts.benchmark import report
 from scripts.benchmark.timing import DisagreementError, Row, Stopwatch
@@ -69,12 +69,11 @@ def write(rows: list[Row], device: str, setting: str, folder: Path, page: Path |
         report.plot(rows, page.parent / "images" / picture)
 
 
+@keeping_freed_memory()
 def main(words: list[str] | None = None) -> None:
     options = parse(words)
     device, on_gpu = torch.device(options.device), options.device == "cuda"
     torch.backends.cudnn.benchmark = True
-    if not on_gpu:
-        keep_freed_memory()
     watch = Stopwatch(device, options.rounds)
     images = options.epoch_images or (50_000 if on_gpu else 10_000)
     workloads = Workloads(watch, options.batch, options.side, options.depth, images)

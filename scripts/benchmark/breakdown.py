@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from unittest.mock import patch
 
-from hypexp.kernels.simd.launch import Job
+from hypexp.kernels.simd.launch import Pipeline
 from scripts.benchmark.timing import Work
 
 # A job counts under the first of these kernels that it holds.
@@ -20,16 +20,16 @@ REST = "Python, autograd, Adam and small kernels"
 
 def breakdown(work: Work) -> Counter[str]:
     seconds: Counter[str] = Counter()
-    run = Job.__call__
+    run = Pipeline.__call__
 
-    def timed(job: Job, buffers: dict) -> None:
+    def timed(job: Pipeline, buffers: dict) -> None:
         start = time.perf_counter()
         run(job, buffers)
         elapsed, names = time.perf_counter() - start, {k.signature.function.__name__ for k in job.kernels}
         if kinds := [kind for name, kind in KINDS.items() if name in names]:
             seconds[kinds[0]] += elapsed
 
-    with patch.object(Job, "__call__", timed):
+    with patch.object(Pipeline, "__call__", timed):
         start = time.perf_counter()
         work()
         seconds[REST] = time.perf_counter() - start - seconds.total()

@@ -19,7 +19,7 @@ from hypexp.config.train import TrainConfig
 from hypexp.data.augment import Augmentation
 from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
-from hypexp.kernels.allocator import keep_freed_memory
+from hypexp.kernels.allocator import keeping_freed_memory
 from hypexp.kernels.backend import use_kernels
 from hypexp.models import PoincareResNet
 from hypexp.models.backbones.backbone import Backbone
@@ -105,8 +105,8 @@ class Workloads:
             for index, label in enumerate(("Before the first step", "After two steps")):
                 yield Row("peak", label, self.batch, peak_bytes={name: peaks[name][index] for name in peaks})
 
+    @keeping_freed_memory()
     def _peaks(self, name: str) -> tuple[int, int]:
-        keep_freed_memory()
         work = self._training(self._networks([name])[name], *self._batch(self.batch))
         before = peak_resident_bytes()
         work(), work()
@@ -119,9 +119,9 @@ class Workloads:
                     seconds = in_new_process(self._first_calls, HYPEXP_KERNEL_CACHE=cache)
                     yield Row("start", label, self.batch, {OURS: seconds})
 
+    @keeping_freed_memory()
     def _first_calls(self) -> float:
         """How much longer than the second, the first training step, inference and attack step take."""
-        keep_freed_memory()
         extra = 0.0
         for task in (self._training, self._inference, self._attack):
             model = self._networks([OURS])[OURS].train(task is self._training)

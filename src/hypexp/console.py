@@ -1,7 +1,8 @@
 """The terminal. Markup is off, so that brackets in a user's names and paths stay text."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
@@ -30,6 +31,17 @@ def log_once(message: str) -> None:
         log(message)
     if not console.quiet:
         already_logged.add(message)
+
+
+@contextmanager
+def libraries_silenced(level: int) -> Iterator[None]:
+    """Drop every log record up to this level for the duration of the block."""
+    before = logging.root.manager.disable
+    logging.disable(max(level, before))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def printable(text: str) -> str:

@@ -171,7 +171,7 @@ def test_ctrl_c_while_the_program_loads_is_quiet(monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "hypexp.cli.app", Interrupted())
+        patch.setitem(sys.modules, "hypexp.cli.status", Interrupted())
         result = run_cli("train")
     assert (result.code, result.out) == (130, "")
 

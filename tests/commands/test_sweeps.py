@@ -79,7 +79,7 @@ def test_a_swept_way_of_executing_gets_its_own_folder(tmp_path):
 
 def test_a_job_returns_its_validation_accuracy_to_the_sweeper(tmp_path, monkeypatch):
     returned = []
-    monkeypatch.setattr("hypexp.cli.app.run_task", lambda *args: returned.append(task.run_task(*args)))
+    monkeypatch.setattr("hypexp.running.run_task", lambda *args: returned.append(task.run_task(*args)))
     for _ in range(2):
         run_cli("train", "-m", "r=1,-1", *TINY, "dataset.val_fraction=0.3", folder=tmp_path)
     assert returned == [RunFolder(tmp_path / "0").results["val/top1"], -math.inf] * 2

@@ -105,7 +105,7 @@ def test_processors_with_narrower_registers(name, feature, monkeypatch):
 def test_the_other_forms_do_not_import_the_compiler():
     program = """
 import sys, torch
-from hypexp.cli import app
+from hypexp.cli import status
 from hypexp.kernels.backend import use_kernels
 from hypexp.nn import PoincareLinear
 for form in ("torch", "triton"):

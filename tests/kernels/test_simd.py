@@ -11,7 +11,7 @@ import torch
 
 from hypexp.kernels.simd import compiler
 from hypexp.kernels.simd.functions import hyperbolic_angle, sinh_and_versine
-from hypexp.kernels.simd.launch import Buffer, Job, bind
+from hypexp.kernels.simd.launch import Buffer, Pipeline, bind
 from hypexp.kernels.simd.tracing import loop
 
 LANES = 8
@@ -32,7 +32,9 @@ def test_elementary_functions_are_right_to_a_few_roundings_and_keep_a_nan(dtype)
     exact, results = x.double(), x.new_empty(3, len(x))
     sinh, cosh = exact.sinh().to(dtype), exact.cosh().to(dtype)
     tensors = {"x": x, "sinh": sinh, "cosh": cosh, "results": results}
-    Job([bind(elementary, **{name: Buffer(name, dtype) for name in tensors}, count=len(x))], dtype)(tensors)
+    Pipeline([bind(elementary, **{name: Buffer(name, dtype) for name in tensors}, count=len(x))], dtype)(
+        tensors
+    )
     expected = torch.stack([exact.sinh(), 2 * (exact / 2).sinh() ** 2, exact])
     rounding = torch.finfo(dtype).eps
     torch.testing.assert_close(results.double(), expected, rtol=4 * rounding, atol=0, equal_nan=True)
@@ -43,7 +45,7 @@ def test_a_branch_on_a_traced_value_is_refused():
         return bool(count > 0)
 
     with pytest.raises(TypeError, match="when"):
-        Job([bind(kernel, count=1)], torch.float32)
+        Pipeline([bind(kernel, count=1)], torch.float32)
 
 
 @pytest.fixture

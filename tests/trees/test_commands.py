@@ -13,9 +13,10 @@ from hypexp.config.data import DatasetSettings
 from hypexp.data.splits import load_splits
 from hypexp.report.figures.classes import draw_confusion
 from hypexp.runs.folder import RunFolder
-from hypexp.runs.image_table import read_image_table, read_taxonomy
+from hypexp.runs.image_table import read_image_table
 from hypexp.training.loop import Trainer
 from hypexp.trees.embedding import prototypes as embedding
+from hypexp.trees.taxonomy import read_taxonomy
 from tests.cli import TINY, run_cli
 from tests.commands.conftest import no_figures  # noqa: F401
 from tests.data.helpers import make_classes

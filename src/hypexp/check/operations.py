@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from hypexp.models.verify import Finding, Pass, measure_kernels
+from hypexp.models.verify import Disagreement, Pass, measure_kernels
 from hypexp.nn import (
     Curvature,
     GaneaHead,
@@ -42,7 +42,7 @@ OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
 }
 
 
-def measure_operation(name: str, path: Pass, device: torch.device) -> list[Finding]:
+def measure_operation(name: str, path: Pass, device: torch.device) -> list[Disagreement]:
     layer = OPERATIONS[name](Curvature(0.3, learnable=True))
     with torch.no_grad():
         for parameter in layer.parameters():  # Biases start at zero, which would hide their terms.

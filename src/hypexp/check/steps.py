@@ -18,7 +18,7 @@ from hypexp.data.resident import ResidentImages
 from hypexp.data.sources import ArraySource
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.build import build_model
-from hypexp.models.verify import Finding, Pass, measure_kernels
+from hypexp.models.verify import Disagreement, Pass, measure_kernels
 from hypexp.training.graph import EAGER_STEPS, GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.step import Step
@@ -55,7 +55,7 @@ class Training:
         self.step(batch, len(batch.labels))
 
 
-def measure_network(check: CheckConfig, path: Pass, device: torch.device) -> list[Finding]:
+def measure_network(check: CheckConfig, path: Pass, device: torch.device) -> list[Disagreement]:
     """The kernels of the network that is timed."""
     training = Training(POINCARE_RESNET, check, device, graph=False, optimizer="adam")
     pixels, _ = next(training.images.batches(min(check.batch_size, 8)))

@@ -17,14 +17,14 @@ from hypexp.console import log, print_table, progress_bar
 from hypexp.errors import UserError
 from hypexp.files import write_text
 from hypexp.jobs.device import gpu_fault
-from hypexp.models.verify import Finding, Pass
+from hypexp.models.verify import Disagreement, Pass
 from hypexp.runs.job import Job
 
 FILE = "check.json"
 HEADINGS = {"training": "train", "evaluation": "eval", "attack": "attack"}
 
 
-class Outcome:
+class CheckReport:
     """What the file will hold. A part that fails is noted there, and the others go on."""
 
     def __init__(self, machine: dict[str, Any]) -> None:
@@ -44,7 +44,7 @@ class Outcome:
 
 
 def run(config: CheckConfig, job: Job) -> None:
-    outcome = Outcome(_machine(job))
+    outcome = CheckReport(_machine(job))
     _check_operations(config, job.device, outcome)
     if not outcome.failures:
         _time_steps(config, job.device, outcome)
@@ -83,8 +83,8 @@ def _machine(job: Job) -> dict[str, Any]:
     return facts
 
 
-def _check_operations(config: CheckConfig, device: torch.device, outcome: Outcome) -> None:
-    rows: dict[str, Callable[[Pass, torch.device], list[Finding]]] = {
+def _check_operations(config: CheckConfig, device: torch.device, outcome: CheckReport) -> None:
+    rows: dict[str, Callable[[Pass, torch.device], list[Disagreement]]] = {
         name: partial(measure_operation, name) for name in OPERATIONS
     }
     network = f"ResNet-{config.depth}"
@@ -103,7 +103,7 @@ def _check_operations(config: CheckConfig, device: torch.device, outcome: Outcom
     print_table("", ["", *headings], [[name, *(cells.get((name, p), "") for p in PASSES)] for name in rows])
 
 
-def _judge(findings: list[Finding], name: str, part: str, outcome: Outcome) -> str:
+def _judge(findings: list[Disagreement], name: str, part: str, outcome: CheckReport) -> str:
     """Note the findings, and return their cell of the table."""
     outcome.content["errors"] += [
         {"layer": name, **path._asdict(), "quantity": quantity, **deviation._asdict()}
@@ -116,7 +116,7 @@ def _judge(findings: list[Finding], name: str, part: str, outcome: Outcome) -> s
     return f"WRONG {worst.error:.0e}"
 
 
-def _time_steps(config: CheckConfig, device: torch.device, outcome: Outcome) -> None:
+def _time_steps(config: CheckConfig, device: torch.device, outcome: CheckReport) -> None:
     log(f"A training step of ResNet-{config.depth} on {config.batch_size} images of {config.size} pixels:")
     with outcome.attempt("Training step"):
         _time_step(config, device, outcome, graph=False)
@@ -129,7 +129,7 @@ def _time_steps(config: CheckConfig, device: torch.device, outcome: Outcome) -> 
         _time_step(config, device, outcome, graph=True)
 
 
-def _time_step(config: CheckConfig, device: torch.device, outcome: Outcome, graph: bool) -> None:
+def _time_step(config: CheckConfig, device: torch.device, outcome: CheckReport, graph: bool) -> None:
     ours, twin = step_seconds(config, device, graph)
     key = "graphed_step_seconds" if graph else "step_seconds"
     outcome.content[key] = {"poincare_resnet": ours, "euclidean_twin": twin}

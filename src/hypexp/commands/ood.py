@@ -16,7 +16,7 @@ from hypexp.data.finding import WHOLE_FOLDER
 from hypexp.data.folders import require_folder
 from hypexp.data.images import Images
 from hypexp.evaluation.ood.metrics import draw_size
-from hypexp.evaluation.ood.protocol import Comparison, score_arrays, score_model
+from hypexp.evaluation.ood.protocol import OodResult, score_arrays, score_model
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.evaluation.predictions import Columns
 from hypexp.files import atomic_write
@@ -73,7 +73,7 @@ def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job, load: Callable[[str
     return {f"ood/{score}": arrays[key] for key, name, score in keys if name == IN_DISTRIBUTION}
 
 
-def _show_table(comparisons: Mapping[str, Comparison], results: Mapping[str, Any], job: Job) -> None:
+def _show_table(comparisons: Mapping[str, OodResult], results: Mapping[str, Any], job: Job) -> None:
     names = [*comparisons, MEAN] if len(comparisons) > 1 else list(comparisons)
     logged, printed = [], []
     for score in comparisons[names[0]].whole.in_distribution:
@@ -92,7 +92,7 @@ def _with_deviation(mean: float, deviation: float) -> str:
     return f"{mean:.2f} ± {deviation:.2f}".removesuffix(" ± 0.00")
 
 
-def _show_caveats(comparisons: Mapping[str, Comparison], size: int) -> None:
+def _show_caveats(comparisons: Mapping[str, OodResult], size: int) -> None:
     if small := [f"{name} ({each.count:,})" for name, each in comparisons.items() if each.count <= size]:
         log(f"Every draw takes the whole of {', '.join(small)}, so no deviation is given there.")
     for score, values in next(iter(comparisons.values())).whole.in_distribution.items():

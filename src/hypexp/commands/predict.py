@@ -37,7 +37,7 @@ SHOWN_CLASSES = 10
 SMALLEST_PICTURE = 224  # pixels a side, of a Grad-CAM map
 
 
-class Batch(NamedTuple):
+class ReadImages(NamedTuple):
     """The images that could be read."""
 
     indices: np.ndarray
@@ -82,7 +82,7 @@ def _readable(
     batch_size: int,
     workers: int | None,
     unreadable: dict[int, str],
-) -> Iterator[Batch]:
+) -> Iterator[ReadImages]:
     """The others are added to `unreadable`, each with its cause."""
     count = len(source.labels)
     batches = np.split(np.arange(count), range(batch_size, count, batch_size))
@@ -92,13 +92,13 @@ def _readable(
         for indices, (images, failures) in zip(batches, decoded, strict=True):
             unreadable |= failures
             if (read := ~np.isin(indices, [*failures])).any():
-                yield Batch(indices[read], images[torch.from_numpy(read)])
+                yield ReadImages(indices[read], images[torch.from_numpy(read)])
             bar.advance(task, len(indices))
 
 
 class _Labeller:
     def __init__(
-        self, model: Classifier, config: PredictConfig, temperature: float, first: Batch, folder: Path
+        self, model: Classifier, config: PredictConfig, temperature: float, first: ReadImages, folder: Path
     ) -> None:
         self.model, self.temperature, self.folder = model, temperature, folder
         self.top, self.classes = min(config.top, len(model.classes)), text_cells(model.classes)
@@ -118,7 +118,7 @@ class _Labeller:
         self.feature_map = gradcam.last_feature_map(model, pixels) if config.gradcam else None
 
     @torch.no_grad()
-    def label(self, batch: Batch, names: list[str]) -> tuple[dict[str, Any], np.ndarray]:
+    def label(self, batch: ReadImages, names: list[str]) -> tuple[dict[str, Any], np.ndarray]:
         """The batch's columns of predictions.csv, and its embeddings."""
         pixels = to_pixels(batch.images.to(self.model.mean.device))
         features = self.model.features(pixels)

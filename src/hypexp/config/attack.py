@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
 from hypexp.config.job import SavedRunConfig
-from hypexp.config.sections import Section, for_components
+from hypexp.config.sections import ComponentSettings, for_components
 from hypexp.errors import UserError
 
 EXAMPLES_FILE = "attack_examples.npz"
@@ -54,7 +54,7 @@ def default_eps(dataset: str, norm: str) -> str:
 
 
 @dataclass
-class AnyAttackSettings(Section):
+class AnyAttackSettings(ComponentSettings):
     """What an attack at evaluation and one in training have in common."""
 
     kinds = ("attack",)
@@ -77,7 +77,7 @@ class AnyAttackSettings(Section):
 
     @classmethod
     def choices(cls) -> list[str]:
-        return ["none", *(part.name for part in cls.parts())]
+        return ["none", *(part.name for part in cls.components())]
 
     @property
     def part(self) -> registry.Component:
@@ -131,8 +131,8 @@ class AdversarialSettings(AnyAttackSettings):
         require(self.radius > 0, "adversarial.eps must be above 0. For plain training use adversarial=none.")
 
     @classmethod
-    def parts(cls) -> list[registry.Component]:
-        return [part for part in super().parts() if part.traits["training"] and part.takes("pixels")]
+    def components(cls) -> list[registry.Component]:
+        return [part for part in super().components() if part.traits["training"] and part.takes("pixels")]
 
     @property
     def radius(self) -> float:

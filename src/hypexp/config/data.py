@@ -10,7 +10,7 @@ from typing import Any
 from hypexp import registry
 from hypexp.checks import at_least, fraction, one_of, positive, require
 from hypexp.config.plain import absolute, as_texts
-from hypexp.config.sections import Section
+from hypexp.config.sections import ComponentSettings
 from hypexp.errors import UserError
 from hypexp.registry import Component
 
@@ -35,7 +35,7 @@ def reader_of(path: Path) -> Component | None:
 
 
 @dataclass
-class DatasetSettings(Section):
+class DatasetSettings(ComponentSettings):
     prefix, kinds = "dataset", ("dataset", "augmentation")
 
     name: str = "digits"

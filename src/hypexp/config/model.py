@@ -5,13 +5,13 @@ from typing import Annotated
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
-from hypexp.config.sections import TOP_LEVEL, Section, for_components
+from hypexp.config.sections import TOP_LEVEL, ComponentSettings, for_components
 
 STEMS = ("cifar", "imagenet")
 
 
 @dataclass
-class ModelSettings(Section):
+class ModelSettings(ComponentSettings):
     prefix, kinds, top_level = "model", ("network", "backbone", "head"), (*TOP_LEVEL, "loss")
 
     name: str = "clipped_hnn"  # a label for tables; it chooses nothing
@@ -40,7 +40,7 @@ class ModelSettings(Section):
 
 
 @dataclass
-class LossSettings(Section):
+class LossSettings(ComponentSettings):
     prefix, kinds, top_level = "loss", ("loss",), TOP_LEVEL
 
     name: str = "cross_entropy"

@@ -10,7 +10,7 @@ from hypexp.checks import at_least, one_of, positive, require
 from hypexp.config.data import reader_of
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.plain import absolute, as_texts
-from hypexp.config.sections import Section, for_components
+from hypexp.config.sections import ComponentSettings, for_components
 from hypexp.config.values import as_type
 from hypexp.registry.component import REQUIRED
 
@@ -38,7 +38,7 @@ def ood_sets() -> list[str]:
 
 
 @dataclass
-class OodSettings(Section):
+class OodSettings(ComponentSettings):
     prefix, kinds = "ood", ("score",)
 
     name: str = "none"
@@ -91,10 +91,10 @@ class OodSettings(Section):
         )
 
     @classmethod
-    def parts(cls) -> list[registry.Component]:
+    def components(cls) -> list[registry.Component]:
         """The sets that lie in one file add their settings too, as in ood.image."""
         return [
-            *super().parts(),
+            *super().components(),
             *(part for part in registry.components("dataset").values() if part.traits["files"]),
         ]
 

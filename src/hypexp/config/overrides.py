@@ -12,7 +12,7 @@ _KEYWORDS = ("null", "true", "false", "inf", "nan")
 
 def overrides_of(values: Mapping[str, object], prefix: str = "") -> Overrides:
     """Return the word that gives each key its value. A mapping gives a word for each of its own keys."""
-    overrides = {}
+    overrides: Overrides = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             overrides |= overrides_of(value, f"{prefix}{key}.")

@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_type_hints
 
-from hypexp.config.sections import Section, with_own_settings
+from hypexp.config.sections import ComponentSettings, with_own_settings
 from hypexp.config.values import absolute, as_type
 from hypexp.errors import UserError
 from hypexp.registry.table import components_may_be_missing, may_be_missing
@@ -28,7 +28,7 @@ def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
     """Fill and validate a dataclass. A missing key takes its default."""
     if not isinstance(values, Mapping):
         raise UserError(f"{prefix.rstrip('.') or 'A config'} must hold keys and values, not {values!r}.")
-    if issubclass(schema, Section):
+    if issubclass(schema, ComponentSettings):
         # Null is what a plugin that was loaded, but not chosen, leaves in a saved config.
         known = field_types(schema)
         others = [key for key in values if key not in known and (values[key] is None or may_be_missing())]
@@ -90,7 +90,7 @@ def unknown_setting(key: str, schema: type, prefix: str = "") -> str:
 def _keys(schema: type, prefix: str = "") -> list[str]:
     keys = []
     for name, hint in field_types(
-        with_own_settings(schema) if issubclass(schema, Section) else schema
+        with_own_settings(schema) if issubclass(schema, ComponentSettings) else schema
     ).items():
         keys.append(prefix + name)
         if isinstance(hint, type) and is_dataclass(hint):

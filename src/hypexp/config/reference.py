@@ -22,7 +22,7 @@ def describe_settings(schema: type, prefix: str = "") -> dict[str, Setting]:
         else:
             default = item.default if item.default_factory is MISSING else item.default_factory()
             settings[prefix + item.name] = Setting(default, item.metadata.get("text", ""))
-    for component in schema.parts() if is_section(schema) else ():  # type: ignore[attr-defined]
+    for component in schema.components() if is_section(schema) else ():  # type: ignore[attr-defined]
         for name, default in component.settings.items():
             if name not in schema.top_level and prefix + name not in settings:  # type: ignore[attr-defined]
                 texts = [each for each in get_args(component.type_of(name))[1:] if isinstance(each, str)]

@@ -20,13 +20,13 @@ def for_components(default: Any) -> Any:
 
 
 @dataclass
-class Section:
+class ComponentSettings:
     prefix: ClassVar[str]  # its name in the config
     kinds: ClassVar[tuple[str, ...]]
     top_level: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def parts(cls) -> list[Component]:
+    def components(cls) -> list[Component]:
         return [part for kind in cls.kinds for part in registry.components(kind).values()]
 
     @classmethod
@@ -37,7 +37,9 @@ class Section:
     def own_settings(cls) -> list[str]:
         """The names that the registered parts add to this section."""
         shared = {*cls.top_level, *cls.shared_defaults()}
-        return [*dict.fromkeys(name for part in cls.parts() for name in part.settings if name not in shared)]
+        return [
+            *dict.fromkeys(name for part in cls.components() for name in part.settings if name not in shared)
+        ]
 
     def complete_for(self, *chosen: Component) -> None:
         """Give the chosen parts' settings their defaults, and check them against the parts' annotations."""
@@ -63,14 +65,16 @@ class Section:
                     setattr(self, name, derive(self))
 
 
-def with_own_settings(section: type[Section], others: Iterable[str] = ()) -> type[Section]:
+def with_own_settings(
+    section: type[ComponentSettings], others: Iterable[str] = ()
+) -> type[ComponentSettings]:
     """The section with a field for each part's own setting, which is None until a chosen part fills it."""
     base: type = section
     return _extended(base, (*dict.fromkeys([*section.own_settings(), *others]),))
 
 
 @cache
-def _extended(section: type, names: tuple[str, ...]) -> type[Section]:
+def _extended(section: type, names: tuple[str, ...]) -> type[ComponentSettings]:
     own = [(name, Any, field(default=None, metadata={"own": True})) for name in names]
     return make_dataclass(section.__name__, own, bases=(section,))
 
@@ -97,4 +101,4 @@ def _needs(part: Component, key: str, hint: Any) -> str:
 
 
 def is_section(hint: Any) -> bool:
-    return isinstance(hint, type) and issubclass(hint, Section)
+    return isinstance(hint, type) and issubclass(hint, ComponentSettings)

@@ -89,15 +89,6 @@ def reading_once() -> Iterator[None]:
         _read_ahead.reset(token)
 
 
-def log_once(message: str) -> None:
-    """A job may look at one folder several times."""
-    kept = _read_ahead.get()
-    if kept is None or message not in kept:
-        log(message)
-    if kept is not None:
-        kept[message] = None
-
-
 def read_once(read: Callable[P, T]) -> Callable[P, T]:
     """Under `reading_once`, hand a call's result to the next call with equal arguments, and then free it."""
 

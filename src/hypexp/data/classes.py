@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hypexp.checks import require
+from hypexp.console import log_once
 from hypexp.data.advice import LayoutError, doubt_about
-from hypexp.data.cache import log_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.listing import as_text, first_few, images_in, subfolders
 from hypexp.errors import UserError

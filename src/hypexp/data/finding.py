@@ -9,8 +9,9 @@ import numpy as np
 from hypexp import registry
 from hypexp.checks import require
 from hypexp.config.data import DatasetSettings
+from hypexp.console import log_once
 from hypexp.data.advice import offering_other_readers
-from hypexp.data.cache import log_once, read_once
+from hypexp.data.cache import read_once
 from hypexp.data.classes import Classes, absent_classes
 from hypexp.data.groups import grouped_by_name, groups_of
 from hypexp.data.images import DataInfo

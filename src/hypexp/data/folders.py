@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from hypexp.console import log_once
 from hypexp.data.advice import LayoutError
-from hypexp.data.cache import log_once
 from hypexp.data.listing import as_text, first_few, holds_images, images_in, subfolders
 from hypexp.errors import UserError
 

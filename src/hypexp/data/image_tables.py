@@ -10,8 +10,8 @@ import pandas as pd
 
 from hypexp.checks import require
 from hypexp.config.table import TableFile
+from hypexp.console import log_once
 from hypexp.data import parquet
-from hypexp.data.cache import log_once
 from hypexp.data.file_lookup import Paths, find_files
 from hypexp.data.file_source import FileSource
 from hypexp.data.folders import require_folder
@@ -19,7 +19,7 @@ from hypexp.data.image_files import EXTENSIONS
 from hypexp.data.listing import first_few
 from hypexp.data.table_folders import split_tables
 from hypexp.data.tables.cells import is_parquet
-from hypexp.data.tables.columns import Column, Table, plain_heading, read_table
+from hypexp.data.tables.columns import ColumnChoice, LabelTable, plain_heading, read_table
 from hypexp.errors import UserError
 
 IMAGE_HEADINGS = (
@@ -69,12 +69,12 @@ def read_images(
 
 
 def read_rows(
-    file: TableFile, image: str | None, root: Path | None, others: Mapping[str, Column]
+    file: TableFile, image: str | None, root: Path | None, others: Mapping[str, ColumnChoice]
 ) -> ImageRows:
     """`file` may be a folder of tables that are named after their splits."""
     path = Path(file.path)
     columns = {
-        "image": Column(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
+        "image": ColumnChoice(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
         **others,
     }
     splits = split_tables(path, file.prefix) if path.is_dir() else {path: ""}
@@ -106,7 +106,7 @@ def read_rows(
     return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {})
 
 
-def _headed_as_in(first: Table, columns: dict[str, Column]) -> dict[str, Column]:
+def _headed_as_in(first: LabelTable, columns: dict[str, ColumnChoice]) -> dict[str, ColumnChoice]:
     """For the other tables of a folder. Kaggle's test.csv has no labels, and no column may pass for them."""
     headings = {
         role: first.headings[place] for role, place in first.places.items() if place in first.headings
@@ -156,7 +156,7 @@ def _encoded(rows: pd.DataFrame) -> np.ndarray:
     return np.array([*map(os.fsencode, rows["name"].tolist())], np.bytes_)
 
 
-def _announce(table: Table, path: Path) -> None:
+def _announce(table: LabelTable, path: Path) -> None:
     columns = (
         f"the {role} is {repr(table.headings[place]) if place in table.headings else f'column {place}'}"
         for role, place in table.places.items()

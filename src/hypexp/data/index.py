@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hypexp.console import log
-from hypexp.data.cache import Arrays, log_once, read_arrays, write_arrays, write_lock
+from hypexp.console import log, log_once
+from hypexp.data.cache import Arrays, read_arrays, write_arrays, write_lock
 from hypexp.data.contents import sizes_and_times
 from hypexp.data.image_files import unreadable
 from hypexp.data.listing import SHOWN_NAMES, entries, first_few, is_image_entry

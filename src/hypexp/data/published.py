@@ -12,7 +12,7 @@ from hypexp.config.table import TableFile
 from hypexp.data.file_lookup import find_files
 from hypexp.data.file_source import FileSource
 from hypexp.data.listing import first_few
-from hypexp.data.tables.columns import Column, read_table
+from hypexp.data.tables.columns import ColumnChoice, read_table
 from hypexp.errors import UserError
 
 UNPACK_AGAIN = "Unpack the published archive again."
@@ -35,7 +35,7 @@ def read_pairs(path: Path, separator: str) -> pd.Series:
     require(path.is_file(), f"{path} is missing. {UNPACK_AGAIN}")
     table = read_table(
         TableFile(str(path), "dataset.", header=False, separator=separator),
-        {"key": Column("0", ()), "value": Column("1", ())},
+        {"key": ColumnChoice("0", ()), "value": ColumnChoice("1", ())},
     )
     pairs = table["value"].set_axis(table["key"])
     require(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hypexp.checks import require
 from hypexp.config.table import PARQUET_SUFFIXES, TABLE_SUFFIXES
-from hypexp.data.cache import log_once
+from hypexp.console import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.listing import first_few
 

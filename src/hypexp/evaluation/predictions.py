@@ -24,7 +24,7 @@ Columns = dict[str, np.ndarray]
 TEMPERATURE, BOUND = "calibration/temperature", "calibration/bound"
 
 
-class Batch(NamedTuple):
+class PredictedBatch(NamedTuple):
     indices: Tensor  # of the images that count, which come first
     pixels: Tensor
     labels: Tensor  # of the images that count
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
 def evaluation_batches(
     images: Images, batch_size: int, statistics: str, seed: int, shared: bool = False
-) -> Iterator[Batch]:
+) -> Iterator[PredictedBatch]:
     """Each image counts once; if `shared`, on one of the ranks."""
     count = len(images)
     batch_size = min(batch_size, count)
@@ -47,7 +47,7 @@ def evaluation_batches(
     for number, (pixels, labels) in enumerate(images.batches(batch_size, order[places])):
         start = int(places[number * batch_size])
         indices = order[start : min(start + batch_size, count)]
-        yield Batch(indices, pixels, labels[: len(indices)])
+        yield PredictedBatch(indices, pixels, labels[: len(indices)])
 
 
 def judge(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The commands: what each does, and where its settings and its code are. It needs only the standard library."""
+"""The commands: what each does, and where its settings and code are. It needs only the standard library."""
 
 from difflib import get_close_matches
 from importlib import import_module

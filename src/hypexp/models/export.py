@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.overrides import TorchFunctionMode
 
+from hypexp.console import libraries_silenced
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.registry.plugins import describe
@@ -118,9 +119,12 @@ def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
 @contextmanager
 def _explaining_failures(format_name: str) -> Iterator[None]:
     """The converters warn of their own internals, and print whole graphs when they fail."""
-    logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        with (
+            libraries_silenced(logging.ERROR),
+            warnings.catch_warnings(action="ignore"),
+            redirect_stderr(io.StringIO()),
+        ):
             yield
     except MemoryError:
         raise
@@ -137,8 +141,6 @@ def _explaining_failures(format_name: str) -> Iterator[None]:
         raise UserError(
             f"This model cannot be exported to {format_name}: {describe(cause)}\n{advice}"
         ) from error
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _odd(formula: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

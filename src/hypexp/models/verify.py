@@ -32,7 +32,7 @@ class Pass(NamedTuple):
     statistics: str = "running"
 
 
-class Finding(NamedTuple):
+class Disagreement(NamedTuple):
     path: Pass
     operation: str
     quantity: str  # "output", "gradient of weight", …
@@ -75,7 +75,7 @@ def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> 
             )
 
 
-def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> list[Finding]:
+def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> list[Disagreement]:
     """Every call of a fused operation in these passes, compared with its plain form in float64."""
     with torch.random.fork_rng(devices=[pixels.device] if pixels.is_cuda else []):
         calls = [(path, call) for path in passes for call in _calls(model, pixels, path)]
@@ -83,7 +83,7 @@ def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) ->
         if pixels.is_cuda and uses_triton(pixels.device):
             precompile(lambda: _run_all(call for _, call in calls))
         return [
-            Finding(path, call.operation.__name__, quantity, deviation)
+            Disagreement(path, call.operation.__name__, quantity, deviation)
             for path, call in calls
             for quantity, deviation in compare_backends(call, path.precision).items()
         ]

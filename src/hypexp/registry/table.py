@@ -19,7 +19,7 @@ _TABLE: dict[str, dict[str, Component]] = {}
 _MAY_BE_MISSING = ContextVar("may_be_missing", default=False)
 
 
-def parts(kind: str) -> dict[str, Component]:
+def components(kind: str) -> dict[str, Component]:
     """Built-in parts in the order of their files, then plugins' in the order of their imports."""
     if not _TABLE:
         _TABLE.update({each: {} for each in KINDS})
@@ -29,7 +29,7 @@ def parts(kind: str) -> dict[str, Component]:
 
 def add(part: Component) -> None:
     family = part.traits.get("matches")
-    earlier = parts(part.kind).get(part.name) if family or part.built_in else find(part.kind, part.name)
+    earlier = components(part.kind).get(part.name) if family or part.built_in else find(part.kind, part.name)
     if not (family or re.fullmatch(r"(?!(none|null|true|false)$)[A-Za-z_][\w.-]*", part.name)):
         raise UserError(f"{part.name!r} cannot be typed as a name. Choose one like my_{part.kind}.")
     if earlier and not _is_imported_again(earlier, part):
@@ -39,13 +39,13 @@ def add(part: Component) -> None:
         )
     if not part.built_in and part.kind != "dataset":  # A data set is known by its images.
         part = replace(part, code=code_digest(part))
-    parts(part.kind)[part.name] = part
+    components(part.kind)[part.name] = part
 
 
 def find(kind: str, name: str) -> Component | None:
     """The part of that name or, failing that, the family that it belongs to, as resnet20 does."""
-    families = (part for part in parts(kind).values() if part.traits.get("matches"))
-    exact = parts(kind).get(name)
+    families = (part for part in components(kind).values() if part.traits.get("matches"))
+    exact = components(kind).get(name)
     if exact and not exact.traits.get("matches"):
         return exact
     return next((part for part in families if part.traits["matches"](name)), None)
@@ -53,7 +53,7 @@ def find(kind: str, name: str) -> Component | None:
 
 def get(kind: str, name: str, key: str | None = None, choices: Iterable[str] | None = None) -> Component:
     """The part, or a refusal that lists the choices. `key` is the setting, if not the kind's usual one."""
-    part, offered = find(kind, name), list(parts(kind) if choices is None else choices)
+    part, offered = find(kind, name), list(components(kind) if choices is None else choices)
     if part and part.name in offered:
         return part
     if part is None and _MAY_BE_MISSING.get():
@@ -79,13 +79,13 @@ def may_be_missing() -> bool:
 
 
 def titles(kind: str, recorded: Recorded = ()) -> dict[str, str]:
-    known = {name: part.title for name, part in parts(kind).items()}
+    known = {name: part.title for name, part in components(kind).items()}
     return known | {each["name"]: each["title"] for each in recorded if each["kind"] == kind}
 
 
 def axis_labels(recorded: Recorded = ()) -> dict[str, str]:
     """What stands under each score's histogram."""
-    known = {name: part.traits["axis"] for name, part in parts("score").items()}
+    known = {name: part.traits["axis"] for name, part in components("score").items()}
     return known | {each["name"]: each["axis"] for each in recorded if each["kind"] == "score"}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from hypexp.config.identity import swept_keys
 
 # What a run did whose config lacks one of these settings. Any other that it lacks takes today's default.
-_BEFORE_THE_SETTING = {
+_BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
     "model": {"point_lr_factor": 1.0, "point_limit": 0.0, "bias_lr_factor": 1.0, "scale_to_loss": False},
     "attack": {"worst_case": False},
     "ood": {"centre_logits": False},

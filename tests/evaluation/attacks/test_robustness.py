@@ -7,7 +7,7 @@ from torch import nn
 
 from hypexp.config.attack import NORM_TITLES
 from hypexp.errors import UserError
-from hypexp.evaluation.attacks.plans import Plan
+from hypexp.evaluation.attacks.plans import AttackPlan
 from hypexp.evaluation.attacks.robustness import confidence_interval, run_plans
 from hypexp.evaluation.attacks.target import Budget
 from tests.evaluation.attacks import toys
@@ -121,7 +121,9 @@ def test_logits_that_are_nan_away_from_the_data_are_an_error(name):
 )
 def test_an_attack_that_breaks_its_limits_is_caught(budget, shift):
     with pytest.raises(RuntimeError, match="outside"):
-        run_plans(toys.linear_setup(), [Plan(budget, [lambda model, pixels, labels, budget: pixels + shift])])
+        run_plans(
+            toys.linear_setup(), [AttackPlan(budget, [lambda model, pixels, labels, budget: pixels + shift])]
+        )
 
 
 def test_zero_gradients_are_counted_for_each_image():

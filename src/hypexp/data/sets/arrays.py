@@ -17,7 +17,7 @@ from PIL import Image
 from hypexp import register
 from hypexp.checks import require
 from hypexp.config.identity import digest_of
-from hypexp.data.cache import log_once
+from hypexp.console import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.layout import Layout
 from hypexp.data.listing import first_few

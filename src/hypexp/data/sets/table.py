@@ -10,13 +10,13 @@ import pandas as pd
 from hypexp import register
 from hypexp.checks import require
 from hypexp.config.table import ENCODING, TABLE_SUFFIXES, TableFile
-from hypexp.data.cache import log_once
+from hypexp.console import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.image_tables import ImageRows, read_rows
 from hypexp.data.layout import Layout
 from hypexp.data.listing import SHOWN_NAMES, first_few
 from hypexp.data.named_classes import ImagesAndClasses, named_layout
-from hypexp.data.tables.columns import Column
+from hypexp.data.tables.columns import ColumnChoice
 
 LABEL_HEADINGS = (r"labels?", r"(label|class|category)(name)?", r"(label|class|category)id|target|y")
 SPLIT_HEADINGS = (r"split", r"(sub|data)?set|partition")
@@ -38,12 +38,12 @@ def table(
     encoding: str = ENCODING,
     sheet: str | None = None,
 ) -> Layout:
-    columns = {"split": Column(split, SPLIT_HEADINGS, optional=True)}
+    columns = {"split": ColumnChoice(split, SPLIT_HEADINGS, optional=True)}
     if section != "ood":
         columns = {
-            "label": Column(label, LABEL_HEADINGS),
+            "label": ColumnChoice(label, LABEL_HEADINGS),
             **columns,
-            "group": Column(group, (), optional=True),
+            "group": ColumnChoice(group, (), optional=True),
         }
     listed = read_rows(
         TableFile(path, f"{section}.", header, separator, encoding, sheet), image, root, columns

@@ -21,7 +21,7 @@ MAX_NAME_LENGTH = 500
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnChoice:
     chosen: str | None  # by the user: a heading, or a position from 0; "" is as None
     # Patterns for a `plain_heading`. The first that matches any heading decides.
     known: tuple[str, ...]
@@ -30,7 +30,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class LabelTable:
     """`table[role]` is a column of text, indexed by the rows' numbers in the file. An empty cell is ""."""
 
     rows: pd.DataFrame  # every column, by position
@@ -44,7 +44,7 @@ class Table:
         return role in self.places
 
 
-def read_table(file: TableFile, columns: Mapping[str, Column]) -> Table:
+def read_table(file: TableFile, columns: Mapping[str, ColumnChoice]) -> LabelTable:
     """Each role in `columns` is also the name of the setting that chooses it, after the file's prefix."""
     check_file(file)
     with naming(file.path):
@@ -55,14 +55,14 @@ def read_table(file: TableFile, columns: Mapping[str, Column]) -> Table:
         rows = _without_comments(cells if header is None else cells[cells.index > header], file, columns)
         if header is None:
             rows = rows.loc[:, (rows != "").any()]
-        table = Table(rows, headings, _places(rows, headings, file, columns))
+        table = LabelTable(rows, headings, _places(rows, headings, file, columns))
         table = table if header is None else _checked_against_header(table)
         for role in table.places:
             _require_names(table[role])
         return table
 
 
-def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, Column]) -> int | None:
+def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnChoice]) -> int | None:
     """The number of the row that holds the headings."""
     if is_parquet(Path(file.path)):
         return 0
@@ -112,17 +112,17 @@ def plain_heading(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).lower()
 
 
-def _known(headings: pd.Series, column: Column) -> list[int]:
+def _known(headings: pd.Series, column: ColumnChoice) -> list[int]:
     plain = {place: plain_heading(heading) for place, heading in headings.items()}
     matches = ([place for place in plain if re.fullmatch(pattern, plain[place])] for pattern in column.known)
     return next(filter(None, matches), [])
 
 
-def _is_data(number: int, cells: pd.DataFrame, columns: Mapping[str, Column]) -> bool:
+def _is_data(number: int, cells: pd.DataFrame, columns: Mapping[str, ColumnChoice]) -> bool:
     return bool(_are_data(cells.loc[[number]], cells, columns).item())
 
 
-def _are_data(rows: pd.DataFrame, cells: pd.DataFrame, columns: Mapping[str, Column]) -> pd.Series:
+def _are_data(rows: pd.DataFrame, cells: pd.DataFrame, columns: Mapping[str, ColumnChoice]) -> pd.Series:
     """A row of data nearly always shares a name with a different row. A header or a comment does not."""
     names = list(set(rows.to_numpy().ravel()) - {""})
     sharing = cells[cells.isin(names).any(axis=1)].drop_duplicates()
@@ -138,7 +138,9 @@ def _is_hashed(rows: pd.DataFrame) -> np.ndarray:
     return np.array([cell.startswith("#") for cell in rows.iloc[:, 0].tolist()], bool)
 
 
-def _without_comments(rows: pd.DataFrame, file: TableFile, columns: Mapping[str, Column]) -> pd.DataFrame:
+def _without_comments(
+    rows: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnChoice]
+) -> pd.DataFrame:
     """A name may begin with # too, so neither reading of such a row is silent."""
     hashed = rows[_is_hashed(rows)]
     if hashed.empty or is_parquet(Path(file.path)):
@@ -157,7 +159,7 @@ def _without_comments(rows: pd.DataFrame, file: TableFile, columns: Mapping[str,
 
 
 def _places(
-    rows: pd.DataFrame, headings: pd.Series, file: TableFile, columns: Mapping[str, Column]
+    rows: pd.DataFrame, headings: pd.Series, file: TableFile, columns: Mapping[str, ColumnChoice]
 ) -> dict[str, int]:
     needed = [role for role, column in columns.items() if not column.optional]
     present = list(headings.index if len(headings) else rows.columns)
@@ -212,7 +214,7 @@ def _places(
     return {role: each[0] for role, each in found.items() if each}
 
 
-def _checked_against_header(table: Table) -> Table:
+def _checked_against_header(table: LabelTable) -> LabelTable:
     """Joined files repeat the header, which is no row of data."""
     rows, headings = table.rows, table.headings
     words = [heading.casefold() for heading in headings]
@@ -231,7 +233,7 @@ def _checked_against_header(table: Table) -> Table:
             f"row {spilled.idxmax()} has more cells than the header: {listed(rows.loc[spilled.idxmax()])}. "
             "Quote names that hold the separator."
         )
-    return Table(rows, headings, table.places)
+    return LabelTable(rows, headings, table.places)
 
 
 def _require_names(column: pd.Series) -> None:

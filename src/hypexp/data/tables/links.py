@@ -6,7 +6,7 @@ from hypexp.checks import require
 from hypexp.config.table import LinkSettings
 from hypexp.console import log
 from hypexp.data.tables.cells import naming
-from hypexp.data.tables.columns import Column, Table, listed, read_table
+from hypexp.data.tables.columns import ColumnChoice, LabelTable, listed, read_table
 from hypexp.errors import UserError
 
 CHILD_HEADING = r"(child|hyponym|narrower|subclass|node)(id|name|code)?|id|name|code"
@@ -16,7 +16,10 @@ PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|no
 def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
     """(child, parent) pairs, in the table's order."""
     file, child, parent = settings.table(), settings.child, settings.parent
-    columns = {"child": Column(child, (CHILD_HEADING,)), "parent": Column(parent, (PARENT_HEADING,))}
+    columns = {
+        "child": ColumnChoice(child, (CHILD_HEADING,)),
+        "parent": ColumnChoice(parent, (PARENT_HEADING,)),
+    }
     table = read_table(file, columns)
     if file.header is None and table.headings.empty and _is_numbering(table, {child, parent}):
         log(
@@ -39,13 +42,13 @@ def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
     return links
 
 
-def _is_numbering(table: Table, chosen: set[str | None]) -> bool:
+def _is_numbering(table: LabelTable, chosen: set[str | None]) -> bool:
     """Whether the first row is 0, 1, … and the chosen columns could be meant as its headings."""
     first = [cell for cell in table.rows.iloc[0] if cell]
     return first == [*map(str, range(len(first)))] and chosen <= {*first}
 
 
-def _require_parents_among_children(table: Table, prefix: str) -> None:
+def _require_parents_among_children(table: LabelTable, prefix: str) -> None:
     """Under category_id, name and parent_id, the known heading is not the one that parents refer to."""
     others = table.headings.index.difference(list(table.places.values()))
     if others.empty:
@@ -65,7 +68,7 @@ def _require_parents_among_children(table: Table, prefix: str) -> None:
     )
 
 
-def _links(table: Table) -> list[tuple[str, str]]:
+def _links(table: LabelTable) -> list[tuple[str, str]]:
     """A row with no parent, or that links a node to itself as gensim's files do, only declares the node."""
     rows = list(zip(table.rows.index, table["child"].tolist(), table["parent"].tolist(), strict=True))
     links = [(child, parent) for _, child, parent in rows if child and parent and child != parent]

@@ -13,8 +13,8 @@ from hypexp.config.attack import TOLERATED_PERCENT, AttackSettings, Eps
 from hypexp.evaluation.attacks.methods.apgd import targeted_apgd
 from hypexp.evaluation.attacks.methods.pgd import TRAVEL, ascend, fgsm
 from hypexp.evaluation.attacks.methods.square import square
-from hypexp.evaluation.attacks.plans import Attempt, Plan
-from hypexp.evaluation.attacks.robustness import AttackSetup, Outcome, percent, run_plans
+from hypexp.evaluation.attacks.plans import AttackPlan, Attempt
+from hypexp.evaluation.attacks.robustness import AttackOutcome, AttackSetup, percent, run_plans
 from hypexp.evaluation.attacks.target import Budget
 
 # A sign must also be on more images than this.
@@ -64,7 +64,7 @@ class Audit:
 
 
 def suspects_masking(
-    setup: AttackSetup, settings: AttackSettings, outcome: Outcome, reported: Mapping[Eps, Tensor]
+    setup: AttackSetup, settings: AttackSettings, outcome: AttackOutcome, reported: Mapping[Eps, Tensor]
 ) -> bool:
     """Whether a brief audit finds a sign. It takes the largest eps whose figure could be far too high."""
     in_doubt = [eps for eps, flags in reported.items() if eps.value > 0 and _exceeds(flags)]
@@ -87,8 +87,10 @@ def run_audit(setup: AttackSetup, settings: AttackSettings, reported: Mapping[Ep
     attacks = _attacks(setup, settings)
     budgets = [eps for eps in reported if eps.value > 0]
     # No random start: at this eps it would fool the model by itself, whatever the gradient.
-    plans = [Plan(_unbounded(setup, settings.norm), [partial(attacks["pgd"][0], random_start=False)])]
-    plans += [Plan(Budget(settings.norm, eps.value), each) for eps in budgets for each in attacks.values()]
+    plans = [AttackPlan(_unbounded(setup, settings.norm), [partial(attacks["pgd"][0], random_start=False)])]
+    plans += [
+        AttackPlan(Budget(settings.norm, eps.value), each) for eps in budgets for each in attacks.values()
+    ]
     outcome = run_plans(setup, plans, "Auditing")
 
     results = iter(outcome.robust)
@@ -116,7 +118,7 @@ def survive_every_attack(
     if not len(standing):
         return survivors
     attempts = [attempt for each in _attacks(setup, settings).values() for attempt in each]
-    plan = Plan(Budget(settings.norm, eps.value), attempts)
+    plan = AttackPlan(Budget(settings.norm, eps.value), attempts)
     if setup.batch_statistics:  # No image may leave its batch.
         return survivors & run_plans(setup, [plan], "Finding the worst case").robust[0]
     rest = setup.among(standing)
@@ -140,7 +142,7 @@ def _unbounded(setup: AttackSetup, norm: str) -> Budget:
     return Budget(norm, 1.0 if norm == "linf" else math.sqrt(pixels.numel()))
 
 
-def _signs_at_any_eps(outcome: Outcome, unbounded: Tensor) -> list[str]:
+def _signs_at_any_eps(outcome: AttackOutcome, unbounded: Tensor) -> list[str]:
     return [
         *_sign(outcome.zero_gradient, "{} have a zero gradient"),
         *_sign(unbounded, "{} survive PGD with no limit on eps"),

@@ -9,7 +9,13 @@ from torch import Tensor
 from hypexp.config.attack import WORST_CASE, AttackSettings, Eps, parse_eps_list
 from hypexp.evaluation.attacks.audit import Audit, run_audit, survive_every_attack, suspects_masking
 from hypexp.evaluation.attacks.plans import plan_attack
-from hypexp.evaluation.attacks.robustness import AttackSetup, Outcome, confidence_interval, percent, run_plans
+from hypexp.evaluation.attacks.robustness import (
+    AttackOutcome,
+    AttackSetup,
+    confidence_interval,
+    percent,
+    run_plans,
+)
 from hypexp.models.modes import use_statistics
 from hypexp.models.tested import ModelUnderTest
 
@@ -18,7 +24,7 @@ Results = dict[str, float | str]
 
 @dataclass(frozen=True)
 class Evaluation:
-    outcome: Outcome
+    outcome: AttackOutcome
     robust: dict[Eps, Tensor]  # the images that survived the chosen attack or, if `worst_case`, every attack
     worst_case: bool
     audit: Audit | None

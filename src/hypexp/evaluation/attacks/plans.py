@@ -24,20 +24,20 @@ class Round(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class AttackPlan:
     budget: Budget
     attempts: list[Attempt]
     part: registry.Component | None = None  # to be named if an attempt breaks its limits
 
 
-def plan_attack(settings: AttackSettings, eps: float, num_classes: int, batch_statistics: bool) -> Plan:
+def plan_attack(settings: AttackSettings, eps: float, num_classes: int, batch_statistics: bool) -> AttackPlan:
     part, attempts = settings.part, []
     for restart in range(1 if part.traits["deterministic"] else settings.restarts):
         if part.takes("pixels"):
             attempts.append(single_attempt(settings))
         else:
             attempts += part.bind(settings)(round=Round(num_classes, restart, batch_statistics))
-    return Plan(Budget(settings.norm, eps), attempts, part)
+    return AttackPlan(Budget(settings.norm, eps), attempts, part)
 
 
 def single_attempt(settings: AnyAttackSettings) -> Attempt:

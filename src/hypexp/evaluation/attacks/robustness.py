@@ -14,7 +14,7 @@ from hypexp.console import progress_bar
 from hypexp.data.images import Images, shuffled_order
 from hypexp.data.selection import Selection
 from hypexp.errors import UserError
-from hypexp.evaluation.attacks.plans import Plan
+from hypexp.evaluation.attacks.plans import AttackPlan
 from hypexp.evaluation.attacks.target import Target, frozen
 from hypexp.models.modes import device_of
 
@@ -54,7 +54,7 @@ class Examples(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AttackOutcome:
     """One boolean for each image, in the setup's order."""
 
     correct: Tensor
@@ -63,7 +63,7 @@ class Outcome:
     examples: Examples
 
 
-def run_plans(setup: AttackSetup, plans: Sequence[Plan], title: str = "Attacking") -> Outcome:
+def run_plans(setup: AttackSetup, plans: Sequence[AttackPlan], title: str = "Attacking") -> AttackOutcome:
     """A plan's result depends on the seed and batch size, but not on the other plans."""
     device = device_of(setup.model)
     target = Target(setup.model, device)
@@ -91,11 +91,16 @@ def run_plans(setup: AttackSetup, plans: Sequence[Plan], title: str = "Attacking
     examples = Examples(
         *(torch.cat(parts)[: min(EXAMPLES, setup.count)] for parts in zip(*shown, strict=True))
     )
-    return Outcome(correct, zero_gradient, robust, examples)
+    return AttackOutcome(correct, zero_gradient, robust, examples)
 
 
 def worst_case(
-    target: Target, plan: Plan, pixels: Tensor, labels: Tensor, predictions: Tensor, batch_statistics: bool
+    target: Target,
+    plan: AttackPlan,
+    pixels: Tensor,
+    labels: Tensor,
+    predictions: Tensor,
+    batch_statistics: bool,
 ) -> tuple[Tensor, Tensor]:
     """Each image's first version that is misclassified, the clean one included, and its prediction."""
     worst, predictions = pixels.clone(), predictions.clone()

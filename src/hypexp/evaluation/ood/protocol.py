@@ -25,7 +25,7 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class OodResult:
     """The test images against one set."""
 
     whole: Pair  # every image that was scored in one pass
@@ -39,7 +39,7 @@ def score_model(
     sets: NamedSets,
     sources: Mapping[str, str],
     features: Callable[[Tensor], Tensor] | None = None,
-) -> tuple[dict[str, Comparison], dict[str, Any]]:
+) -> tuple[dict[str, OodResult], dict[str, Any]]:
     """The scores of each set, and the keys of results.json. `sources` says where each set came from."""
     mixed = tested.statistics == "batch" and settings.batches == "mixed"
     scorer = Scorer(tested.model, settings, tested.batch_size, features)
@@ -56,7 +56,7 @@ def score_model(
 
 def compare_apart(
     scorer: Scorer, test: Images, sets: NamedSets, repeats: int, seed: int
-) -> dict[str, Comparison]:
+) -> dict[str, OodResult]:
     """Score each image once, in batches of its own set, and draw from the scores."""
     (in_distribution,) = scorer.score([select(test)], seed, "Test images")
     size = draw_size(len(test))
@@ -67,13 +67,13 @@ def compare_apart(
         for draw_seed in _draw_seeds(seed, repeats if len(images) > size else 1):
             chosen = select(images, size, draw_seed).indices.numpy()
             draws.append(Pair(in_distribution, {score: values[chosen] for score, values in ood.items()}))
-        comparisons[name] = Comparison(Pair(in_distribution, ood), draws, len(images))
+        comparisons[name] = OodResult(Pair(in_distribution, ood), draws, len(images))
     return comparisons
 
 
 def compare_mixed(
     scorer: Scorer, test: Images, sets: NamedSets, repeats: int, seed: int
-) -> dict[str, Comparison]:
+) -> dict[str, OodResult]:
     """Shuffle each draw in among the test images, so that both are normalised by the same statistics.
 
     A score then depends on its batch mates, so every draw needs a forward pass of its own.
@@ -84,11 +84,11 @@ def compare_mixed(
         for draw_seed in _draw_seeds(seed, repeats):
             drawn = select(images, draw_size(len(test)), draw_seed)
             draws.append(Pair(*scorer.score([select(test), drawn], draw_seed, name)))
-        comparisons[name] = Comparison(draws[0], draws, len(images))
+        comparisons[name] = OodResult(draws[0], draws, len(images))
     return comparisons
 
 
-def summarise(comparisons: Mapping[str, Comparison]) -> dict[str, float]:
+def summarise(comparisons: Mapping[str, OodResult]) -> dict[str, float]:
     """Every metric as "<set>/<score>/<metric>", with the mean over sets last."""
     by_draw = {name: _measure(comparison) for name, comparison in comparisons.items()}
     measured = list(by_draw.values())
@@ -104,7 +104,7 @@ def summarise(comparisons: Mapping[str, Comparison]) -> dict[str, float]:
     return results
 
 
-def score_arrays(comparisons: Mapping[str, Comparison], mixed: bool) -> Scores:
+def score_arrays(comparisons: Mapping[str, OodResult], mixed: bool) -> Scores:
     """The scores to save. In mixed batches the test images score differently beside each set."""
     arrays = {}
     for name, comparison in comparisons.items():
@@ -115,7 +115,7 @@ def score_arrays(comparisons: Mapping[str, Comparison], mixed: bool) -> Scores:
     return arrays
 
 
-def _measure(comparison: Comparison) -> dict[str, np.ndarray]:
+def _measure(comparison: OodResult) -> dict[str, np.ndarray]:
     """A value for each draw under the protocol; a single value, with no axis, for OpenOOD's metrics."""
     values: dict[str, np.ndarray] = {}
     for score, in_distribution in comparison.whole.in_distribution.items():

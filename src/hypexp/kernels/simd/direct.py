@@ -9,8 +9,8 @@ import numpy as np
 
 from hypexp.kernels.simd import convolution
 from hypexp.kernels.simd.convolution import BLOCK_ROWS, block_columns
-from hypexp.kernels.simd.launch import Bound, Job, bind
-from hypexp.kernels.simd.plan import CHUNK_PIXELS, MIN_CHUNKS, Plan, ceil_div
+from hypexp.kernels.simd.launch import Bound, Pipeline, bind
+from hypexp.kernels.simd.plan import CHUNK_PIXELS, MIN_CHUNKS, ChunkPlan, ceil_div
 from hypexp.kernels.simd.stencil import Axis, stencil
 
 # Past these, the unfolded planes leave the cache, and PyTorch's convolution is the faster one.
@@ -61,7 +61,7 @@ class _Phase(NamedTuple):
 class DirectConvolution:
     """Of the buffers "inputs" and "weight". The `plan` is the output's, in whole images."""
 
-    def __init__(self, geometry: Geometry, plan: Plan) -> None:
+    def __init__(self, geometry: Geometry, plan: ChunkPlan) -> None:
         self.geometry, self.plan, self.axes = geometry, plan, geometry.axes()
         self.channels, self.pixels = geometry.inputs[1], math.prod(geometry.inputs[2:])
         self.inputs = plan.planes("inputs", self.channels, self.pixels)
@@ -74,8 +74,8 @@ class DirectConvolution:
         return [unfold, self._convolve(planes, offsets, weights, self.plan.pixels, into, None)]
 
     def backward(
-        self, gradients: Bound, for_inputs: bool, filters: Plan | None
-    ) -> tuple[list[Bound], list[Job]]:
+        self, gradients: Bound, for_inputs: bool, filters: ChunkPlan | None
+    ) -> tuple[list[Bound], list[Pipeline]]:
         """Kernels for "grad_inputs"; and, given a plan over the `filters`, jobs that then fill "grad_weight".
 
         The last of the `gradients` planes is each patch's multiple in its own gradient.
@@ -97,7 +97,7 @@ class DirectConvolution:
         ]
         pixels, strided = rows.outputs * columns.outputs, len(phases) > 1
         kernels = [grads.kernel, *[inputs.kernel] * (strided or filters is not None)]
-        jobs: list[Job] = []
+        jobs: list[Pipeline] = []
         if filters is not None:
             products, jobs = self._filter_gradient(grads.planes, inputs.planes, phases, pixels, filters)
             kernels += products
@@ -170,15 +170,15 @@ class DirectConvolution:
         )
 
     def _filter_gradient(
-        self, grads: Bound, inputs: Bound, phases: list[_Phase], pixels: int, filters: Plan
-    ) -> tuple[list[Bound], list[Job]]:
+        self, grads: Bound, inputs: Bound, phases: list[_Phase], pixels: int, filters: ChunkPlan
+    ) -> tuple[list[Bound], list[Pipeline]]:
         plan, width = self.plan, block_columns()
         heights = [ceil_div(phase.gradients[:-1].size, BLOCK_ROWS) * BLOCK_ROWS for phase in phases]
         starts = [
             0,
             *itertools.accumulate(height * ceil_div(self.channels, width) * width for height in heights),
         ]
-        summing = Plan((1, plan.chunks, starts[-1]), plan.work, plan.threads)
+        summing = ChunkPlan((1, plan.chunks, starts[-1]), plan.work, plan.threads)
         parts = plan.work.take(max(plan.chunks, 1) * starts[-1])
         kernels, places = [], np.empty(self.weights.size, np.int32)
         for phase, height, start in zip(phases, heights, starts, strict=False):

@@ -109,7 +109,7 @@ def _word(argument: Buffer | np.ndarray | float) -> int:
     return argument if isinstance(argument, int) else struct.unpack("q", struct.pack("d", argument))[0]
 
 
-class Job:
+class Pipeline:
     """Takes each chunk through all the kernels in turn, so that what one writes is in the next one's cache.
 
     `dtype` is that of their arithmetic.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hypexp.kernels.simd import tiles
-from hypexp.kernels.simd.launch import ELEMENTS, Bound, Buffer, Job, bind
+from hypexp.kernels.simd.launch import ELEMENTS, Bound, Buffer, Pipeline, bind
 
 # A chunk of this many pixels stays in a core's cache between kernels, and repays the calls.
 CHUNK_PIXELS = 512
@@ -39,7 +39,7 @@ class Arena:
         return torch.empty(self.size, dtype=self.dtype, device="cpu")
 
 
-class Plan:
+class ChunkPlan:
     """For feature maps of one `shape`. Given `images_per_chunk`, a chunk is that many whole images."""
 
     def __init__(self, shape: Sequence[int], work: Arena, threads: int, images_per_chunk: int = 0) -> None:
@@ -61,8 +61,8 @@ class Plan:
             scratch=self.scratch(tiles.SCRATCH_VECTORS * self.channels * self.lanes),
         )
 
-    def job(self, *kernels: Bound) -> Job:
-        return Job(kernels, self.dtype, self.chunks, self.workers)
+    def job(self, *kernels: Bound) -> Pipeline:
+        return Pipeline(kernels, self.dtype, self.chunks, self.workers)
 
     def scratch(self, size: int) -> Bound:
         """A pointer to this many numbers of each thread's own."""

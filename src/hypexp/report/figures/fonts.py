@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, f
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
-from hypexp.console import log_once
+from hypexp.console import libraries_silenced, log_once
 
 FAMILY = "DejaVu Sans"
 NO_FONT = (
@@ -93,11 +93,6 @@ def _is_truetype(file: str) -> bool:
         return "glyf" in font
 
 
-@contextmanager
-def _no_font_log() -> Iterator[None]:
+def _no_font_log() -> AbstractContextManager[None]:
     """Keep matplotlib from logging that a font has no bold face, and fontTools its unknown tables."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
+    return libraries_silenced(logging.WARNING)

@@ -13,7 +13,7 @@ from hypexp.trees.hierarchy import Hierarchy
 VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**26}
 
 
-class Batch(NamedTuple):
+class PairBatch(NamedTuple):
     """Every shape is known on the host, so using a batch never waits for the device."""
 
     span: slice
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     weights: Tensor  # of each edge: 1 / its node's ancestors, since mAP counts each node once
 
 
-def make_batches(hierarchy: Hierarchy, dim: int, negatives: int, device: torch.device) -> list[Batch]:
+def make_batches(hierarchy: Hierarchy, dim: int, negatives: int, device: torch.device) -> list[PairBatch]:
     counts = hierarchy.ancestor_counts
     group = np.cumsum(counts + negatives) * dim // VALUES_AT_ONCE[device.type]
     cuts = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(hierarchy)]
@@ -32,7 +32,9 @@ def make_batches(hierarchy: Hierarchy, dim: int, negatives: int, device: torch.d
         owners = np.repeat(np.arange(last - first), counts[first:last])
         ancestors = hierarchy.ancestors[hierarchy.starts[first] : hierarchy.starts[last]]
         arrays = np.arange(first, last), owners, ancestors, 1 / counts[first:last][owners]
-        batches.append(Batch(slice(first, last), *(torch.from_numpy(array).to(device) for array in arrays)))
+        batches.append(
+            PairBatch(slice(first, last), *(torch.from_numpy(array).to(device) for array in arrays))
+        )
     return batches
 
 

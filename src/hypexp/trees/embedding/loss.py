@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from hypexp.trees.embedding.batches import Batch, add_to_columns, gather_columns
+from hypexp.trees.embedding.batches import PairBatch, add_to_columns, gather_columns
 from hypexp.trees.embedding.spaces import Space, dot
 
 EMPTY_LOGIT = -1e30
@@ -35,10 +35,10 @@ class Objective:
         # By the coordinates and, in the last row, by log λ; both times the temperature.
         self._derivatives = torch.zeros_like(self._table)
 
-    def squared_chords(self, batch: Batch, others: Tensor) -> Tensor:
+    def squared_chords(self, batch: PairBatch, others: Tensor) -> Tensor:
         return _pairs(self._table[:, None, batch.span], gather_columns(self._table, others)).squared_chords
 
-    def add(self, batch: Batch, negatives: Tensor) -> Tensor:
+    def add(self, batch: PairBatch, negatives: Tensor) -> Tensor:
         """Add a batch's terms, and return its squared chords to `negatives` (slots × nodes)."""
         own = self._table[:, batch.span]
         far_ends, near_ends = (

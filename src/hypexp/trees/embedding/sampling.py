@@ -8,7 +8,7 @@ no second draw. A slot that holds the node itself is empty.
 import torch
 from torch import Tensor
 
-from hypexp.trees.embedding.batches import Batch, gather_columns
+from hypexp.trees.embedding.batches import PairBatch, gather_columns
 
 # Where a challenger comes from; see `challengers`.
 RIVAL_AS_GUIDE = 0.4
@@ -21,7 +21,7 @@ class Sampler:
         self.generator = generator
         self.rivals = torch.arange(size, device=generator.device).repeat(rivals, 1)
 
-    def uniform(self, batch: Batch, slots: int) -> Tensor:
+    def uniform(self, batch: PairBatch, slots: int) -> Tensor:
         """slots × nodes, every non-ancestor equally likely.
 
         Each slot takes one random shift along the numbering, so that memory is read in order.
@@ -31,7 +31,7 @@ class Sampler:
         drawn = batch.nodes // slots * slots + (shifts * slots + _slots(slots, batch))
         return self._admit(batch, torch.where(drawn < rows * slots, drawn, drawn - rows * slots))
 
-    def challengers(self, batch: Batch) -> Tensor:
+    def challengers(self, batch: PairBatch) -> Tensor:
         """A candidate for each of the rivals' slots: a guide's own rivals, or the nodes numbered next to it.
 
         The guide is one of the node's rivals, or a relative at a log-uniform offset in the numbering.
@@ -51,14 +51,14 @@ class Sampler:
         )
 
     def keep_nearer(
-        self, batch: Batch, chords: Tensor, challengers: Tensor, challenger_chords: Tensor
+        self, batch: PairBatch, chords: Tensor, challengers: Tensor, challenger_chords: Tensor
     ) -> None:
         """`chords` are the squared chords to the present rivals."""
         rivals = self.rivals[:, batch.span]
         wins = (rivals == batch.nodes) | ((challenger_chords < chords) & (challengers != batch.nodes))
         rivals.copy_(torch.where(wins, challengers, rivals))
 
-    def _admit(self, batch: Batch, drawn: Tensor) -> Tensor:
+    def _admit(self, batch: PairBatch, drawn: Tensor) -> Tensor:
         """Empty the slots that hold an ancestor, or a number past the last node."""
         places = batch.ancestors % len(drawn) * len(batch.nodes) + batch.owners
         is_ancestor = drawn.view(-1).index_select(0, places) == batch.ancestors
@@ -66,5 +66,5 @@ class Sampler:
         return torch.where(marked < self.size, drawn, batch.nodes)
 
 
-def _slots(count: int, batch: Batch) -> Tensor:
+def _slots(count: int, batch: PairBatch) -> Tensor:
     return torch.arange(count, device=batch.nodes.device)[:, None]

@@ -7,7 +7,7 @@ from hypexp.geometry.hyperboloid import MAX_EXPONENT
 from hypexp.kernels.poincare.arguments import MIN_VERSINE
 from hypexp.kernels.poincare.cpu.record import read_points
 from hypexp.kernels.poincare.cpu.statistics import Frame, Response
-from hypexp.kernels.poincare.cpu.tangents import Ball, Points, sinh_of
+from hypexp.kernels.poincare.cpu.tangents import BallConstants, Points, sinh_of
 from hypexp.kernels.simd.functions import at_least, at_most, hyperbolic_angle, sinh_and_versine
 from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals
 from hypexp.kernels.simd.tracing import Value, where, zeros
@@ -82,7 +82,7 @@ class Normalised:
         ]
 
 
-def sum_points(tiles: Tiles, record: Planes, ball: Ball, totals: Totals) -> None:
+def sum_points(tiles: Tiles, record: Planes, ball: BallConstants, totals: Totals) -> None:
     """Σ X, then Σ X₀ and the count."""
     for tile in tiles:
         points = read_points(tile, record, ball)
@@ -91,7 +91,7 @@ def sum_points(tiles: Tiles, record: Planes, ball: Ball, totals: Totals) -> None
         totals.add(tile, tile.channels + 1, zeros(tile.lanes) + 1)
 
 
-def sum_distances(tiles: Tiles, record: Planes, ball: Ball, frame: Frame, totals: Totals) -> None:
+def sum_distances(tiles: Tiles, record: Planes, ball: BallConstants, frame: Frame, totals: Totals) -> None:
     """With w = δ/sinh δ: Σ wY and Σ w·cosh δ, which point to a better Fréchet mean, and then Σ δ²."""
     for tile in tiles:
         centred = Centred(tile, read_points(tile, record, ball), frame)
@@ -101,7 +101,12 @@ def sum_distances(tiles: Tiles, record: Planes, ball: Ball, frame: Frame, totals
 
 
 def centring_backward(
-    tiles: Tiles, record: Planes, ball: Ball, frame: Frame, response: Response | None, gradients: Planes
+    tiles: Tiles,
+    record: Planes,
+    ball: BallConstants,
+    frame: Frame,
+    response: Response | None,
+    gradients: Planes,
 ) -> None:
     """In `gradients`, Y's becomes that of the points and their versines."""
     for tile in tiles:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout
 from hypexp.kernels.poincare.cpu import output as kernels
-from hypexp.kernels.poincare.cpu.layout import Case, Layout, saved_shapes
+from hypexp.kernels.poincare.cpu.layout import Case, MemoryLayout, saved_shapes
 from hypexp.kernels.poincare.cpu.norm_jobs import NormBackward, NormForward
 from hypexp.kernels.poincare.cpu.sources import source_of
 from hypexp.kernels.simd.launch import Bound, bind
@@ -19,7 +19,7 @@ from hypexp.kernels.simd.launch import Bound, bind
 KEPT_CASES = 512
 
 
-def _stages(layout: Layout, frame: Bound | None) -> Bound:
+def _stages(layout: MemoryLayout, frame: Bound | None) -> Bound:
     shortcut = None if layout.operands.shortcut is None else layout.plan.planes("shortcut")
     relu = bool(layout.options.relu)
     return bind(
@@ -30,7 +30,7 @@ def _stages(layout: Layout, frame: Bound | None) -> Bound:
 @lru_cache(KEPT_CASES)
 class _Forward:
     def __init__(self, case: Case) -> None:
-        self.layout = layout = Layout(case)
+        self.layout = layout = MemoryLayout(case)
         self.source, plan = source_of(layout), layout.plan
         pending = self.source.forward()
         self.norm = None if layout.operands.gamma is None else NormForward(layout, pending)
@@ -54,7 +54,7 @@ class _Forward:
 @lru_cache(KEPT_CASES)
 class _Backward:
     def __init__(self, case: Case, for_inputs: bool, for_parameters: bool) -> None:
-        self.layout = layout = Layout(case)
+        self.layout = layout = MemoryLayout(case)
         self.source, plan = source_of(layout), layout.plan
         self.norm = norm = None if layout.operands.gamma is None else NormBackward(layout, for_parameters)
         output = bind(

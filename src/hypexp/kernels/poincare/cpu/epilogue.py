@@ -8,7 +8,7 @@ For a patch p with θ = 2√c·ρ‖p‖, a filter z and its offset r, with φ =
 from hypexp.geometry.hyperboloid import MAX_EXPONENT
 from hypexp.kernels.poincare.cpu.filters import FilterTable
 from hypexp.kernels.poincare.cpu.record import EXCESS, PATCH_SQUARES, VERSINE, read_gradient
-from hypexp.kernels.poincare.cpu.tangents import Ball, Expmap, Exponential, sinh_of
+from hypexp.kernels.poincare.cpu.tangents import BallConstants, Expmap, Exponential, sinh_of
 from hypexp.kernels.simd.functions import (
     at_least,
     at_most,
@@ -33,13 +33,18 @@ def _lowered_sinh(exponent: Value, excess: Value) -> Value:
     return copysign(sinh_and_versine(at_least(abs(exponent) - excess, 0.0))[0], exponent)
 
 
-def _shrink(versine: Value, ball: Ball) -> Value:
+def _shrink(versine: Value, ball: BallConstants) -> Value:
     """The factor that draws a point back to the cap."""
     return where(versine < ball.max_versine, 1.0, ball.max_sinh / sinh_of(versine))
 
 
 def epilogue(
-    tiles: Tiles, linear: Planes, patch_squares: Planes, filters: FilterTable, ball: Ball, record: Planes
+    tiles: Tiles,
+    linear: Planes,
+    patch_squares: Planes,
+    filters: FilterTable,
+    ball: BallConstants,
+    record: Planes,
 ) -> None:
     """`linear` is ⟨p, z⟩. It and `patch_squares` may lie in the record, which replaces them."""
     for tile in tiles:
@@ -58,7 +63,12 @@ def epilogue(
 
 
 def epilogue_backward(
-    tiles: Tiles, record: Planes, filters: FilterTable, ball: Ball, gradients: Planes, totals: Totals | None
+    tiles: Tiles,
+    record: Planes,
+    filters: FilterTable,
+    ball: BallConstants,
+    gradients: Planes,
+    totals: Totals | None,
 ) -> None:
     """In `gradients`, the points' become that of `linear`, and then the patch's multiple in its own gradient.
 
@@ -106,14 +116,16 @@ def _exponent(sinh: Value, cosh: Value, excess: Value) -> Value:
     return copysign(hyperbolic_angle(size, cosh) + where(size > 0, excess, 0.0), sinh)
 
 
-def expmap(tiles: Tiles, tangents: Planes, ball: Ball, record: Planes) -> None:
+def expmap(tiles: Tiles, tangents: Planes, ball: BallConstants, record: Planes) -> None:
     for tile in tiles:
         points = Expmap(tile, tile.read(tangents), ball).output
         tile.evaluate(tile.written(record, points.space))
         record.store(tile, tile.channels + VERSINE, points.versine)
 
 
-def expmap_backward(tiles: Tiles, tangents: Planes, ball: Ball, gradients: Planes, into: Planes) -> None:
+def expmap_backward(
+    tiles: Tiles, tangents: Planes, ball: BallConstants, gradients: Planes, into: Planes
+) -> None:
     for tile in tiles:
         grad = Expmap(tile, tile.read(tangents), ball).backward(read_gradient(tile, gradients))
         tile.evaluate(tile.written(into, grad))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hypexp.kernels.poincare.arguments import MIN_FILTER_NORM
-from hypexp.kernels.poincare.cpu.tangents import Ball
+from hypexp.kernels.poincare.cpu.tangents import BallConstants
 from hypexp.kernels.simd.functions import at_least, fold, sinh_and_cosh, sqrt
 from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, Totals, chunk_range
 from hypexp.kernels.simd.tracing import Pointer, Value, Variable, loop, where, zeros
@@ -36,7 +36,7 @@ def _dot(tiles: Tiles, index: Value, left: Planes, right: Planes) -> Value:
 
 
 def filter_table(
-    tiles: Tiles, weight: Planes, offset: Pointer | None, ball: Ball, table: FilterTable
+    tiles: Tiles, weight: Planes, offset: Pointer | None, ball: BallConstants, table: FilterTable
 ) -> None:
     for index in _filters(tiles):
         norm = at_least(sqrt(_dot(tiles, index, weight, weight)), MIN_FILTER_NORM)
@@ -48,7 +48,7 @@ def filter_table(
 def filter_gradients(
     tiles: Tiles,
     weight: Planes,
-    ball: Ball,
+    ball: BallConstants,
     table: FilterTable,
     totals: Totals,
     grad_weight: Planes,

@@ -11,10 +11,10 @@ from hypexp.kernels.poincare.arguments import Operands, Options, output_shape
 from hypexp.kernels.poincare.cpu.filters import FilterTable
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS
 from hypexp.kernels.poincare.cpu.statistics import Frame, Moments
-from hypexp.kernels.poincare.cpu.tangents import Ball
+from hypexp.kernels.poincare.cpu.tangents import BallConstants
 from hypexp.kernels.simd.direct import Geometry
 from hypexp.kernels.simd.launch import bind
-from hypexp.kernels.simd.plan import Arena, Plan, ceil_div, tile_lanes
+from hypexp.kernels.simd.plan import Arena, ChunkPlan, ceil_div, tile_lanes
 
 
 class Case(NamedTuple):
@@ -49,7 +49,7 @@ def saved_shapes(operands: Operands, options: Options) -> dict[str, tuple[Sequen
     return shapes
 
 
-class Layout:
+class MemoryLayout:
     def __init__(self, case: Case) -> None:
         stand_ins = [
             None if shape is None else torch.empty(shape, dtype=case.dtype, device="meta")
@@ -67,12 +67,16 @@ class Layout:
             )
             self.narrow = self.options.convolution_dtype == case.dtype and self.geometry.is_narrow()
         images = self.geometry.images_per_chunk() if self.geometry and self.narrow else 0
-        self.plan = plan = Plan(self.shape, self.work, case.threads, images)
+        self.plan = plan = ChunkPlan(self.shape, self.work, case.threads, images)
         self.record = plan.tiled_planes("record", plan.channels + EXTRA_ROWS)
         self.gradients = plan.padded_planes("gradients", plan.channels + 1)
         cap = float(self.options.max_theta)
         self.ball = bind(
-            Ball, c=plan.buffer("c"), max_theta=cap, max_sinh=math.sinh(cap), max_versine=math.cosh(cap) - 1
+            BallConstants,
+            c=plan.buffer("c"),
+            max_theta=cap,
+            max_sinh=math.sinh(cap),
+            max_versine=math.cosh(cap) - 1,
         )
 
     def buffers(self, operands: Operands) -> dict[str, Tensor]:

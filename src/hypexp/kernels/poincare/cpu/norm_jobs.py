@@ -7,21 +7,21 @@ from torch import Tensor
 
 from hypexp.kernels.poincare.arguments import FRECHET_STEPS, total_over_ranks
 from hypexp.kernels.poincare.cpu import batch_norm, statistics
-from hypexp.kernels.poincare.cpu.layout import Layout
+from hypexp.kernels.poincare.cpu.layout import MemoryLayout
 from hypexp.kernels.poincare.frechet import solve_hessian
-from hypexp.kernels.simd.launch import Bound, Buffer, Job, bind
+from hypexp.kernels.simd.launch import Bound, Buffer, Pipeline, bind
 from hypexp.kernels.simd.tiles import gather_totals
 
 # The sums of the last job, over this rank's batch and then over all ranks'.
 TOTAL = Buffer("total", torch.float64)
 
 
-def _serial(*kernels: Bound) -> Job:
-    return Job(kernels, torch.float64)
+def _serial(*kernels: Bound) -> Pipeline:
+    return Pipeline(kernels, torch.float64)
 
 
 class _Norm:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: MemoryLayout) -> None:
         self.layout, self.plan, self.options = layout, layout.plan, layout.options
         self.frame = bind(statistics.Frame, start=self.plan.buffer("frame"), channels=self.plan.channels)
         self.moments = bind(
@@ -44,7 +44,7 @@ class _Norm:
 class NormForward(_Norm):
     """`source` fills the record. What is left of it afterwards, to run with the output, is `pending`."""
 
-    def __init__(self, layout: Layout, source: list[Bound]) -> None:
+    def __init__(self, layout: MemoryLayout, source: list[Bound]) -> None:
         super().__init__(layout)
         plan, self.pending = self.plan, [] if self.from_batch else source
         frame = self._bind(statistics.set_frame, "statistics", "gamma", "bias", eps=float(self.options.eps))
@@ -70,7 +70,7 @@ class NormForward(_Norm):
                 self._total(self.sum_distances, buffers)
         self.finish(buffers)
 
-    def _total(self, job: Job, buffers: dict[str, Tensor]) -> None:
+    def _total(self, job: Pipeline, buffers: dict[str, Tensor]) -> None:
         job(buffers)
         self.gather(buffers)
         total_over_ranks(buffers["total"], self.options)
@@ -79,7 +79,7 @@ class NormForward(_Norm):
 class NormBackward(_Norm):
     """`centring` follows the kernel that adds to the `totals`; with batch statistics, after `respond`."""
 
-    def __init__(self, layout: Layout, for_parameters: bool) -> None:
+    def __init__(self, layout: MemoryLayout, for_parameters: bool) -> None:
         super().__init__(layout)
         plan, self.for_parameters, response = self.plan, for_parameters, None
         self.totals = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hypexp.kernels.poincare.cpu.batch_norm import Frame, Normalised
 from hypexp.kernels.poincare.cpu.record import read_points
-from hypexp.kernels.poincare.cpu.tangents import Ball, Expmap, Logmap, MobiusSum
+from hypexp.kernels.poincare.cpu.tangents import BallConstants, Expmap, Logmap, MobiusSum
 from hypexp.kernels.simd.functions import sqrt
 from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals
 
@@ -14,7 +14,7 @@ class Stages:
     """What follows the record. A stage that is None is left out."""
 
     record: Planes
-    ball: Ball
+    ball: BallConstants
     frame: Frame | None
     shortcut: Planes | None
     relu: bool

@@ -3,7 +3,7 @@
 A record is (batch, tiles, channels + 3, lanes): the capped points X, and then three numbers a pixel.
 """
 
-from hypexp.kernels.poincare.cpu.tangents import Ball, Points
+from hypexp.kernels.poincare.cpu.tangents import BallConstants, Points
 from hypexp.kernels.simd.functions import at_most
 from hypexp.kernels.simd.tiles import Pixels, Planes
 
@@ -12,7 +12,7 @@ PATCH_SQUARES, VERSINE, EXCESS = range(3)
 EXTRA_ROWS = 3
 
 
-def read_points(tile: Pixels, record: Planes, ball: Ball) -> Points:
+def read_points(tile: Pixels, record: Planes, ball: BallConstants) -> Points:
     return Points(tile.read(record), at_most(record.load(tile, tile.channels + VERSINE), ball.max_versine))
 
 

@@ -11,21 +11,21 @@ from torch.nn import functional as F
 
 from hypexp.kernels.poincare.arguments import concatenation_scale
 from hypexp.kernels.poincare.cpu import epilogue, filters
-from hypexp.kernels.poincare.cpu.layout import Layout
+from hypexp.kernels.poincare.cpu.layout import MemoryLayout
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS, PATCH_SQUARES
 from hypexp.kernels.poincare.linear import convolution_gradients
 from hypexp.kernels.simd.direct import DirectConvolution
-from hypexp.kernels.simd.launch import Bound, Job, bind
-from hypexp.kernels.simd.plan import Plan
+from hypexp.kernels.simd.launch import Bound, Pipeline, bind
+from hypexp.kernels.simd.plan import ChunkPlan
 
 # Fewer weights than this are not worth a second thread.
 CHUNK_WEIGHTS = 1 << 14
 
 
-class Source:
+class PixelSource:
     """exp₀ of each pixel."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: MemoryLayout) -> None:
         self.layout, self.plan = layout, layout.plan
         self.shared = {"tiles": self.plan.tiles, "ball": layout.ball}
 
@@ -51,21 +51,21 @@ class Source:
         pass
 
 
-class Convolution(Source):
+class Convolution(PixelSource):
     """An ordinary convolution gives ⟨p, z⟩ and a box filter ‖p‖². The epilogue makes points of them.
 
     Narrow ones run on our own kernels, which hand each image on while it is in the cache. PyTorch's are the
     faster ones for wide layers, large images and lower precisions.
     """
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: MemoryLayout) -> None:
         super().__init__(layout)
         plan, weight = self.plan, layout.operands.weight
         assert weight is not None and layout.geometry is not None
         self.direct = DirectConvolution(layout.geometry, plan) if layout.narrow else None
         self.box = torch.ones(1, 1, *weight.shape[2:], dtype=plan.dtype, device="cpu")
         size = math.prod(weight.shape[1:])
-        self.filters = Plan(
+        self.filters = ChunkPlan(
             (plan.channels, 1, size), layout.work, plan.threads, max(CHUNK_WEIGHTS // size, 1)
         )
         table = bind(
@@ -105,7 +105,7 @@ class Convolution(Source):
         if not (for_inputs or for_parameters):
             return []
         plan, gradients = self.plan, self.layout.gradients
-        self.finish: list[Job] = []
+        self.finish: list[Pipeline] = []
         totals = plan.totals(self.layout.sums, 2 * plan.channels + 1) if for_parameters else None
         kernels = [bind(epilogue.epilogue_backward, **self.shared, gradients=gradients, totals=totals)]
         if self.direct:
@@ -120,7 +120,7 @@ class Convolution(Source):
             }
             last = bind(filters.filter_gradients, **self.per_filter, totals=totals, **results)
             scale = bind(filters.inputs_scale, totals=totals, into=plan.buffer("grad_inputs_scale"))
-            self.finish += [self.filters.job(last), Job([scale], plan.dtype)]
+            self.finish += [self.filters.job(last), Pipeline([scale], plan.dtype)]
         return kernels
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
@@ -157,5 +157,5 @@ class Convolution(Source):
         return tensor.to(self.layout.options.convolution_dtype).contiguous()
 
 
-def source_of(layout: Layout) -> Source:
-    return Source(layout) if layout.geometry is None else Convolution(layout)
+def source_of(layout: MemoryLayout) -> PixelSource:
+    return PixelSource(layout) if layout.geometry is None else Convolution(layout)

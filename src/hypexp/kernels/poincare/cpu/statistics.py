@@ -1,7 +1,7 @@
 """The part of batch norm that is the same for every pixel: small kernels, in float64, between the others."""
 
 from hypexp.kernels.poincare.arguments import MIN_GAMMA
-from hypexp.kernels.poincare.cpu.tangents import Ball, Expmap, Logmap, Points
+from hypexp.kernels.poincare.cpu.tangents import BallConstants, Expmap, Logmap, Points
 from hypexp.kernels.simd.functions import at_least, copysign, sqrt
 from hypexp.kernels.simd.tracing import Pointer, Value, where
 from hypexp.kernels.simd.vectors import Channels, Vector, per_channel, stored
@@ -28,7 +28,7 @@ class Moments(Channels):
 
     VECTORS, SCALARS = 2, 5
 
-    def __init__(self, start: Pointer, channels: Value, frame: Frame, ball: Ball) -> None:
+    def __init__(self, start: Pointer, channels: Value, frame: Frame, ball: BallConstants) -> None:
         super().__init__(channels)
         self.frame, self.ball = frame, ball
         self.centre, self.logarithms, scalars = (start + channels * row for row in range(3))

@@ -19,7 +19,7 @@ class Points(NamedTuple):
     versine: Value
 
 
-class Ball:
+class BallConstants:
     """c and 2√c, and the cap as a θ, its sinh and its versine."""
 
     def __init__(self, c: Pointer, max_theta: Value, max_sinh: Value, max_versine: Value) -> None:
@@ -35,7 +35,7 @@ def sinh_of(versine: Value) -> Value:
 class Exponential:
     """exp₀ for vectors v of given squared norms: X = gain·v, at θ = min(scale·‖v‖, cap)."""
 
-    def __init__(self, squares: Value, scale: Value, ball: Ball) -> None:
+    def __init__(self, squares: Value, scale: Value, ball: BallConstants) -> None:
         self.scale, self.ball = scale, ball
         # Below this floor the gain and cosh θ are constant to the last bit.
         self.theta = sqrt(at_least(squares * (scale * scale), epsilon()))
@@ -52,7 +52,7 @@ class Exponential:
 
 
 class Expmap:
-    def __init__(self, tile: Channels, tangents: Vector, ball: Ball) -> None:
+    def __init__(self, tile: Channels, tangents: Vector, ball: BallConstants) -> None:
         self.tile, self.tangents = tile, tangents
         self.map = Exponential(tile.dot(tangents, tangents), ball.two_s, ball)
         self.output = Points(tangents * self.map.gain, self.map.versine)
@@ -65,7 +65,7 @@ class Expmap:
 class Logmap:
     """log₀, then ReLU if asked: v = gain·X."""
 
-    def __init__(self, tile: Channels, points: Points, ball: Ball, relu: bool) -> None:
+    def __init__(self, tile: Channels, points: Points, ball: BallConstants, relu: bool) -> None:
         self.tile, self.space, self.ball, self.relu = tile, points.space, ball, relu
         versine = at_least(points.versine, epsilon())
         sinh, self.cosh = sinh_of(versine), versine + 1
@@ -87,7 +87,7 @@ class Logmap:
 class MobiusSum:
     """X ⊕ Z = Z + κ·x, where x is the capped X in the unit ball, and κ is λ_Z plus the sum's versine."""
 
-    def __init__(self, tile: Pixels, left: Points, right: Points, ball: Ball) -> None:
+    def __init__(self, tile: Pixels, left: Points, right: Points, ball: BallConstants) -> None:
         self.tile, self.left, self.right = tile, left.space, right.space
         self.versine = at_least(left.versine, epsilon())
         self.within = self.versine < ball.max_versine
