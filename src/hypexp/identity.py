@@ -1,7 +1,7 @@
 """What makes two jobs the same: the settings that can change a result, and the content of what they read.
 
 Resuming, sweeps, caches and reports all ask this module. It opens no data set and imports no plugin:
-`runs/inputs.py` digests the content.
+`inputs.py` digests the content.
 """
 
 from __future__ import annotations

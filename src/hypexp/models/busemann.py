@@ -29,11 +29,12 @@ def busemann(
     return BusemannHead(in_features, num_classes, curvature, None, riemannian_gradient, manifold)
 
 
-# The penalty is so steep that SGD at a usual rate collapses every feature to one point.
+# The penalty grows with the dimension. On a backbone's own features, or under SGD at a usual rate, it
+# drives every unit below its ReLU, and all images end at the origin.
 @register.head(
     "ideal_prototypes",
     "ideal prototypes",
-    recipe={"loss.name": "busemann", "optimizer": "adamw", "lr": 0.003},
+    recipe={"loss.name": "busemann", "model.embedding_dim": 10, "optimizer": "adamw", "lr": 0.003},
 )
 def ideal_prototypes(
     in_features: int,
