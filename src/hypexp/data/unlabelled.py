@@ -12,7 +12,6 @@ import numpy as np
 
 from hypexp.checks import require
 from hypexp.config.predict import PredictConfig
-from hypexp.config.table import TableFile
 from hypexp.console import log
 from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
@@ -26,9 +25,7 @@ def find_images(config: PredictConfig) -> FileSource:
     path, data_dir, reading = Path(config.images), Path(config.data_dir), config.dataset
     require(path.exists(), f"There is nothing at {path}. Point images= at a folder, a table or one image.")
     if config.from_table:
-        file = TableFile(
-            str(path), "dataset.", reading.header, reading.separator, reading.encoding, reading.sheet
-        )
+        file = reading.file(str(path), "dataset.")
         return read_images(file, data_dir, reading.image, Path(reading.root) if reading.root else None)
     root, listed = (path, _images_below(path)) if path.is_dir() else (path.parent, [os.fsencode(path.name)])
     names, present = np.array(listed), [(root / os.fsdecode(name)).exists() for name in listed]

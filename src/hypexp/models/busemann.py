@@ -1,7 +1,7 @@
 """The Busemann head, and the ideal prototypes that share its formula."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
@@ -24,7 +24,10 @@ def busemann(
     num_classes: int,
     curvature: Curvature,
     riemannian_gradient: bool,
-    manifold: Literal["poincare", "lorentz"] = "poincare",
+    manifold: Annotated[
+        Literal["poincare", "lorentz"],
+        "The space onto which model.head=busemann maps the features: poincare or lorentz.",
+    ] = "poincare",
 ) -> Head:
     return BusemannHead(in_features, num_classes, curvature, None, riemannian_gradient, manifold)
 
@@ -43,7 +46,11 @@ def ideal_prototypes(
     restoring: bool,
     c: float,
     loss: LossSettings,
-    scale_to_loss: bool = True,
+    scale_to_loss: Annotated[
+        bool,
+        "Whether ideal_prototypes scales up its logits under loss=busemann, which holds the features so near "
+        "the origin that the softmax would be almost flat.",
+    ] = True,
 ) -> Head:
     require(
         in_features > 1 or num_classes <= 2,
@@ -62,7 +69,15 @@ def ideal_prototypes(
 
 @register.loss("busemann", "penalised Busemann")
 def busemann_loss(
-    logits: Tensor, labels: Tensor, features: Tensor, head: Head, penalty: Positive = 0.1
+    logits: Tensor,
+    labels: Tensor,
+    features: Tensor,
+    head: Head,
+    penalty: Annotated[
+        Positive,
+        "How strongly loss=busemann keeps the features from the boundary. The loss is least at √c‖x‖ = 1 / "
+        "(penalty × the dimension).",
+    ] = 0.1,
 ) -> Tensor:
     """√c·B − κ·log(1 − c‖x‖²), with κ = `penalty` × the dimension. It is least at √c‖x‖ = 1/κ.
 
