@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
 from hypexp.config.job import SavedRunConfig
-from hypexp.config.sections import ComponentSettings, for_components
+from hypexp.config.sections import ComponentSettings
+from hypexp.config.setting import setting
 from hypexp.errors import UserError
 
 EXAMPLES_FILE = "attack_examples.npz"
@@ -16,6 +17,11 @@ WORST_CASE = "worst_case"  # under attack/reported, where the audit's attacks co
 TOLERATED_PERCENT = 2.0
 NORM_TITLES = {"linf": "L∞", "l2": "L2"}
 DEFAULT_EPS = {"linf": "8/255", "l2": "0.5"}
+EPS_TEXT = (
+    "How far the attack may change a test image, for pixels from 0 to 1: 0.1, 8/255 or a list. With "
+    "attack.norm=linf, null means 8/255, but 0.1 on the digits and MNIST and 4/255 on ImageNet. With l2 it "
+    "means 0.5, but 2 on MNIST and 3 on ImageNet."
+)
 
 
 class Eps(NamedTuple):
@@ -59,11 +65,19 @@ class AnyAttackSettings(ComponentSettings):
 
     kinds = ("attack",)
 
-    name: str = "none"
-    norm: str = "linf"
-    # None means the attack's own default, for these two.
-    steps: int | None = for_components(None)
-    step_size: float | None = for_components(None)  # as a share of eps
+    name: str = setting("none", "The attack, or none.")
+    norm: str = setting("linf", "The norm in which eps is measured: linf or l2.")
+    steps: int | None = setting(
+        None,
+        "The number of steps of an iterative attack. null means the attack's own: 40 for pgd, 100 for apgd "
+        "and autoattack.",
+        for_components=True,
+    )
+    step_size: float | None = setting(
+        None,
+        "The length of each step of pgd, as a share of eps. null means 2.5 / steps.",
+        for_components=True,
+    )
 
     def __post_init__(self) -> None:
         self.norm = self.norm.lower()
@@ -88,15 +102,34 @@ class AnyAttackSettings(ComponentSettings):
 class AttackSettings(AnyAttackSettings):
     prefix = "attack"
 
-    restarts: int = 1
-    queries: int | None = for_components(None)
-    limit: int = 0  # a seeded subset of the test images; 0 means all
-    # Whether an image must also survive the audit's attacks. None means if the model masks its gradients.
-    worst_case: bool | None = None
-    audit: bool = False  # even without a sign of masking
-    audit_limit: int = 256
-    audit_steps: int = 50
-    audit_queries: int = 1000
+    restarts: int = setting(
+        1, "How many times a random attack is run. An image is robust only if it survives every run."
+    )
+    queries: int | None = setting(
+        None,
+        "How many times square may call the model for an image, alone or in autoattack. null means 5000.",
+        for_components=True,
+    )
+    limit: int = setting(0, "Attack only this many test images, drawn with the seed. 0 means all of them.")
+    worst_case: bool | None = setting(
+        None,
+        "Whether an image must also survive the audit's attacks to count as robust. null means that it must "
+        "if the model is found to mask its gradients.",
+    )
+    audit: bool = setting(
+        False,
+        "Run the full audit for gradient masking even if the brief check after the attack finds no sign of "
+        "it.",
+    )
+    audit_limit: int = setting(256, "The number of images on which the audit for gradient masking runs.")
+    audit_steps: int = setting(
+        50,
+        "The number of steps of the audit's gradient attacks. Each audited image costs about four times this "
+        "many gradients for each eps.",
+    )
+    audit_queries: int = setting(
+        1000, "How many times the audit's Square attack may call the model for an image."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,8 +156,12 @@ class AttackSettings(AnyAttackSettings):
 class AdversarialSettings(AnyAttackSettings):
     prefix = "adversarial"
 
-    steps: int = for_components(7)
-    eps: Any = 0.05
+    steps: int = setting(7, "The number of steps that pgd takes on each training batch.", for_components=True)
+    eps: Any = setting(
+        0.05,
+        "How far a training image may be changed, for pixels from 0 to 1: a number or a fraction such as "
+        "8/255. The top-level eps applies only to the test images.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -153,7 +190,7 @@ def check_eps(eps: Any, attack: AttackSettings) -> None:
 @dataclass
 class AttackConfig(SavedRunConfig):
     attack: AttackSettings = field(default_factory=AttackSettings)
-    eps: Any = None
+    eps: Any = setting(None, EPS_TEXT)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from hypexp.checks import at_least
 from hypexp.config.job import ComputeConfig
+from hypexp.config.setting import setting
 
 
 @dataclass
 class CheckConfig(ComputeConfig):
-    # Of the timed training step. The defaults are the benchmark's headline.
-    batch_size: int = 128
-    size: int = 32
-    depth: int = 20
+    batch_size: int = setting(128, "The number of images in the training step that is timed.")
+    size: int = setting(32, "The side of those images, in pixels.")
+    depth: int = setting(20, "The depth of the Poincaré ResNet that is timed: 8, 14, 20 and so on.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

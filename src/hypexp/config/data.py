@@ -9,8 +9,10 @@ from typing import Any
 
 from hypexp import registry
 from hypexp.checks import at_least, fraction, one_of, positive, require
+from hypexp.config.job import WORKERS_TEXT
 from hypexp.config.plain import absolute, as_texts
 from hypexp.config.sections import ComponentSettings
+from hypexp.config.setting import setting
 from hypexp.errors import UserError
 from hypexp.registry import Component
 
@@ -38,26 +40,81 @@ def reader_of(path: Path) -> Component | None:
 class DatasetSettings(ComponentSettings):
     prefix, kinds = "dataset", ("dataset", "augmentation")
 
-    name: str = "digits"
-    path: str | None = None  # for a set that takes no path, a copy of it in class folders
-    classes: Any = None  # a list of names, or a number to draw; None means all
-    # None means the pretrained weights', or else the set's own, for these four.
-    size: int | None = None
-    channels: int | None = None
-    mean: list[float] | None = None
-    std: list[float] | None = None
-    augment: Any = None  # a name, or a list of names to apply in turn; None means the set's own
-    # Of a test image's shorter side. None means the pretrained weights', or else the augmentation's.
-    crop_fraction: float | None = None
-    # None means the pretrained backbone's, or else the first choice, for these two.
-    resize: str | None = None
-    interpolation: str | None = None
-    val_fraction: float = 0.0  # of the training images; 0 = no validation split
-    test_fraction: float = 0.2  # held out of a set that has no test split
-    group_pattern: str | None = None  # finds a group, such as the patient, in a file's name
-    limit: int = 0  # images in each split; 0 = all
-    split_seed: int = 0
-    workers: int | None = None  # processes that decode images; None = one a core, up to 8
+    name: str = setting(
+        "digits", "The data set's name. dataset=NAME sets it, and also brings that set's recipe."
+    )
+    path: str | None = setting(
+        None,
+        "Where your images are: a folder of class folders, a table or an .npz file. For a published set, it "
+        "names a copy to read in place of the one under data_dir.",
+    )
+    classes: Any = setting(
+        None,
+        "Train on these classes only: a list such as [cat,dog], or a number of classes to draw. The others "
+        "become the OOD set other_classes. null means all classes.",
+    )
+    size: int | None = setting(
+        None,
+        "The side, in pixels, of the square that the model sees, up to 2048. null means the size of the "
+        "pretrained weights, or else the data set's: 64 for your own files.",
+    )
+    channels: int | None = setting(
+        None,
+        "1 for grey images, or 3 for colour. null means that of the pretrained weights, or else the data "
+        "set's.",
+    )
+    mean: list[float] | None = setting(
+        None,
+        "What the model subtracts from pixels that run from 0 to 1: a list of one value, or of one for each "
+        "channel. null means the pretrained weights', or else the set's own, or else ImageNet's.",
+    )
+    std: list[float] | None = setting(
+        None,
+        "What the model divides the pixels by, after subtracting the mean. It is written and chosen as "
+        "dataset.mean is.",
+    )
+    augment: Any = setting(
+        None,
+        "How training images are varied: none, one augmentation, or a list such as [crop_flip,mixup], "
+        "applied in turn. null means the data set's own: crop_flip for your files, shift for arrays.",
+    )
+    crop_fraction: float | None = setting(
+        None,
+        "The share of a test image's shorter side that is kept. If left out, it is that of the pretrained "
+        "weights, or else the augmentation's. Typed as null, it is always the augmentation's.",
+    )
+    resize: str | None = setting(
+        None,
+        "How an image is made square: crop keeps its centre, and stretch keeps all of it. null means as the "
+        "pretrained weights expect, or else crop.",
+    )
+    interpolation: str | None = setting(
+        None,
+        "The filter that resizes images: bilinear, bicubic, lanczos or nearest. null means as the pretrained "
+        "weights expect, or else bilinear.",
+    )
+    val_fraction: float = setting(
+        0.0,
+        "The share of each class's training images that is held out for validation, in place of any val "
+        "split beside test. 0 holds none out.",
+    )
+    test_fraction: float = setting(
+        0.2, "The share of each class that is held out for testing, if the data set has no test split."
+    )
+    group_pattern: str | None = setting(
+        None,
+        "A regular expression that finds an image's group, such as its patient, in its file name: (.+)_ "
+        "takes p7 from p7_left.png. Groups are held out whole. Only a pattern with a / sees the folders.",
+    )
+    limit: int = setting(
+        0, "Use at most this many images of each split, from every class in proportion. 0 means all of them."
+    )
+    split_seed: int = setting(
+        0,
+        "The seed that draws the held-out images, dataset.classes and dataset.limit. It is separate from "
+        "seed, so runs with different seeds share one split.",
+    )
+    workers: int | None = setting(None, WORKERS_TEXT)
 
     def __post_init__(self) -> None:
         part = registry.get("dataset", self.name, "dataset.name", training_sets())

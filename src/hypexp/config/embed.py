@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from hypexp.checks import at_least, curvature, fraction, one_of, positive, require
-from hypexp.config.job import ComputeConfig
+from hypexp.config.job import EXPERIMENT_NAME_TEXT, REPORT_TEXT, RESUME_TEXT, ComputeConfig
+from hypexp.config.setting import setting
 from hypexp.config.table import LinkSettings
 
 HIERARCHIES = ("mammals", "nouns", "file")
@@ -20,7 +21,9 @@ MAX_STEP = 5.0
 class HierarchySettings(LinkSettings):
     prefix = "hierarchy"
 
-    name: str = "mammals"  # if it is WordNet's, `path` may name its folder
+    name: str = setting(
+        "mammals", "The graph to embed: WordNet's mammals or nouns, or file for a table of your own."
+    )
 
     def __post_init__(self) -> None:
         one_of("hierarchy", self.name, HIERARCHIES)
@@ -30,27 +33,60 @@ class HierarchySettings(LinkSettings):
 @dataclass
 class EmbedConfig(ComputeConfig):
     hierarchy: HierarchySettings = field(default_factory=HierarchySettings)
-    geometry: str = "poincare"
-    dim: int = 10
-    c: float = 1.0
-    r: float = 3.0  # geometry=clipped keeps every point within tanh(√c r)/√c of the origin
-    epochs: int = 20
-    steps_per_epoch: int = 100  # each step takes in every edge
-    lr: float = 0.4
-    negatives: int = 4  # drawn uniformly, for each node in each step
-    rivals: int = 16  # the nearest non-ancestors found so far; uniform draws stand in for them in the burn-in
-    burn_in: float = 0.35  # share of the steps
-    burn_in_rate: float = 1.0  # times lr
-    growth: float = 0.8  # share of the steps in which the points are held within a growing radius
-    # Left out, these four follow from dim.
-    start_radius: float | None = None
-    end_radius: float | None = None
-    temperature: float | None = None
-    init: str | None = None
+    geometry: str = setting(
+        "poincare",
+        "The space of the points: euclidean, poincare, clipped (a Poincaré ball limited by r) or lorentz.",
+    )
+    dim: int = setting(10, "The number of dimensions, from 2 to 1024.")
+    c: float = setting(1.0, "The space has curvature -c, so a larger c curves it more.")
+    r: float = setting(3.0, "With geometry=clipped, every point stays within a distance of 2r of the origin.")
+    epochs: int = setting(20, "The number of epochs. Each ends with a row of metrics and a checkpoint.")
+    steps_per_epoch: int = setting(100, "The number of updates in an epoch. Each update uses every edge.")
+    lr: float = setting(
+        0.4,
+        "The learning rate, which is about the farthest that a point moves in a step. It falls linearly to 0 "
+        "after the burn-in.",
+    )
+    negatives: int = setting(
+        4, "How many non-ancestors are drawn at random for each node in each step, to be pushed away from it."
+    )
+    rivals: int = setting(
+        16,
+        "How many hard negatives each node keeps: the nearest non-ancestors found so far. During the "
+        "burn-in, random ones take their place. 0 keeps none.",
+    )
+    burn_in: float = setting(
+        0.35, "The share of the steps, at the start, in which all negatives are drawn at random."
+    )
+    burn_in_rate: float = setting(1.0, "The factor that multiplies lr during the burn-in.")
+    growth: float = setting(
+        0.8,
+        "The share of the steps in which the points are held within a radius that grows from start_radius to "
+        "end_radius. 0 leaves them free from the start.",
+    )
+    start_radius: float | None = setting(
+        None,
+        "The distance from the origin within which the points are held at first. null means 1/√c, or half of "
+        "end_radius with init=tree.",
+    )
+    end_radius: float | None = setting(
+        None,
+        "The radius that is reached before the points are released. null means R = (3.5 + 14/(dim - 1))/√c.",
+    )
+    temperature: float | None = setting(
+        None,
+        "The number that divides the distances in the loss. null means a thirtieth of the default "
+        "end_radius.",
+    )
+    init: str | None = setting(
+        None,
+        "Where the points start: random, or tree for a radial drawing of the hierarchy. null means tree for "
+        "dim=2, and random otherwise.",
+    )
 
-    report: bool = True
-    experiment_name: str | None = None
-    resume: str | None = None
+    report: bool = setting(True, REPORT_TEXT)
+    experiment_name: str | None = setting(None, EXPERIMENT_NAME_TEXT)
+    resume: str | None = setting(None, RESUME_TEXT)
 
     def __post_init__(self) -> None:
         super().__post_init__()

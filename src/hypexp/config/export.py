@@ -5,14 +5,18 @@ from importlib.util import find_spec
 
 from hypexp.checks import one_of, require
 from hypexp.config.job import ModelUseConfig
+from hypexp.config.setting import setting
 
 ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
 @dataclass
 class ExportConfig(ModelUseConfig):
-    format: str = "onnx"  # or "pt2"
-    device: str = "cpu"
+    format: str = setting(
+        "onnx",
+        "onnx writes model.onnx, and needs the onnx extra. pt2 writes model.pt2, for torch.export.load.",
+    )
+    device: str = setting("cpu", "Always cpu, since a model is exported and checked on the CPU.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -21,7 +21,7 @@ from hypexp.config.data import implied_crop
 from hypexp.config.embed import EmbedConfig
 from hypexp.config.ood import OodConfig
 from hypexp.config.plain import flatten, from_saved, nested
-from hypexp.config.table import LinkSettings
+from hypexp.config.table import LabelTableOptions, LinkSettings
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import switched_off, unused_settings
@@ -49,9 +49,8 @@ EXECUTION = (
     "device", "kernels", "tf32", "cuda_graph", "cache_features", "data_dir", "dataset.workers", "plugins",
     "resume", "report", "wandb", "allow_changed_code", "allow_unfinished",
 )  # fmt: skip
-_TABLE_SETTINGS = (
-    "root", "image", "label", "split", "skip_bad_rows", "header", "separator", "encoding", "sheet",
-)  # fmt: skip
+# The groups are not part of the images' digest, and they decide which images are held out.
+_TABLE_SETTINGS = [item.name for item in fields(LabelTableOptions) if item.name != "group"]
 _LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"]
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (

@@ -9,21 +9,41 @@ from platformdirs import user_cache_dir
 
 from hypexp.checks import at_least, one_of, require
 from hypexp.config.plain import absolute, as_texts
+from hypexp.config.setting import setting
+from hypexp.config.table import LabelTableOptions
 from hypexp.kernels.backend import KERNELS
 
 WANDB_MODES = ("auto", "online", "offline", "disabled")
 STATISTICS = ("running", "batch")
+# Explanations of the settings that several commands have.
+REPORT_TEXT = "Whether a report with tables and figures is written when the job or the sweep ends."
+EXPERIMENT_NAME_TEXT = "The title of the reports on this run. Runs with different titles are reported apart."
+RESUME_TEXT = (
+    "The folder of an interrupted run to continue. It keeps its settings, apart from those that say where "
+    "and how it runs, such as device."
+)
+WORKERS_TEXT = (
+    "The number of processes that decode streamed images for each rank. null means one for each core, up to "
+    "8, and 0 decodes them in the job's own process."
+)
 
 
 @dataclass
 class WandbSettings:
-    mode: str = "auto"
-    # None means W&B's own variable, for these four.
-    project: str | None = None
-    entity: str | None = None
-    group: str | None = None
-    tags: list[str] | None = None
-    log_checkpoint: bool = False
+    mode: str = setting(
+        "auto",
+        "Where Weights & Biases logs: online, offline (into the job's folder) or disabled. auto follows "
+        "$WANDB_MODE, or else is online if you are logged in and offline if not.",
+    )
+    project: str | None = setting(None, "The W&B project. null means $WANDB_PROJECT, or else hypexp.")
+    entity: str | None = setting(
+        None, "The W&B user or team. null means $WANDB_ENTITY, or else your login's."
+    )
+    group: str | None = setting(
+        None, "The W&B group. null means $WANDB_RUN_GROUP, or else one group for the jobs of each sweep."
+    )
+    tags: list[str] | None = setting(None, "A list of tags for the W&B run. null means $WANDB_TAGS.")
+    log_checkpoint: bool = setting(False, "Upload the final checkpoint to W&B as an artifact.")
 
     def __post_init__(self) -> None:
         one_of("wandb.mode", self.mode, WANDB_MODES)
@@ -46,11 +66,29 @@ class JobConfig:
 class ComputeConfig(JobConfig):
     """A job that runs a model on data."""
 
-    seed: int = 0
-    device: str = "auto"
-    kernels: str = "auto"
-    tf32: bool | None = None  # for float32 convolutions on CUDA; None leaves it to PyTorch
-    data_dir: str = ""
+    seed: int = setting(
+        0,
+        "The seed of the job's random numbers. On one kind of CPU, with the same number of threads and "
+        "ranks, the same seed gives the same results.",
+    )
+    device: str = setting(
+        "auto", "Where the job computes: cpu, cuda or cuda:N. auto takes CUDA if there is a GPU."
+    )
+    kernels: str = setting(
+        "auto",
+        "The backend of the hyperbolic layers: torch for plain PyTorch, cpu for compiled CPU code, or triton "
+        "for GPUs. auto takes the fast one for the device.",
+    )
+    tf32: bool | None = setting(
+        None,
+        "Whether float32 convolutions on CUDA use the faster, less exact TF32. null leaves PyTorch's "
+        "default, which is true.",
+    )
+    data_dir: str = setting(
+        "",
+        "The folder for data sets and caches. If left out, it is $HYPEXP_DATA, or else your cache folder: "
+        "~/.cache/hypexp on Linux.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,8 +110,13 @@ class ComputeConfig(JobConfig):
 class ClassifierConfig(ComputeConfig):
     """A job that is put together from parts."""
 
-    plugins: Any = None  # a module or a list of modules that register parts
-    allow_changed_code: bool = False  # of the runs that this job opens or continues
+    plugins: Any = setting(
+        None, "The modules or .py files that register your own components, separated by commas."
+    )
+    allow_changed_code: bool = setting(
+        False,
+        "Open or continue a run even though the code of one of its plugins has changed since it was saved.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +127,7 @@ class ClassifierConfig(ComputeConfig):
 class TrainedModelConfig(ClassifierConfig):
     """A job on a saved run's model."""
 
-    run: str = ""
+    run: str = setting("", "The folder of the training run whose model is used. That run is never changed.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,34 +139,43 @@ class TrainedModelConfig(ClassifierConfig):
 class ModelUseConfig(TrainedModelConfig):
     """A job that puts a saved run's model to use, and measures nothing."""
 
-    allow_unfinished: bool = False
+    allow_unfinished: bool = setting(
+        False, "Use the run's last checkpoint even though its training has not finished."
+    )
 
 
 @dataclass
-class CopySettings:
-    """Where a saved run's data is now, if not where it was."""
+class CopySettings(LabelTableOptions):
+    """Where a saved run's data is, and how it is read. An option that is None keeps the run's value."""
 
-    path: str | None = None  # "" means the named set under data_dir, whatever copy the run used
-    workers: int | None = None
-    # How a table or arrays are read, if not as the run's were.
-    root: str | None = None
-    image: str | None = None
-    label: str | None = None
-    split: str | None = None
-    group: str | None = None
-    skip_bad_rows: bool | None = None
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+    # "" means the named set under data_dir, whatever copy the run used.
+    path: str | None = setting(
+        None,
+        "Other images to test on, or a copy of the run's own: class folders, a table or an .npz file. null "
+        "means the images that the run was tested on.",
+    )
+    workers: int | None = setting(None, WORKERS_TEXT)
+    encoding: str | None = setting(
+        None, "The encoding of a text table, such as cp1252. null means the run's."
+    )
+    skip_bad_rows: bool | None = setting(
+        None,
+        "Whether the table's rows with a missing file or a bad label are left out. null means as in the run.",
+    )
 
 
 @dataclass
 class SavedRunConfig(TrainedModelConfig):
     """A job on a saved run and its data. Its seed, batch size, statistics and data_dir are that run's."""
 
-    batch_size: int = 128
-    statistics: str = "running"
+    batch_size: int = setting(
+        128, "The number of images that are evaluated at a time. If left out, it is the run's."
+    )
+    statistics: str = setting(
+        "running",
+        "What batch norm evaluates with: running for the statistics saved in training, or batch for each "
+        "batch's own. If left out, it is the run's.",
+    )
     dataset: CopySettings = field(default_factory=CopySettings)
 
     def __post_init__(self) -> None:

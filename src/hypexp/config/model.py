@@ -5,7 +5,8 @@ from typing import Annotated
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
-from hypexp.config.sections import TOP_LEVEL, ComponentSettings, for_components
+from hypexp.config.sections import TOP_LEVEL, ComponentSettings
+from hypexp.config.setting import setting
 
 STEMS = ("cifar", "imagenet")
 
@@ -14,19 +15,67 @@ STEMS = ("cifar", "imagenet")
 class ModelSettings(ComponentSettings):
     prefix, kinds, top_level = "model", ("network", "backbone", "head"), (*TOP_LEVEL, "loss")
 
-    name: str = "clipped_hnn"  # a label for tables; it chooses nothing
-    network: str = "hybrid"
-    head: str = "ganea"
-    clip: bool = False  # to the radius r
-    embedding_dim: int | None = for_components(None)  # None feeds the backbone's own features to the head
-    learn_c: bool = for_components(False)
-    riemannian_gradient: bool = for_components(False)
-    temperature: float = 1.0
-    norm_penalty: float = 0.0
-    stem: str | None = for_components(None)  # of any ResNet; None chooses by the image size
-    pretrained: bool | None = for_components(None)  # None means true for a backbone that has weights to fetch
-    freeze: bool = for_components(False)
-    allow_random: bool = False  # accepts a model that is random in evaluation mode
+    name: str = setting(
+        "clipped_hnn",
+        "The model's label in tables and figures. It changes nothing else: model=NAME chooses a model.",
+    )
+    network: str = setting(
+        "hybrid",
+        "The architecture. hybrid puts model.head on a Euclidean backbone, and the others are whole "
+        "networks. model=NAME sets it.",
+    )
+    head: str = setting(
+        "ganea",
+        "The last layer, which turns features into logits. linear is Euclidean, and flat is Ganea's "
+        "hyperbolic head without its curvature.",
+    )
+    clip: bool = setting(
+        False, "Shorten every feature vector that is longer than r to that length, before the head."
+    )
+    embedding_dim: int | None = setting(
+        None,
+        "Add a linear layer of this width before the head. At 2, the run draws its disk. null gives the head "
+        "the backbone's own features.",
+        for_components=True,
+    )
+    learn_c: bool = setting(
+        False, "Learn the curvature during training, starting from c.", for_components=True
+    )
+    riemannian_gradient: bool = setting(
+        False,
+        "Scale the gradient that flows from a hyperbolic head into the backbone by the ball's metric, as the "
+        "paper on clipping does.",
+        for_components=True,
+    )
+    temperature: float = setting(
+        1.0, "The number that divides the logits. Below 1, it makes the model more confident."
+    )
+    norm_penalty: float = setting(
+        0.0,
+        "The weight β of a term β‖v‖² in the loss, where v is the features before clipping. 0 leaves the "
+        "term out.",
+    )
+    stem: str | None = setting(
+        None,
+        "A ResNet's first layers: cifar is a 3 × 3 convolution, and imagenet a strided 7 × 7 one with "
+        "pooling. null means cifar for images up to 64 pixels, and imagenet for larger ones.",
+        for_components=True,
+    )
+    pretrained: bool | None = setting(
+        None,
+        "Whether a timm/ or hf/ backbone starts from its pretrained weights. null means true for those "
+        "backbones.",
+        for_components=True,
+    )
+    freeze: bool = setting(
+        False,
+        "Keep the backbone's weights and batch-norm statistics as they are, and train only what follows it.",
+        for_components=True,
+    )
+    allow_random: bool = setting(
+        False,
+        "Accept a model whose outputs are random in evaluation mode. Its results are then one draw of many.",
+    )
 
     def __post_init__(self) -> None:
         registry.get("network", self.network)
@@ -43,7 +92,7 @@ class ModelSettings(ComponentSettings):
 class LossSettings(ComponentSettings):
     prefix, kinds, top_level = "loss", ("loss",), TOP_LEVEL
 
-    name: str = "cross_entropy"
+    name: str = setting("cross_entropy", "The loss that training minimises. loss=NAME sets it.")
 
     def __post_init__(self) -> None:
         self.complete_for(registry.get("loss", self.name))
@@ -65,5 +114,16 @@ def _check_widths(key: str, widths: list[int]) -> None:
 
 
 # Types for the own settings of networks that are shaped like the CIFAR ResNet.
-ResNetDepth = Annotated[int, _check_depth]
-StageWidths = Annotated[tuple[int, ...], _check_widths]
+ResNetDepth = Annotated[
+    int,
+    _check_depth,
+    "The number of layers of a whole network: 8, 14, 20 and so on for the Poincaré ResNet and its twins. "
+    "The Lorentz ResNet and its twin have 18 unless a recipe says otherwise.",
+]
+StageWidths = Annotated[
+    tuple[int, ...],
+    _check_widths,
+    "The number of channels in each stage of a whole network. The Poincaré ResNet and its twins have "
+    "three stages. The Lorentz ResNet and its twin take any number, and have ResNet-18's widths, or "
+    "smaller ones on the digits.",
+]

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import NoneType
-from typing import Any, get_args
+from typing import Any
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
 from hypexp.config.data import reader_of
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.plain import absolute, as_texts
-from hypexp.config.sections import ComponentSettings, for_components
-from hypexp.config.values import as_type
+from hypexp.config.sections import ComponentSettings
+from hypexp.config.setting import setting
+from hypexp.config.values import allows_none, as_type
 from hypexp.registry.component import REQUIRED
 
 SCORES_FILE = "ood_scores.npz"
@@ -23,6 +23,10 @@ IN_DISTRIBUTION = "in_distribution"
 # In ood.sets, the test images of the classes that dataset.classes leaves out.
 OTHER_CLASSES = "other_classes"
 ALL = "all"  # in ood.scores
+CENTRE_LOGITS_TEXT = (
+    "Whether each image's mean logit is subtracted before its OOD score is computed. null means true for "
+    "heads that can shift all logits together, which are all but the linear and hyperplane heads."
+)
 
 
 def ood_sets() -> list[str]:
@@ -31,7 +35,7 @@ def ood_sets() -> list[str]:
         name
         for name, part in registry.components("dataset").items()
         if all(
-            value is not REQUIRED or key in ("size", "channels") or NoneType in get_args(part.type_of(key))
+            value is not REQUIRED or key in ("size", "channels") or allows_none(part.type_of(key))
             for key, value in part.settings.items()
         )
     ]
@@ -41,18 +45,50 @@ def ood_sets() -> list[str]:
 class OodSettings(ComponentSettings):
     prefix, kinds = "ood", ("score",)
 
-    name: str = "none"
-    sets: Any = None  # a name or a list of names, in place of the data set's usual ones
-    path: Any = None  # a folder, a set in one file, or a list of them, beside the named sets
-    limit: int = 10_000  # a seeded subset of each set; 0 means all
-    repeats: int = 10
-    temperature: float = for_components(1.0)
-    bank: int = 10_000  # training images that scores are fitted on; 0 leaves such scores out
-    neighbours: int | None = for_components(None)  # None suits k to the training images
-    # Whether scores get the logits less their mean over the classes. None means where the head shifts them.
-    centre_logits: bool | None = None
-    batches: str = "mixed"  # under batch statistics: whether OOD images share batches with test images
-    scores: Any = None  # a name, a list of names or "all"; None means those that suit the model
+    name: str = setting(
+        "none",
+        "Which out-of-distribution (OOD) images are scored: none, default for the data set's usual sets and "
+        "any ood.path, or folder for ood.path alone.",
+    )
+    sets: Any = setting(
+        None, "A published set or a list of them, to use as OOD images. null means the data set's usual ones."
+    )
+    path: Any = setting(
+        None,
+        "OOD images of your own: a folder, a table or an .npz file, or a list of those. They need no labels.",
+    )
+    limit: int = setting(
+        10_000, "Use at most this many images of each OOD set, drawn with the seed. 0 means all of them."
+    )
+    repeats: int = setting(
+        10,
+        "How many random draws of OOD images each metric is averaged over. A draw has a fifth as many images "
+        "as the test set.",
+    )
+    temperature: float = setting(
+        1.0, "The number that divides the logits for the scores msp and energy.", for_components=True
+    )
+    bank: int = setting(
+        10_000,
+        "The number of training images that scores such as knn are fitted on. 0 leaves those scores out.",
+    )
+    neighbours: int | None = setting(
+        None,
+        "The score knn is the distance to the k-th nearest training image, and this is k. null means 10, or "
+        "a third of the smallest class if that is less.",
+        for_components=True,
+    )
+    centre_logits: bool | None = setting(None, CENTRE_LOGITS_TEXT)
+    batches: str = setting(
+        "mixed",
+        "With statistics=batch, mixed shuffles the OOD images in among the test images. separate gives each "
+        "set batches of its own, whose statistics can give the set away.",
+    )
+    scores: Any = setting(
+        None,
+        "The score, or list of scores, that tells OOD images from test images. all means every score that "
+        "applies, and null leaves out those that are known to mislead for the model.",
+    )
 
     def __post_init__(self) -> None:
         one_of("ood", self.name, SOURCES)

@@ -52,7 +52,7 @@ def from_saved(schema: type[T], values: object) -> T:
 
 
 def field_types(schema: Any) -> dict[str, Any]:
-    hints = get_type_hints(schema)
+    hints = get_type_hints(schema, include_extras=True)
     return {item.name: hints[item.name] for item in fields(schema)}
 
 

@@ -6,37 +6,41 @@ from pathlib import Path
 from hypexp import registry
 from hypexp.checks import at_least, require
 from hypexp.config.data import reader_of
-from hypexp.config.job import ModelUseConfig
+from hypexp.config.job import WORKERS_TEXT, ModelUseConfig
+from hypexp.config.ood import CENTRE_LOGITS_TEXT
 from hypexp.config.plain import absolute
-from hypexp.config.table import ENCODING
+from hypexp.config.setting import setting
+from hypexp.config.table import ImageTableOptions
 
 
 @dataclass
-class ReadingSettings:
-    """How the images are read. All but `workers` are a table's, as in `dataset=table`."""
+class ReadingSettings(ImageTableOptions):
+    """How the images to label are read."""
 
-    image: str | None = None
-    root: str | None = None
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str = ENCODING
-    sheet: str | None = None
-    workers: int | None = None
+    workers: int | None = setting(None, WORKERS_TEXT)
 
     def __post_init__(self) -> None:
-        self.root = absolute(self.root) if self.root else None
         at_least("dataset.workers", self.workers or 0, 0)
 
 
 @dataclass
 class PredictConfig(ModelUseConfig):
-    images: str = ""  # a folder, a table or one image
+    images: str = setting("", "The images to label: a folder, a table that lists them, or one image file.")
     dataset: ReadingSettings = field(default_factory=ReadingSettings)
-    batch_size: int | None = None  # None means the run's
-    top: int = 3  # classes listed for each image
-    score: str = "energy"
-    centre_logits: bool | None = None  # as ood.centre_logits
-    gradcam: bool = False
+    batch_size: int | None = setting(
+        None, "The number of images that are labelled at a time. null means the run's."
+    )
+    top: int = setting(3, "How many of the likeliest classes are listed for each image.")
+    score: str = setting(
+        "energy",
+        "The out-of-distribution score that is listed for each image, which is higher for images like the "
+        "training images. It must be one that needs no training images, such as energy or msp.",
+    )
+    centre_logits: bool | None = setting(None, CENTRE_LOGITS_TEXT)
+    gradcam: bool = setting(
+        False,
+        "Also save a Grad-CAM picture for each image, which shows the regions that speak for its class.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

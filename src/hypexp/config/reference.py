@@ -1,11 +1,11 @@
 """Every setting of a command, with its default and its explanation, for the help and the manual."""
 
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from hypexp.config.plain import field_types
-from hypexp.config.sections import is_section
-from hypexp.registry.component import REQUIRED
+from hypexp.config.sections import ComponentSettings
+from hypexp.registry.component import REQUIRED, Component
 
 
 class Setting(NamedTuple):
@@ -13,21 +13,31 @@ class Setting(NamedTuple):
     text: str
 
 
-def describe_settings(schema: type, prefix: str = "") -> dict[str, Setting]:
-    """Return the settings by their dotted keys. One that components declare is described by the first."""
+def describe_settings(schema: Any, prefix: str = "") -> dict[str, Setting]:
+    """Return the settings by their dotted keys.
+
+    One that several components declare is described by the first that explains it.
+    """
     settings: dict[str, Setting] = {}
-    for item, hint in zip(fields(schema), field_types(schema).values(), strict=True):
-        if isinstance(hint, type) and is_dataclass(hint):
-            settings |= describe_settings(hint, f"{prefix}{item.name}.")
+    types = field_types(schema)
+    for item in sorted(fields(schema), key=lambda item: bool(item.kw_only)):  # A table's options come last.
+        if is_dataclass(types[item.name]):
+            settings |= describe_settings(types[item.name], f"{prefix}{item.name}.")
         else:
             default = item.default if item.default_factory is MISSING else item.default_factory()
             settings[prefix + item.name] = Setting(default, item.metadata.get("text", ""))
-    for component in schema.components() if is_section(schema) else ():  # type: ignore[attr-defined]
-        for name, default in component.settings.items():
-            if name not in schema.top_level and prefix + name not in settings:  # type: ignore[attr-defined]
-                texts = [each for each in get_args(component.type_of(name))[1:] if isinstance(each, str)]
-                settings[prefix + name] = Setting(None if default is REQUIRED else default, " ".join(texts))
+    if not issubclass(schema, ComponentSettings):
+        return settings
+    for name in schema.own_settings():
+        declared = [_declared_by(each, name) for each in schema.components() if name in each.settings]
+        settings[prefix + name] = next((each for each in declared if each.text), declared[0])
     return settings
+
+
+def _declared_by(component: Component, name: str) -> Setting:
+    default, hint = component.settings[name], component.type_of(name)
+    texts = [each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)]
+    return Setting(None if default is REQUIRED else default, " ".join(texts))
 
 
 def as_typed(value: object) -> str:

@@ -8,15 +8,10 @@ from typing import Any, ClassVar, get_args
 from hypexp import registry
 from hypexp.config.values import allows_none, as_type
 from hypexp.errors import UserError
-from hypexp.registry.component import KINDS, REQUIRED, Component
+from hypexp.registry.component import KINDS, REQUIRED, Component, Example
 
 # What a model's or a loss's part may read of the top level. Any other name is a setting of its own.
 TOP_LEVEL = ("c", "r", "seed")
-
-
-def for_components(default: Any) -> Any:
-    """A setting that several parts share and nothing else reads: it is idle unless a chosen part takes it."""
-    return field(default=default, metadata={"for_components": True})
 
 
 @dataclass
@@ -95,7 +90,7 @@ def _require_no_default(part: Component, name: str, key: str, default: Any) -> N
 
 def _needs(part: Component, key: str, hint: Any) -> str:
     kind = KINDS[part.kind]
-    example = next((each for each in get_args(hint) if isinstance(each, str)), "VALUE")
+    example = next((each.text for each in get_args(hint) if isinstance(each, Example)), "VALUE")
     misspelt = "" if part.built_in else f" Or did it mean one of the inputs: {', '.join(kind.inputs)}?"
     return f"{kind.key}={part.name} needs {key}={example}.{misspelt}"
 

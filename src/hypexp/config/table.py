@@ -1,11 +1,13 @@
-"""Where a user's table lies, and what cannot be told from the file."""
+"""The options for reading a user's table, which every command and section shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import ClassVar
 
 from hypexp.checks import one_of, require
-from hypexp.config.values import absolute
+from hypexp.config.setting import setting
+from hypexp.config.values import AbsolutePath, absolute
 from hypexp.errors import UserError
+from hypexp.registry.component import SettingGroup
 
 SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 ENCODING = "utf-8-sig"
@@ -13,14 +15,80 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", *PARQUET_SUFFIXES)
 
 
-@dataclass(frozen=True)
-class TableFile:
+@dataclass(kw_only=True)
+class TableOptions(SettingGroup):
+    """How any table is read."""
+
+    header: bool | None = setting(
+        None, "Whether the table's first row holds headings. null lets its first rows decide."
+    )
+    separator: str | None = setting(
+        None,
+        "What separates the columns of a text table: tab, comma, semicolon, pipe or space. null means "
+        "whichever of the first four splits most rows.",
+    )
+    encoding: str | None = setting(
+        ENCODING, "The encoding of a text table, such as cp1252 or utf-16. It is never guessed."
+    )
+    sheet: str | None = setting(
+        None, "The name of the sheet to read in a spreadsheet. null means the only one that is not empty."
+    )
+
+    def file(self, path: str, prefix: str) -> "TableFile":
+        """Return the table at `path`, to be read with these options."""
+        options = {item.name: getattr(self, item.name) for item in fields(TableOptions)}
+        return TableFile(path, prefix, **options)
+
+
+@dataclass(kw_only=True)
+class ImageTableOptions(TableOptions):
+    """How a table that lists images is read."""
+
+    image: str | None = setting(
+        None,
+        "The table's column of images, by heading or by position from 0, or the key of the images in an .npz "
+        "file. null looks for a usual name, such as file, id or x.",
+    )
+    root: AbsolutePath | None = setting(
+        None,
+        "The folder in which the table's image paths start, or the one that replaces the folder that another "
+        "machine's paths share. null means the table's own folder.",
+    )
+
+
+@dataclass(kw_only=True)
+class LabelTableOptions(ImageTableOptions):
+    """How a table of images and their labels is read."""
+
+    label: str | None = setting(
+        None,
+        "The table's column of labels, by heading or by position from 0, or the key of the labels in an .npz "
+        "file. null looks for a usual name, such as label, class or y.",
+    )
+    split: str | None = setting(
+        None,
+        "The table's column that says train, val or test for each image. null looks for a usual heading, "
+        "such as split. Without such a column, test images are held out.",
+    )
+    group: str | None = setting(
+        None,
+        "The table's column, or the array, that names each image's group, such as its patient. Groups are "
+        "held out whole. null means no groups.",
+    )
+    skip_bad_rows: bool | None = setting(
+        False,
+        "Leave out the table's rows with a missing file, an empty label or an image that has two labels. "
+        "Otherwise they stop the job.",
+    )
+
+
+@dataclass
+class TableFile(TableOptions):
+    """A table, with the options for reading it."""
+
     path: str
     prefix: str  # of the settings that a message may advise, such as "hierarchy."
-    header: bool | None = None  # None: the first rows decide
-    separator: str | None = None  # None: the one that splits most rows
-    encoding: str = ENCODING
-    sheet: str | None = None  # None: the only one that holds anything
+    encoding: str = field(default=ENCODING, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -34,19 +102,25 @@ class TableFile:
 
 
 @dataclass
-class LinkSettings:
+class LinkSettings(TableOptions):
     """A section that names a built-in tree or, with the name "file", a table of child, parent rows."""
 
     prefix: ClassVar[str]  # its name in the config
 
     name: str = "file"
-    path: str | None = None
-    child: str | None = None  # the table's columns, by heading or by position from 0
-    parent: str | None = None
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str = ENCODING
-    sheet: str | None = None
+    path: str | None = setting(
+        None,
+        "The table of child, parent rows, for the choice file. For WordNet it is the folder of its files, "
+        "and null looks under data_dir, then for the system's package, and then downloads it.",
+    )
+    child: str | None = setting(
+        None,
+        "The table's column of children, by heading or by position from 0. null means the one with a usual "
+        "heading, such as child or hyponym, or else the first.",
+    )
+    parent: str | None = setting(
+        None, "The table's column of parents. It is given together with the column of children."
+    )
 
     def __post_init__(self) -> None:
         key = self.prefix
@@ -67,6 +141,4 @@ class LinkSettings:
         self.table()
 
     def table(self) -> TableFile:
-        return TableFile(
-            str(self.path), f"{self.prefix}.", self.header, self.separator, self.encoding, self.sheet
-        )
+        return self.file(str(self.path), f"{self.prefix}.")

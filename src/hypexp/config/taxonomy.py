@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from hypexp.checks import one_of, require
 from hypexp.config.job import SavedRunConfig
+from hypexp.config.setting import setting
 from hypexp.config.table import LinkSettings
 from hypexp.registry import Component
 
@@ -14,8 +15,15 @@ TAXONOMIES = ("none", "cifar100", "wordnet", "folders", "file")
 class TaxonomySettings(LinkSettings):
     prefix = "taxonomy"
 
-    name: str = "none"
-    superclasses: bool = False  # CIFAR-100's 20 alone, in place of the five levels
+    name: str = setting(
+        "none",
+        "The tree over the classes: cifar100, wordnet for class names such as n02084071, folders for nested "
+        "class folders, or file for a table of your own. With none, training uses no tree, and eval uses the "
+        "run's.",
+    )
+    superclasses: bool = setting(
+        False, "With taxonomy=cifar100, use only the 20 superclasses in place of the tree of five levels."
+    )
 
     def __post_init__(self) -> None:
         one_of("taxonomy", self.name, TAXONOMIES)
@@ -24,7 +32,11 @@ class TaxonomySettings(LinkSettings):
 
 @dataclass
 class TrainingTaxonomySettings(TaxonomySettings):
-    shuffle: bool = False  # for the model and the loss; mistakes are still measured in the true tree
+    shuffle: bool = setting(
+        False,
+        "Give the model and the loss a tree whose classes are shuffled among the leaves, as a control. "
+        "Mistakes are still measured in the true tree.",
+    )
 
     def require_for(self, *chosen: Component) -> None:
         for part in chosen:

@@ -5,11 +5,12 @@ from typing import Any
 
 from hypexp import registry
 from hypexp.checks import at_least, curvature, fraction, one_of, positive, require
-from hypexp.config.attack import AdversarialSettings, AttackSettings, check_eps, default_eps
+from hypexp.config.attack import EPS_TEXT, AdversarialSettings, AttackSettings, check_eps, default_eps
 from hypexp.config.data import DatasetSettings
-from hypexp.config.job import STATISTICS, ClassifierConfig
+from hypexp.config.job import EXPERIMENT_NAME_TEXT, REPORT_TEXT, RESUME_TEXT, STATISTICS, ClassifierConfig
 from hypexp.config.model import LossSettings, ModelSettings
 from hypexp.config.ood import OodSettings
+from hypexp.config.setting import setting
 from hypexp.config.taxonomy import TrainingTaxonomySettings
 from hypexp.config.values import absolute
 
@@ -26,48 +27,124 @@ class TrainConfig(ClassifierConfig):
     dataset: DatasetSettings = field(default_factory=DatasetSettings)
     taxonomy: TrainingTaxonomySettings = field(default_factory=TrainingTaxonomySettings)
     model: ModelSettings = field(default_factory=ModelSettings)
-    backbone: str | None = "lenet"
-    r: float = 1.0
-    c: float = 1.0
+    backbone: str | None = setting(
+        "lenet",
+        "The Euclidean network that computes the features. timm/NAME and hf/OWNER/NAME are pretrained. A "
+        "whole network, such as the Poincaré ResNet, has null.",
+    )
+    r: float = setting(
+        1.0, "The length to which feature vectors are clipped, in a model with model.clip=true."
+    )
+    c: float = setting(1.0, "The hyperbolic space has curvature -c, so a larger c curves it more.")
     loss: LossSettings = field(default_factory=LossSettings)
-    init: str | None = None  # a run whose weights to start from
-    new_head: bool = False  # even where that run's would fit
+    init: str | None = setting(
+        None,
+        "The folder of a training run to fine-tune. The job starts from its weights, model and "
+        "preprocessing. null starts anew.",
+    )
+    new_head: bool = setting(False, "With init=RUN, start with a new head even if that run's head would fit.")
 
-    epochs: int = 10
-    batch_size: int = 128  # images in one update, over all ranks
-    accumulate: int = 1  # pieces in which a rank works through its share of them
-    optimizer: str = "sgd"
-    lr: float = 0.1
-    momentum: float = 0.9
-    nesterov: bool = False
-    weight_decay: float = 0.0
-    schedule: str = "cosine"
-    milestones: list[float] = field(default_factory=lambda: [0.3, 0.6, 0.8])  # shares of the training
-    decay: float = 0.2
-    warmup: float = 0.0  # epochs
-    max_grad_norm: float | None = None  # of all the parameters' gradients together
-    backbone_lr_factor: float = 1.0
-    balance: str = "none"  # of the classes
-    objective: str = OBJECTIVES[0]  # by which epochs and trials are chosen
-    keep_best: bool | None = None  # None means true if there is a patience
-    patience: int = 0  # epochs without a better one, after which training stops; 0 = never
-    refresh_batches: int = 0  # from which batch norms take their running statistics afresh, after each epoch
+    epochs: int = setting(10, "The number of passes over the training images.")
+    batch_size: int = setting(
+        128,
+        "The number of images in one update, over all ranks. A last batch under an eighth of this joins the "
+        "one before it.",
+    )
+    accumulate: int = setting(
+        1, "Work through each batch in this many pieces, to save memory. Only batch norm sees a difference."
+    )
+    optimizer: str = setting("sgd", "The optimiser: sgd, adam or adamw.")
+    lr: float = setting(0.1, "The learning rate, before the warm-up and the schedule scale it.")
+    momentum: float = setting(0.9, "The momentum of optimizer=sgd.")
+    nesterov: bool = setting(False, "Whether optimizer=sgd uses Nesterov's momentum.")
+    weight_decay: float = setting(0.0, "The weight decay, which applies to every parameter. 0 means none.")
+    schedule: str = setting(
+        "cosine",
+        "How the learning rate changes: constant, cosine (it falls smoothly to 0) or step (it drops at the "
+        "milestones).",
+    )
+    milestones: list[float] = setting(
+        [0.3, 0.6, 0.8], "When schedule=step lowers the learning rate, as shares of the whole training."
+    )
+    decay: float = setting(
+        0.2, "The factor by which schedule=step multiplies the learning rate at each milestone."
+    )
+    warmup: float = setting(
+        0.0,
+        "The number of epochs at the start over which the learning rate rises linearly. 0 means no warm-up.",
+    )
+    max_grad_norm: float | None = setting(
+        None, "Clip the gradient of all the parameters together to this norm. null means no clipping."
+    )
+    backbone_lr_factor: float = setting(
+        1.0, "The factor on lr for everything but the head, the embedding layer and the curvature."
+    )
+    balance: str = setting(
+        "none",
+        "How rare classes are made to count as much as common ones: none, weights (each image's loss is "
+        "weighted by the inverse of its class's size) or sampling (images are drawn with replacement, every "
+        "class equally often).",
+    )
+    objective: str = setting(
+        OBJECTIVES[0],
+        "The validation result that chooses the best epoch and the best trial: val/top1 or "
+        "val/balanced_top1. A tie goes to the lower loss.",
+    )
+    keep_best: bool | None = setting(
+        None,
+        "Keep the epoch with the best validation result in place of the last, for the checkpoint and all "
+        "results. It needs validation images. null means true if patience is above 0.",
+    )
+    patience: int = setting(
+        0,
+        "Stop after this many epochs without a better validation result, and keep the best epoch. 0 never "
+        "stops early.",
+    )
+    refresh_batches: int = setting(
+        0,
+        "After each epoch, compute batch norm's running statistics afresh from this many batches, since "
+        "moving averages trail the weights. 0 keeps the moving averages.",
+    )
     adversarial: AdversarialSettings = field(default_factory=AdversarialSettings)
 
-    precision: str = "float32"
-    cuda_graph: bool = False
-    cache_features: bool = True  # of a frozen backbone, wherever that changes no result
-    sync_batch_norm: bool = False
+    precision: str = setting(
+        "float32",
+        "The number format of the convolutions in training: float32, bfloat16 or float16. Geometry and "
+        "evaluation stay in float32.",
+    )
+    cuda_graph: bool = setting(
+        False,
+        "Record the whole training step as a CUDA graph and replay it, which saves the time of launching its "
+        "kernels. It needs a GPU and a single rank.",
+    )
+    cache_features: bool = setting(
+        True,
+        "Compute a frozen backbone's features once and keep them in data_dir, wherever that changes no "
+        "result.",
+    )
+    sync_batch_norm: bool = setting(
+        False,
+        "With several ranks, compute batch norm's statistics over all of them, and not over each rank's own "
+        "images.",
+    )
 
-    test: bool = True  # false keeps a trial of a search from the test images
-    statistics: str = "running"
+    test: bool = setting(
+        True,
+        "Whether the test images are evaluated. false keeps a trial of a search away from them, and needs "
+        "validation images.",
+    )
+    statistics: str = setting(
+        "running",
+        "What batch norm evaluates with: running for the statistics saved in training, or batch for each "
+        "batch's own, which makes results depend on batch_size.",
+    )
     attack: AttackSettings = field(default_factory=AttackSettings)
-    eps: Any = None
+    eps: Any = setting(None, EPS_TEXT)
     ood: OodSettings = field(default_factory=OodSettings)
 
-    report: bool = True
-    experiment_name: str | None = None
-    resume: str | None = None
+    report: bool = setting(True, REPORT_TEXT)
+    experiment_name: str | None = setting(None, EXPERIMENT_NAME_TEXT)
+    resume: str | None = setting(None, RESUME_TEXT)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,13 +9,18 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from hypexp.checks import one_of
 from hypexp.errors import UserError
+from hypexp.registry.component import without_annotations
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
+# A path that is kept as text, and made absolute when the settings are read.
+AbsolutePath = Annotated[str, "absolute"]
 
 
 def as_type(key: str, value: Any, hint: Any) -> Any:
     """The value as plain data of that type, or a refusal. `Annotated` may add checks of (key, value)."""
     origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if hint == AbsolutePath:
+        return as_type(key, value, Path) if value else None
     if origin is Annotated:
         value = as_type(key, value, arguments[0])
         for check in filter(callable, arguments[1:]):
@@ -46,7 +51,7 @@ def as_type(key: str, value: Any, hint: Any) -> Any:
 
 
 def allows_none(hint: Any) -> bool:
-    return hint is Any or NoneType in get_args(hint)
+    return hint is Any or NoneType in get_args(without_annotations(hint))
 
 
 def absolute(path: str) -> str:

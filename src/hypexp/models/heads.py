@@ -1,6 +1,7 @@
 """The heads of `hypexp.nn`, as parts."""
 
 from functools import partial
+from typing import Annotated
 
 from hypexp import register
 from hypexp.checks import NotNegative, Positive
@@ -10,6 +11,11 @@ from hypexp.nn.heads import FlatHead, GaneaHead, Head, HNNPPHead, LinearHead, Lo
 # A step of a class's point moves its logit far more than a step of a bias does: under Adam, because every
 # coordinate moves by the rate, and under SGD, because the logit is the point times the class's weight.
 POINT_LR_FACTOR = 0.05
+PointLrFactor = Annotated[
+    Positive,
+    "The factor on lr for the classes' points in the heads ganea and flat. A step of a point moves a logit "
+    "far more than a step of a bias does.",
+]
 
 
 @register.head("linear", "linear")
@@ -18,7 +24,7 @@ def linear(in_features: int, num_classes: int) -> Head:
 
 
 @register.head("flat", "Ganea's without curvature")
-def flat(in_features: int, num_classes: int, point_lr_factor: Positive = POINT_LR_FACTOR) -> Head:
+def flat(in_features: int, num_classes: int, point_lr_factor: PointLrFactor = POINT_LR_FACTOR) -> Head:
     head = FlatHead(in_features, num_classes)
     vars(head)["lr_factors"] = {"point": point_lr_factor}
     return head
@@ -30,8 +36,12 @@ def ganea(
     num_classes: int,
     curvature: Curvature,
     riemannian_gradient: bool,
-    point_lr_factor: Positive = POINT_LR_FACTOR,
-    point_limit: NotNegative = 1.0,
+    point_lr_factor: PointLrFactor = POINT_LR_FACTOR,
+    point_limit: Annotated[
+        NotNegative,
+        "After each step, the classes' points in Ganea's head are drawn back to within this distance of the "
+        "origin, times 1/√c, so that they cannot run away to the boundary. 0 means no limit.",
+    ] = 1.0,
 ) -> Head:
     head = GaneaHead(in_features, num_classes, curvature, riemannian_gradient=riemannian_gradient)
     vars(head)["lr_factors"] = {"point": point_lr_factor}

@@ -1,7 +1,7 @@
 """The Poincaré ResNet (van Spengler, Berkhout and Mettes, 2023)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor, nn
 
@@ -101,10 +101,22 @@ def poincare_resnet(
     temperature: float,
     widths: StageWidths = (8, 16, 32),
     depth: ResNetDepth = 20,
-    norm: Norm = "tangent",
-    init: Init = "orthogonal",
-    max_theta: Positive = 6.21,
-    bias_lr_factor: Positive = 0.15,
+    norm: Annotated[
+        Norm,
+        "The Poincaré ResNet's batch norm: tangent normalises in the tangent space at the origin, and the "
+        "paper's midpoint and frechet centre a batch on that kind of mean.",
+    ] = "tangent",
+    init: Annotated[
+        Init, "How the weights of Poincaré convolutions start: orthogonal, or the paper's identity."
+    ] = "orthogonal",
+    max_theta: Annotated[
+        Positive, "The Poincaré ResNet keeps its points within max_theta/√c of the origin."
+    ] = 6.21,
+    bias_lr_factor: Annotated[
+        Positive,
+        "The factor on lr for the biases of the Poincaré ResNet, whose steps are large beside its "
+        "activations.",
+    ] = 0.15,
 ) -> Classifier:
     ball = {"c": c, "learn_c": learn_c, "max_theta": max_theta}
     images = {"in_channels": info.channels, "mean": info.mean, "std": info.std}

@@ -3,11 +3,11 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from hypexp.errors import UserError
 
@@ -40,6 +40,16 @@ REQUIRED = inspect.Parameter.empty
 _PLAIN = (bool, int, float, str, Path, list, tuple, type(None))
 
 
+class SettingGroup:
+    """The base of a dataclass of settings, which a component can read through one parameter of that type."""
+
+
+class Example(NamedTuple):
+    """In `Annotated`, what to show as the value when a required setting is missing."""
+
+    text: str
+
+
 @dataclass(frozen=True)
 class Component:
     kind: str
@@ -65,7 +75,27 @@ class Component:
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        return _named_parameters(self.function)
+        """The function's parameters, with each group of settings replaced by its fields."""
+        parameters = {}
+        for name, parameter in _named_parameters(self.function).items():
+            if name not in self._groups:
+                parameters[name] = parameter
+                continue
+            for item in fields(self._groups[name]):
+                hint = Annotated[item.type, item.metadata["text"]]  # type: ignore[name-defined]
+                parameters[item.name] = parameter.replace(
+                    name=item.name, default=item.default, annotation=hint
+                )
+        return parameters
+
+    @cached_property
+    def _groups(self) -> dict[str, Any]:
+        hints = {name: each.annotation for name, each in _named_parameters(self.function).items()}
+        hints = {
+            name: self.function.__globals__.get(hint) if self.built_in and isinstance(hint, str) else hint
+            for name, hint in hints.items()
+        }
+        return {name: hint for name, hint in hints.items() if SettingGroup in getattr(hint, "__mro__", ())}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -102,9 +132,13 @@ class Component:
         for name, default in self.settings.items():
             value = next((getattr(each, name) for each in sections if hasattr(each, name)), None)
             if value is not None:
-                settings[name] = Path(value) if self.type_of(name) in (Path, Path | None) else value
+                is_path = without_annotations(self.type_of(name)) in (Path, Path | None)
+                settings[name] = Path(value) if is_path else value
             elif default is REQUIRED:
                 settings[name] = None
+        for name, group in self._groups.items():
+            given = [item.name for item in fields(group) if item.name in settings]
+            settings[name] = group(**{key: settings.pop(key) for key in given})
         return call_by_name(function, settings)
 
 
@@ -112,6 +146,11 @@ def call_by_name(function: Callable[..., Any], settings: Mapping[str, Any] = {})
     """The function, taking any keywords and ignoring those that it has no parameter for."""
     wanted = _named_parameters(function.forward if _is_module(function) else function)  # type: ignore[attr-defined]
     return lambda **inputs: function(**{name: inputs[name] for name in wanted if name in inputs}, **settings)
+
+
+def without_annotations(hint: Any) -> Any:
+    """Return the type inside `Annotated[...]`, or any other type as it is."""
+    return get_args(hint)[0] if get_origin(hint) is Annotated else hint
 
 
 def _is_module(function: object) -> bool:

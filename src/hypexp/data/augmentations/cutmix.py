@@ -1,16 +1,24 @@
 """CutMix (Yun et al., 2019), with a mask in place of slices, whose bounds the host would have to know."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor
 
 from hypexp import register
 from hypexp.checks import Positive
-from hypexp.data.augmentations.mixup import draw_share, mix_labels, mixup
+from hypexp.data.augmentations.mixup import MixupAlpha, draw_share, mix_labels, mixup
+
+CutMixAlpha = Annotated[
+    Positive,
+    "CutMix pastes in a box whose share of the image is drawn from Beta(α, α), and this is α. At 1, every "
+    "share is equally likely.",
+]
 
 
 @register.augmentation("cutmix", "CutMix")
 def cutmix(
-    pixels: Tensor, labels: Tensor, num_classes: int, cutmix_alpha: Positive = 1.0
+    pixels: Tensor, labels: Tensor, num_classes: int, cutmix_alpha: CutMixAlpha = 1.0
 ) -> tuple[Tensor, Tensor]:
     size = pixels.shape[-1]
     half_side = (draw_share(cutmix_alpha, pixels).sqrt() * size / 2).floor()
@@ -27,8 +35,8 @@ def mixup_or_cutmix(
     pixels: Tensor,
     labels: Tensor,
     num_classes: int,
-    mixup_alpha: Positive = 0.2,
-    cutmix_alpha: Positive = 1.0,
+    mixup_alpha: MixupAlpha = 0.2,
+    cutmix_alpha: CutMixAlpha = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """Both are computed, since a branch on the coin would wait for the device."""
     blended = mixup(pixels, labels, num_classes, mixup_alpha)

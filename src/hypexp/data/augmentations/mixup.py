@@ -1,15 +1,23 @@
 """Mixup (Zhang et al., 2018). As in torchvision, a batch is mixed with itself, moved by one place."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor
 
 from hypexp import register
 from hypexp.checks import Positive
 
+MixupAlpha = Annotated[
+    Positive,
+    "Mixup blends two images by a share drawn from Beta(α, α), and this is α. A larger one blends more "
+    "evenly.",
+]
+
 
 @register.augmentation("mixup", "Mixup")
 def mixup(
-    pixels: Tensor, labels: Tensor, num_classes: int, mixup_alpha: Positive = 0.2
+    pixels: Tensor, labels: Tensor, num_classes: int, mixup_alpha: MixupAlpha = 0.2
 ) -> tuple[Tensor, Tensor]:
     share = draw_share(mixup_alpha, pixels)
     return pixels.lerp(pixels.roll(1, 0), share), mix_labels(labels, num_classes, share)

@@ -25,6 +25,7 @@ from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.sources import ArraySource, hashes_of, take_rows
 from hypexp.data.unpacking import unpacked
 from hypexp.errors import UserError
+from hypexp.registry.component import Example
 
 MAX_HELD_BYTES = 2**29  # A larger array is unpacked into the cache, and mapped into memory.
 KNOWN_KEYS = {"image": r"x|im(age|g)s?|data", "label": r"y|labels?|targets?"}
@@ -58,7 +59,7 @@ class MappedSource:
 
 @register.dataset("arrays", augment="shift", files=(".npz",))
 def arrays(
-    path: Annotated[str, "FILE, an .npz with arrays of images and of labels"],
+    path: Annotated[str, Example("FILE, an .npz with arrays of images and of labels")],
     data_dir: Path,
     section: str,
     image: str | None = None,

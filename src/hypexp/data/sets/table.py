@@ -9,7 +9,7 @@ import pandas as pd
 
 from hypexp import register
 from hypexp.checks import require
-from hypexp.config.table import ENCODING, TABLE_SUFFIXES, TableFile
+from hypexp.config.table import TABLE_SUFFIXES, LabelTableOptions
 from hypexp.console import log_once
 from hypexp.data.folders import SPLIT_WORDS
 from hypexp.data.image_tables import ImageRows, read_rows
@@ -17,6 +17,7 @@ from hypexp.data.layout import Layout
 from hypexp.data.listing import SHOWN_NAMES, first_few
 from hypexp.data.named_classes import ImagesAndClasses, named_layout
 from hypexp.data.tables.columns import ColumnChoice
+from hypexp.registry.component import Example
 
 LABEL_HEADINGS = (r"labels?", r"(label|class|category)(name)?", r"(label|class|category)id|target|y")
 SPLIT_HEADINGS = (r"split", r"(sub|data)?set|partition")
@@ -24,34 +25,25 @@ SPLIT_HEADINGS = (r"split", r"(sub|data)?set|partition")
 
 @register.dataset("table", size=64, channels=3, augment="crop_flip", files=TABLE_SUFFIXES)
 def table(
-    path: Annotated[str, "FILE, a table with a row for each image"],
+    path: Annotated[str, Example("FILE, a table with a row for each image")],
     data_dir: Path,
     section: str,
-    image: str | None = None,
-    label: str | None = None,
-    split: str | None = None,
-    group: str | None = None,
-    root: Path | None = None,
-    skip_bad_rows: bool = False,
-    header: bool | None = None,
-    separator: str | None = None,
-    encoding: str = ENCODING,
-    sheet: str | None = None,
+    options: LabelTableOptions,
 ) -> Layout:
-    columns = {"split": ColumnChoice(split, SPLIT_HEADINGS, optional=True)}
+    columns = {"split": ColumnChoice(options.split, SPLIT_HEADINGS, optional=True)}
     if section != "ood":
         columns = {
-            "label": ColumnChoice(label, LABEL_HEADINGS),
+            "label": ColumnChoice(options.label, LABEL_HEADINGS),
             **columns,
-            "group": ColumnChoice(group, (), optional=True),
+            "group": ColumnChoice(options.group, (), optional=True),
         }
-    listed = read_rows(
-        TableFile(path, f"{section}.", header, separator, encoding, sheet), image, root, columns
-    )
-    rows = listed.rows.assign(split=_splits(listed, chosen=bool(split)))
+    root = Path(options.root) if options.root else None
+    listed = read_rows(options.file(path, f"{section}."), options.image, root, columns)
+    rows = listed.rows.assign(split=_splits(listed, chosen=bool(options.split)))
     if "label" in rows:  # Text that is pasted from a page brings its no-break spaces along.
         rows["label"] = rows["label"].str.replace("\xa0", " ")
-    rows = _without_bad_rows(_without_unlabelled_splits(rows, path), listed, section, skip_bad_rows)
+    rows = _without_unlabelled_splits(rows, path)
+    rows = _without_bad_rows(rows, listed, section, bool(options.skip_bad_rows))
 
     def read(split: str, taken: pd.DataFrame) -> ImagesAndClasses:
         groups = taken["group"].to_numpy(str) if "group" in taken else None

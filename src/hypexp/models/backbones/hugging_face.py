@@ -1,7 +1,7 @@
 """Vision models in the format of Hugging Face's transformers, from the Hub or from a folder."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from torch import nn
 
@@ -25,8 +25,16 @@ def hugging_face_model(
     size: int,
     fetch_weights: bool,
     pretrained: bool = True,
-    token_pooling: Literal["first", "mean"] = "first",
-    bgr: bool = False,
+    token_pooling: Annotated[
+        Literal["first", "mean"],
+        "What an hf/ backbone without a pooled vector returns: its first token, or the mean of all. "
+        "Pretrained weights without a class token get mean.",
+    ] = "first",
+    bgr: Annotated[
+        bool,
+        "Whether an hf/ backbone takes its channels as blue, green, red. Its image processor decides this, "
+        "and you always give RGB images.",
+    ] = False,
 ) -> nn.Module:
     from hypexp.models.backbones.transformers_models import load_model
 

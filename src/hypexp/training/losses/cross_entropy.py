@@ -9,7 +9,13 @@ from hypexp.checks import fraction
 
 @register.loss("cross_entropy", "cross-entropy")
 def cross_entropy(
-    logits: Tensor, labels: Tensor, label_smoothing: Annotated[float, fraction] = 0.0
+    logits: Tensor,
+    labels: Tensor,
+    label_smoothing: Annotated[
+        float,
+        fraction,
+        "The share of each target that cross_entropy spreads evenly over all classes. 0 means none.",
+    ] = 0.0,
 ) -> Tensor:
     """`labels` is (batch,) or, after an augmentation that mixes images, (batch, classes) of probabilities."""
     return F.cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)

@@ -1,11 +1,9 @@
-from pathlib import Path
-
 from torch import Tensor
 
 from hypexp import register
 from hypexp.geometry.elementary import MIN_NORM, dot
 from hypexp.nn.heads import Head
-from hypexp.trees.heads.prototypes import PrototypeHead
+from hypexp.trees.heads.prototypes import EmbedRun, PrototypeHead
 from hypexp.trees.taxonomy import Taxonomy
 
 
@@ -13,7 +11,7 @@ from hypexp.trees.taxonomy import Taxonomy
     "prototype_euclidean", "flat prototypes", recipe={"model.embedding_dim": 64, "model.temperature": 0.5}
 )
 def prototype_euclidean(
-    in_features: int, taxonomy: Taxonomy, restoring: bool, embed_run: Path | None = None
+    in_features: int, taxonomy: Taxonomy, restoring: bool, embed_run: EmbedRun = None
 ) -> Head:
     head = FlatPrototypes(in_features, taxonomy)
     if not restoring:

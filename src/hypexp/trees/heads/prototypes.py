@@ -1,6 +1,7 @@
 """What the prototype heads share."""
 
 from pathlib import Path
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,12 @@ from hypexp.trees.embedding.prototypes import BALL, ball_distances, distortion, 
 from hypexp.trees.embedding.saved import read_embed_run
 from hypexp.trees.load_taxonomy import find_classes
 from hypexp.trees.taxonomy import Taxonomy
+
+EmbedRun = Annotated[
+    Path | None,
+    "The folder of a `hypexp embed` run whose points become the classes' prototypes. null embeds the "
+    "taxonomy when the job starts.",
+]
 
 
 class PrototypeHead(Head):

@@ -1,16 +1,22 @@
-from functools import partial
 from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
 from hypexp import register
-from hypexp.checks import at_least
+from hypexp.checks import NotNegative
 from hypexp.trees.taxonomy import Taxonomy
 
 
 @register.loss("hxe", "hierarchical cross-entropy")
-def hxe(taxonomy: Taxonomy, alpha: Annotated[float, partial(at_least, minimum=0)] = 0.6) -> nn.Module:
+def hxe(
+    taxonomy: Taxonomy,
+    alpha: Annotated[
+        NotNegative,
+        "loss=hxe weights each step down the tree by exp(-alpha × depth). A larger alpha stresses the coarse "
+        "levels, and 0 gives the plain cross-entropy.",
+    ] = 0.6,
+) -> nn.Module:
     return HierarchicalCrossEntropy(taxonomy, alpha)
 
 

@@ -1,3 +1,5 @@
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,7 +10,14 @@ from hypexp.trees.taxonomy import Taxonomy
 
 
 @register.loss("soft_labels", "soft labels")
-def soft_labels(taxonomy: Taxonomy, beta: Positive = 4.0) -> nn.Module:
+def soft_labels(
+    taxonomy: Taxonomy,
+    beta: Annotated[
+        Positive,
+        "loss=soft_labels trains towards softmax(-beta × height / levels), where height is a class's "
+        "distance from the true one in the tree. A larger beta gives relatives less weight.",
+    ] = 4.0,
+) -> nn.Module:
     return SoftLabels(taxonomy, beta)
 
 
