@@ -43,6 +43,11 @@ def test_every_default_score_is_above_chance_against_noise(name, tmp_path):
     assert {key: value for key, value in found.items() if value < 60} == {}
 
 
+def test_a_small_embedding_gets_no_score_that_needs_spare_directions(tmp_path):
+    found = aurocs(trained(tmp_path, "model=euclidean", "model.embedding_dim=2", *NOISE).results)
+    assert "ood/uniform/vim/auroc" not in found and min(found.values()) > 60
+
+
 def test_predict_scores_noise_below_digits_with_distances_for_logits(tmp_path):
     run = trained(tmp_path, *QUICK["prototype_hnn"]).folder
     (tmp_path / "images").mkdir()

@@ -34,7 +34,7 @@ def busemann(
 @register.head(
     "ideal_prototypes",
     "ideal prototypes",
-    recipe={"loss.name": "busemann", "model.embedding_dim": 10, "optimizer": "adamw", "lr": 0.003},
+    recipe={"loss.name": "busemann", "model.embedding_dim": 16, "optimizer": "adamw", "lr": 0.003},
 )
 def ideal_prototypes(
     in_features: int,

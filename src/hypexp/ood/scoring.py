@@ -167,6 +167,9 @@ def _misleads(score: Part, head: Head | None, train: Outputs | None) -> bool:
         # With fewer images than that, the covariance within the classes has no inverse.
         images, dimensions = train.embedding.shape
         return images < dimensions + len(train.labels.unique())
+    if score.name == "vim" and train is not None:
+        # The classes fill all of so few directions, and the residual would measure confidence.
+        return train.embedding.shape[1] < 16
     return False
 
 
