@@ -4,17 +4,23 @@ A parameter named after one of its kind's inputs gets that input. Any other is a
 checked and its default is the setting's. `title` is the part's name in tables and figures.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
+from hypexp.checks import positive, require
 from hypexp.errors import UserError
-from hypexp.registry.component import Component
+from hypexp.registry.component import KINDS, Component
 from hypexp.registry.table import add
 
-__all__ = ["attack", "augmentation", "backbone", "dataset", "head", "loss", "network", "score"]
+__all__ = ["attack", "augmentation", "backbone", "dataset", "head", "loss", "metric", "network", "score"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+# The names that hypexp's own results take under test/.
+_OWN_METRICS = ("top1", "balanced_top1", "top5", "loss", "ece", "mistake_severity")
 
 
 class _Decorator(Protocol):
@@ -128,6 +134,34 @@ def score(
     `axis` labels its histogram. A `hyperbolic` score is left out for a Euclidean head.
     """
     return _decorator("score", **locals())
+
+
+def metric(
+    name: str, title: str | None = None, *, higher_is_better: bool, margin: float | None = None
+) -> _Decorator:
+    """Register (logits, probabilities, labels) → a number for each test image, or one for all of them.
+
+    The function is called once, with the whole test set, and its result is saved as `test/NAME`. A number
+    for each image is averaged, without the NaNs. `margin` is the largest difference that does not matter,
+    in the metric's own units. Without it, two models are never called equivalent in this metric.
+    """
+    require(name not in _OWN_METRICS, f"hypexp has its own metric {name}. Choose another name.")
+    if margin is not None:
+        positive(f"The margin of the metric {name}", margin)
+    register = _decorator("metric", **locals())
+
+    def decorate(function: _Function) -> _Function:
+        # A metric is first called after training, which is too late to learn of a misspelt parameter.
+        inputs = KINDS["metric"].inputs
+        for parameter in inspect.signature(function).parameters.values():
+            require(
+                parameter.name in inputs or parameter.default is not parameter.empty,
+                f"The metric {name} takes {parameter.name}, which hypexp cannot pass. "
+                f"Choose from: {', '.join(inputs)}.",
+            )
+        return register(function)
+
+    return decorate
 
 
 def _decorator(kind: str, name: str, title: str | None, **traits: Any) -> _Decorator:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hypexp import registry
 from hypexp.commands.saved import open_saved
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log, print_table
@@ -57,6 +58,8 @@ def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job) -> Columns:
     columns = predict(tested, job.results.get(TEMPERATURE), taxonomy)
     job.add_results(summarise(columns))
     show_accuracy(job.results)
+    for name, title in registry.titles("metric").items():
+        log(f"{title} on the test images: {_cell(job.results, f'test/{name}', 4) or 'undefined'}")
     if taxonomy:
         job.add_results(tree_results(columns, taxonomy.levels))
         _show_mistakes(job.results, taxonomy.levels)
@@ -65,7 +68,8 @@ def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job) -> Columns:
 
 
 def save_table(tested: ModelUnderTest, info: DataInfo, columns: Columns, job: Job) -> None:
-    write_image_table(job.folder, file_names(tested.test), info.classes, columns)
+    per_image = {name: values for name, values in columns.items() if values.ndim}
+    write_image_table(job.folder, file_names(tested.test), info.classes, per_image)
 
 
 def _cell(results: Mapping[str, Any], key: str, digits: int) -> str:

@@ -55,6 +55,8 @@ def chosen_components(config: Values, recorded: Recorded = ()) -> list[Choice]:
     chosen += choose("loss", "loss", flat.get("loss.name"))
     for section in ("attack", "adversarial"):
         chosen += choose(section, "attack", flat.get(f"{section}.name"))
+    if flat.get("test", True):
+        chosen += choose("metric", "metric", [*registry.titles("metric", recorded)])
     if flat.get("ood.name", "none") != "none":
         scores = [*registry.titles("score", recorded)]
         chosen += choose("ood", "score", flat.get("ood.scores") or scores)
@@ -113,6 +115,7 @@ def plugin_components(config: Values) -> list[dict[str, Any]]:
         {"kind": kind, "name": name, "title": part.title, "axis": part.traits.get("axis")}
         | {"module": part.module, "reads": [*part.parameters], "digest": _source_digest(part)}
         | {"code": part.code}
+        | (dict(part.traits) if kind == "metric" else {})
         for (kind, name), part in found.items()
         if part and not part.built_in
     ]

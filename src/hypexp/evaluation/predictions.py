@@ -8,18 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypexp import distributed
+from hypexp import distributed, registry
 from hypexp.checks import require
 from hypexp.data.images import Images, shuffled_order
 from hypexp.errors import DIVERGED
 from hypexp.evaluation.calibration import expected_calibration_error, fit_temperature
+from hypexp.evaluation.metrics import metric_columns, metric_results
 from hypexp.evaluation.severity import tree_columns
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import device_of, use_statistics
 from hypexp.models.tested import ModelUnderTest
 from hypexp.trees.taxonomy import Taxonomy
 
-# (images,) each, in the set's own order.
+# (images,) each, in the set's own order. A user's metric may give one number instead.
 Columns = dict[str, np.ndarray]
 TEMPERATURE, BOUND = "calibration/temperature", "calibration/bound"
 
@@ -76,11 +77,16 @@ def predict(
     def columns(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
         judged = {"label_index": labels, "prediction_index": logits.argmax(1), **judge(logits, labels)}
         judged["confidence"] = logits.double().softmax(1).amax(1)
+        if registry.components("metric"):
+            judged["logits"] = logits.float()
         if temperature is not None:
             judged |= _calibrated(logits, labels, temperature)
         return judged if heights is None else judged | tree_columns(logits, labels, heights)
 
-    return _collect(columns, tested.model, tested.test, tested.batch_size, tested.statistics, tested.seed)
+    found = _collect(columns, tested.model, tested.test, tested.batch_size, tested.statistics, tested.seed)
+    if "logits" in found:
+        found |= metric_columns(found.pop("logits"), found["label_index"])
+    return found
 
 
 def summarise(columns: Columns) -> dict[str, float]:
@@ -93,6 +99,7 @@ def summarise(columns: Columns) -> dict[str, float]:
         "test/top5": 100 * int(columns["top5"].sum()) / len(columns["top5"]),
         "test/loss": float(columns["loss"].mean()),
         "test/ece": expected_calibration_error(columns["confidence"], columns["correct"]),
+        **metric_results(columns),
     }
     return results | (_calibrated_results("test", columns) if "calibrated_loss" in columns else {})
 

@@ -64,7 +64,7 @@ def changes_to_work(run: RunFolder, config: Mapping[str, Any]) -> list[str]:
         recorded = [
             part
             for part in recorded
-            if part["kind"] not in ("attack", "score") or (part["kind"], part["name"]) == adversary
+            if part["kind"] not in ("attack", "score", "metric") or (part["kind"], part["name"]) == adversary
         ]
     changes = _edited_parts(recorded, config, run.path)
     if changes or not (run.record.get("probed") and (run.path / CHECKPOINT).is_file()):

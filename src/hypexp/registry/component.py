@@ -34,6 +34,8 @@ KINDS = {
     "loss": Kind("loss", "loss", ("logits", "labels", "features", "info", "head", "taxonomy")),
     "attack": Kind("attack", "attack", ("model", "pixels", "labels", "eps", "budget", "round")),
     "score": Kind("ood.scores", "ood", ("logits", "embedding", "curvature", "train", "head")),
+    # Nothing chooses a metric: every one that is loaded is measured. Metrics have no settings.
+    "metric": Kind("metric", "", ("logits", "probabilities", "labels")),
 }
 MODEL_KINDS = ("backbone", "head", "network")
 REQUIRED = inspect.Parameter.empty
