@@ -3,7 +3,7 @@ from pathlib import Path
 from hypexp import registry
 from hypexp.config.taxonomy import TaxonomySettings
 from hypexp.data.images import DataInfo
-from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.loading import with_taxonomy
 from hypexp.trees.taxonomy import Taxonomy
 
 CIFAR100 = registry.get("dataset", "cifar100").traits["classes"]
@@ -17,7 +17,7 @@ DIGITS |= {"round": "digit", "open": "digit"}
 
 def taxonomy_of(classes, name, **settings):
     info = DataInfo("made", tuple(classes), 1, 8, (0.5,), (0.5,))
-    return with_taxonomy(info, TaxonomySettings(name, **settings), Path("unused")).taxonomy
+    return Taxonomy(with_taxonomy(info, TaxonomySettings(name, **settings), Path("unused")).lineages)
 
 
 def write_links(path, links):

@@ -1,4 +1,4 @@
-"""Child, parent links → a numbered hierarchy and its transitive closure."""
+"""Numbers the nodes of a graph of child, parent links, and finds all the ancestors of each."""
 
 import hashlib
 import json
@@ -17,12 +17,14 @@ CYCLE_NAMES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """Nodes are numbered depth first, so relatives are close. An edge joins a node to an ancestor."""
+    """A graph with an edge from each node to every ancestor. Nodes are numbered depth first."""
 
     names: list[str]
     links: np.ndarray  # 2 × links: child, parent, as given
     starts: np.ndarray  # node i's edges are starts[i]:starts[i + 1]
     ancestors: np.ndarray  # of each edge
+    # Of several parents, the one farthest from a root, and then the first by name. A root has None.
+    main_parents: dict[str, str | None]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -34,6 +36,11 @@ class Hierarchy:
     @property
     def descendant_counts(self) -> np.ndarray:
         return np.bincount(self.ancestors, minlength=len(self))
+
+    def lineage(self, name: str) -> tuple[str, ...]:
+        """Return the names on the longest path from a root down to this node."""
+        parent = self.main_parents[name]
+        return (name,) if parent is None else (*self.lineage(parent), name)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(json.dumps(self.names).encode())
@@ -49,22 +56,24 @@ def build_hierarchy(links: Iterable[tuple[str, str]]) -> Hierarchy:
         parents.setdefault(parent, [])
     downwards = _parents_first(parents)
     depths = _depths(parents, downwards)
-    names = _depth_first(parents, depths)
+    main_parents = {name: max(each, key=depths.__getitem__, default=None) for name, each in parents.items()}
+    names = _depth_first(main_parents)
     numbers = {name: number for number, name in enumerate(names)}
 
-    lineages: list[list[int]] = [[] for _ in names]
+    ancestors: list[list[int]] = [[] for _ in names]
     edges = 0
     for name in downwards:
         direct = [numbers[parent] for parent in parents[name]]
-        lineages[numbers[name]] = sorted(set(direct).union(*(lineages[parent] for parent in direct)))
-        edges += len(lineages[numbers[name]])
+        ancestors[numbers[name]] = sorted(set(direct).union(*(ancestors[parent] for parent in direct)))
+        edges += len(ancestors[numbers[name]])
         _check_size(edges)
     pairs = [(numbers[child], numbers[parent]) for child in names for parent in parents[child]]
     return Hierarchy(
         names,
         links=np.array(pairs, dtype=np.int64).T,
-        starts=np.cumsum([0, *map(len, lineages)], dtype=np.int64),
-        ancestors=np.fromiter(chain.from_iterable(lineages), np.int64, edges),
+        starts=np.cumsum([0, *map(len, ancestors)], dtype=np.int64),
+        ancestors=np.fromiter(chain.from_iterable(ancestors), np.int64, edges),
+        main_parents=main_parents,
     )
 
 
@@ -89,11 +98,10 @@ def _depths(parents: dict[str, list[str]], downwards: list[str]) -> dict[str, in
     return depths
 
 
-def _depth_first(parents: dict[str, list[str]], depths: dict[str, int]) -> list[str]:
-    """A node with several parents goes under the deepest."""
+def _depth_first(parents: dict[str, str | None]) -> list[str]:
     children: dict[str | None, list[str]] = {}
     for name in sorted(parents, reverse=True):
-        children.setdefault(max(parents[name], key=depths.__getitem__, default=None), []).append(name)
+        children.setdefault(parents[name], []).append(name)
     order, stack = [], children[None]
     while stack:
         order.append(stack.pop())

@@ -23,14 +23,14 @@ def database_in(folder: Path) -> Path | None:
     return None
 
 
-def find_database(path: str | None, data_dir: Path, key: str = "hierarchy") -> Path:
+def find_database(path: str | None, data_dir: Path, key: str) -> Path:
     if path:
         return require_database(Path(path), key)
     found = database_in(data_dir / RELEASE) or database_in(SYSTEM_FOLDER)
     return found or require_database(fetch_folder(DOWNLOAD, data_dir / RELEASE), key)
 
 
-def require_database(folder: Path, key: str = "hierarchy") -> Path:
+def require_database(folder: Path, key: str) -> Path:
     if found := database_in(folder):
         return found
     raise UserError(

@@ -8,11 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from hypexp.config.embed import GEOMETRIES
-from hypexp.trees.embedding.embedder import BETAS, EPSILON, Embedder, stage_at
+from hypexp.trees.embedding.embedder import BETAS, EPSILON, MAX_RADIUS, Embedder, stage_at
 from hypexp.trees.embedding.metrics import reconstruction
-from hypexp.trees.embedding.spaces import MAX_RADIUS
 from hypexp.trees.hierarchy import build_hierarchy
-from tests.trees.embedding.graphs import CPU, config, random_hierarchy
+from tests.trees.embedding.graphs import CPU, ball_distance, config, random_hierarchy
 
 
 def trained(hierarchy, device=CPU, **settings):
@@ -78,15 +77,32 @@ def test_derived_settings_yield_to_given_ones_and_read_back_the_same():
     assert replace(derived) == derived
 
 
-def test_the_ball_and_the_hyperboloid_take_the_same_path():
-    ball, hyperboloid = (trained(random_hierarchy(50), geometry=name) for name in ("poincare", "lorentz"))
-    assert not torch.allclose(ball.points, hyperboloid.points)
-    torch.testing.assert_close(ball.chart().coordinates, hyperboloid.chart().coordinates, rtol=0, atol=1e-7)
+def directions(seed):
+    drawn = torch.randn(4, 50, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+    return drawn / drawn.norm(dim=0)
 
 
-@pytest.mark.parametrize("geometry", ["poincare", "lorentz"])
-def test_the_updates_are_those_of_geoopts_adam(geometry):
-    embedder = Embedder(random_hierarchy(8), config(geometry=geometry, dim=3), CPU)
+@pytest.mark.parametrize("radius", [0, 3, MAX_RADIUS - 1])
+def test_the_first_step_is_as_long_as_the_rate_even_far_out(radius):
+    embedder = Embedder(random_hierarchy(50), config(dim=4), CPU)
+    start = embedder.points = math.tanh(radius / 2) * directions(0)
+    embedder.update(directions(1), 0.3, math.inf)
+    assert ball_distance(start.T, embedder.points.T).tolist() == pytest.approx([0.3] * 50, abs=1e-4)
+    assert embedder.momentum.norm(dim=0).tolist() == pytest.approx([1 - BETAS[0]] * 50, abs=1e-12)
+
+
+@pytest.mark.parametrize("geometry", ["euclidean", "poincare"])
+def test_only_the_points_beyond_the_radius_are_drawn_back(geometry):
+    embedder = Embedder(random_hierarchy(50), config(geometry=geometry, dim=4), CPU)
+    embedder.points = directions(0) * torch.linspace(0.1, 0.9, 50)
+    before = embedder.radii()
+    assert before.min() < 0.5 < before.max()
+    embedder.update(torch.zeros_like(embedder.points), 0.3, 0.5)
+    torch.testing.assert_close(embedder.radii(), before.clamp_max(0.5))
+
+
+def test_the_updates_are_those_of_geoopts_adam():
+    embedder = Embedder(random_hierarchy(8), config(dim=3), CPU)
     embedder.points, targets = torch.rand(2, 3, 8, dtype=torch.float64) - 0.5
     manifold = geoopt.PoincareBallExact(torch.tensor(1.0, dtype=torch.float64))
     parameter = geoopt.ManifoldParameter(embedder.chart().coordinates.T.clone(), manifold=manifold)
@@ -99,9 +115,8 @@ def test_the_updates_are_those_of_geoopts_adam(geometry):
     torch.testing.assert_close(embedder.chart().coordinates.T, parameter.detach(), rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("geometry", ["poincare", "lorentz"])
-def test_points_pushed_outwards_for_ever_stop_at_the_largest_radius(geometry):
-    embedder = Embedder(random_hierarchy(4), config(geometry=geometry, dim=3), CPU)
+def test_points_pushed_outwards_for_ever_stop_at_the_largest_radius():
+    embedder = Embedder(random_hierarchy(4), config(dim=3), CPU)
     embedder.points.zero_()
     for _ in range(30):
         embedder.update(-torch.eye(3, 1, dtype=torch.float64).expand(3, 4), 5, math.inf)
@@ -122,7 +137,7 @@ def test_the_seed_decides_the_result():
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
-def test_two_nodes_and_no_rivals_are_enough(geometry):
+def test_two_nodes_and_no_hard_negatives_are_enough(geometry):
     hierarchy = build_hierarchy([("b", "a")])
     assert reconstruction(hierarchy, trained(hierarchy, geometry=geometry, rivals=0).chart()) == (1, 1)
 

@@ -5,8 +5,8 @@ from sklearn.metrics import average_precision_score
 
 from hypexp.errors import UserError
 from hypexp.trees.embedding import metrics
+from hypexp.trees.embedding.chart import BALL, chart_of
 from hypexp.trees.embedding.metrics import reconstruction
-from hypexp.trees.embedding.spaces import Ball, Flat
 from hypexp.trees.hierarchy import build_hierarchy
 from tests.trees.embedding.graphs import ancestors_of, ball_distance, plain_reconstruction, random_hierarchy
 
@@ -15,7 +15,7 @@ LINE = build_hierarchy([("leaf", "parent"), ("parent", "root"), ("stranger", "ro
 
 def score_leaf(**places):
     points = torch.tensor([[places[name] for name in LINE.names]], dtype=torch.float64)
-    return reconstruction(LINE, Flat().chart(points), np.array([LINE.names.index("leaf")]))
+    return reconstruction(LINE, chart_of(points, curved=False), np.array([LINE.names.index("leaf")]))
 
 
 def random_points(dim, count, seed=0):
@@ -50,15 +50,15 @@ def test_equal_points_are_an_error():
 def test_any_block_size_agrees_with_counting(monkeypatch, pairs):
     monkeypatch.setitem(metrics.PAIRS_AT_ONCE, "cpu", pairs)
     hierarchy = random_hierarchy(90)
-    points = Ball().clip(random_points(3, 90) / 2, 5)
+    points = BALL.clip(random_points(3, 90).T / 2, 0.99).T
     expected = plain_reconstruction(hierarchy, ball_distance(points.T[:, None], points.T))
-    assert reconstruction(hierarchy, Ball().chart(points)) == pytest.approx(expected, rel=1e-12)
+    assert reconstruction(hierarchy, chart_of(points, curved=True)) == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_grid_full_of_ties_agrees_with_counting():
     hierarchy, points = random_hierarchy(90), random_points(2, 90).round()
     expected = plain_reconstruction(hierarchy, (points.T[:, None] - points.T).square().sum(-1))
-    assert reconstruction(hierarchy, Flat().chart(points)) == pytest.approx(expected, rel=1e-12)
+    assert reconstruction(hierarchy, chart_of(points, curved=False)) == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_tight_cluster_at_the_rim_is_ranked_exactly(monkeypatch):
@@ -67,7 +67,7 @@ def test_a_tight_cluster_at_the_rim_is_ranked_exactly(monkeypatch):
     hierarchy = random_hierarchy(60)
     points = torch.tensor([[0.6], [0.8]], dtype=torch.float64) * (1 - 1e-8) + 1e-9 * random_points(2, 60)
     expected = plain_reconstruction(hierarchy, ball_distance(points.T[:, None], points.T))
-    assert reconstruction(hierarchy, Ball().chart(points)) == pytest.approx(expected, rel=1e-12)
+    assert reconstruction(hierarchy, chart_of(points, curved=True)) == pytest.approx(expected, rel=1e-12)
 
 
 def test_map_is_scikit_learns():
@@ -77,6 +77,6 @@ def test_map_is_scikit_learns():
         others = np.delete(np.arange(40), node)
         nearness = -(points[:, others] - points[:, node, None]).norm(dim=0)
         precisions.append(average_precision_score(np.isin(others, ancestors_of(hierarchy, node)), nearness))
-    assert reconstruction(hierarchy, Flat().chart(points)).map == pytest.approx(
+    assert reconstruction(hierarchy, chart_of(points, curved=False)).map == pytest.approx(
         np.mean(precisions), rel=1e-12
     )

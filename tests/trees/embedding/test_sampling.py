@@ -27,13 +27,13 @@ def assert_sound(hierarchy, batch, drawn):
 def test_no_draw_is_an_ancestor_or_a_repeat(monkeypatch, slots):
     monkeypatch.setitem(batches.VALUES_AT_ONCE, "cpu", 500)
     hierarchy = random_hierarchy(61, second_parents=0.5)
-    sampler, parts = sampler_for(hierarchy, slots)
-    assert len(parts) > 1
-    for batch in parts * 15:
-        challengers = sampler.challengers(batch)
-        old, new = torch.rand(2, *challengers.shape, generator=sampler.generator)
-        sampler.keep_nearer(batch, old, challengers, new)
-        for drawn in (sampler.uniform(batch, slots), challengers, sampler.rivals[:, batch.span]):
+    sampler, pair_batches = sampler_for(hierarchy, slots)
+    assert len(pair_batches) > 1
+    for batch in pair_batches * 15:
+        candidates = sampler.candidates(batch)
+        old, new = torch.rand(2, *candidates.shape, generator=sampler.generator)
+        sampler.keep_nearer(batch, old, candidates, new)
+        for drawn in (sampler.uniform(batch, slots), candidates, sampler.hard_negatives[:, batch.span]):
             assert_sound(hierarchy, batch, drawn)
 
 
@@ -58,8 +58,10 @@ def test_the_search_finds_each_slots_nearest_non_ancestor():
     points = torch.randn(200, 3, generator=sampler.generator)
     gaps = torch.cdist(points, points)
     for _ in range(600):
-        challengers = sampler.challengers(batch)
-        sampler.keep_nearer(batch, gaps.gather(0, sampler.rivals), challengers, gaps.gather(0, challengers))
+        candidates = sampler.candidates(batch)
+        sampler.keep_nearer(
+            batch, gaps.gather(0, sampler.hard_negatives), candidates, gaps.gather(0, candidates)
+        )
     gaps[batch.ancestors, batch.owners] = gaps[batch.nodes, batch.nodes] = torch.inf
     nearest = gaps.view(25, 8, 200).argmin(0) * 8 + torch.arange(8)[:, None]
-    assert (sampler.rivals == nearest).float().mean() > 0.99
+    assert (sampler.hard_negatives == nearest).float().mean() > 0.99

@@ -8,7 +8,7 @@ from hypexp.config.embed import HierarchySettings
 from hypexp.data.download import Download
 from hypexp.errors import UserError
 from hypexp.trees import wordnet
-from hypexp.trees.load_hierarchy import load_hierarchy
+from hypexp.trees.loading import load_hierarchy
 from tests.data.conftest import server  # noqa: F401
 
 ARCHIVE = "WordNet-3.0.tar.bz2"

@@ -1,4 +1,4 @@
-"""The points, and the steps that train them."""
+"""Places the nodes of a hierarchy so that each is nearer to its ancestors than to any other node."""
 
 import math
 from typing import Any, NamedTuple, cast
@@ -11,19 +11,15 @@ from hypexp.config.embed import EmbedConfig
 from hypexp.errors import UserError
 from hypexp.optim.adam import adam_update
 from hypexp.trees.embedding.batches import make_batches
+from hypexp.trees.embedding.chart import BALL, Chart, chart_of, dot
 from hypexp.trees.embedding.loss import Objective
 from hypexp.trees.embedding.sampling import Sampler
-from hypexp.trees.embedding.spaces import MAX_RADIUS, Ball, Chart, Flat, Hyperboloid, Space, dot
 from hypexp.trees.hierarchy import Hierarchy
 
-SPACES: dict[str, Space] = {
-    "euclidean": Flat(),
-    "poincare": Ball(),
-    "clipped": Ball(),
-    "lorentz": Hyperboloid(),
-}
+# At this distance from the origin, float64 still places a point to within 1e-5.
+MAX_RADIUS = 25.0
 START_SPREAD = 1e-3
-# Adam's. Short memories: a node's nearest rivals, and so its gradient, change within a few steps.
+# Adam's. Short memories: a node's hard negatives, and so its gradient, change within a few steps.
 BETAS, EPSILON = (0.5, 0.9), 1e-12
 
 
@@ -59,29 +55,34 @@ def first_offsets(hierarchy: Hierarchy, config: EmbedConfig) -> np.ndarray:
 
 
 class Embedder:
+    """Trains a point for each node, in flat space or in the ball. `geometry=lorentz` trains in the ball too.
+
+    A tangent vector is written in an orthonormal frame, which is the origin's carried out along the radius.
+    Its Euclidean norm is then its length.
+    """
+
     def __init__(self, hierarchy: Hierarchy, config: EmbedConfig, device: torch.device) -> None:
-        self.config = config
-        self.space = SPACES[config.geometry]
+        self.config, self.curved = config, config.geometry != "euclidean"
         self.batches = make_batches(hierarchy, config.dim, config.negatives + config.rivals, device)
         self.sampler = Sampler(len(hierarchy), config.rivals, torch.Generator(device))
         self.ranked_nodes = int(np.count_nonzero(hierarchy.ancestor_counts))
-        step = torch.from_numpy(first_offsets(hierarchy, config)).to(device)
-        origin = torch.zeros_like(step)
-        self.points = self.space.expmap_transport(origin, step, origin)[0]  # (dim, nodes)
-        self.momentum, self.variance, self.steps = origin, torch.zeros_like(origin[0]), 0
+        offsets = torch.from_numpy(first_offsets(hierarchy, config)).to(device)
+        self.points = BALL.expmap0(offsets.T / 2).T if self.curved else offsets  # (dim, nodes)
+        self.momentum, self.variance = torch.zeros_like(offsets), torch.zeros_like(offsets[0])
+        self.steps = 0
 
     @property
     def epochs_done(self) -> int:
         return self.steps // self.config.steps_per_epoch
 
     def chart(self) -> Chart:
-        return self.space.chart(self.points)
+        return chart_of(self.points, self.curved)
 
     def radii(self) -> Tensor:
         """Each point's distance from the origin."""
-        points, scale = self.chart()
-        origin_scale = self.space.chart(torch.zeros_like(points[:, :1])).scale
-        return self.space.distance(dot(points, points) * scale * origin_scale)[0] / self.config.unit
+        if not self.curved:
+            return self.points.norm(dim=0)
+        return BALL.dist(self.points.T, torch.zeros_like(self.points.T)) / self.config.unit
 
     def train_epoch(self) -> float:
         """The mean loss. An epoch's draws follow from the seed and its number, so resuming repeats them."""
@@ -102,17 +103,16 @@ class Embedder:
         """One update from every edge. Nothing here waits for the device."""
         config, sampler = self.config, self.sampler
         stage = stage_at(config, self.steps)
-        objective = Objective(self.space, self.points, cast(float, config.temperature) * config.unit)
+        objective = Objective(self.points, self.curved, cast(float, config.temperature) * config.unit)
         for batch in self.batches:
             if stage.burning_in or not config.rivals:
                 objective.add(batch, sampler.uniform(batch, config.negatives + config.rivals))
                 continue
-            negatives = torch.cat([sampler.rivals[:, batch.span], sampler.uniform(batch, config.negatives)])
-            squared_chords = objective.add(batch, negatives)[: config.rivals]
-            challengers = sampler.challengers(batch)
-            sampler.keep_nearer(
-                batch, squared_chords, challengers, objective.squared_chords(batch, challengers)
-            )
+            hard = sampler.hard_negatives[:, batch.span]
+            squared_chords = objective.add(batch, torch.cat([hard, sampler.uniform(batch, config.negatives)]))
+            candidates = sampler.candidates(batch)
+            candidate_chords = objective.squared_chords(batch, candidates)
+            sampler.keep_nearer(batch, squared_chords[: len(hard)], candidates, candidate_chords)
         self.update(objective.gradient(), stage.lr * config.unit, stage.radius * config.unit)
         return objective.loss / self.ranked_nodes
 
@@ -121,8 +121,14 @@ class Embedder:
         self.steps += 1
         moments = self.momentum, self.variance
         step = adam_update(moments, gradient, dot(gradient, gradient), self.steps, lr, BETAS, EPSILON)
-        moved, self.momentum = self.space.expmap_transport(self.points, step, self.momentum)
-        self.points = self.space.clip(moved, radius)
+        if self.curved:
+            # x ⊕ exp₀(step/2), since λ is 2 at the origin. The frame turns by the gyration of the two.
+            start, offset = self.points.T, BALL.expmap0(step.T / 2)
+            self.momentum = BALL.gyration(start, offset, self.momentum.T).T
+            moved, limit = BALL.mobius_add(start, offset), math.tanh(min(radius, MAX_RADIUS) / 2)
+        else:
+            moved, limit = (self.points + step).T, radius
+        self.points = moved.T if limit == math.inf else BALL.clip(moved, limit).T
 
     def state(self) -> dict[str, Any]:
         return {"steps": self.steps, **{key: value.cpu() for key, value in self._tensors().items()}}
@@ -134,8 +140,8 @@ class Embedder:
 
     def _tensors(self) -> dict[str, Tensor]:
         return {
-            "points": self.points,
+            "coordinates": self.points,
             "momentum": self.momentum,
             "variance": self.variance,
-            "rivals": self.sampler.rivals,
+            "hard_negatives": self.sampler.hard_negatives,
         }

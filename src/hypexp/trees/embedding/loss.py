@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from hypexp.trees.embedding.batches import PairBatch, add_to_columns, gather_columns
-from hypexp.trees.embedding.spaces import Space, dot
+from hypexp.trees.embedding.chart import chart_of, dot
 
 EMPTY_LOGIT = -1e30
 # exp is many times slower where it underflows.
 LOWEST_EXPONENT = -200.0
+TINY = 1e-150
 
 
 class Pairs(NamedTuple):
@@ -26,10 +27,9 @@ class Objective:
     A node's ancestors all face the same negatives, so those are measured once a node, not once an edge.
     """
 
-    def __init__(self, space: Space, points: Tensor, temperature: float) -> None:
-        self.space = space
-        self.temperature = temperature
-        self.chart = space.chart(points)
+    def __init__(self, points: Tensor, curved: bool, temperature: float) -> None:
+        self.curved, self.temperature = curved, temperature
+        self.chart = chart_of(points, curved)
         self.loss = points.new_zeros(())
         self._table = torch.vstack(self.chart)
         # By the coordinates and, in the last row, by log λ; both times the temperature.
@@ -46,8 +46,8 @@ class Objective:
             gather_columns(self._table, batch.ancestors),
         )
         far, near = _pairs(own[:, None], far_ends), _pairs(gather_columns(own, batch.owners), near_ends)
-        far_distance, far_slope = self.space.distance(far.squared_chords)
-        near_distance, near_slope = self.space.distance(near.squared_chords)
+        far_distance, far_slope = self._distance(far.squared_chords)
+        near_distance, near_slope = self._distance(near.squared_chords)
 
         empty = negatives == batch.nodes
         logits = far_distance.div_(-self.temperature).masked_fill_(empty, EMPTY_LOGIT)
@@ -71,8 +71,21 @@ class Objective:
         return far.squared_chords
 
     def gradient(self) -> Tensor:
+        """Return the Riemannian gradient, in the embedder's orthonormal frame."""
         derivatives = self._derivatives / self.temperature
-        return self.space.gradient(self.chart, derivatives[:-1], derivatives[-1])
+        if not self.curved:
+            return derivatives[:-1]
+        # ∂ log λ/∂x = λx, and the frame's vectors are 1/λ long in the chart.
+        return torch.addcmul(derivatives[:-1] / self.chart.scale, self.chart.coordinates, derivatives[-1])
+
+    def _distance(self, squared_chord: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the distance d, and its derivative by the squared chord q, which is finite at 0 too."""
+        if not self.curved:
+            distance = squared_chord.sqrt()
+            return distance, 0.5 / distance.clamp_min(TINY)
+        half = squared_chord / 2  # cosh d = 1 + q/2
+        sinh = torch.addcmul(squared_chord, half, half).sqrt()
+        return (half + sinh).log1p(), 0.5 / sinh.clamp_min(TINY)
 
 
 def _pairs(own: Tensor, ends: Tensor) -> Pairs:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hypexp.errors import UserError
-from hypexp.trees.embedding.spaces import Chart, dot
+from hypexp.trees.embedding.chart import Chart, dot
 from hypexp.trees.hierarchy import Hierarchy
 
 # How many pairs of nodes are held at once. A CPU wants them in its cache, a GPU wants few launches.

@@ -1,4 +1,7 @@
-"""Points whose distances are the given ones, as nearly as their space allows."""
+"""Places the nodes of a taxonomy so that their distances are the tree's, as nearly as the space allows.
+
+The `Embedder` cannot do this. Its loss only ranks the distances, and leaves them far from the tree's.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -12,6 +15,7 @@ from hypexp.geometry import PoincareBall
 from hypexp.geometry.elementary import boundary_gap
 from hypexp.geometry.measures import dist_from_euclidean
 from hypexp.optim import RiemannianAdam
+from hypexp.trees.embedding.chart import BALL
 from hypexp.trees.taxonomy import Lineage, Taxonomy
 
 STEPS = 250
@@ -20,8 +24,6 @@ LR = 0.5  # the share of an edge that a node moves in the first step
 PAIRS_IN_STEP = 2**17
 # As √c times the distance from the origin. Farther out, float32 no longer tells siblings' directions apart.
 MAX_THETA = 12.0
-# The default margin would stop the points at about that distance.
-BALL = PoincareBall(1.0, margin=1e-12)
 
 
 def embed_tree(taxonomy: Taxonomy, dim: int, c: float | None) -> Tensor:
@@ -40,7 +42,8 @@ def _embed_tree(lineages: tuple[Lineage, ...], dim: int, c: float | None) -> Ten
         place = partial(_from_offsets, taxonomy, torch.add)
         return place(fit(start, edges, LR, place))
     # Up to scale, the ball of curvature −c is the unit ball with edges of the length √c.
-    edge, place = min(c**0.5, MAX_THETA / taxonomy.levels), partial(_from_offsets, taxonomy, BALL.mobius_add)
+    edge = min(c**0.5, MAX_THETA / taxonomy.levels)
+    place = partial(_from_offsets, taxonomy, BALL.mobius_add)
     offsets = fit(BALL.expmap0(start * edge / 2), edge * edges, LR * edge, place, BALL)
     return BALL.logmap0(place(offsets)) / c**0.5
 
@@ -63,8 +66,9 @@ def fit(
 ) -> Tensor:
     """Move `start` until its points, `place(start)`, have the least mean |distance − wanted|/wanted."""
     moved, generator = start.clone().requires_grad_(), torch.Generator().manual_seed(0)
-    # With no ball, Adam moves every coordinate by its rate.
-    lr, distances = (lr, ball_distances) if ball else (lr / start.shape[1] ** 0.5, torch.cdist)
+    distances = ball_distances if ball else torch.cdist
+    if not ball:  # Adam then moves every coordinate by its rate.
+        lr /= start.shape[1] ** 0.5
     optimizer = RiemannianAdam([moved], ball=ball)
     with torch.enable_grad():
         for step in range(STEPS):

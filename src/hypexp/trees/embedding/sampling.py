@@ -1,4 +1,4 @@
-"""Negatives: uniform draws, and a running search for each node's nearest non-ancestors, its rivals.
+"""Draws each node's negatives uniformly, and searches for its hard negatives: the nearest non-ancestors.
 
 A node's negatives fill k slots, and slot i only ever holds a node whose number is i modulo k. So none appears
 twice, and an ancestor can be in one slot only: one comparison an edge rules them all out, with no search and
@@ -10,16 +10,16 @@ from torch import Tensor
 
 from hypexp.trees.embedding.batches import PairBatch, gather_columns
 
-# Where a challenger comes from; see `challengers`.
-RIVAL_AS_GUIDE = 0.4
-GUIDES_RIVALS = 0.7
+# The chances that the guide is a hard negative, and that the candidates are the guide's hard negatives.
+HARD_GUIDE_CHANCE = 0.4
+BORROWING_CHANCE = 0.7
 
 
 class Sampler:
-    def __init__(self, size: int, rivals: int, generator: torch.Generator) -> None:
+    def __init__(self, size: int, slots: int, generator: torch.Generator) -> None:
         self.size = size
         self.generator = generator
-        self.rivals = torch.arange(size, device=generator.device).repeat(rivals, 1)
+        self.hard_negatives = torch.arange(size, device=generator.device).repeat(slots, 1)
 
     def uniform(self, batch: PairBatch, slots: int) -> Tensor:
         """slots × nodes, every non-ancestor equally likely.
@@ -31,32 +31,32 @@ class Sampler:
         drawn = batch.nodes // slots * slots + (shifts * slots + _slots(slots, batch))
         return self._admit(batch, torch.where(drawn < rows * slots, drawn, drawn - rows * slots))
 
-    def challengers(self, batch: PairBatch) -> Tensor:
-        """A candidate for each of the rivals' slots: a guide's own rivals, or the nodes numbered next to it.
+    def candidates(self, batch: PairBatch) -> Tensor:
+        """Propose a node for each slot: a guide's own hard negatives, or the nodes numbered next to it.
 
-        The guide is one of the node's rivals, or a relative at a log-uniform offset in the numbering.
+        The guide is one of the node's hard negatives, or a relative at a log-uniform offset in the numbering.
         """
-        slots = len(self.rivals)
+        slots = len(self.hard_negatives)
         offset, side, slot, guide_kind, source = torch.rand(
             5, len(batch.nodes), generator=self.generator, device=batch.nodes.device
         )
         relative = (batch.nodes + (self.size**offset).copysign(side - 0.5).long()) % self.size
-        rival = self.rivals[:, batch.span].gather(0, (slot * slots).long().clamp_max(slots - 1)[None])[0]
-        guide = torch.where(guide_kind < RIVAL_AS_GUIDE, rival, relative)
+        chosen_slot = (slot * slots).long().clamp_max(slots - 1)
+        hard = self.hard_negatives[:, batch.span].gather(0, chosen_slot[None])[0]
+        guide = torch.where(guide_kind < HARD_GUIDE_CHANCE, hard, relative)
         beside = guide // slots * slots + _slots(slots, batch)
-        borrowed = gather_columns(self.rivals, guide)
+        borrowed = gather_columns(self.hard_negatives, guide)
         # The guide's empty slots hold the guide itself, whose number does not fit them.
-        return self._admit(
-            batch, torch.where((source < GUIDES_RIVALS) & (borrowed != guide), borrowed, beside)
-        )
+        borrows = (source < BORROWING_CHANCE) & (borrowed != guide)
+        return self._admit(batch, torch.where(borrows, borrowed, beside))
 
     def keep_nearer(
-        self, batch: PairBatch, chords: Tensor, challengers: Tensor, challenger_chords: Tensor
+        self, batch: PairBatch, chords: Tensor, candidates: Tensor, candidate_chords: Tensor
     ) -> None:
-        """`chords` are the squared chords to the present rivals."""
-        rivals = self.rivals[:, batch.span]
-        wins = (rivals == batch.nodes) | ((challenger_chords < chords) & (challengers != batch.nodes))
-        rivals.copy_(torch.where(wins, challengers, rivals))
+        """Replace each hard negative whose candidate is nearer. Both are measured by squared chords."""
+        hard = self.hard_negatives[:, batch.span]
+        wins = (hard == batch.nodes) | ((candidate_chords < chords) & (candidates != batch.nodes))
+        hard.copy_(torch.where(wins, candidates, hard))
 
     def _admit(self, batch: PairBatch, drawn: Tensor) -> Tensor:
         """Empty the slots that hold an ancestor, or a number past the last node."""

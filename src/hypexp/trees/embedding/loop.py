@@ -1,4 +1,4 @@
-"""Epochs, their metrics and their checkpoints."""
+"""Trains an embedding epoch by epoch, from the start or from its checkpoint."""
 
 import time
 from dataclasses import asdict

@@ -1,18 +1,18 @@
-"""Settings and class names → each class's lineage."""
+"""Reads the tree that the settings name: whole, as a hierarchy, or as a taxonomy over a run's classes."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from hypexp.checks import require
+from hypexp.config.table import LinkSettings
 from hypexp.config.taxonomy import TaxonomySettings
 from hypexp.data.cache import read_once
 from hypexp.data.classes import loose_name
 from hypexp.data.images import DataInfo
 from hypexp.data.listing import first_few
+from hypexp.data.tables.cells import check_file
 from hypexp.data.tables.links import read_links
 from hypexp.trees import cifar100, wordnet
 from hypexp.trees.hierarchy import Hierarchy, build_hierarchy
@@ -21,11 +21,24 @@ from hypexp.trees.taxonomy import Lineage
 # Tables of classes × classes are held whole.
 MAX_CLASSES = 10_000
 MAX_ANCESTORS = 100
+ID_LENGTH = len("n02084071")  # A class's name may begin with its WordNet id.
 _REMEDIES = {
     "cifar100": "For other classes than CIFAR-100's, pass taxonomy=file.",
     "wordnet": "Name the classes by WordNet 3.0's ids, such as n02084071, or pass taxonomy=file.",
     "file": "Give each a row with its parent.",
 }
+
+
+def load_hierarchy(settings: LinkSettings, data_dir: Path) -> Hierarchy:
+    return _read(settings, data_dir)[0]
+
+
+def check_source(settings: LinkSettings) -> None:
+    """Refuse a wrong path, without reading or downloading anything."""
+    if settings.name == "file":
+        check_file(settings.table())
+    elif settings.path:
+        wordnet.require_database(Path(settings.path), settings.prefix)
 
 
 def with_taxonomy(info: DataInfo, settings: TaxonomySettings, data_dir: Path) -> DataInfo:
@@ -46,12 +59,16 @@ def with_taxonomy(info: DataInfo, settings: TaxonomySettings, data_dir: Path) ->
         )
     else:
         hierarchy, ids = _read(settings, data_dir)
-        names = [
-            ids.get(found[0], name) if (found := re.match(r"n\d{8}", name)) else name for name in classes
-        ]
+        names = [ids.get(name[:ID_LENGTH], name) for name in classes]
         source = settings.path if settings.name == "file" else f"taxonomy={settings.name}"
         nodes = find_classes(names, hierarchy.names, str(source), _REMEDIES[settings.name])
-        paths = _longest_paths(hierarchy, nodes)
+        deepest = max(nodes, key=hierarchy.ancestor_counts.__getitem__)
+        require(
+            hierarchy.ancestor_counts[deepest] <= MAX_ANCESTORS,
+            f"{hierarchy.names[deepest]} is over the limit of {MAX_ANCESTORS} ancestors. "
+            "Leave out some levels.",
+        )
+        paths = [hierarchy.lineage(hierarchy.names[node]) for node in nodes]
     return replace(info, lineages=_as_tree(paths))
 
 
@@ -60,11 +77,10 @@ def find_classes(classes: Sequence[str], names: Sequence[str], source: str, reme
     exact, alike = {name: [place] for place, name in enumerate(names)}, defaultdict(list)
     for place, name in enumerate(names):
         alike[loose_name(name)].append(place)
-    # A nested folder's class, such as animals/cat, is also known by its last part.
-    found = [
-        exact.get(name) or exact.get(last := name.rpartition("/")[2]) or alike[loose_name(last)]
-        for name in classes
-    ]
+    found = []
+    for name in classes:
+        last = name.rpartition("/")[2]  # A nested folder's class, such as animals/cat, is also known as cat.
+        found.append(exact.get(name) or exact.get(last) or alike[loose_name(last)])
     missing = [name for name, places in zip(classes, found, strict=True) if not places]
     require(not missing, f"These classes are missing from {source}: {first_few(missing)}. {remedy}")
     taken: dict[int, str] = {}
@@ -80,38 +96,24 @@ def find_classes(classes: Sequence[str], names: Sequence[str], source: str, reme
 
 
 @read_once
-def _read(settings: TaxonomySettings, data_dir: Path) -> tuple[Hierarchy, dict[str, str]]:
-    """The links and, for WordNet, the name of each id."""
-    if settings.name == "wordnet":
-        ids, links = wordnet.read_nouns(wordnet.find_database(settings.path, data_dir, "taxonomy"))
-        return build_hierarchy(links), ids
-    if settings.name == "cifar100":
+def _read(settings: LinkSettings, data_dir: Path) -> tuple[Hierarchy, dict[str, str]]:
+    """Return the hierarchy and, for WordNet, the name of each id."""
+    if settings.name == "file":
+        return build_hierarchy(read_links(settings)), {}
+    if isinstance(settings, TaxonomySettings) and settings.name == "cifar100":
         return build_hierarchy(cifar100.links(settings.superclasses)), {}
-    return build_hierarchy(read_links(settings)), {}
-
-
-def _longest_paths(hierarchy: Hierarchy, nodes: Sequence[int]) -> list[Lineage]:
-    """A node with several parents goes under the one farthest from a root, and then the first by name."""
-    deepest = max(nodes, key=hierarchy.ancestor_counts.__getitem__)
-    require(
-        hierarchy.ancestor_counts[deepest] <= MAX_ANCESTORS,
-        f"{hierarchy.names[deepest]} is over the limit of {MAX_ANCESTORS} ancestors. Leave out some levels.",
-    )
-    parents = defaultdict(list)
-    for child, parent in hierarchy.links.T.tolist():
-        parents[child].append(parent)
-
-    @cache
-    def path(node: int) -> Lineage:
-        return *max(map(path, parents[node]), key=len, default=()), hierarchy.names[node]
-
-    return list(map(path, nodes))
+    ids, links = wordnet.read_nouns(wordnet.find_database(settings.path, data_dir, settings.prefix))
+    if settings.name == "mammals":
+        links = wordnet.links_under(wordnet.MAMMAL, links)
+    return build_hierarchy(links), ids
 
 
 def _as_tree(paths: Collection[Lineage]) -> tuple[Lineage, ...]:
-    """Under their lowest common ancestor, or an added root. A class above others gets a leaf of its own."""
+    """Return the paths from the classes' lowest common ancestor, or from an added root if they have none."""
     inner = {path[:depth] for path in paths for depth in range(len(path))}
-    paths = [(cifar100.ROOT, *path, *path[-1:] * (path in inner)) for path in paths]
+    # A class that lies above other classes gets a leaf of its own.
+    paths = [(*path, path[-1]) if path in inner else path for path in paths]
+    paths = [(cifar100.ROOT, *path) for path in paths]
     while len({path[:2] for path in paths}) == 1 and len(paths[0]) > 2:
         paths = [path[1:] for path in paths]
     return tuple(paths)
