@@ -7,11 +7,11 @@ import numpy as np
 from hypexp.config.embed import EmbedConfig
 from hypexp.console import log, print_table
 from hypexp.runs.job import Job
-from hypexp.training.embedding import train_embedding
 from hypexp.trees.embedding.embedder import Embedder
-from hypexp.trees.embedding.export import ARRAYS_FILE, TABLE_FILE, save_vectors
+from hypexp.trees.embedding.loop import train_embedding
+from hypexp.trees.embedding.saved import ARRAYS_FILE, TABLE_FILE, save_vectors
 from hypexp.trees.hierarchy import Hierarchy
-from hypexp.trees.load_hierarchy import check_source, load_hierarchy
+from hypexp.trees.loading import check_source, load_hierarchy
 
 
 def prepare(config: EmbedConfig) -> None:

@@ -16,7 +16,7 @@ from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun
 from hypexp.runs.image_table import write_image_table
 from hypexp.runs.job import Job
-from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.loading import with_taxonomy
 from hypexp.trees.taxonomy import taxonomy_of, write_taxonomy
 
 COLUMNS = {

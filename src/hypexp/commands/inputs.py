@@ -31,8 +31,7 @@ from hypexp.models.weights_folder import digest_of_weights, digest_of_weights_fo
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.folder import RunFolder, has_progress, is_run
 from hypexp.trees.embedding.saved import read_embed_run
-from hypexp.trees.load_hierarchy import load_hierarchy
-from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.loading import load_hierarchy, with_taxonomy
 
 # The digests, and the changes to code that the user has allowed.
 Read = tuple[Inputs, list[str]]

@@ -25,7 +25,7 @@ from hypexp.runs.job import Job
 from hypexp.training.fine_tuning import initial_model
 from hypexp.training.frozen import FrozenBackbone, frozen_backbone
 from hypexp.training.loop import Trainer
-from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.loading import with_taxonomy
 
 
 def prepare(config: TrainConfig) -> None:

@@ -34,7 +34,7 @@ from hypexp.report.contents import compose
 from hypexp.runs.job import Job
 from hypexp.text import counted
 from hypexp.training.fine_tuning import leak_warning
-from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.loading import with_taxonomy
 
 
 def prepare(config: CompareConfig) -> None:

@@ -49,6 +49,8 @@ def migrate_results(results: Mapping[str, Any], config: Mapping[str, Any]) -> di
 
 
 def migrate_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:
+    if content["kind"] == "embedding":
+        return {**content, "state": _embedder_state(content["state"], content["settings"]["geometry"])}
     if content["kind"] != "classifier":
         return dict(content)
     results = content["progress"].get("results", {})
@@ -56,6 +58,16 @@ def migrate_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:
         results = {key: value for key, value in results.items() if "calibrat" not in key}
     progress = content["progress"] | {"results": results}
     return {"outputs": [], **content, "config": migrate_config(content["config"]), "progress": progress}
+
+
+def _embedder_state(state: Mapping[str, Any], geometry: str) -> dict[str, Any]:
+    """Rename the tensors, and move the points that were kept on the hyperboloid into the ball."""
+    if "points" not in state:
+        return dict(state)
+    points = state["points"]
+    if geometry == "lorentz":
+        points = points / (1 + (1 + points.square().sum(0)).sqrt())
+    return {**state, "coordinates": points, "hard_negatives": state["rivals"]}
 
 
 def _inputs(record: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, str]:

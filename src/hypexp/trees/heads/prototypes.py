@@ -10,9 +10,10 @@ from hypexp.checks import float64_on, require
 from hypexp.console import log
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
-from hypexp.trees.embedding.prototypes import BALL, ball_distances, distortion, embed_tree
+from hypexp.trees.embedding.chart import BALL
+from hypexp.trees.embedding.prototypes import ball_distances, distortion, embed_tree
 from hypexp.trees.embedding.saved import read_embed_run
-from hypexp.trees.load_taxonomy import find_classes
+from hypexp.trees.loading import find_classes
 from hypexp.trees.taxonomy import Taxonomy
 
 
