@@ -1,51 +1,92 @@
-import inspect
+import linecache
 import sys
-from importlib import import_module
+from itertools import count
 from pathlib import Path
+from types import ModuleType
 from typing import Literal
 
 import pytest
 
+import hypexp
 from hypexp import registry
 from hypexp.config.values import as_type
 from hypexp.errors import UserError
-from hypexp.registry import declarations
-from tests.cli import run_process
+from hypexp.registry.table import BUILT_IN_MODULES
+from tests.cli import TINY, run_process
+
+PACKAGE = Path(hypexp.__file__).parent
+CELL = """
+import torch
+from hypexp import register
+
+@register.loss("from_a_cell")
+def {function}(logits, labels, factor: float = 1.0):
+    return {scale} * factor * torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+"""
 
 
-@pytest.mark.slow
-def test_help_and_validation_know_every_part_without_torch(tmp_path):
+def test_every_built_in_module_that_registers_a_component_is_listed():
+    registering = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for path in PACKAGE.rglob("*.py")
+        if b"\n@register." in path.read_bytes()
+    }
+    listed = set(BUILT_IN_MODULES)
+    assert "hypexp.models.heads" in registering
+    assert [name for name in registering if listed.isdisjoint([name, name.rpartition(".")[0]])] == []
+
+
+def test_the_components_need_no_slow_library_and_keep_their_order_whatever_was_imported_first(tmp_path):
     code = (
-        "import sys; from hypexp.cli import main;"
-        "main(['train', 'model=poincare_resnet', 'model.norm=x']);"
-        "import atexit; atexit.register(lambda: print({'torch'} & set(sys.modules)));"
-        "main(['train', '--help'])"
+        "import sys, hypexp.evaluation.ood.scores.vim, hypexp.trees.losses.hxe;"
+        "from hypexp import registry;"
+        "print(*registry.components('score'), *registry.components('loss'));"
+        "slow = {'timm', 'transformers', 'torchvision', 'torchattacks', 'sklearn', 'scipy', 'matplotlib'};"
+        "print(sorted(slow & set(sys.modules)))"
     )
-    shown = run_process(sys.executable, "-c", code, cwd=tmp_path).out
-    assert "Choose from: midpoint, frechet" in shown and shown.endswith("set()\n")
-    assert all(
-        name in shown for kind in registry.KINDS if kind != "dataset" for name in registry.components(kind)
-    )
+    assert run_process(sys.executable, "-c", code, cwd=tmp_path).out.splitlines() == [
+        "msp energy max_logit gen knn knn_normalised origin rmds vim busemann cross_entropy hxe soft_labels",
+        "[]",
+    ]
 
 
-def test_a_declaration_is_what_its_module_registers():
-    for kind in registry.KINDS:
-        for part in list(registry.components(kind).values()):
-            function = getattr(import_module(part.module), part.function.__name__)
-            assert registry.components(kind)[part.name].function is function
-            assert [*inspect.signature(function).parameters] == [*part.parameters]
+@pytest.fixture
+def run_cell(forget_plugins, monkeypatch):
+    """Runs code as a notebook does: in a module without a file, with the source kept by linecache."""
+    notebook, numbers = ModuleType("notebook"), count()
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+
+    def run(source):
+        file = f"<cell {next(numbers)}>"
+        monkeypatch.setitem(linecache.cache, file, (len(source), None, source.splitlines(True), file))
+        exec(compile(source, file, "exec"), vars(notebook))
+
+    return run
 
 
-def test_a_new_file_in_the_package_is_declared_but_not_imported(tmp_path, monkeypatch):
-    code = 'import absent\nfrom hypexp import register\nK = 3\n\n@register.score("new", "New")\n'
-    (package := tmp_path / "hypexp").mkdir()
-    (package / "new.py").write_text(
-        code + "def new(logits: absent.Tensor, k: int = K):\n    return absent.top(k)\n"
-    )
-    monkeypatch.setitem(registry.table._TABLE, "score", dict(registry.components("score")))
-    monkeypatch.setattr(declarations, "_PACKAGE", package)
-    declarations.declare_built_in_components()
-    assert (registry.titles("score")["new"], registry.get("score", "new").settings) == ("New", {"k": 3})
+def test_a_notebooks_component_is_replaced_when_its_cell_runs_again(run_cell):
+    def train(folder, **settings):
+        return hypexp.run("train", "loss=from_a_cell", f"hydra.run.dir={folder}", *TINY, **settings)
+
+    run_cell(CELL.format(function="first", scale=1))
+    plain = train("plain", loss={"factor": 2}).results
+    run_cell(CELL.format(function="renamed", scale=2))
+    assert train("edited").results["test/loss"] == plain["test/loss"]
+    assert train("flat", loss={"factor": 0}).results["test/loss"] != plain["test/loss"]
+
+
+def test_a_notebooks_component_is_known_by_its_code(run_cell):
+    def code_after(**edit):
+        run_cell(CELL.format(**edit))
+        return registry.get("loss", "from_a_cell").code
+
+    first = code_after(function="first", scale=1)
+    assert first == code_after(function="renamed", scale=1) != code_after(function="first", scale=2)
+
+
+def test_a_notebook_cannot_replace_a_built_in_component(run_cell):
+    with pytest.raises(UserError, match="cross_entropy is taken twice"):
+        run_cell(CELL.format(function="mine", scale=1).replace("from_a_cell", "cross_entropy"))
 
 
 @pytest.mark.parametrize(

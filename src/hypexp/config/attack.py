@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.conditions import Choices, Values, unless_taken
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.sections import ComponentSettings
 from hypexp.config.setting import setting
@@ -59,6 +60,24 @@ def default_eps(dataset: str, norm: str) -> str:
     return (DEFAULT_EPS | dict((part and part.traits["eps"]) or {}))[norm]
 
 
+def only_with_attack(values: Values) -> str | None:
+    return "attack=none" if values.get("attack.name") == "none" else None
+
+
+def _if_deterministic(key: str, choices: Choices) -> str | None:
+    for choice in choices.readers_of(key):
+        attack = registry.find("attack", choice.name)
+        if attack and attack.traits["deterministic"]:
+            return f"{choice} is not random"
+    return None
+
+
+def _unless_audited(key: str, choices: Choices) -> str | None:
+    if choices.values.get("attack.audit") is False and choices.values.get("attack.worst_case") is False:
+        return "attack.audit=false and attack.worst_case=false"
+    return None
+
+
 @dataclass
 class AnyAttackSettings(ComponentSettings):
     """What an attack at evaluation and one in training have in common."""
@@ -71,12 +90,12 @@ class AnyAttackSettings(ComponentSettings):
         None,
         "The number of steps of an iterative attack. null means the attack's own: 40 for pgd, 100 for apgd "
         "and autoattack.",
-        for_components=True,
+        unused=unless_taken,
     )
     step_size: float | None = setting(
         None,
         "The length of each step of pgd, as a share of eps. null means 2.5 / steps.",
-        for_components=True,
+        unused=unless_taken,
     )
 
     def __post_init__(self) -> None:
@@ -103,12 +122,14 @@ class AttackSettings(AnyAttackSettings):
     prefix = "attack"
 
     restarts: int = setting(
-        1, "How many times a random attack is run. An image is robust only if it survives every run."
+        1,
+        "How many times a random attack is run. An image is robust only if it survives every run.",
+        unused=_if_deterministic,
     )
     queries: int | None = setting(
         None,
         "How many times square may call the model for an image, alone or in autoattack. null means 5000.",
-        for_components=True,
+        unused=unless_taken,
     )
     limit: int = setting(0, "Attack only this many test images, drawn with the seed. 0 means all of them.")
     worst_case: bool | None = setting(
@@ -121,14 +142,19 @@ class AttackSettings(AnyAttackSettings):
         "Run the full audit for gradient masking even if the brief check after the attack finds no sign of "
         "it.",
     )
-    audit_limit: int = setting(256, "The number of images on which the audit for gradient masking runs.")
+    audit_limit: int = setting(
+        256, "The number of images on which the audit for gradient masking runs.", unused=_unless_audited
+    )
     audit_steps: int = setting(
         50,
         "The number of steps of the audit's gradient attacks. Each audited image costs about four times this "
         "many gradients for each eps.",
+        unused=_unless_audited,
     )
     audit_queries: int = setting(
-        1000, "How many times the audit's Square attack may call the model for an image."
+        1000,
+        "How many times the audit's Square attack may call the model for an image.",
+        unused=_unless_audited,
     )
 
     def __post_init__(self) -> None:
@@ -156,7 +182,7 @@ class AttackSettings(AnyAttackSettings):
 class AdversarialSettings(AnyAttackSettings):
     prefix = "adversarial"
 
-    steps: int = setting(7, "The number of steps that pgd takes on each training batch.", for_components=True)
+    steps: int = setting(7, "The number of steps that pgd takes on each training batch.", unused=unless_taken)
     eps: Any = setting(
         0.05,
         "How far a training image may be changed, for pixels from 0 to 1: a number or a fraction such as "
@@ -190,7 +216,7 @@ def check_eps(eps: Any, attack: AttackSettings) -> None:
 @dataclass
 class AttackConfig(SavedRunConfig):
     attack: AttackSettings = field(default_factory=AttackSettings)
-    eps: Any = setting(None, EPS_TEXT)
+    eps: Any = setting(None, EPS_TEXT, switch=only_with_attack)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from hypexp.checks import at_least, curvature, fraction, one_of, positive, require
+from hypexp.config.conditions import only_with
 from hypexp.config.job import EXPERIMENT_NAME_TEXT, REPORT_TEXT, RESUME_TEXT, ComputeConfig
 from hypexp.config.setting import setting
 from hypexp.config.table import LinkSettings
@@ -38,8 +39,16 @@ class EmbedConfig(ComputeConfig):
         "The space of the points: euclidean, poincare, clipped (a Poincaré ball limited by r) or lorentz.",
     )
     dim: int = setting(10, "The number of dimensions, from 2 to 1024.")
-    c: float = setting(1.0, "The space has curvature -c, so a larger c curves it more.")
-    r: float = setting(3.0, "With geometry=clipped, every point stays within a distance of 2r of the origin.")
+    c: float = setting(
+        1.0,
+        "The space has curvature -c, so a larger c curves it more.",
+        switch=only_with("geometry", "poincare", "clipped", "lorentz"),
+    )
+    r: float = setting(
+        3.0,
+        "With geometry=clipped, every point stays within a distance of 2r of the origin.",
+        switch=only_with("geometry", "clipped"),
+    )
     epochs: int = setting(20, "The number of epochs. Each ends with a row of metrics and a checkpoint.")
     steps_per_epoch: int = setting(100, "The number of updates in an epoch. Each update uses every edge.")
     lr: float = setting(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.conditions import unless_backbone, unless_curvature, unless_head, unless_taken
 from hypexp.config.sections import TOP_LEVEL, ComponentSettings
 from hypexp.config.setting import setting
 
@@ -28,24 +29,27 @@ class ModelSettings(ComponentSettings):
         "ganea",
         "The last layer, which turns features into logits. linear is Euclidean, and flat is Ganea's "
         "hyperbolic head without its curvature.",
+        unused=unless_head,
     )
     clip: bool = setting(
-        False, "Shorten every feature vector that is longer than r to that length, before the head."
+        False,
+        "Shorten every feature vector that is longer than r to that length, before the head.",
+        unused=unless_head,
     )
     embedding_dim: int | None = setting(
         None,
         "Add a linear layer of this width before the head. At 2, the run draws its disk. null gives the head "
         "the backbone's own features.",
-        for_components=True,
+        unused=unless_backbone,
     )
     learn_c: bool = setting(
-        False, "Learn the curvature during training, starting from c.", for_components=True
+        False, "Learn the curvature during training, starting from c.", unused=unless_curvature
     )
     riemannian_gradient: bool = setting(
         False,
         "Scale the gradient that flows from a hyperbolic head into the backbone by the ball's metric, as the "
         "paper on clipping does.",
-        for_components=True,
+        unused=unless_taken,
     )
     temperature: float = setting(
         1.0, "The number that divides the logits. Below 1, it makes the model more confident."
@@ -59,18 +63,18 @@ class ModelSettings(ComponentSettings):
         None,
         "A ResNet's first layers: cifar is a 3 × 3 convolution, and imagenet a strided 7 × 7 one with "
         "pooling. null means cifar for images up to 64 pixels, and imagenet for larger ones.",
-        for_components=True,
+        unused=unless_taken,
     )
     pretrained: bool | None = setting(
         None,
         "Whether a timm/ or hf/ backbone starts from its pretrained weights. null means true for those "
         "backbones.",
-        for_components=True,
+        unused=unless_taken,
     )
     freeze: bool = setting(
         False,
         "Keep the backbone's weights and batch-norm statistics as they are, and train only what follows it.",
-        for_components=True,
+        unused=unless_backbone,
     )
     allow_random: bool = setting(
         False,

@@ -6,6 +6,7 @@ from typing import Any
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.conditions import unless_taken
 from hypexp.config.data import reader_of
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.plain import absolute, as_texts
@@ -66,7 +67,7 @@ class OodSettings(ComponentSettings):
         "as the test set.",
     )
     temperature: float = setting(
-        1.0, "The number that divides the logits for the scores msp and energy.", for_components=True
+        1.0, "The number that divides the logits for the scores msp and energy.", unused=unless_taken
     )
     bank: int = setting(
         10_000,
@@ -76,7 +77,7 @@ class OodSettings(ComponentSettings):
         None,
         "The score knn is the distance to the k-th nearest training image, and this is k. null means 10, or "
         "a third of the smallest class if that is less.",
-        for_components=True,
+        unused=unless_taken,
     )
     centre_logits: bool | None = setting(None, CENTRE_LOGITS_TEXT)
     batches: str = setting(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import ClassVar
 
 from hypexp.checks import one_of, require
+from hypexp.config.conditions import only_with
 from hypexp.config.setting import setting
 from hypexp.config.values import AbsolutePath, absolute
 from hypexp.errors import UserError
@@ -112,6 +113,7 @@ class LinkSettings(TableOptions):
         None,
         "The table of child, parent rows, for the choice file. For WordNet it is the folder of its files, "
         "and null looks under data_dir, then for the system's package, and then downloads it.",
+        switch=only_with("taxonomy.name", "file", "wordnet"),
     )
     child: str | None = setting(
         None,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from hypexp.checks import one_of, require
+from hypexp.config.conditions import only_with, unless_taxonomy
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.setting import setting
 from hypexp.config.table import LinkSettings
@@ -22,7 +23,9 @@ class TaxonomySettings(LinkSettings):
         "run's.",
     )
     superclasses: bool = setting(
-        False, "With taxonomy=cifar100, use only the 20 superclasses in place of the tree of five levels."
+        False,
+        "With taxonomy=cifar100, use only the 20 superclasses in place of the tree of five levels.",
+        switch=only_with("taxonomy.name", "cifar100"),
     )
 
     def __post_init__(self) -> None:
@@ -36,6 +39,7 @@ class TrainingTaxonomySettings(TaxonomySettings):
         False,
         "Give the model and the loss a tree whose classes are shuffled among the leaves, as a control. "
         "Mistakes are still measured in the true tree.",
+        unused=unless_taxonomy,
     )
 
     def require_for(self, *chosen: Component) -> None:

@@ -5,7 +5,21 @@ from typing import Any
 
 from hypexp import registry
 from hypexp.checks import at_least, curvature, fraction, one_of, positive, require
-from hypexp.config.attack import EPS_TEXT, AdversarialSettings, AttackSettings, check_eps, default_eps
+from hypexp.config.attack import (
+    EPS_TEXT,
+    AdversarialSettings,
+    AttackSettings,
+    check_eps,
+    default_eps,
+    only_with_attack,
+)
+from hypexp.config.conditions import (
+    Choices,
+    Values,
+    only_with,
+    unless_backbone,
+    unless_curvature,
+)
 from hypexp.config.data import DatasetSettings
 from hypexp.config.job import EXPERIMENT_NAME_TEXT, REPORT_TEXT, RESUME_TEXT, STATISTICS, ClassifierConfig
 from hypexp.config.model import LossSettings, ModelSettings
@@ -22,6 +36,23 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 LARGEST_SIZE_FOR_CIFAR_STEM = 64
 
 
+def _only_with_init(values: Values) -> str | None:
+    return None if values.get("init") else "there is no init=RUN"
+
+
+def _unless_clipped(key: str, choices: Choices) -> str | None:
+    networks = choices.of_kind("network")
+    if not networks or choices.is_taken(key):
+        return None
+    is_clipped = networks[0].takes("head") and choices.values.get("model.clip")
+    return None if is_clipped else "the model clips no features"
+
+
+def _if_frozen(key: str, choices: Choices) -> str | None:
+    has_backbone = any(network.takes("backbone") for network in choices.of_kind("network"))
+    return "the backbone is frozen" if has_backbone and choices.values.get("model.freeze") else None
+
+
 @dataclass
 class TrainConfig(ClassifierConfig):
     dataset: DatasetSettings = field(default_factory=DatasetSettings)
@@ -31,18 +62,27 @@ class TrainConfig(ClassifierConfig):
         "lenet",
         "The Euclidean network that computes the features. timm/NAME and hf/OWNER/NAME are pretrained. A "
         "whole network, such as the Poincaré ResNet, has null.",
+        unused=unless_backbone,
     )
     r: float = setting(
-        1.0, "The length to which feature vectors are clipped, in a model with model.clip=true."
+        1.0,
+        "The length to which feature vectors are clipped, in a model with model.clip=true.",
+        unused=_unless_clipped,
     )
-    c: float = setting(1.0, "The hyperbolic space has curvature -c, so a larger c curves it more.")
+    c: float = setting(
+        1.0, "The hyperbolic space has curvature -c, so a larger c curves it more.", unused=unless_curvature
+    )
     loss: LossSettings = field(default_factory=LossSettings)
     init: str | None = setting(
         None,
         "The folder of a training run to fine-tune. The job starts from its weights, model and "
         "preprocessing. null starts anew.",
     )
-    new_head: bool = setting(False, "With init=RUN, start with a new head even if that run's head would fit.")
+    new_head: bool = setting(
+        False,
+        "With init=RUN, start with a new head even if that run's head would fit.",
+        switch=_only_with_init,
+    )
 
     epochs: int = setting(10, "The number of passes over the training images.")
     batch_size: int = setting(
@@ -55,8 +95,10 @@ class TrainConfig(ClassifierConfig):
     )
     optimizer: str = setting("sgd", "The optimiser: sgd, adam or adamw.")
     lr: float = setting(0.1, "The learning rate, before the warm-up and the schedule scale it.")
-    momentum: float = setting(0.9, "The momentum of optimizer=sgd.")
-    nesterov: bool = setting(False, "Whether optimizer=sgd uses Nesterov's momentum.")
+    momentum: float = setting(0.9, "The momentum of optimizer=sgd.", switch=only_with("optimizer", "sgd"))
+    nesterov: bool = setting(
+        False, "Whether optimizer=sgd uses Nesterov's momentum.", switch=only_with("optimizer", "sgd")
+    )
     weight_decay: float = setting(0.0, "The weight decay, which applies to every parameter. 0 means none.")
     schedule: str = setting(
         "cosine",
@@ -64,10 +106,14 @@ class TrainConfig(ClassifierConfig):
         "milestones).",
     )
     milestones: list[float] = setting(
-        [0.3, 0.6, 0.8], "When schedule=step lowers the learning rate, as shares of the whole training."
+        [0.3, 0.6, 0.8],
+        "When schedule=step lowers the learning rate, as shares of the whole training.",
+        switch=only_with("schedule", "step"),
     )
     decay: float = setting(
-        0.2, "The factor by which schedule=step multiplies the learning rate at each milestone."
+        0.2,
+        "The factor by which schedule=step multiplies the learning rate at each milestone.",
+        switch=only_with("schedule", "step"),
     )
     warmup: float = setting(
         0.0,
@@ -77,7 +123,9 @@ class TrainConfig(ClassifierConfig):
         None, "Clip the gradient of all the parameters together to this norm. null means no clipping."
     )
     backbone_lr_factor: float = setting(
-        1.0, "The factor on lr for everything but the head, the embedding layer and the curvature."
+        1.0,
+        "The factor on lr for everything but the head, the embedding layer and the curvature.",
+        unused=_if_frozen,
     )
     balance: str = setting(
         "none",
@@ -139,7 +187,7 @@ class TrainConfig(ClassifierConfig):
         "batch's own, which makes results depend on batch_size.",
     )
     attack: AttackSettings = field(default_factory=AttackSettings)
-    eps: Any = setting(None, EPS_TEXT)
+    eps: Any = setting(None, EPS_TEXT, switch=only_with_attack)
     ood: OodSettings = field(default_factory=OodSettings)
 
     report: bool = setting(True, REPORT_TEXT)

@@ -1,4 +1,4 @@
-"""Every backbone, head, network, data set, augmentation, loss, attack and score, by name. Needs no torch."""
+"""Every backbone, head, network, data set, augmentation, loss, attack, score and metric, by name."""
 
 from hypexp.registry.component import KINDS, Component, call_by_name
 from hypexp.registry.plugins import load_plugins

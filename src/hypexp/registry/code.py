@@ -1,12 +1,13 @@
 """A digest of the code behind a plugin's part, which ignores comments, layout and the names of variables.
 
 It covers the statement that registers the part and every top-level statement that this one refers to, in
-any of the user's files. The files are read, and never run.
+any of the user's files, or in the same cell of a notebook. The files are read, and never run.
 """
 
 import ast
 import hashlib
 import inspect
+import linecache
 import site
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -38,11 +40,11 @@ class _Module(NamedTuple):
 
 
 def code_digest(part: Component) -> str:
-    """Digest the code of a part that is being registered. Return "" if that code is in no file."""
+    """Digest the code of a part that is being registered. Return "" if its source is not found."""
     reader = _Reader(part)
     with suppress(OSError, SyntaxError):
         for file, line in _registering_lines():
-            for statement in _parse(file.read_bytes()).statements:
+            for statement in _parse(_read(file)).statements:
                 first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
                 if first <= line <= (statement.end_lineno or line):
                     reader.add(file, statement)
@@ -192,13 +194,18 @@ class _Reader:
     def _module(self, file: Path) -> _Module:
         if file not in self.modules:
             try:
-                self.modules[file] = _parse(file.read_bytes())
+                self.modules[file] = _parse(_read(file))
             except (OSError, SyntaxError):  # a package without __init__.py, or a file that cannot be imported
                 self.modules[file] = _parse(b"")
         return self.modules[file]
 
     def _numbered(self, variable: object) -> str:
         return f"{_OWN}{self.numbers.setdefault(variable, len(self.numbers))}"
+
+
+def _read(file: Path) -> bytes:
+    """Return a file's source or, for the made-up file of a notebook's cell, what the notebook keeps of it."""
+    return file.read_bytes() if file.is_file() else "".join(linecache.getlines(str(file))).encode()
 
 
 @cache
@@ -287,8 +294,6 @@ def _is_installed(path: Path) -> bool:
 
 @cache
 def _version(package: str) -> str:
-    from importlib import metadata  # Help does not wait for it.
-
     if package in _PLATFORM:
         return ""
     with suppress(metadata.PackageNotFoundError):

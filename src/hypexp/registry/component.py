@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -59,8 +58,7 @@ class Component:
     title: str
     function: Callable[..., Any]
     traits: Mapping[str, Any] = field(default_factory=dict)  # the decorator's other arguments
-    # The import that registered it. None for a built-in part of which only the declaration has been read.
-    spec: object = None
+    spec: object = None  # of the import that registered it; None in a script or a notebook
     missing: bool = False  # a saved run names it, and its plugin is not loaded
     code: str = ""  # the digest of a plugin's code as it was imported, if that is in a file
 
@@ -93,10 +91,6 @@ class Component:
     @cached_property
     def _groups(self) -> dict[str, Any]:
         hints = {name: each.annotation for name, each in _named_parameters(self.function).items()}
-        hints = {
-            name: self.function.__globals__.get(hint) if self.built_in and isinstance(hint, str) else hint
-            for name, hint in hints.items()
-        }
         return {name: hint for name, hint in hints.items() if SettingGroup in getattr(hint, "__mro__", ())}
 
     @cached_property
@@ -127,9 +121,6 @@ class Component:
 
     def bind(self, *sections: object) -> Callable[..., Any]:
         """The function, with each setting from the first section that has it. Pass it inputs by name."""
-        function = self.function
-        if self.built_in and self.spec is None:
-            function = getattr(import_module(self.module), function.__name__)
         settings = {}
         for name, default in self.settings.items():
             value = next((getattr(each, name) for each in sections if hasattr(each, name)), None)
@@ -141,7 +132,7 @@ class Component:
         for name, group in self._groups.items():
             given = [item.name for item in fields(group) if item.name in settings]
             settings[name] = group(**{key: settings.pop(key) for key in given})
-        return call_by_name(function, settings)
+        return call_by_name(self.function, settings)
 
 
 def call_by_name(function: Callable[..., Any], settings: Mapping[str, Any] = {}) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module, invalidate_caches
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from hypexp.errors import UserError
@@ -46,7 +47,8 @@ def _import(name: str, folder: Path, module: str) -> None:
     finally:
         # It stays last, for what the plugin imports later, where it hides none of hypexp's dependencies.
         sys.path.remove(str(folder))
-        sys.path += [] if str(folder) in sys.path else [str(folder)]
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
     own, found = folder / f"{module}.py", getattr(loaded, "__file__", None)
     if own.is_file() and not (found and own.samefile(found)):
         raise UserError(f"plugins={name} has the name of a module that is already imported. Rename {own}.")
@@ -54,8 +56,6 @@ def _import(name: str, folder: Path, module: str) -> None:
 
 @cache
 def _load_installed() -> None:
-    from importlib.metadata import entry_points
-
     for entry in entry_points(group=ENTRY_POINTS):
         try:
             entry.load()

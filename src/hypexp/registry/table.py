@@ -1,45 +1,69 @@
 """The registered parts."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from hypexp.errors import UserError
 from hypexp.registry.code import code_digest
 from hypexp.registry.component import KINDS, Component
-from hypexp.registry.declarations import declare_built_in_components
 
 # What run.json says of a run's plugin parts, for readers that do not load them.
 Recorded = Sequence[Mapping[str, Any]]
 
-_TABLE: dict[str, dict[str, Component]] = {}
+# The modules, and the packages of modules, that register the built-in components. Every job imports them
+# all, so one that needs a slow library, such as timm or torchattacks, imports it inside its function.
+BUILT_IN_MODULES = (
+    "hypexp.data.augmentations",
+    "hypexp.data.sets",
+    "hypexp.evaluation.attacks.methods",
+    "hypexp.evaluation.ood.scores",
+    "hypexp.models.backbones",
+    "hypexp.models.busemann",
+    "hypexp.models.heads",
+    "hypexp.models.hybrid",
+    "hypexp.models.lorentz_resnet",
+    "hypexp.models.poincare_resnet",
+    "hypexp.training.losses",
+    "hypexp.trees.heads",
+    "hypexp.trees.losses",
+)
+
+_TABLE: dict[str, dict[str, Component]] = {kind: {} for kind in KINDS}
 _MAY_BE_MISSING = ContextVar("may_be_missing", default=False)
 
 
 def components(kind: str) -> dict[str, Component]:
-    """Built-in parts in the order of their files, then plugins' in the order of their imports."""
-    if not _TABLE:
-        _TABLE.update({each: {} for each in KINDS})
-        declare_built_in_components()
+    """Return the components by name: built-in ones by their files, then plugins' as they were imported."""
+    _import_built_in()
     return _TABLE[kind]
 
 
-def add(part: Component) -> None:
-    family = part.traits.get("matches")
-    earlier = components(part.kind).get(part.name) if family or part.built_in else find(part.kind, part.name)
-    if not (family or re.fullmatch(r"(?!(none|null|true|false)$)[A-Za-z_][\w.-]*", part.name)):
-        raise UserError(f"{part.name!r} cannot be typed as a name. Choose one like my_{part.kind}.")
-    if earlier and not _is_imported_again(earlier, part):
+def add(component: Component) -> None:
+    """Register a component, or refuse it if its name is taken or cannot be typed."""
+    kind, name = component.kind, component.name
+    is_family = bool(component.traits.get("matches"))
+    if not (is_family or re.fullmatch(r"(?!(none|null|true|false)$)[A-Za-z_][\w.-]*", name)):
+        raise UserError(f"{name!r} cannot be typed as a name. Choose one like my_{kind}.")
+    if component.built_in:
+        earlier = _TABLE[kind].get(name)  # Its module is half imported, so the others must wait.
+    else:
+        earlier = components(kind).get(name) if is_family else find(kind, name)
+    if earlier and not _replaces(component, earlier):
         raise UserError(
-            f"The {part.kind} name {part.name} is taken twice: by {_origin(earlier)} and by {_origin(part)}. "
+            f"The {kind} name {name} is taken twice: by {_origin(earlier)} and by {_origin(component)}. "
             "Rename one."
         )
-    if not part.built_in and part.kind != "dataset":  # A data set is known by its images.
-        part = replace(part, code=code_digest(part))
-    components(part.kind)[part.name] = part
+    if not component.built_in and kind != "dataset":  # A data set is known by its images.
+        component = replace(component, code=code_digest(component))
+    _TABLE[kind][name] = component
 
 
 def find(kind: str, name: str) -> Component | None:
@@ -89,9 +113,25 @@ def axis_labels(recorded: Recorded = ()) -> dict[str, str]:
     return known | {each["name"]: each["axis"] for each in recorded if each["kind"] == "score"}
 
 
-def _is_imported_again(earlier: Component, part: Component) -> bool:
-    """A declared part's module is loaded at last, a module is reloaded, or a notebook's cell runs again."""
-    return _origin(earlier) == _origin(part) and (earlier.spec is None or earlier.spec is not part.spec)
+@cache
+def _import_built_in() -> None:
+    for name in BUILT_IN_MODULES:
+        folders = getattr(import_module(name), "__path__", [])
+        for inner in iter_modules(folders, f"{name}."):
+            import_module(inner.name)
+    # The order reaches results and messages, so it must not depend on what the caller had imported before.
+    for kind, table in _TABLE.items():
+        _TABLE[kind] = dict(sorted(table.items(), key=lambda entry: entry[1].module))
+
+
+def _replaces(component: Component, earlier: Component) -> bool:
+    """Tell whether a module was reloaded or a notebook's cell ran again, so that no name is taken twice."""
+    if earlier.module != component.module:
+        return False
+    if earlier.spec is None:  # A notebook is not imported, and its cell may have renamed the function.
+        is_notebook = not hasattr(sys.modules.get(component.module), "__file__")
+        return is_notebook or _origin(earlier) == _origin(component)
+    return earlier.spec is not component.spec
 
 
 def _origin(part: Component) -> str:

@@ -6,15 +6,13 @@ from typing import Annotated, Any, Literal
 from torch import nn
 
 from hypexp import register
+from hypexp.models.backbones.transformers_models import load_model, settings_of_model
 
 PREFIX = "hf/"
 NAMES = re.compile(rf"{PREFIX}.+")
 
 
 def _preprocessing(name: str) -> dict[str, Any]:
-    # Imported here, since every command runs this file's declarations and most need no torch.
-    from hypexp.models.backbones.transformers_models import settings_of_model
-
     return settings_of_model(name.removeprefix(PREFIX))
 
 
@@ -36,7 +34,5 @@ def hugging_face_model(
         "and you always give RGB images.",
     ] = False,
 ) -> nn.Module:
-    from hypexp.models.backbones.transformers_models import load_model
-
     name = name.removeprefix(PREFIX)
     return load_model(name, channels, size, pretrained and fetch_weights, token_pooling, bgr)

@@ -9,6 +9,7 @@ from torch import nn
 
 from hypexp import register
 from hypexp.errors import UserError
+from hypexp.models.backbones.probing import settings_like
 
 PREFIX = "timm/"
 # Plain names only: timm would take "hf-hub:…" in a config as an address.
@@ -27,8 +28,6 @@ def _timm_with(name: str) -> ModuleType:
 
 def _preprocessing(name: str) -> dict[str, Any]:
     """Return the settings that agree with timm's own transform for the named weights."""
-    from hypexp.models.backbones.probing import settings_like
-
     name = name.removeprefix(PREFIX)
     timm = _timm_with(name)
     tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*")

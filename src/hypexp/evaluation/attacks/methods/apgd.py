@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-import torchattacks
 from torch import Tensor, nn
 
 from hypexp import register
@@ -24,6 +23,8 @@ def apgd(
     model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget, *, steps: int, rank: int | None = None
 ) -> Tensor:
     """APGD on the cross-entropy or, given a rank, towards each image's rank-th likeliest wrong class."""
+    import torchattacks
+
     attack = torchattacks.APGD(
         nn.Sequential(UnitGradient(), model), norm=budget.library_norm, eps=budget.eps, steps=steps
     )

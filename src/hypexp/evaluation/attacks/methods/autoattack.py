@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-import torchattacks
 from torch import Tensor, nn
 
 from hypexp import register
@@ -35,6 +34,8 @@ def fab(
     rank: int,
     random_start: bool,
 ) -> Tensor:
+    import torchattacks
+
     attack = torchattacks.FAB(model, norm=budget.library_norm, eps=budget.eps, steps=steps)
     # Given the labels, it would drop the misclassified images, and so change a batch's statistics.
     with torch.no_grad():

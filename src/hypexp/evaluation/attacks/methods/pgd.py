@@ -1,6 +1,5 @@
 """Signed or normalised steps up the cross-entropy's gradient."""
 
-import torchattacks
 from torch import Tensor, nn
 
 from hypexp import register
@@ -12,6 +11,8 @@ TRAVEL = 2.5
 
 @register.attack("fgsm", "FGSM", deterministic=True)
 def fgsm(model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget) -> Tensor:
+    import torchattacks
+
     if budget.norm == "l2":
         return ascend(model, pixels, labels, budget, steps=1, step_size=1.0, random_start=False)
     return torchattacks.FGSM(model, eps=budget.eps).forward(pixels, labels)
@@ -34,6 +35,8 @@ def ascend(
     random_start: bool,
 ) -> Tensor:
     """`step_size` is a share of eps."""
+    import torchattacks
+
     kind = torchattacks.PGD
     if budget.norm == "l2":
         kind, model = torchattacks.PGDL2, nn.Sequential(UnitGradient(), model)

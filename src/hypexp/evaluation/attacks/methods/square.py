@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import torchattacks
 from torch import Tensor, nn
 
 from hypexp import register
@@ -21,6 +20,8 @@ def black_box(round: Round, queries: int = 5000) -> list[Attempt]:
 def square(
     model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget, *, queries: int, whole_batch: bool
 ) -> Tensor:
+    import torchattacks
+
     border = 0
     while budget.norm == "l2" and pixels.shape[-1] + border in UNTILED_SIZES:
         border += 1

@@ -30,11 +30,11 @@ POINCARE = {"network": "poincare", "head": "hnnpp"}
     ],
 )
 def test_a_model_reads_just_these(model, backbone, read):
-    idle = unused_settings(asdict(from_plain(TrainConfig, {"model": model, "backbone": backbone})))
-    assert {key.removeprefix("model.") for key in MODEL - set(idle)} == {*ALWAYS.split(), *read.split()}
+    unused = unused_settings(asdict(from_plain(TrainConfig, {"model": model, "backbone": backbone})))
+    assert {key.removeprefix("model.") for key in MODEL - set(unused)} == {*ALWAYS.split(), *read.split()}
 
 
-def test_a_plugins_settings_are_idle_only_by_its_record():
+def test_a_plugins_settings_are_unused_only_by_its_record():
     config = {
         "backbone": "mine",
         "model": {"network": "hybrid", "head": "linear", "width": 1, "stem": "cifar"},
@@ -62,10 +62,12 @@ def test_the_job_runs_and_says_what_has_no_effect(words, notice, tmp_path):
 
 
 def test_help_offers_only_its_own_experiments():
-    offered = run_cli("train", "--help").out.partition("  experiment: ")[2].splitlines()[0]
-    offered += run_cli("train", "experiment=word").out
-    assert "clip_radius" in offered and "wordnet" not in offered and "taxonomy" not in offered
-    assert "experiment: wordnet\n" in run_cli("embed", "--help").out
+    def offered(command):
+        return run_cli(command, "--help-all").out.partition("\n  experiment ")[2].partition(".\n")[0]
+
+    for listed in (offered("train"), run_cli("train", "experiment=word").out):
+        assert "clip_radius" in listed and "wordnet" not in listed and "taxonomy" not in listed
+    assert offered("embed").split()[-2:] == ["from", "wordnet"]
     run_cli("train", "experiment=wordnet").assert_refused("hypexp embed")
     run_cli("train", "experiment=taxonomy").assert_refused("hypexp compare")
 
