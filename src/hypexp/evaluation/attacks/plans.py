@@ -31,7 +31,7 @@ class AttackPlan:
 
 
 def plan_attack(settings: AttackSettings, eps: float, num_classes: int, batch_statistics: bool) -> AttackPlan:
-    part, attempts = settings.part, []
+    part, attempts = settings.component, []
     for restart in range(1 if part.traits["deterministic"] else settings.restarts):
         if part.takes("pixels"):
             attempts.append(single_attempt(settings))
@@ -41,7 +41,7 @@ def plan_attack(settings: AttackSettings, eps: float, num_classes: int, batch_st
 
 
 def single_attempt(settings: AnyAttackSettings) -> Attempt:
-    part = settings.part
+    part = settings.component
     attack = part.bind(settings)
 
     def attempt(model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget) -> Tensor:
