@@ -55,7 +55,7 @@ def float64_on(device_type: str, what: str) -> None:
     )
 
 
-# Types for a part's own settings.
+# Types for a component's own settings.
 Positive = Annotated[float, positive]
 NotNegative = Annotated[float, lambda key, value: at_least(key, value, 0)]
 Count = Annotated[int, lambda key, value: at_least(key, value, 1)]

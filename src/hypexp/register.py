@@ -1,7 +1,8 @@
-"""Decorators that make a function a part, to be chosen by its name. docs/extending.md has an example of each.
+"""Decorators that make a function a component, to be chosen by its name.
 
 A parameter named after one of its kind's inputs gets that input. Any other is a setting: its annotation is
-checked and its default is the setting's. `title` is the part's name in tables and figures.
+checked and its default is the setting's. With `Annotated[int, "text"]`, `--help-all` shows that text.
+`title` is the component's name in tables and figures.
 """
 
 import inspect
@@ -35,7 +36,7 @@ def backbone(
     preprocessing: Callable[[str], Mapping[str, Any]] | None = None,
     channels_last: bool = False,
 ) -> _Decorator:
-    """(channels, size) → a module from normalised images to (batch, features).
+    """Register a function (channels, size) → a module from normalised images to (batch, features).
 
     With `matches`, it is a family, and is passed the `name` that was typed. `preprocessing` maps that name to
     the `dataset.` settings that its pretrained weights expect; a dotted key, such as "model.bgr", names one
@@ -45,18 +46,20 @@ def backbone(
 
 
 def head(name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None) -> _Decorator:
-    """(in_features, num_classes) → a module from features to logits. A hyperbolic one takes `curvature`.
+    """Register a function (in_features, num_classes) → a module from features to logits.
 
-    One that uses the tree takes `taxonomy`. `restoring` is true if a checkpoint is about to fill the module.
-    `recipe` holds the settings that `model=NAME` brings with it, by their dotted keys.
+    A hyperbolic head takes `curvature`. One that uses the tree takes `taxonomy`. `restoring` is true if a
+    checkpoint is about to fill the module. `recipe` holds the settings that `model=NAME` brings with it, by
+    their dotted keys.
     """
     return _decorator("head", **locals())
 
 
 def network(name: str, title: str | None = None, *, recipe: Mapping[str, Any] | None = None) -> _Decorator:
-    """(channels, size, num_classes) → a module from normalised images to logits, or a (body, head) pair.
+    """Register a function (channels, size, num_classes) → a module from normalised images to logits.
 
-    `backbone()` builds the chosen backbone and `head(body)` the chosen head. `recipe` is as for a head.
+    It may return a (body, head) pair in place of one module. `backbone()` builds the chosen backbone and
+    `head(body)` the chosen head. `recipe` is as for a head.
     """
     return _decorator("network", **locals())
 
@@ -78,7 +81,7 @@ def dataset(
     ood_only: bool = False,
     files: Sequence[str] = (),
 ) -> _Decorator:
-    """(split) → a `Dataset` of (PIL image or tensor, label), for "train" and for "test".
+    """Register a function (split) → a `Dataset` of (PIL image or tensor, label), for "train" and "test".
 
     The arguments are its defaults. Without `size` and `channels`, the first image decides. `eps` is by norm.
     A `streamed` set is never held on the device. An `ood_only` set is asked for "test" alone.
@@ -94,17 +97,21 @@ def augmentation(
     draws: Callable[[int], Sequence[int]] | None = None,
     crop_fraction: float = 1.0,
 ) -> _Decorator:
-    """(pixels) → pixels, on the device; or (pixels, labels, num_classes) → (pixels, class probabilities).
+    """Register a function (pixels) → pixels, which runs on the device.
 
-    One that takes `picture` maps a PIL image at its own size to another, in the data workers.
-    `draws` maps the image size to how many values each of an image's random choices has; it is then passed
-    `draws`, (batch, choices). `crop_fraction` is the share of a test image's shorter side that goes with it.
+    One that mixes images maps (pixels, labels, num_classes) to (pixels, class probabilities). One that takes
+    `picture` maps a PIL image at its own size to another, in the data workers. `draws` maps the image size to
+    how many values each of an image's random choices has; it is then passed `draws`, (batch, choices).
+    `crop_fraction` is the share of a test image's shorter side that goes with it.
     """
     return _decorator("augmentation", **locals())
 
 
 def loss(name: str, title: str | None = None) -> _Decorator:
-    """(logits, labels) → each image's loss. One that takes no `logits` returns such a function, made once."""
+    """Register a function (logits, labels) → each image's loss.
+
+    One that takes no `logits` is called once, and returns such a function.
+    """
     return _decorator("loss", **locals())
 
 
@@ -117,10 +124,11 @@ def attack(
     standard: bool = False,
     derived: Mapping[str, Callable[[Any], Any]] | None = None,
 ) -> _Decorator:
-    """(model, pixels, labels, eps, norm) → adversarial pixels. One that takes no `pixels` returns several.
+    """Register a function (model, pixels, labels, eps, norm) → adversarial pixels.
 
-    A `deterministic` one is never restarted. `training` offers it to `adversarial=`. A `standard` one is
-    called "shortened" below its defaults. `derived` fills settings that are left out, from the others.
+    One that takes no `pixels` returns a list of such functions. A `deterministic` one is never restarted.
+    `training` offers it to `adversarial=`. A `standard` one is called "shortened" below its defaults.
+    `derived` fills settings that are left out, from the others.
     """
     return _decorator("attack", **locals())
 
@@ -128,7 +136,7 @@ def attack(
 def score(
     name: str, title: str | None = None, *, axis: str = "score", hyperbolic: bool = False
 ) -> _Decorator:
-    """(logits, embedding) → one number an image, higher for those like the training images.
+    """Register a function (logits, embedding) → a number for each image, higher for familiar ones.
 
     One that takes `train`, the training images' logits, embeddings and labels, returns such a function.
     `axis` labels its histogram. A `hyperbolic` score is left out for a Euclidean head.

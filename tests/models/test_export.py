@@ -1,4 +1,4 @@
-"""Every registered part in ONNX Runtime. Converting is slow, so parts are tiny and share a file."""
+"""Every registered component in ONNX Runtime. Converting is slow, so components are tiny and share a file."""
 
 import pytest
 import torch
@@ -25,7 +25,7 @@ class Together(nn.ModuleList):
 
 
 def built_in(kind):
-    return {name: part for name, part in registry.components(kind).items() if part.built_in}
+    return {name: component for name, component in registry.components(kind).items() if component.built_in}
 
 
 def build(backbone="lenet", **model):
@@ -67,7 +67,7 @@ def test_every_backbone(tmp_path):
     sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 4}
     ViTConfig(image_size=16, patch_size=8, **sizes).save_pretrained(tmp_path)
     names = ["lenet", "resnet8", "wrn_10_1", "resnet18", "timm/test_resnet", f"hf/{tmp_path}"]
-    families = {part.function.__module__ for part in built_in("backbone").values()}
+    families = {component.function.__module__ for component in built_in("backbone").values()}
     assert {registry.get("backbone", name).function.__module__ for name in names} == families
     models = [build(name, head="linear") for name in names]
     assert_exports(Together(models), images())
@@ -76,9 +76,9 @@ def test_every_backbone(tmp_path):
 def test_every_whole_network():
     """The last block stands for all that convolve: it has a stride and a shortcut."""
     models = [
-        build(network=name, **{key: SMALLEST[key] for key in SMALLEST if part.takes(key)})
-        for name, part in built_in("network").items()
-        if not part.takes("backbone")
+        build(network=name, **{key: SMALLEST[key] for key in SMALLEST if component.takes(key)})
+        for name, component in built_in("network").items()
+        if not component.takes("backbone")
     ]
     models.append(build(network="poincare", **SMALLEST | {"norm": "tangent"}))
     for model in models:

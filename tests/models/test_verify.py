@@ -43,12 +43,12 @@ def test_right_kernels_pass_and_nothing_changes(make):
     assert all(module.training for module in model.modules())
 
 
-@pytest.mark.parametrize("form", ["triton"])
-def test_a_learned_c_keeps_its_gradient_in_bfloat16_where_the_ball_is_nearly_flat(form, monkeypatch):
+@pytest.mark.parametrize("backend", ["triton"])
+def test_a_learned_c_keeps_its_gradient_in_bfloat16_where_the_ball_is_nearly_flat(backend, monkeypatch):
     monkeypatch.setattr(parity, "NUDGES", 1)
-    device = "cpu" if form == "cpu" else DEVICE
+    device = "cpu" if backend == "cpu" else DEVICE
     layer = PoincareConv2d(3, 4, 3, c=Curvature(0.001, learnable=True)).to(device)
-    with use_kernels(form):
+    with use_kernels(backend):
         findings = verify.measure_kernels(
             layer, torch.rand(4, 3, 5, 5).to(device), [Pass("training", "bfloat16")]
         )
@@ -85,7 +85,7 @@ def worst(operation, inputs):
 
 
 def rounding(x):
-    """A fast form's last bits, as a factor."""
+    """A fast backend's last bits, as a factor."""
     return 1 if chosen_backend(x.device) == "torch" else 1 + 1e-6
 
 

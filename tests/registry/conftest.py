@@ -18,7 +18,7 @@ def forget_plugins(tmp_path, monkeypatch):
     def forget():
         for kind in registry.KINDS:
             table._TABLE[kind] = {
-                name: part for name, part in registry.components(kind).items() if part.built_in
+                name: component for name, component in registry.components(kind).items() if component.built_in
             }
         for path in tmp_path.rglob("*.py"):
             sys.modules.pop(path.stem, None)

@@ -86,8 +86,8 @@ def as_released(folder):
     """Remove what the first release did not save."""
     record, checkpoint = RunFolder(folder).record, torch.load(f"{folder}/checkpoint.pt")
     del record["probed"], record["starting_outputs"], checkpoint["outputs"]
-    for part in record["parts"]:
-        del part["code"]
+    for component in record["parts"]:
+        del component["code"]
     Path(folder, "run.json").write_text(json.dumps(record))
     torch.save(checkpoint, f"{folder}/checkpoint.pt")
 

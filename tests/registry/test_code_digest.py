@@ -24,7 +24,7 @@ def mine(logits, labels):
     return scaled(helpers.Term()(logits)) + penalty(logits) + late.SHIFT
 """
 FILES = {
-    "helpers.py": "RATE = 0.5\nclass Term:\n    def __call__(self, x):\n        return RATE * x\nIDLE = 1",
+    "helpers.py": "RATE = 0.5\nclass Term:\n    def __call__(self, x):\n        return RATE * x\nUNUSED = 1",
     "shared/__init__.py": "",
     "shared/terms.py": "from .base import POWER\ndef penalty(x):\n    return [each**POWER for each in x]\n",
     "shared/base.py": "POWER = 2\n",
@@ -60,7 +60,7 @@ def digest(plugin, forget_plugins, tmp_path, monkeypatch):
         *[(name, "renamed") for name in ("total", "scaled", "values", "WEIGHTS", "Term", "RATE", "each")],
         ("def mine", "def renamed"),
         ('"Mine"', '"A better title"'),
-        ("IDLE = 1", "IDLE = 2"),
+        ("UNUSED = 1", "UNUSED = 2"),
         ("import helpers", "import json, helpers"),
         ("WEIGHTS = {}", 'WEIGHTS = {}\n@register.loss("other")\ndef other(logits):\n    return logits'),
         ("late.SHIFT\n", 'late.SHIFT\nif __name__ == "__main__":\n    WEIGHTS = scaled(3)\n'),
@@ -84,7 +84,7 @@ def test_a_harmless_edit_keeps_the_digest(digest, old, new):
         ("WEIGHTS = {}", "WEIGHTS = {}\nhelpers.RATE = 9"),
     ],
 )
-def test_an_edit_to_anything_that_the_part_reaches_changes_the_digest(digest, old, new):
+def test_an_edit_to_anything_that_the_component_reaches_changes_the_digest(digest, old, new):
     assert digest(old, new) != digest()
 
 

@@ -73,7 +73,7 @@ def test_an_attack_and_a_score_reach_the_tables_and_a_report_without_their_plugi
     assert "my_parts" not in sys.modules
 
 
-def test_help_lists_the_parts_and_their_settings():
+def test_help_lists_the_components_and_their_settings():
     shown = run_cli("train", "plugins=my_parts", "--help").out
     choices = dict(re.findall(r"^  ([\w.]+): (.*)$", shown.partition("Settings and")[0], re.MULTILINE))
     for kind, name in re.findall(r'@register\.(\w+)\("(\w+)"', CODE):
@@ -106,7 +106,7 @@ def test_the_architecture_page_names_files_that_hold_what_it_says():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["local", "parallel", "torchrun"])
-def test_parts_reach_other_processes(way, tmp_path):
+def test_components_reach_other_processes(way, tmp_path):
     parts = ("plugins=my_parts", "dataset=my_set", "backbone=my_net", "model.width=8", "loss=my_focal")
     words = (
         "train",

@@ -16,11 +16,11 @@ from tests.registry.manual import CODE
 SET = '@register.dataset("mine")\ndef mine(split):\n    return [{} for n in range(8)]\n'
 
 
-def part(kind, parameters, result):
+def component(kind, parameters, result):
     return f'@register.{kind}("mine")\ndef mine({parameters}):\n    return {result}\n'
 
 
-FLAT = part("backbone", "", "nn.Flatten()")
+FLAT = component("backbone", "", "nn.Flatten()")
 MISTAKES = [
     (FLAT + FLAT, "", ["name mine is taken twice", "my_parts.mine"]),
     (FLAT.replace('"mine"', '"lenet"'), "", ["name lenet is taken twice", "hypexp.models"]),
@@ -31,25 +31,41 @@ MISTAKES = [
     ("def (", "", ["SyntaxError", "line 4"]),
     ("", "backbone=mine", ["backbone=mine is unknown", "plugins="]),
     ("", "dataset=mine", ["dataset=mine is unknown", "digits", "plugins="]),
-    (part("backbone", "channels", "nn.Conv2d(channels, 4, 3)"), "backbone=mine", ["mine", "(2, 4, 6, 6)"]),
-    (part("backbone", "", "nn.Linear(5, 5)"), "backbone=mine", ["backbone mine failed", "(2, 1, 8, 8)"]),
-    (part("backbone", "", "None"), "backbone=mine", ["backbone mine returned", "NoneType"]),
-    (part("backbone", "", "1 / 0"), "backbone=mine", ["ZeroDivisionError", "my_parts.py:6"]),
-    (part("backbone", "chans", "0"), "backbone=mine", ["needs model.chans=", "channels"]),
-    (part("backbone", "width: int", "0"), "backbone=mine", ["needs model.width="]),
-    (part("backbone", "width=3", "0"), "backbone=mine model.width=wide", ["model.width", "whole number"]),
-    (part("backbone", "width=3", "0"), "backbone=mine model.widht=1", ["Did you mean model.width"]),
-    (part("backbone", "temperature=3.0", "0"), "backbone=mine", ["model.temperature is hypexp's own"]),
-    (part("head", "in_features", "nn.Linear(in_features, 3)"), "model.head=mine", ["head mine", "(2, 10)"]),
-    (part("network", "", "nn.Flatten()"), "model=mine", ["network mine", "(2, 64)", "(2, 10)"]),
-    (part("loss", "logits", "logits.mean()"), "loss=mine", ["loss mine", "each image's loss"]),
-    (part("loss", "logits", "logits.oops"), "loss=mine", ["loss mine failed", "oops"]),
-    (part("augmentation", "pixels", "pixels[:, 0]"), "dataset.augment=mine", ["augmentation mine"]),
-    (part("augmentation", "picture", "3"), "dataset.augment=mine dataset.workers=0", ["mine", "PIL image"]),
-    (part("attack", "pixels", "pixels[0]"), "attack=mine", ["attack mine", "(1, 8, 8)"]),
-    (part("attack", "pixels", "1 - pixels"), "attack=mine", ["attack mine", "beyond eps=0.1"]),
-    (part("score", "logits", "logits"), "ood=default ood.sets=uniform ood.limit=9", ["score mine"]),
-    (part("dataset", "split", "3"), "dataset=mine", ["dataset mine returned", "Dataset"]),
+    (
+        component("backbone", "channels", "nn.Conv2d(channels, 4, 3)"),
+        "backbone=mine",
+        ["mine", "(2, 4, 6, 6)"],
+    ),
+    (component("backbone", "", "nn.Linear(5, 5)"), "backbone=mine", ["backbone mine failed", "(2, 1, 8, 8)"]),
+    (component("backbone", "", "None"), "backbone=mine", ["backbone mine returned", "NoneType"]),
+    (component("backbone", "", "1 / 0"), "backbone=mine", ["ZeroDivisionError", "my_parts.py:6"]),
+    (component("backbone", "chans", "0"), "backbone=mine", ["needs model.chans=", "channels"]),
+    (component("backbone", "width: int", "0"), "backbone=mine", ["needs model.width="]),
+    (
+        component("backbone", "width=3", "0"),
+        "backbone=mine model.width=wide",
+        ["model.width", "whole number"],
+    ),
+    (component("backbone", "width=3", "0"), "backbone=mine model.widht=1", ["Did you mean model.width"]),
+    (component("backbone", "temperature=3.0", "0"), "backbone=mine", ["model.temperature is hypexp's own"]),
+    (
+        component("head", "in_features", "nn.Linear(in_features, 3)"),
+        "model.head=mine",
+        ["head mine", "(2, 10)"],
+    ),
+    (component("network", "", "nn.Flatten()"), "model=mine", ["network mine", "(2, 64)", "(2, 10)"]),
+    (component("loss", "logits", "logits.mean()"), "loss=mine", ["loss mine", "each image's loss"]),
+    (component("loss", "logits", "logits.oops"), "loss=mine", ["loss mine failed", "oops"]),
+    (component("augmentation", "pixels", "pixels[:, 0]"), "dataset.augment=mine", ["augmentation mine"]),
+    (
+        component("augmentation", "picture", "3"),
+        "dataset.augment=mine dataset.workers=0",
+        ["mine", "PIL image"],
+    ),
+    (component("attack", "pixels", "pixels[0]"), "attack=mine", ["attack mine", "(1, 8, 8)"]),
+    (component("attack", "pixels", "1 - pixels"), "attack=mine", ["attack mine", "beyond eps=0.1"]),
+    (component("score", "logits", "logits"), "ood=default ood.sets=uniform ood.limit=9", ["score mine"]),
+    (component("dataset", "split", "3"), "dataset=mine", ["dataset mine returned", "Dataset"]),
     (SET.format("torch.ones(1, 8, 8)"), "dataset=mine", ["train split of mine", "(image, label)"]),
     (SET.format("(torch.ones(64), n)"), "dataset=mine", ["mine has the shape (64,)"]),
     (SET.format("(torch.ones(8, 8, 3), n)"), "dataset=mine", ["8 channels"]),
@@ -77,7 +93,7 @@ def test_a_plugin_that_cannot_be_found_is_named(name, phrase, plugin, tmp_path):
 def test_several_plugins_are_a_list_even_in_a_sweep_and_may_be_files(plugin, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     plugin(FLAT, "elsewhere/nets")
-    plugin(part("loss", "logits", "logits[:, 0]"), "losses")
+    plugin(component("loss", "logits", "logits[:, 0]"), "losses")
     words = ("-m", "plugins=elsewhere/nets.py,losses", "backbone=mine", "loss=mine", "hydra.job.chdir=true")
     assert run_cli("train", *words, *TINY, folder=tmp_path / "sweep").code == 0
     assert [path.name for path in (tmp_path / "sweep").iterdir() if path.is_dir()] == ["0"]
@@ -177,7 +193,7 @@ def test_what_only_training_used_is_not_asked_for(my_parts, tmp_path, forget_plu
     assert "my_parts" not in sys.modules
 
 
-def test_a_run_with_random_parts_resumes_exactly(my_parts, tmp_path, forget_plugins, monkeypatch):
+def test_a_run_with_random_components_resumes_exactly(my_parts, tmp_path, forget_plugins, monkeypatch):
     words = ("train", my_parts, "dataset=my_set", "backbone=my_net", "dataset.augment=[my_tilt,my_blend]")
     words += ("adversarial=my_noise", "dataset.workers=0", *TINY, "epochs=2")
     whole, save = run_cli(*words, folder=tmp_path / "whole").results, Trainer._save

@@ -39,7 +39,7 @@ DROPOUT = "nn.functional.dropout(x, 0.1)"
         ("x + np.random.default_rng().normal()", "backbone=mine"),
     ],
 )
-def test_a_part_that_is_random_in_evaluation_mode_is_refused(result, choice, plugin, tmp_path):
+def test_a_component_that_is_random_in_evaluation_mode_is_refused(result, choice, plugin, tmp_path):
     job = run_cli("train", plugin(CODE.format(result)), choice, *TINY, folder=tmp_path / "run")
     job.assert_refused(f"{choice.partition('=')[2]} is random in evaluation mode", "model.allow_random=true")
 

@@ -56,8 +56,9 @@ def parse_eps_list(typed: object, norm: str) -> list[Eps]:
 
 
 def default_eps(dataset: str, norm: str) -> str:
-    part = registry.find("dataset", dataset)
-    return (DEFAULT_EPS | dict((part and part.traits["eps"]) or {}))[norm]
+    component = registry.find("dataset", dataset)
+    own = component.traits["eps"] if component else None
+    return (own or {}).get(norm, DEFAULT_EPS[norm])
 
 
 def only_with_attack(values: Values) -> str | None:
@@ -106,14 +107,14 @@ class AnyAttackSettings(ComponentSettings):
         if self.step_size is not None:
             positive(f"{self.prefix}.step_size", self.step_size)
         if self.name != "none":
-            self.complete_for(self.part)
+            self.complete_for(self.component)
 
     @classmethod
     def choices(cls) -> list[str]:
-        return ["none", *(part.name for part in cls.components())]
+        return ["none", *(component.name for component in cls.components())]
 
     @property
-    def part(self) -> registry.Component:
+    def component(self) -> registry.Component:
         return registry.get("attack", self.name, self.prefix, self.choices())
 
 
@@ -170,12 +171,14 @@ class AttackSettings(AnyAttackSettings):
 
     @property
     def title(self) -> str:
-        """A standard attack below its standard strength is never called just that."""
-        part = self.part
-        shortened = part.traits["standard"] and any(
-            getattr(self, name) < default for name, default in part.settings.items() if type(default) is int
+        """The attack's name in tables. A standard attack below its standard strength is called shortened."""
+        component = self.component
+        shortened = component.traits["standard"] and any(
+            getattr(self, name) < default
+            for name, default in component.settings.items()
+            if type(default) is int
         )
-        return f"shortened {part.title}" if shortened else part.title
+        return f"shortened {component.title}" if shortened else component.title
 
 
 @dataclass
@@ -195,7 +198,11 @@ class AdversarialSettings(AnyAttackSettings):
 
     @classmethod
     def components(cls) -> list[registry.Component]:
-        return [part for part in super().components() if part.traits["training"] and part.takes("pixels")]
+        return [
+            component
+            for component in super().components()
+            if component.traits["training"] and component.takes("pixels")
+        ]
 
     @property
     def radius(self) -> float:

@@ -24,16 +24,20 @@ PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "
 
 
 def training_sets() -> list[str]:
-    return [name for name, part in registry.components("dataset").items() if not part.traits["ood_only"]]
+    return [
+        name for name, component in registry.components("dataset").items() if not component.traits["ood_only"]
+    ]
 
 
 def reader_of(path: Path) -> Component | None:
-    """The data set that reads a file with this suffix, or a folder of Hugging Face's shards."""
+    """Return the data set that reads a file with this suffix, or a folder of Hugging Face's shards."""
     if path.is_dir():
         shards = (shard for folder in ("", "data/") for shard in path.glob(f"{folder}*-of-*.parquet"))
         return next(map(reader_of, shards), None)
-    parts = registry.components("dataset").values()
-    return next((part for part in parts if path.suffix.lower() in part.traits["files"]), None)
+    components = registry.components("dataset").values()
+    return next(
+        (component for component in components if path.suffix.lower() in component.traits["files"]), None
+    )
 
 
 @dataclass
@@ -117,14 +121,16 @@ class DatasetSettings(ComponentSettings):
     workers: int | None = setting(None, WORKERS_TEXT)
 
     def __post_init__(self) -> None:
-        part = registry.get("dataset", self.name, "dataset.name", training_sets())
+        component = registry.get("dataset", self.name, "dataset.name", training_sets())
         self.path = absolute(self.path) if self.path else None
-        if part.traits.get("files") and self.path and (reader := reader_of(Path(self.path))):
-            require(reader.name == part.name, f"{self.path} is read with dataset={reader.name}.")
-        self._fill_image_format(part.traits)
-        names = as_texts(part.traits.get("augment") if self.augment is None else self.augment) or ["none"]
+        if component.traits.get("files") and self.path and (reader := reader_of(Path(self.path))):
+            require(reader.name == component.name, f"{self.path} is read with dataset={reader.name}.")
+        self._fill_image_format(component.traits)
+        names = as_texts(component.traits.get("augment") if self.augment is None else self.augment) or [
+            "none"
+        ]
         self.augment = names[0] if len(names) == 1 else names
-        self.complete_for(part, *self.augmentations())
+        self.complete_for(component, *self.augmentations())
         if self.crop_fraction is not None:
             require(
                 0 < self.crop_fraction <= 1,
@@ -136,7 +142,7 @@ class DatasetSettings(ComponentSettings):
             re.compile(self.group_pattern or "")
         except re.error as error:
             raise UserError(
-                f"dataset.group_pattern is no regular expression: {error}. "
+                f"dataset.group_pattern is not a regular expression: {error}. "
                 "For files such as p07_left.png, write 'dataset.group_pattern=(.+)_'"
             ) from error
         fraction("dataset.val_fraction", self.val_fraction)
@@ -164,11 +170,14 @@ class DatasetSettings(ComponentSettings):
         )
 
     def _fill_image_format(self, own: Any) -> None:
-        self.size = own.get("size") or DEFAULT_SIZE if self.size is None else self.size
+        if self.size is None:
+            self.size = own.get("size") or DEFAULT_SIZE
         require(1 <= self.size <= MAX_SIZE, f"dataset.size must be from 1 to {MAX_SIZE}, not {self.size}.")
-        self.channels = own.get("channels") or 3 if self.channels is None else self.channels
+        if self.channels is None:
+            self.channels = own.get("channels") or 3
         require(self.channels in (1, 3), f"dataset.channels must be 1 (grey) or 3, not {self.channels}.")
-        self.resize, self.interpolation = self.resize or RESIZES[0], self.interpolation or INTERPOLATIONS[0]
+        self.resize = self.resize or RESIZES[0]
+        self.interpolation = self.interpolation or INTERPOLATIONS[0]
         one_of("dataset.resize", self.resize, RESIZES)
         one_of("dataset.interpolation", self.interpolation, INTERPOLATIONS)
         self.mean = _per_channel("dataset.mean", self.mean, own.get("mean"), self.channels)
@@ -181,13 +190,15 @@ class DatasetSettings(ComponentSettings):
 
 def implied_crop(augment: Any) -> float:
     """Return what a dataset.crop_fraction of None stands for: that of these augmentations."""
-    parts = filter(None, (registry.find("augmentation", name) for name in as_texts(augment)))
-    return min((part.traits["crop_fraction"] for part in parts), default=1.0)
+    components = filter(None, (registry.find("augmentation", name) for name in as_texts(augment)))
+    return min((component.traits["crop_fraction"] for component in components), default=1.0)
 
 
 def for_channels(values: Sequence[float], channels: int) -> list[float]:
-    """A mean or deviation that was given for another number of channels becomes its average."""
-    return list(values) if len(values) == channels else [round(math.fsum(values) / len(values), 4)] * channels
+    """Return a mean or deviation for that many channels. One given for another number is averaged."""
+    if len(values) == channels:
+        return list(values)
+    return [round(math.fsum(values) / len(values), 4)] * channels
 
 
 def _per_channel(key: str, given: list[float] | None, own: Sequence[float], channels: int) -> list[float]:

@@ -126,7 +126,10 @@ class EmbedConfig(ComputeConfig):
         )
 
     def _derive(self) -> None:
-        """The room at a radius R grows as exp((dim - 1)R), so fewer dimensions need a larger one."""
+        """Fill in the radii, the temperature and init, where they were left out.
+
+        The room at a radius R grows as exp((dim - 1)R), so fewer dimensions need a larger one.
+        """
         # In the plane, branches cannot pass each other to untangle.
         self.init = self.init or ("tree" if self.dim == 2 else "random")
         reach = (3.5 + 14 / (self.dim - 1)) / self.unit

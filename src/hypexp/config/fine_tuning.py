@@ -25,8 +25,10 @@ _OPTIMIZER = (
 
 
 def with_settings_of(run: TrainConfig, composed: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
-    """The run's model and preprocessing replace what conf/ says, and nothing that was typed."""
-    data = [f"dataset={run.dataset.name}", *[f"dataset.path={run.dataset.path}"] * bool(run.dataset.path)]
+    """Return the composed config with the run's model and preprocessing, except for what was typed."""
+    data = [f"dataset={run.dataset.name}"]
+    if run.dataset.path:
+        data.append(f"dataset.path={run.dataset.path}")
     require(
         run.dataset.name == composed["dataset"]["name"] or not {"dataset", "experiment"}.isdisjoint(typed),
         f"init= takes the run's weights, and not its data. Say what to train on, such as {shlex.join(data)}",
@@ -44,7 +46,8 @@ def with_settings_of(run: TrainConfig, composed: dict[str, Any], typed: Collecti
     merged = deepcopy(composed)
     for key in sorted(keys - {*typed}):
         section, _, name = key.rpartition(".")
-        (merged[section] if section else merged)[name] = theirs[key]
+        target = merged[section] if section else merged
+        target[name] = theirs[key]
     require(
         merged["model"]["network"] == run.model.network,
         f"The weights of {composed['init']} ({run.model.name}) do not fit {merged['model']['name']}, which "

@@ -49,7 +49,7 @@ EXECUTION = (
     "device", "kernels", "tf32", "cuda_graph", "cache_features", "data_dir", "dataset.workers", "plugins",
     "resume", "report", "wandb", "allow_changed_code", "allow_unfinished",
 )  # fmt: skip
-# The groups are not part of the images' digest, and they decide which images are held out.
+# `group` is left out, since it decides which images are held out.
 _TABLE_SETTINGS = [item.name for item in fields(LabelTableOptions) if item.name != "group"]
 _LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"]
 # Where an input lies and how its file is read. The digest of its content stands for them.
@@ -64,7 +64,7 @@ BATCH_PIECES = ("accumulate", "ranks")
 
 _CROP = "dataset.crop_fraction"
 OOD = "ood/"
-# A large set's digest is that of a sample, this mark, and that of the whole. Older runs hold only the first.
+# A large set's digest is that of a sample, this mark, and that of the whole.
 WHOLE = "."
 # Inputs that belong to a model and not to its data, each with the setting that says where it lies.
 MODEL_INPUTS = {"init": "init", "prototypes": "model.embed_run"}
@@ -87,7 +87,10 @@ def under(key: str, groups: Collection[str]) -> bool:
 
 
 def is_location(command: str, key: str) -> bool:
-    """An embedding's `init` is a way of placing the points, and no path."""
+    """Tell whether a setting says where an input lies.
+
+    An embedding's `init` is a way of placing the points, and no path.
+    """
     return under(key, LOCATIONS) and (command, key) != ("embed", "init")
 
 
@@ -96,7 +99,7 @@ def may_change_on_resume(command: str, key: str) -> bool:
 
 
 def swept_keys(words: Iterable[str]) -> list[str]:
-    """The settings that take several values on a sweep's command line."""
+    """Return the settings that take several values on a sweep's command line."""
     pairs = (word.lstrip("+~").partition("=") for word in words)
     return sorted({key for key, _, value in pairs if re.search(r"^[^[]*[,(]|\],", value)})
 
@@ -105,21 +108,23 @@ def result_settings(
     command: str,
     config: Mapping[str, Any],
     swept: Collection[str] = (),
-    parts: Collection[Mapping[str, Any]] = (),
+    recorded: Collection[Mapping[str, Any]] = (),
 ) -> Settings:
-    """The settings that can change a result, and the ways of executing that a sweep compares.
+    """Return the settings that can change a result, and the ways of executing that a sweep compares.
 
-    The config, nested or flat, is resolved as a new job's would be, so a setting that it predates takes its
-    default. `parts` is what run.json says of plugins that need not be loaded.
+    The config, nested or flat, is resolved as a new job's would be, so a setting that it lacks takes its
+    default. `recorded` is what run.json says of plugins that need not be loaded.
     """
     with suppress(UserError):  # A job that failed on its settings is known by them as they were typed.
-        config = asdict(from_saved(SCHEMAS[command], nested(config))) if command in SCHEMAS else config
-    idle = unused_settings(config, list(parts))
+        if command in SCHEMAS:
+            config = asdict(from_saved(SCHEMAS[command], nested(config)))
+    unused = unused_settings(config, list(recorded))
     settings = {
-        key: None if key in idle else _comparable(key, value)
+        key: None if key in unused else _comparable(key, value)
         for key, value in flatten(config).items()
         if not is_location(command, key) and (key in swept or not under(key, EXECUTION))
     }
+    # Typing the crop that the augmentation implies changes nothing.
     if _CROP not in swept and settings.get(_CROP) == implied_crop(settings.get("dataset.augment")):
         settings[_CROP] = None
     # Which weights a job starts from is among its inputs. That it starts from any is a setting.
@@ -127,13 +132,14 @@ def result_settings(
 
 
 def locations(config: Mapping[str, Any]) -> Settings:
+    """Return the settings that say where the job's inputs lie and how their files are read."""
     flat = flatten(config)
-    unread = switched_off(flat)  # Their defaults would tell a run from one that predates them.
+    unread = switched_off(flat)
     return {key: value for key, value in flat.items() if key in LOCATIONS and value and key not in unread}
 
 
 def changed_settings(before: Settings, now: Settings, swept: Collection[str] = ()) -> list[str]:
-    """What keeps one job from going on with another's work. Both come from `result_settings`."""
+    """Return the keys that keep one job from continuing another. Both come from `result_settings`."""
     changed = (key for key in before | now if before.get(key) != now.get(key))
     return [key for key in changed if key in swept or key not in BATCH_PIECES]
 
@@ -147,46 +153,51 @@ def require_unedited(command: str, began: Mapping[str, Any], now: Mapping[str, A
 
 
 def changed_inputs(before: Inputs, now: Inputs) -> list[str]:
-    """Which of the things that a run recorded are now different, in words."""
+    """Name, in words, the things that a run recorded and that are different now."""
     before, now = _without_ood_names(before), _without_ood_names(now)
     changed = (role for role in before if not same_content(before[role], now.get(role, "")))
     return [_INPUT_TITLES.get(role, role) for role in changed]
 
 
 def same_content(one: str, other: str) -> bool:
-    """Compare two digests, or two series of them such as fingerprints, as far as both reach."""
+    """Compare two digests, or two series of them. Where one covers only a sample, the samples decide."""
     pairs = zip_longest(re.split("[-,]", one), re.split("[-,]", other), fillvalue="")
-    return all(a in (b, b.partition(WHOLE)[0]) or b == a.partition(WHOLE)[0] for a, b in pairs)
+    for first, second in pairs:
+        if WHOLE not in first or WHOLE not in second:
+            first, second = first.partition(WHOLE)[0], second.partition(WHOLE)[0]
+        if first != second:
+            return False
+    return True
 
 
 def short_digest(digest: str, *more: np.ndarray | str) -> str:
-    """Fold more into a set's digest and shorten it, keeping its sample's part and its whole's apart."""
+    """Fold more into a set's digest and shorten it, keeping the sample's and the whole's apart."""
     return WHOLE.join(digest_of(each, *more)[:10] for each in digest.split(WHOLE))
 
 
 def job_digest(command: str, settings: Settings, inputs: Inputs) -> str:
-    """A name for what these settings compute from this content, wherever it lies. Caches are kept by it."""
+    """Return a name for what these settings compute from this content, wherever it lies."""
     given = {key: value for key, value in settings.items() if value is not None}
     content = {role: digest for role, digest in _without_ood_names(inputs).items() if digest}
     return digest_of(json.dumps([command, given, content], sort_keys=True))[:16]
 
 
-def digest_of(*parts: np.ndarray | str) -> str:
+def digest_of(*pieces: np.ndarray | str) -> str:
     digest = hashlib.sha256()
-    for part in parts:
-        digest.update(ascii(part).encode() if isinstance(part, str) else part.ravel().data)
+    for piece in pieces:
+        digest.update(ascii(piece).encode() if isinstance(piece, str) else piece.ravel().data)
     return digest.hexdigest()
 
 
 def _without_ood_names(inputs: Inputs) -> Inputs:
-    """An OOD folder is named after its path, which is no part of its content."""
+    """Return the inputs with the OOD sets merged, since a set's name is only that of its folder."""
     sets = sorted(digest for role, digest in inputs.items() if role.startswith(OOD))
     others = {role: digest for role, digest in inputs.items() if not role.startswith(OOD)}
     return others | {"ood": ",".join(sets)} if sets else others
 
 
 def _comparable(key: str, value: Any) -> Any:
-    """Lists as tuples, and 8/255 as a number, so that it sorts and can be an axis."""
+    """Return a value that can be hashed and sorted: a list as a tuple, and 8/255 as a number."""
     if isinstance(value, Mapping):
         value = list(value.items())
     if isinstance(value, list | tuple):

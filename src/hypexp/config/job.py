@@ -59,7 +59,7 @@ class JobConfig:
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
     def __post_init__(self) -> None:
-        """Subclasses validate here, after calling their parent's."""
+        """Validate the settings. A subclass calls its parent's method first."""
 
 
 @dataclass
@@ -108,7 +108,7 @@ class ComputeConfig(JobConfig):
 
 @dataclass
 class ClassifierConfig(ComputeConfig):
-    """A job that is put together from parts."""
+    """A job that is put together from components."""
 
     plugins: Any = setting(
         None, "The modules or .py files that register your own components, separated by commas."

@@ -31,15 +31,15 @@ CENTRE_LOGITS_TEXT = (
 
 
 def ood_sets() -> list[str]:
-    """Any data set's test images can serve, unless it needs settings of its own to be found."""
+    """Return the data sets whose test images can serve as OOD images: those that need no setting."""
     return [
-        name
-        for name, part in registry.components("dataset").items()
-        if all(
-            value is not REQUIRED or key in ("size", "channels") or allows_none(part.type_of(key))
-            for key, value in part.settings.items()
-        )
+        name for name, component in registry.components("dataset").items() if not _needs_a_setting(component)
     ]
+
+
+def _needs_a_setting(dataset: registry.Component) -> bool:
+    required = [key for key, default in dataset.settings.items() if default is REQUIRED]
+    return any(key not in ("size", "channels") and not allows_none(dataset.type_of(key)) for key in required)
 
 
 @dataclass
@@ -111,10 +111,10 @@ class OodSettings(ComponentSettings):
         if self.name != "none":
             self.complete_for(*self.score_components())
         self.path = [absolute(folder) for folder in as_texts(self.path)]
-        for part in self.file_readers():
-            for name in part.settings.keys() - {"path"}:
+        for component in self.file_readers():
+            for name in component.settings.keys() - {"path"}:
                 if (value := getattr(self, name, None)) is not None:
-                    setattr(self, name, as_type(f"ood.{name}", value, part.type_of(name)))
+                    setattr(self, name, as_type(f"ood.{name}", value, component.type_of(name)))
         for key, items in (("sets", self.sets), ("path", self.path)):
             require(len(set(items)) == len(items), f"ood.{key} holds an entry twice. Remove one.")
         require(
@@ -129,22 +129,24 @@ class OodSettings(ComponentSettings):
 
     @classmethod
     def components(cls) -> list[registry.Component]:
-        """The sets that lie in one file add their settings too, as in ood.image."""
+        """Return the scores, and the data sets that lie in one file, which add settings such as ood.image."""
         return [
             *super().components(),
-            *(part for part in registry.components("dataset").values() if part.traits["files"]),
+            *(
+                component
+                for component in registry.components("dataset").values()
+                if component.traits["files"]
+            ),
         ]
 
     def file_readers(self) -> list[registry.Component]:
-        return [part for path in self.path if (part := reader_of(Path(path)))]
+        return [component for path in self.path if (component := reader_of(Path(path)))]
 
     def named_sets(self, dataset: str, has_other_classes: bool = False) -> list[str]:
         if self.sets or self.name != "default":
             return self.sets
-        return [
-            *[OTHER_CLASSES] * has_other_classes,
-            *registry.get("dataset", dataset).traits.get("ood_sets", ()),
-        ]
+        usual = list(registry.get("dataset", dataset).traits.get("ood_sets", ()))
+        return [OTHER_CLASSES, *usual] if has_other_classes else usual
 
     @property
     def named_scores(self) -> list[str]:

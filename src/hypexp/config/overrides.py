@@ -31,7 +31,6 @@ def _typed(value: object) -> str:
         return f"[{','.join(map(_typed, value))}]"
     if isinstance(value, str | PathLike):
         text = fspath(value)
-        return (
-            text if text.isidentifier() and text.isascii() and text.lower() not in _KEYWORDS else quoted(text)
-        )
+        is_plain_word = text.isidentifier() and text.isascii() and text.lower() not in _KEYWORDS
+        return text if is_plain_word else quoted(text)
     return "null" if value is None else str(value).lower()

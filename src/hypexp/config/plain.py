@@ -46,7 +46,7 @@ def from_plain(schema: type[T], values: object, prefix: str = "") -> T:
 
 
 def from_saved(schema: type[T], values: object) -> T:
-    """A saved run's settings, whether or not its plugins are loaded. It imports none."""
+    """Return a saved run's settings, whether or not its plugins are loaded. It imports none."""
     with components_may_be_missing(isinstance(values, Mapping) and bool(values.get("plugins"))):
         return from_plain(schema, values)
 
@@ -57,24 +57,28 @@ def field_types(schema: Any) -> dict[str, Any]:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under the dotted keys that a user types."""
+    """Return nested settings under the dotted keys that a user types."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys in their sections again."""
+    """Return settings with dotted keys nested in their sections."""
     sections: dict[str, Any] = {}
     for key, value in values.items():
         section, _, name = str(key).rpartition(".")
-        (sections.setdefault(section, {}) if section else sections)[name] = value
+        target = sections.setdefault(section, {}) if section else sections
+        target[name] = value
     return sections
 
 
 def as_texts(typed: object) -> list[str]:
-    """A setting that takes one name or a list of them."""
+    """Return, as a list, a setting that takes one name or a list of them."""
     items = typed if isinstance(typed, list | tuple) else [typed]
     return [str(item) for item in items if item not in (None, "")]
 
@@ -89,9 +93,9 @@ def unknown_setting(key: str, schema: type, prefix: str = "") -> str:
 
 def _keys(schema: type, prefix: str = "") -> list[str]:
     keys = []
-    for name, hint in field_types(
-        with_own_settings(schema) if issubclass(schema, ComponentSettings) else schema
-    ).items():
+    if issubclass(schema, ComponentSettings):
+        schema = with_own_settings(schema)
+    for name, hint in field_types(schema).items():
         keys.append(prefix + name)
         if isinstance(hint, type) and is_dataclass(hint):
             keys += _keys(hint, f"{prefix}{name}.")

@@ -53,7 +53,9 @@ class PredictConfig(ModelUseConfig):
         at_least("top", self.top, 1)
         if self.batch_size is not None:
             at_least("batch_size", self.batch_size, 1)
-        unfitted = [name for name, part in registry.components("score").items() if not part.takes("train")]
+        unfitted = [
+            name for name, component in registry.components("score").items() if not component.takes("train")
+        ]
         require(
             self.score in unfitted,
             f"score={self.score} is unknown, or needs training images. Choose from: {', '.join(unfitted)}.",

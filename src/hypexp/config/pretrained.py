@@ -27,11 +27,13 @@ def settings_of_weights(config: TrainConfig, given: Mapping[str, Any]) -> dict[s
     """Return what the backbone's weights expect, by dotted key. `given` is the flat config as composed."""
     if config.backbone is None:
         return {}
-    part = registry.get("backbone", config.backbone)
-    if not part.traits["preprocessing"] or (part.takes("pretrained") and not config.model.pretrained):
+    component = registry.get("backbone", config.backbone)
+    if not component.traits["preprocessing"] or (
+        component.takes("pretrained") and not config.model.pretrained
+    ):
         return {}
     try:
-        found = part.traits["preprocessing"](config.backbone)
+        found = component.traits["preprocessing"](config.backbone)
     except UnknownPreprocessing as unknown:
         found = unknown.known
         examples = {"size": unknown.size, "resize": "crop", "crop_fraction": 1} | _USUAL_NORMALISATION

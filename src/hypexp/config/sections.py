@@ -1,4 +1,4 @@
-"""Sections of a config that parts read, and add their own settings to."""
+"""Sections of a config that components read, and add their own settings to."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, make_dataclass
@@ -10,7 +10,7 @@ from hypexp.config.values import allows_none, as_type
 from hypexp.errors import UserError
 from hypexp.registry.component import KINDS, REQUIRED, Component, Example
 
-# What a model's or a loss's part may read of the top level. Any other name is a setting of its own.
+# What a model's or a loss's component may read of the top level. Any other name is a setting of its own.
 TOP_LEVEL = ("c", "r", "seed")
 
 
@@ -22,7 +22,7 @@ class ComponentSettings:
 
     @classmethod
     def components(cls) -> list[Component]:
-        return [part for kind in cls.kinds for part in registry.components(kind).values()]
+        return [component for kind in cls.kinds for component in registry.components(kind).values()]
 
     @classmethod
     def shared_defaults(cls) -> dict[str, Any]:
@@ -30,32 +30,34 @@ class ComponentSettings:
 
     @classmethod
     def own_settings(cls) -> list[str]:
-        """The names that the registered parts add to this section."""
+        """Return the names that the registered components add to this section."""
         shared = {*cls.top_level, *cls.shared_defaults()}
         return [
-            *dict.fromkeys(name for part in cls.components() for name in part.settings if name not in shared)
+            *dict.fromkeys(
+                name for component in cls.components() for name in component.settings if name not in shared
+            )
         ]
 
     def complete_for(self, *chosen: Component) -> None:
-        """Give the chosen parts' settings their defaults, and check them against the parts' annotations."""
+        """Give the chosen components' settings their defaults, and check them against their annotations."""
         declared = self.shared_defaults()
-        for part in chosen:
-            for name, default in part.settings.items():
+        for component in chosen:
+            for name, default in component.settings.items():
                 if name in self.top_level:
-                    _require_no_default(part, name, name, default)
+                    _require_no_default(component, name, name, default)
                     continue
-                key, value, hint = f"{self.prefix}.{name}", getattr(self, name, None), part.type_of(name)
-                if declared.get(name) not in (None, default) and self.prefix == KINDS[part.kind].section:
-                    _require_no_default(part, name, key, default)
-                # Where two chosen parts disagree on a default, each keeps its own.
+                key, value, hint = f"{self.prefix}.{name}", getattr(self, name, None), component.type_of(name)
+                if declared.get(name) not in (None, default) and self.prefix == KINDS[component.kind].section:
+                    _require_no_default(component, name, key, default)
+                # Where two chosen components disagree on a default, each keeps its own.
                 if value is None and all(each.settings.get(name, default) == default for each in chosen):
                     value = None if default is REQUIRED else default
                 if value is not None:
                     value = as_type(key, value, hint)
                     setattr(self, name, list(value) if isinstance(value, tuple) else value)
-                elif (default is REQUIRED and not allows_none(hint)) or _is_stray(part, name, declared):
-                    raise UserError(_needs(part, key, hint))
-            for name, derive in (part.traits.get("derived") or {}).items():
+                elif (default is REQUIRED and not allows_none(hint)) or _is_stray(component, name, declared):
+                    raise UserError(_needs(component, key, hint))
+            for name, derive in (component.traits.get("derived") or {}).items():
                 if getattr(self, name, None) is None:
                     setattr(self, name, derive(self))
 
@@ -63,7 +65,7 @@ class ComponentSettings:
 def with_own_settings(
     section: type[ComponentSettings], others: Iterable[str] = ()
 ) -> type[ComponentSettings]:
-    """The section with a field for each part's own setting, which is None until a chosen part fills it."""
+    """Return the section with a field, None at first, for each component's own setting."""
     base: type = section
     return _extended(base, (*dict.fromkeys([*section.own_settings(), *others]),))
 
@@ -74,25 +76,25 @@ def _extended(section: type, names: tuple[str, ...]) -> type[ComponentSettings]:
     return make_dataclass(section.__name__, own, bases=(section,))
 
 
-def _is_stray(part: Component, name: str, declared: Mapping[str, Any]) -> bool:
-    """A parameter with neither a type nor a default, which is most often a misspelt input."""
-    parameter = part.parameters[name]
+def _is_stray(component: Component, name: str, declared: Mapping[str, Any]) -> bool:
+    """Tell whether a parameter has neither a type nor a default, as a misspelt input would."""
+    parameter = component.parameters[name]
     return name not in declared and parameter.default is parameter.annotation is REQUIRED
 
 
-def _require_no_default(part: Component, name: str, key: str, default: Any) -> None:
+def _require_no_default(component: Component, name: str, key: str, default: Any) -> None:
     if default is not REQUIRED:
         raise UserError(
-            f"{key} is hypexp's own setting, so {part} cannot give it a default. "
+            f"{key} is hypexp's own setting, so {component} cannot give it a default. "
             f"Drop the default to read it, or rename the parameter {name}."
         )
 
 
-def _needs(part: Component, key: str, hint: Any) -> str:
-    kind = KINDS[part.kind]
+def _needs(component: Component, key: str, hint: Any) -> str:
+    kind = KINDS[component.kind]
     example = next((each.text for each in get_args(hint) if isinstance(each, Example)), "VALUE")
-    misspelt = "" if part.built_in else f" Or did it mean one of the inputs: {', '.join(kind.inputs)}?"
-    return f"{kind.key}={part.name} needs {key}={example}.{misspelt}"
+    misspelt = "" if component.built_in else f" Or did it mean one of the inputs: {', '.join(kind.inputs)}?"
+    return f"{kind.key}={component.name} needs {key}={example}.{misspelt}"
 
 
 def is_section(hint: Any) -> bool:

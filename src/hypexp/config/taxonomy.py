@@ -43,10 +43,10 @@ class TrainingTaxonomySettings(TaxonomySettings):
     )
 
     def require_for(self, *chosen: Component) -> None:
-        for part in chosen:
+        for component in chosen:
             require(
-                self.name != "none" or not part.takes("taxonomy"),
-                f"The {part.kind} {part.name} needs a tree over the classes. "
+                self.name != "none" or not component.takes("taxonomy"),
+                f"The {component.kind} {component.name} needs a tree over the classes. "
                 "Add taxonomy=cifar100, wordnet or folders, or taxonomy=file taxonomy.path=FILE.",
             )
 

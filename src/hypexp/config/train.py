@@ -216,7 +216,7 @@ class TrainConfig(ClassifierConfig):
             self.eps = default_eps(self.dataset.name, self.attack.norm)
 
     def evaluation_batch_size(self, ranks: int) -> int:
-        """What fits in memory: one rank's piece of a training batch."""
+        """Return the size of one rank's piece of a training batch, which is known to fit in memory."""
         return max(1, self.batch_size // (ranks * self.accumulate))
 
     def ends_after(self, epoch: int, kept_epoch: int) -> bool:
@@ -227,7 +227,7 @@ class TrainConfig(ClassifierConfig):
         return bool(self.backbone and self.model.freeze and not self.obstacles_to_cache())
 
     def obstacles_to_cache(self) -> list[str]:
-        """The overrides without which a frozen backbone's features differ from one epoch to the next."""
+        """Return the overrides that are needed before a frozen backbone's features can be cached."""
         needs = {
             "dataset.augment=none": not self.dataset.augmentations(),
             "adversarial=none": self.adversarial.name == "none",
@@ -245,7 +245,8 @@ class TrainConfig(ClassifierConfig):
         assert self.dataset.size is not None
         small = self.dataset.size <= LARGEST_SIZE_FOR_CIFAR_STEM
         model.stem = model.stem or ("cifar" if small else "imagenet")
-        chosen = [network := registry.get("network", model.network)]
+        network = registry.get("network", model.network)
+        chosen = [network]
         if network.takes("backbone"):
             chosen.append(registry.get("backbone", str(self.backbone)))
         elif not network.missing:
@@ -255,11 +256,11 @@ class TrainConfig(ClassifierConfig):
         model.complete_for(*chosen)
         self.taxonomy.require_for(*chosen, registry.get("loss", self.loss.name))
         model.pretrained = bool(model.pretrained)
-        has_weights = any(part.takes("pretrained") or part.missing for part in chosen)
+        has_weights = any(component.takes("pretrained") or component.missing for component in chosen)
         example = "Add backbone=timm/resnet18.a1_in1k, for example."
         require(has_weights or not model.pretrained, f"This backbone has no pretrained weights. {example}")
         # A user's backbone may well load weights of its own.
-        own = not all(part.built_in and not part.missing for part in chosen[:2])
+        own = not all(component.built_in and not component.missing for component in chosen[:2])
         require(
             model.pretrained or own or bool(self.init) or not model.freeze,
             f"model.freeze=true would keep random weights. {example}",

@@ -17,7 +17,7 @@ AbsolutePath = Annotated[str, "absolute"]
 
 
 def as_type(key: str, value: Any, hint: Any) -> Any:
-    """The value as plain data of that type, or a refusal. `Annotated` may add checks of (key, value)."""
+    """Return the value as plain data of that type, or refuse it. `Annotated` may add checks."""
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if hint == AbsolutePath:
         return as_type(key, value, Path) if value else None

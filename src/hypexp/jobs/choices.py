@@ -1,4 +1,4 @@
-"""What `dataset=`, `model=` and the other groups offer: the files in conf/, and every registered part."""
+"""What `dataset=`, `model=` and the other groups offer: the files in conf/, and every component."""
 
 from typing import Any
 
@@ -15,11 +15,11 @@ from hypexp.jobs.catalogue import COMMANDS, CONF
 
 
 def store_choices(command: str) -> None:
-    """Tell Hydra the command's settings, and an option for each part that has no file in conf/."""
+    """Tell Hydra the command's settings, and an option for each component that has no file in conf/."""
     store = ConfigStore.instance()
     store.store(f"{command}_schema", _schema_node(COMMANDS[command].schema))
     for group in COMMANDS[command].groups:
-        for name, (base, settings) in _options_from_parts(group).items():
+        for name, (base, settings) in _options_from_components(group).items():
             if name not in _files(group):
                 node = OmegaConf.create({"defaults": [*base, "_self_"]})
                 for key, value in settings.items():
@@ -28,7 +28,7 @@ def store_choices(command: str) -> None:
 
 
 def choices_of(group: str, command: str) -> list[str]:
-    names = {*_files(group), *_options_from_parts(group)}
+    names = {*_files(group), *_options_from_components(group)}
     if group == "recipe":  # The others are chosen by the data set and the model together.
         names = {name for name in names if "_" not in name}
     if group == "experiment":
@@ -42,25 +42,40 @@ def choices_of(group: str, command: str) -> list[str]:
     return sorted(names)
 
 
-def _options_from_parts(group: str) -> dict[str, tuple[list[str], dict[str, Any]]]:
-    """For each option, the group's files that it starts from, and its settings by their dotted keys."""
+def _options_from_components(group: str) -> dict[str, tuple[list[str], dict[str, Any]]]:
+    """Return for each option the group's files that it starts from, and its settings."""
     if group == "model":
-        return dict(_model(part) for kind in ("head", "network") for part in _offered_as_models(kind))
+        return dict(
+            _model(component) for kind in ("head", "network") for component in _offered_as_models(kind)
+        )
     if group == "dataset":
         recipes = {name: registry.components(group)[name].traits["recipe"] or {} for name in training_sets()}
         return {name: (["folder"], {"dataset.name": name, **recipe}) for name, recipe in recipes.items()}
-    names = {"attack": AttackSettings.choices, "adversarial": AdversarialSettings.choices}
-    names["loss"] = lambda: [*registry.components("loss")]
-    return {name: ([], {f"{group}.name": name}) for name in names.get(group, list)()}
+    if group not in ("attack", "adversarial", "loss"):
+        return {}
+    names = {
+        "attack": AttackSettings.choices(),
+        "adversarial": AdversarialSettings.choices(),
+        "loss": list(registry.components("loss")),
+    }
+    return {name: ([], {f"{group}.name": name}) for name in names[group]}
 
 
 def _offered_as_models(kind: str) -> list[registry.Component]:
-    """Ours are mixed into models by conf/model/, unless they bring a recipe."""
-    return [part for part in registry.components(kind).values() if part.traits["recipe"] or not part.built_in]
+    """Return those that model= offers: every plugin's, and the built-in ones with a recipe."""
+    return [
+        component
+        for component in registry.components(kind).values()
+        if component.traits["recipe"] or not component.built_in
+    ]
 
 
-def _model(part: registry.Component) -> tuple[str, tuple[list[str], dict[str, Any]]]:
-    settings = {"model.name": part.name, f"model.{part.kind}": part.name, **(part.traits["recipe"] or {})}
+def _model(component: registry.Component) -> tuple[str, tuple[list[str], dict[str, Any]]]:
+    settings = {
+        "model.name": component.name,
+        f"model.{component.kind}": component.name,
+        **(component.traits["recipe"] or {}),
+    }
     return settings["model.name"], ([], settings)
 
 
@@ -76,7 +91,7 @@ def _keys_set_by(experiment: str) -> set[str]:
 
 
 def _schema_node(schema: type) -> DictConfig:
-    """The declared defaults. OmegaConf would take a section's from an instance, already filled in."""
+    """Return the declared defaults. OmegaConf would take a section's from a filled-in instance."""
     node = OmegaConf.structured(schema)
     for name, section in field_types(schema).items():
         if hasattr(section, "__dataclass_fields__"):

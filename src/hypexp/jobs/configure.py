@@ -72,7 +72,7 @@ def check_unused_settings(
 
 def _with_image_format(config: TrainConfig, composed: dict[str, Any], typed: list[str]) -> TrainConfig:
     """Fill in what the user left out: from the pretrained weights, or else from the first image."""
-    given, part = flatten(composed), registry.get("dataset", config.dataset.name)
+    given, component = flatten(composed), registry.get("dataset", config.dataset.name)
     # Under init=, the run's preprocessing stands, whatever its backbone began with.
     expected = {} if config.init else settings_of_weights(config, given)
     found = dict(expected)
@@ -81,7 +81,7 @@ def _with_image_format(config: TrainConfig, composed: dict[str, Any], typed: lis
         for key in ("size", "channels")
         if (given[f"dataset.{key}"] or found.get(f"dataset.{key}")) is None
     ]
-    if unknown := [key for key in left_out if part.traits[key] is None]:
+    if unknown := [key for key in left_out if component.traits[key] is None]:
         from hypexp.data.layout import natural_format
 
         natural = natural_format(config.dataset, Path(config.data_dir))
@@ -114,7 +114,7 @@ def _crop_of_run(path: str, config: TrainConfig) -> dict[str, float]:
 def _note_plugins(config: TrainConfig) -> None:
     """Add the modules that were not named, such as installed ones, so that the run can say what it needs."""
     named = {Path(name).name.partition(".")[0] for name in config.plugins} | {"__main__"}
-    modules = dict.fromkeys(part["module"] for part in plugin_components(asdict(config)))
+    modules = dict.fromkeys(component["module"] for component in plugin_components(asdict(config)))
     config.plugins += [module for module in modules if module.partition(".")[0] not in named]
 
 
@@ -131,12 +131,13 @@ def _resumed(command: str, composed: dict[str, Any], typed: list[str]) -> dict[s
                 f"A resumed run keeps its settings, so {key} cannot be given. Leave it out, or start anew."
             )
         section, _, name = key.rpartition(".")
-        (config.setdefault(section, {}) if section else config)[name] = given.get(key, composed.get(key))
+        target = config.setdefault(section, {}) if section else config
+        target[name] = given.get(key, composed.get(key))
     return config | {"resume": str(run.path)}
 
 
 def _training_run(path: str, *kinds: str) -> RunFolder:
-    """`kinds` are those of its parts that the job will need."""
+    """Open a training run, and require that its components of those `kinds` are loaded."""
     run = RunFolder(path)
     if run.record.get("command") != "train":
         raise UserError(
@@ -148,7 +149,7 @@ def _training_run(path: str, *kinds: str) -> RunFolder:
 
 
 def _inherited(path: str) -> dict[str, Any]:
-    """What a job on a saved run takes from it, so that nothing is restated."""
+    """Return the settings that a job on a saved run takes from that run."""
     run = _training_run(path, "backbone", "head", "network", "dataset")
     trained = from_saved(TrainConfig, run.config)
     inherited = {
@@ -160,7 +161,7 @@ def _inherited(path: str) -> dict[str, Any]:
 
 
 def _data_dir_of(run: RunFolder) -> str:
-    """The run's own, or "" for this machine's default if that one is gone or HYPEXP_DATA has replaced it."""
+    """Return the run's data_dir, or "" for the default if it is gone or HYPEXP_DATA replaces it."""
     recorded = str(run.config.get("data_dir", ""))
     chosen = "data_dir" in map(key_of, run.record.get("overrides", []))
     return recorded if Path(recorded).is_dir() and (chosen or not os.environ.get("HYPEXP_DATA")) else ""

@@ -1,4 +1,4 @@
-"""Settings in, a classifier out: calls the chosen parts, and checks what they return."""
+"""Builds a classifier from its settings: calls the chosen components, and checks what they return."""
 
 import pickle
 import random
@@ -34,7 +34,10 @@ MOST_REPEATS = 16
 def build_model(
     config: TrainConfig, info: DataInfo, fetch_weights: bool = True, restoring: bool = False
 ) -> Classifier:
-    """`fetch_weights=False` skips the pretrained weights, and `restoring` all that a checkpoint will fill."""
+    """Build the classifier that the settings describe.
+
+    `fetch_weights=False` skips the pretrained weights, and `restoring` all that a checkpoint will fill.
+    """
     model = _Builder(config, info, fetch_weights and not restoring, restoring).classifier()
     require(
         any(parameter.requires_grad for parameter in model.parameters()),
@@ -44,7 +47,7 @@ def build_model(
 
 
 def taxonomy_for_components(config: TrainConfig, info: DataInfo | None) -> Taxonomy | None:
-    """What a model or a loss is told of the classes' tree."""
+    """Return the tree that a model or a loss is given, which taxonomy.shuffle may have shuffled."""
     taxonomy = taxonomy_of(info) if info else None
     return taxonomy.shuffled(config.seed) if taxonomy and config.taxonomy.shuffle else taxonomy
 
@@ -55,80 +58,82 @@ class _Builder:
         self.images = _noise(TRIAL_BATCH, info.channels, info.size, info.size)
         # A saved run opens as it is.
         self.may_be_random = restoring or config.model.allow_random
+        self.curvature = Curvature(config.c, config.model.learn_c)  # Every component shares this one.
         self.inputs: dict[str, Any] = {
             "channels": info.channels,
             "size": info.size,
             "num_classes": self.classes,
             "taxonomy": taxonomy_for_components(config, info),
+            "info": info,
+            "curvature": self.curvature,
+            "fetch_weights": fetch_weights,
+            "restoring": restoring,
         }
-        # One curvature, for every part that asks for it.
-        self.curvature = Curvature(config.c, config.model.learn_c)
-        self.inputs |= {"info": info, "curvature": self.curvature}
-        self.inputs |= {"fetch_weights": fetch_weights, "restoring": restoring}
 
     def classifier(self) -> Classifier:
-        part = registry.get("network", self.config.model.network)
-        built = self._call(part, name=self.config.model.network, backbone=self.backbone, head=self.head)
+        component = registry.get("network", self.config.model.network)
+        built = self._call(component, name=self.config.model.network, backbone=self.backbone, head=self.head)
         if isinstance(built, Classifier):
-            self._try(part, built, self.images.sigmoid(), (TRIAL_BATCH, self.classes))
+            self._try(component, built, self.images.sigmoid(), (TRIAL_BATCH, self.classes))
             return built
         body, head = built if isinstance(built, tuple) and len(built) == 2 else (built, nn.Identity())
-        head = self._as_head(part, head, self._width(part, body), None)
+        head = self._as_head(component, head, self._width(component, body), None)
         return Classifier(body, head, self.info.mean, self.info.std, self.config.model.temperature)
 
     def backbone(self) -> Backbone:
         name, model = str(self.config.backbone), self.config.model
-        part = registry.get("backbone", name)
-        if model.freeze and model.pretrained and part.built_in and self.inputs["fetch_weights"]:
-            key = repr((name, self.images.shape, [getattr(model, each) for each in part.settings]))
+        component = registry.get("backbone", name)
+        if model.freeze and model.pretrained and component.built_in and self.inputs["fetch_weights"]:
+            key = repr((name, self.images.shape, [getattr(model, each) for each in component.settings]))
             key += digest_of_weights_folder(self.config)
-            network = load_once(key, lambda: self._call(part, name=name))
+            network = load_once(key, lambda: self._call(component, name=name))
         else:
-            network = self._call(part, name=name)
-        width = self._width(part, network)
-        return Backbone(network, width, model.embedding_dim, model.freeze, part.traits["channels_last"])
+            network = self._call(component, name=name)
+        width = self._width(component, network)
+        return Backbone(network, width, model.embedding_dim, model.freeze, component.traits["channels_last"])
 
     def head(self, body: nn.Module) -> Head:
         model = self.config.model
-        part, width = (
-            registry.get("head", model.head),
-            self._width(registry.get("network", model.network), body),
-        )
-        curvature = self.curvature if part.takes("curvature") else None
-        head = self._as_head(part, self._call(part, in_features=width), width, curvature)
+        component = registry.get("head", model.head)
+        width = self._width(registry.get("network", model.network), body)
+        curvature = self.curvature if component.takes("curvature") else None
+        head = self._as_head(component, self._call(component, in_features=width), width, curvature)
         head.clip_radius = self.config.r if model.clip else None
         return head
 
-    def _call(self, part: Component, **inputs: Any) -> Any:
-        with blamed_on(part):
-            return part.bind(self.config.model, self.config)(**self.inputs, **inputs)
+    def _call(self, component: Component, **inputs: Any) -> Any:
+        with blamed_on(component):
+            return component.bind(self.config.model, self.config)(**self.inputs, **inputs)
 
-    def _width(self, part: Component, body: nn.Module) -> int:
+    def _width(self, component: Component, body: nn.Module) -> int:
         if isinstance(body, Backbone):
             return body.out_features
-        return self._try(part, body, self.images, (TRIAL_BATCH, "features")).shape[1]
+        return self._try(component, body, self.images, (TRIAL_BATCH, "features")).shape[1]
 
-    def _as_head(self, part: Component, module: nn.Module, width: int, curvature: Curvature | None) -> Head:
-        require_type(part, module, nn.Module, "a torch.nn.Module")
+    def _as_head(
+        self, component: Component, module: nn.Module, width: int, curvature: Curvature | None
+    ) -> Head:
+        require_type(component, module, nn.Module, "a torch.nn.Module")
         head = module if isinstance(module, Head) else ModuleHead(module, width, self.classes, curvature)
-        self._try(part, head, _noise(TRIAL_BATCH, width), (TRIAL_BATCH, self.classes))
+        self._try(component, head, _noise(TRIAL_BATCH, width), (TRIAL_BATCH, self.classes))
         return head
 
     def _try(
-        self, part: Component, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]
+        self, component: Component, module: nn.Module, inputs: Tensor, expected: tuple[int | str, ...]
     ) -> Tensor:
         """Return the module's output in evaluation mode, which changes nothing in it and must repeat."""
-        require_type(part, module, nn.Module, "a torch.nn.Module")
-        with evaluating(module), torch.no_grad(), use_kernels("torch"), blamed_on(part, inputs.shape):
+        require_type(component, module, nn.Module, "a torch.nn.Module")
+        with evaluating(module), torch.no_grad(), use_kernels("torch"), blamed_on(component, inputs.shape):
             before = torch.get_rng_state()
-            outputs = require_shape(part, module(inputs.clone()), expected)
-            # A built-in part could only draw from torch's generator. A plugin may have any other.
-            suspect = not (part.built_in and torch.equal(before, torch.get_rng_state()))
+            outputs = require_shape(component, module(inputs.clone()), expected)
+            # A built-in component could only draw from torch's generator. A plugin may have any other.
+            suspect = not (component.built_in and torch.equal(before, torch.get_rng_state()))
             if suspect and not self.may_be_random and not _repeats(module, inputs, outputs):
-                name = self.config.backbone if part.kind == "backbone" else part.name
+                name = self.config.backbone if component.kind == "backbone" else component.name
                 raise UserError(
-                    f"The {part.kind} {name} is random in evaluation mode, so one image would get different "
-                    "answers.\nLet it draw only while it trains, or accept that with model.allow_random=true"
+                    f"The {component.kind} {name} is random in evaluation mode, so one image would get "
+                    "different answers.\n"
+                    "Let it draw only while it trains, or accept that with model.allow_random=true"
                 )
         return outputs
 
@@ -139,7 +144,7 @@ def _noise(*shape: int) -> Tensor:
 
 
 def _repeats(module: nn.Module, inputs: Tensor, outputs: Tensor) -> bool:
-    """Whether the module gives these outputs again. One that is seen to draw gets more tries to show it."""
+    """Tell whether the module gives these outputs again. One that draws numbers gets more tries."""
     with torch.random.fork_rng(devices=[]):
         for _ in range(MOST_REPEATS):
             before = _global_generators()

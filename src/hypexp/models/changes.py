@@ -18,7 +18,7 @@ from hypexp.runs.folder import CHECKPOINT, RunFolder, is_run
 
 
 def require_same_inputs(changed: Sequence[str], folder: Path, anew: str) -> None:
-    """`changed` names the inputs that differ, and `anew` says how to start afresh."""
+    """Refuse a run if any inputs have `changed`. `anew` tells the user how to start afresh."""
     if changed:
         plural = len(changed) > 1 or changed[0].endswith("s")
         what = f"{' and the '.join(changed)} {'are not the ones' if plural else 'is not the one'}"
@@ -51,8 +51,10 @@ def changes_to_model(trained: TrainedRun, folder: Path) -> list[str]:
             return [f"the model of {folder} gives other outputs than when it was saved"]
     # The checkpoint holds no outputs, or the model draws random numbers, so only its code can tell.
     recorded = RunFolder(folder).record.get("parts", []) if is_run(folder) else []
-    return _edited_parts(
-        [part for part in recorded if part["kind"] in MODEL_KINDS], asdict(trained.config), folder
+    return _edited_components(
+        [each for each in recorded if each["kind"] in MODEL_KINDS],
+        asdict(trained.config),
+        folder,
     )
 
 
@@ -61,12 +63,13 @@ def changes_to_work(run: RunFolder, config: Mapping[str, Any]) -> list[str]:
     recorded = run.record.get("parts", [])
     if not run.finished:  # Its attack and its scores are still to come.
         adversary = ("attack", config.get("adversarial", {}).get("name"))
+        later = ("attack", "score", "metric")
         recorded = [
-            part
-            for part in recorded
-            if part["kind"] not in ("attack", "score", "metric") or (part["kind"], part["name"]) == adversary
+            each
+            for each in recorded
+            if each["kind"] not in later or (each["kind"], each["name"]) == adversary
         ]
-    changes = _edited_parts(recorded, config, run.path)
+    changes = _edited_components(recorded, config, run.path)
     if changes or not (run.record.get("probed") and (run.path / CHECKPOINT).is_file()):
         return changes
 
@@ -74,16 +77,22 @@ def changes_to_work(run: RunFolder, config: Mapping[str, Any]) -> list[str]:
     return changes_to_model(trained, run.path) or _changes_to_start(trained, run)
 
 
-def _edited_parts(recorded: Recorded, config: Mapping[str, Any], folder: Path) -> list[str]:
-    """A data set is known by its images. An older run holds only the digest of each part's whole file."""
-    loaded = {(part["kind"], part["name"]): part for part in plugin_components(config)}
+def _edited_components(recorded: Recorded, config: Mapping[str, Any], folder: Path) -> list[str]:
+    """Describe each recorded component whose code differs from that of the loaded one.
+
+    Where either lacks a digest of its code, that of its whole file decides. A data set is known by its
+    images, so it is left out.
+    """
+    loaded = {(component["kind"], component["name"]): component for component in plugin_components(config)}
     changes = []
-    for part in recorded:
-        now = loaded.get((part["kind"], part["name"]), part)
-        key = "code" if part.get("code") and now.get("code") else "digest"
-        if part["kind"] != "dataset" and now[key] != part[key]:
+    for component in recorded:
+        now = loaded.get((component["kind"], component["name"]), component)
+        key = "code" if component.get("code") and now.get("code") else "digest"
+        if component["kind"] != "dataset" and now[key] != component[key]:
             what = "the file that holds the" if key == "digest" else "the"
-            changes.append(f"{what} {part['kind']} {part['name']} is not as it was when {folder} ran")
+            changes.append(
+                f"{what} {component['kind']} {component['name']} is not as it was when {folder} ran"
+            )
     return changes
 
 

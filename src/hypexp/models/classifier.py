@@ -40,7 +40,7 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
     def preprocess(self, image: Image.Image) -> Tensor:
-        """The pixels that the run would test on: (channels, size, size) in [0, 1], on the model's device."""
+        """Return the pixels that the run would test on: (channels, size, size) in [0, 1]."""
         checks.require(
             isinstance(image, Image.Image),
             f"preprocess takes a PIL image, not a {type(image).__name__}. Pass PIL.Image.open(path).",
@@ -48,7 +48,7 @@ class Classifier(nn.Module):
         return (torch.tensor(self.image_format.centre(as_picture(image))) / 255).to(self.mean)
 
     def features(self, pixels: Tensor) -> Tensor:
-        """The backbone's output, before any clipping."""
+        """Return the backbone's output, before any clipping."""
         return self.backbone((pixels - self.mean) / self.std)
 
     def classify(self, features: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def _move_out_weights(model: Any, name: str) -> dict[str, bytes]:
 
 
 def _simplify(model: Any) -> None:
-    """The converter's optimiser, less its pattern rewriter, which takes time quadratic in the graph's size.
+    """Run the converter's optimiser without its pattern rewriter, which takes quadratic time.
 
     A runtime fuses those patterns itself, as it loads the file.
     """
@@ -118,7 +118,7 @@ def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
 
 @contextmanager
 def _explaining_failures(format_name: str) -> Iterator[None]:
-    """The converters warn of their own internals, and print whole graphs when they fail."""
+    """Silence the converters, which print whole graphs, and explain a failure in two lines."""
     try:
         with (
             libraries_silenced(logging.ERROR),
@@ -144,7 +144,7 @@ def _explaining_failures(format_name: str) -> Iterator[None]:
 
 
 def _odd(formula: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """A function of slope 1 at 0, where its formula would cancel. Either side errs by under 1e-10."""
+    """Evaluate an odd function of slope 1 at 0, where its formula would cancel, to within 1e-10."""
     return torch.where(x.abs() < 1e-5, x, x.sign() * formula(x.abs()))
 
 

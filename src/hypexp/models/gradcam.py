@@ -23,14 +23,14 @@ class FeatureMap(NamedTuple):
     side: int
 
     def cells(self, output: Tensor) -> Tensor:
-        """From the layer's own layout to (batch, side², channels)."""
+        """Return the layer's output as (batch, side², channels)."""
         if output.shape[2:] == (self.side, self.side):
             return output.flatten(2).mT
         return output.flatten(1, -2)[:, -(self.side**2) :]
 
 
 def last_feature_map(model: Classifier, pixels: Tensor) -> FeatureMap:
-    """The last output of a backbone's module that has several cells, and whose cells reach the logits."""
+    """Return the backbone's last output that has several cells, and whose cells reach the logits."""
     found: list[tuple[FeatureMap, Tensor]] = []
 
     def note(layer: str, output: Tensor) -> None:
@@ -49,7 +49,7 @@ def last_feature_map(model: Classifier, pixels: Tensor) -> FeatureMap:
 
 
 def relevance(model: Classifier, feature_map: FeatureMap, pixels: Tensor, classes: Tensor) -> Tensor:
-    """Σ_c a_c A_c, (batch, side, side), where a_c is the mean of ∂logit/∂A_c over the cells."""
+    """Return Σ_c a_c A_c, (batch, side, side), where a_c is the mean of ∂logit/∂A_c over the cells."""
     maps: list[Tensor] = []
 
     def cut(layer: str, output: Tensor) -> Tensor | None:
@@ -66,13 +66,13 @@ def relevance(model: Classifier, feature_map: FeatureMap, pixels: Tensor, classe
 
 
 def heat_maps(relevances: Tensor, size: int) -> Tensor:
-    """The positive part, upsampled to (batch, size, size) and scaled to [0, 1]."""
+    """Return the positive relevances, upsampled to (batch, size, size) and scaled to [0, 1]."""
     maps = F.interpolate(relevances.relu()[:, None], size, mode="bilinear")[:, 0]
     return maps / maps.amax((1, 2), keepdim=True).clamp_min(torch.finfo(maps.dtype).tiny)
 
 
 def _side(shape: torch.Size, previous: int) -> int:
-    """Of the square grid in (channels, h, w), (h, w, channels) or (tokens, channels), or else 0.
+    """Return the side of the grid in (channels, h, w), (h, w, channels) or (tokens, channels), or 0.
 
     It never exceeds the `previous` one, which tells a grid from a matrix of attention.
     """
@@ -86,7 +86,7 @@ def _side(shape: torch.Size, previous: int) -> int:
 
 @contextmanager
 def _watching(modules: Mapping[str, nn.Module], see: Callable[[str, Tensor], Any]) -> Iterator[None]:
-    """What `see` returns for a module's name and output, if anything, takes that output's place."""
+    """Call `see` with each module's name and output. What it returns, if anything, replaces that."""
 
     def hook(name: str, module: nn.Module, inputs: Any, output: Any) -> Any:
         return see(name, output) if isinstance(output, Tensor) else None

@@ -1,4 +1,4 @@
-"""The heads of `hypexp.nn`, as parts."""
+"""The heads of `hypexp.nn`, as components."""
 
 from functools import partial
 from typing import Annotated

@@ -13,7 +13,7 @@ _RUNNING = ("running_mean", "running_var")
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode, after which every layer has the mode that it had."""
+    """Put the model in evaluation mode, and give every layer its own mode back afterwards."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:
@@ -46,7 +46,7 @@ def refresh_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
 
 @contextmanager
 def use_statistics(model: nn.Module, statistics: str) -> Iterator[None]:
-    """Under "batch", hide the running statistics: a norm without them uses the batch's."""
+    """Hide the running statistics if `statistics` is "batch", so that norms use the batch's."""
     norms = batch_norms(model) if statistics == "batch" else []
     hidden = [(norm, name, getattr(norm, name)) for norm in norms for name in _RUNNING]
     for norm, name, _ in hidden:

@@ -1,7 +1,7 @@
 """The Poincaré ResNet (van Spengler, Berkhout and Mettes, 2023)."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from torch import Tensor, nn
 
@@ -118,10 +118,21 @@ def poincare_resnet(
         "activations.",
     ] = 0.15,
 ) -> Classifier:
-    ball = {"c": c, "learn_c": learn_c, "max_theta": max_theta}
-    images = {"in_channels": info.channels, "mean": info.mean, "std": info.std}
-    options = {"norm": norm, "init": init, "stem": stem, "temperature": temperature}
-    model = PoincareResNet(len(info.classes), widths, depth, **dict[str, Any](options | ball | images))
+    model = PoincareResNet(
+        len(info.classes),
+        widths,
+        depth,
+        in_channels=info.channels,
+        c=c,
+        learn_c=learn_c,
+        norm=norm,
+        init=init,
+        stem=stem,
+        max_theta=max_theta,
+        mean=info.mean,
+        std=info.std,
+        temperature=temperature,
+    )
     # These biases are lengths on the ball, where a channel's deviation is 1/(2√channels) and not 1.
     for layer in model.modules():
         if isinstance(layer, Hyperplanes | PoincareBatchNorm):

@@ -11,7 +11,7 @@ _loaded: dict[str, tuple[nn.Module, dict[bytes, Tensor]]] = {}
 
 
 def load_once(key: str, load: Callable[[], nn.Module]) -> nn.Module:
-    """A copy of what `load` returns.
+    """Return a copy of what `load` returns.
 
     Loading draws random weights that it then overwrites, and the head draws next. So a job that skips it
     must find the generator where loading would leave it, and each new seed loads once.

@@ -32,7 +32,7 @@ class TrainedRun:
 
     @property
     def finished(self) -> bool:
-        """After all its epochs, or by stopping early."""
+        """Whether training has ended, after all its epochs or by stopping early."""
         return self.config.ends_after(self.epoch, self.progress.get("results", {}).get("epoch", self.epoch))
 
 

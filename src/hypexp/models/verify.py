@@ -1,4 +1,4 @@
-"""Checks the fast kernels against the plain form, on every path that a job's model and images will take."""
+"""Checks the fast kernels against the plain backend, on every path that a job's model will take."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ class Disagreement(NamedTuple):
 
 
 def passes_of(config: TrainConfig | SavedRunConfig) -> list[Pass]:
-    """Those that stand behind the numbers that this job reports."""
+    """Return the passes that produce the numbers that this job reports."""
     passes = [Pass("evaluation", statistics=config.statistics)]
     if getattr(getattr(config, "attack", None), "name", "none") != "none":
         passes.append(Pass("attack", statistics=config.statistics))
@@ -56,7 +56,7 @@ def passes_of(config: TrainConfig | SavedRunConfig) -> list[Pass]:
 def verify_on_first_batch(
     model: Classifier, images: Images, batch_size: int, config: TrainConfig | SavedRunConfig
 ) -> None:
-    """Only Triton is checked in every job: its kernels are compiled for a GPU that no test has seen."""
+    """Check Triton's kernels on the job's own images, since no test has seen this GPU."""
     if any(isinstance(module, Curvature) for module in model.modules()) and uses_triton(model.mean.device):
         # Half a batch, since the check works in float64.
         count = min(max(2, batch_size // 2), MAX_IMAGES, len(images))
@@ -76,7 +76,7 @@ def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> 
 
 
 def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> list[Disagreement]:
-    """Every call of a fused operation in these passes, compared with its plain form in float64."""
+    """Compare every call of a fused operation in these passes with the plain backend in float64."""
     with torch.random.fork_rng(devices=[pixels.device] if pixels.is_cuda else []):
         calls = [(path, call) for path in passes for call in _calls(model, pixels, path)]
     with _explaining_failures():

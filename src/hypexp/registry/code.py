@@ -1,6 +1,6 @@
-"""A digest of the code behind a plugin's part, which ignores comments, layout and the names of variables.
+"""Digests the code behind a plugin's component, ignoring comments, layout and the names of variables.
 
-It covers the statement that registers the part and every top-level statement that this one refers to, in
+It covers the statement that registers the component and every top-level statement that this one refers to, in
 any of the user's files, or in the same cell of a notebook. The files are read, and never run.
 """
 
@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from hypexp.registry.component import KINDS, MODEL_KINDS, Component
 
-# Built-in parts rest on these too, and a run may go on under another version of them.
+# Built-in components rest on these too, and a run may go on under another version of them.
 _PLATFORM = {"hypexp", "torch", "torchvision", "numpy", "PIL", *sys.stdlib_module_names}
 _IGNORED_FIELDS = {"annotation", "returns", "type_comment", "ctx", "kind"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -39,9 +39,9 @@ class _Module(NamedTuple):
     imports: dict[str, list[tuple[int, list[str]]]]  # by name or "*": the leading dots, and the dotted path
 
 
-def code_digest(part: Component) -> str:
-    """Digest the code of a part that is being registered. Return "" if its source is not found."""
-    reader = _Reader(part)
+def code_digest(component: Component) -> str:
+    """Digest the code of a component that is being registered. Return "" if its source is not found."""
+    reader = _Reader(component)
     with suppress(OSError, SyntaxError):
         for file, line in _registering_lines():
             for statement in _parse(_read(file)).statements:
@@ -67,8 +67,8 @@ def _registering_lines() -> Iterator[tuple[Path, int]]:
 class _Reader:
     """Writes statements as tokens. Variables are numbered in the order in which they are met."""
 
-    def __init__(self, part: Component) -> None:
-        self.part = part
+    def __init__(self, component: Component) -> None:
+        self.component = component
         self.queue: list[tuple[Path, ast.stmt]] = []
         self.modules: dict[Path, _Module] = {}
         self.numbers: dict[object, int] = {}
@@ -81,14 +81,14 @@ class _Reader:
             self.queue.append((file, statement))
 
     def digest(self) -> str:
-        tokens, roots = [*self.part.parameters], len(self.queue)
+        tokens, roots = [*self.component.parameters], len(self.queue)
         for place, (file, statement) in enumerate(self.queue):  # It grows as it is read.
-            self.kept_names = KINDS[self.part.kind].inputs if place < roots else ()
+            self.kept_names = KINDS[self.component.kind].inputs if place < roots else ()
             tokens += self._tokens(statement, file, {})
         return hashlib.sha256(ascii(tokens).encode()).hexdigest()[:16] if roots else ""
 
     def _tokens(self, node: object, file: Path, scope: dict[str, ast.AST]) -> Iterator[str]:
-        """`scope` maps each local variable to its function."""
+        """Yield a node's tokens. `scope` maps each local variable to its function."""
         if isinstance(node, list):
             for item in node:
                 yield from self._tokens(item, file, scope)
@@ -108,7 +108,7 @@ class _Reader:
             ):
                 yield self._variable([fields.pop("name")], file, scope)
             if isinstance(node, ast.Call) and self._is_registration(node, file, scope):
-                fields["args"] = None  # the part's name and title
+                fields["args"] = None  # the component's name and title
                 fields["keywords"] = [each for each in node.keywords if each.arg not in ("title", "axis")]
             inner = scope | dict.fromkeys(_locals_of(node), node) if isinstance(node, _FUNCTIONS) else scope
             for name, value in fields.items():
@@ -164,8 +164,8 @@ class _Reader:
     def _imported(self, file: Path, dots: int, path: list[str]) -> str:
         source, rest = (file.parents[dots - 1], path) if dots else (self._source_of(path[0]), path[1:])
         if source is None:
-            # A model's outputs show what its libraries compute. Those of other parts are known by version.
-            version = "" if self.part.kind in MODEL_KINDS else _version(path[0])
+            # A model's outputs show what its libraries compute. For other kinds, their versions count.
+            version = "" if self.component.kind in MODEL_KINDS else _version(path[0])
             return ".".join(path) + version
         while source.is_dir() and rest and (inner := _submodule(source, rest[0])):
             source, rest = inner, rest[1:]
@@ -189,7 +189,11 @@ class _Reader:
         source = Path(places[0])
         if not places[0] or not (source.is_dir() or source.suffix == ".py"):
             return None
-        return source if package == self.part.module.partition(".")[0] or not _is_installed(source) else None
+        return (
+            source
+            if package == self.component.module.partition(".")[0] or not _is_installed(source)
+            else None
+        )
 
     def _module(self, file: Path) -> _Module:
         if file not in self.modules:
@@ -274,7 +278,7 @@ def _dotted(node: ast.AST) -> list[str]:
 
 
 def _has_no_effect(node: ast.AST) -> bool:
-    """An import counts where its name is used."""
+    """Tell whether a node is a docstring, `pass` or an import, which counts where its name is used."""
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_docstring or isinstance(node, ast.Import | ast.ImportFrom | ast.Pass)
 

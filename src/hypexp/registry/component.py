@@ -1,4 +1,4 @@
-"""A part is a function whose parameters say what it reads: inputs of its kind, and settings."""
+"""A component is a function whose parameters say what it reads: inputs of its kind, and settings."""
 
 import inspect
 import sys
@@ -13,8 +13,8 @@ from hypexp.errors import UserError
 
 class Kind(NamedTuple):
     key: str  # the setting that chooses one, as a user types it
-    section: str  # where its parts' own settings go
-    inputs: tuple[str, ...]  # what hypexp passes to a part that has a parameter of that name
+    section: str  # where its components' own settings go
+    inputs: tuple[str, ...]  # what hypexp passes to a component that has a parameter of that name
 
 
 _MODEL_INPUTS = ("name", "channels", "size", "num_classes", "info", "fetch_weights")
@@ -95,7 +95,7 @@ class Component:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The settings that it reads, with their defaults. What no command line can say is no setting."""
+        """The settings that it reads, with their defaults. One that cannot be typed is left out."""
         # A set in one file gives all its splits at once, which leaves `split` free to name a column.
         inputs = {*KINDS[self.kind].inputs} - ({"split"} if self.traits.get("files") else set())
         return {
@@ -120,7 +120,10 @@ class Component:
             raise UserError(f"The type of {setting} in {self} is unknown: {error}. Import it.") from error
 
     def bind(self, *sections: object) -> Callable[..., Any]:
-        """The function, with each setting from the first section that has it. Pass it inputs by name."""
+        """Return the function, given each setting from the first section that has it.
+
+        The result takes its inputs by name.
+        """
         settings = {}
         for name, default in self.settings.items():
             value = next((getattr(each, name) for each in sections if hasattr(each, name)), None)
@@ -136,7 +139,7 @@ class Component:
 
 
 def call_by_name(function: Callable[..., Any], settings: Mapping[str, Any] = {}) -> Callable[..., Any]:
-    """The function, taking any keywords and ignoring those that it has no parameter for."""
+    """Return the function in a wrapper that drops the keywords it has no parameter for."""
     wanted = _named_parameters(function.forward if _is_module(function) else function)  # type: ignore[attr-defined]
     return lambda **inputs: function(**{name: inputs[name] for name in wanted if name in inputs}, **settings)
 

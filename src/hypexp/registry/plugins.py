@@ -1,4 +1,4 @@
-"""Imports users' parts: those that the caller names, and those that installed packages offer."""
+"""Imports users' components: those that the caller names, and those that installed packages offer."""
 
 import sys
 import traceback
@@ -15,7 +15,7 @@ ENTRY_POINTS = "hypexp.plugins"
 
 
 def load_plugins(names: Iterable[str] = ()) -> None:
-    """Each name is a module, in the working folder or the environment, or a Python file's path.
+    """Import the installed plugins, and each named one: a module, or a Python file's path.
 
     Never pass names that were read from a run: opening one must execute nothing.
     """
@@ -66,7 +66,7 @@ def _load_installed() -> None:
 
 
 def describe(error: Exception, file: str | None = None) -> str:
-    """An exception in a user's code, in one line: where in `file`, or in the first one imported, and what."""
+    """Describe an exception in one line, with its place in `file` or in the first module imported."""
     frames = traceback.extract_tb(error.__traceback__)
     file = file or next((frame.filename for frame in frames if frame.name == "<module>"), None)
     places = [f" at {frame.filename}:{frame.lineno}" for frame in frames if frame.filename == file]

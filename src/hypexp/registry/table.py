@@ -1,4 +1,4 @@
-"""The registered parts."""
+"""The registered components."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ from hypexp.errors import UserError
 from hypexp.registry.code import code_digest
 from hypexp.registry.component import KINDS, Component
 
-# What run.json says of a run's plugin parts, for readers that do not load them.
+# What run.json says of a run's plugin components, for readers that do not load them.
 Recorded = Sequence[Mapping[str, Any]]
 
 # The modules, and the packages of modules, that register the built-in components. Every job imports them
@@ -67,20 +67,23 @@ def add(component: Component) -> None:
 
 
 def find(kind: str, name: str) -> Component | None:
-    """The part of that name or, failing that, the family that it belongs to, as resnet20 does."""
-    families = (part for part in components(kind).values() if part.traits.get("matches"))
+    """Return the component of that name, or else the family that the name belongs to, as resnet20 does."""
+    families = (component for component in components(kind).values() if component.traits.get("matches"))
     exact = components(kind).get(name)
     if exact and not exact.traits.get("matches"):
         return exact
-    return next((part for part in families if part.traits["matches"](name)), None)
+    return next((component for component in families if component.traits["matches"](name)), None)
 
 
 def get(kind: str, name: str, key: str | None = None, choices: Iterable[str] | None = None) -> Component:
-    """The part, or a refusal that lists the choices. `key` is the setting, if not the kind's usual one."""
-    part, offered = find(kind, name), list(components(kind) if choices is None else choices)
-    if part and part.name in offered:
-        return part
-    if part is None and _MAY_BE_MISSING.get():
+    """Return the component, or refuse the name and list the choices.
+
+    `key` is the setting that chose it, if that is not the kind's usual one.
+    """
+    component, offered = find(kind, name), list(components(kind) if choices is None else choices)
+    if component and component.name in offered:
+        return component
+    if component is None and _MAY_BE_MISSING.get():
         return Component(kind, name, name, lambda: None, missing=True)
     raise UserError(
         f"{key or KINDS[kind].key}={name} is unknown. Choose from: {', '.join(offered)}.\n"
@@ -90,7 +93,7 @@ def get(kind: str, name: str, key: str | None = None, choices: Iterable[str] | N
 
 @contextmanager
 def components_may_be_missing(allowed: bool) -> Iterator[None]:
-    """A saved run's settings are complete, so they can be read without the plugins that it used."""
+    """Accept unknown components in the block, so that a saved run is read without its plugins."""
     token = _MAY_BE_MISSING.set(allowed)
     try:
         yield
@@ -103,13 +106,13 @@ def may_be_missing() -> bool:
 
 
 def titles(kind: str, recorded: Recorded = ()) -> dict[str, str]:
-    known = {name: part.title for name, part in components(kind).items()}
+    known = {name: component.title for name, component in components(kind).items()}
     return known | {each["name"]: each["title"] for each in recorded if each["kind"] == kind}
 
 
 def axis_labels(recorded: Recorded = ()) -> dict[str, str]:
-    """What stands under each score's histogram."""
-    known = {name: part.traits["axis"] for name, part in components("score").items()}
+    """Return the label of the axis under each score's histogram."""
+    known = {name: component.traits["axis"] for name, component in components("score").items()}
     return known | {each["name"]: each["axis"] for each in recorded if each["kind"] == "score"}
 
 
@@ -134,5 +137,5 @@ def _replaces(component: Component, earlier: Component) -> bool:
     return earlier.spec is not component.spec
 
 
-def _origin(part: Component) -> str:
-    return f"{part.module}.{getattr(part.function, '__qualname__', part.name)}"
+def _origin(component: Component) -> str:
+    return f"{component.module}.{getattr(component.function, '__qualname__', component.name)}"

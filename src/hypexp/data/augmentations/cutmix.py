@@ -38,7 +38,10 @@ def mixup_or_cutmix(
     mixup_alpha: MixupAlpha = 0.2,
     cutmix_alpha: CutMixAlpha = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """Both are computed, since a branch on the coin would wait for the device."""
+    """Apply Mixup or CutMix, by the toss of a coin.
+
+    Both are computed, since a branch on the coin would wait for the device.
+    """
     blended = mixup(pixels, labels, num_classes, mixup_alpha)
     pasted = cutmix(pixels, labels, num_classes, cutmix_alpha)
     coin = torch.rand((), device=pixels.device) < 0.5

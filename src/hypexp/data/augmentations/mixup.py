@@ -24,13 +24,13 @@ def mixup(
 
 
 def draw_share(alpha: float, like: Tensor) -> Tensor:
-    """One draw from Beta(α, α), made on the device. Validating the arguments would wait for it."""
+    """Return one draw from Beta(α, α), made on the device. Validating the arguments would wait for it."""
     concentration = like.new_full((), alpha)
     return torch.distributions.Beta(concentration, concentration, validate_args=False).sample()
 
 
 def mix_labels(labels: Tensor, num_classes: int, share: Tensor) -> Tensor:
-    """(batch, classes): each image's probabilities, with that share of the image before it."""
+    """Return each image's class probabilities, with that share of the image before it."""
     if labels.dim() == 1:
         labels = (labels[:, None] == torch.arange(num_classes, device=labels.device)).to(share.dtype)
     return labels.lerp(labels.roll(1, 0), share)

@@ -27,7 +27,10 @@ def crop_flip(pixels: Tensor, draws: Tensor) -> Tensor:
 
 
 def _crop(pixels: Tensor, draws: Tensor, padding: int) -> Tensor:
-    """`draws` is (batch, 3): each crop's top and left in the padded image, and whether it is mirrored."""
+    """Pad the images and crop them back to their size.
+
+    `draws` is (batch, 3): each crop's top and left in the padded image, and whether it is mirrored.
+    """
     padded, (top, left, mirrored) = F.pad(pixels, (padding,) * 4), draws[..., None].unbind(1)
     steps = torch.arange(pixels.shape[-1], device=pixels.device)
     rows, columns = (top + steps) * padded.shape[-1], left + torch.where(mirrored > 0, steps.flip(0), steps)

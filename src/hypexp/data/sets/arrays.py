@@ -120,7 +120,10 @@ def _opened(file: Path) -> Iterator[ZipFile]:
 
 
 def _keys_by_split(keys: list[str], role: str, chosen: str | None, section: str) -> dict[str, str]:
-    """An array is known by what its key holds beside the split: the x of x_train."""
+    """Return the key of each split's images, labels or groups.
+
+    An array is known by what its key holds beside the split: the x of x_train.
+    """
     pattern = re.escape(_SPLIT_IN_KEY.sub("", chosen)) if chosen else KNOWN_KEYS[role]
     matching = [key for key in keys if re.fullmatch(pattern, _SPLIT_IN_KEY.sub("", key), re.IGNORECASE)]
     words = [_SPLIT_IN_KEY.search(key) for key in matching]
@@ -151,7 +154,10 @@ def _named(labels: np.ndarray, names: list[str], file: Path) -> np.ndarray:
 
 
 def _array(archive: ZipFile, key: str, data_dir: Path | None = None) -> np.ndarray:
-    """Only the images, for which `data_dir` is given, may be larger than memory."""
+    """Read one array.
+
+    Only the images, for which `data_dir` is given, may be larger than memory.
+    """
     size = archive.getinfo(f"{key}.npy").file_size
     with archive.open(f"{key}.npy") as member:
         if size <= MAX_HELD_BYTES:
@@ -198,7 +204,7 @@ def _as_bytes(images: np.ndarray, scale: int) -> np.ndarray:
 
 
 def _one_each(values: np.ndarray, key: str, count: int) -> np.ndarray:
-    """As text. They may be numbers or names, in a row or in a column, or one-hot."""
+    """Return one text for each image, from numbers or names in a row or a column, or one-hot rows."""
     require(
         values.shape[:1] == (count,),
         f"{key} has the shape {values.shape}, for {count:,} images. Give each one value.",

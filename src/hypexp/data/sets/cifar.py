@@ -30,7 +30,7 @@ _FAR_SETS = ("svhn", "textures", "places365", "lsun_crop", "lsun_resize", "isun"
     mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762), ood_sets=(*_FAR_SETS, "cifar10"),
 )  # fmt: skip
 def cifar(name: str, split: str, data_dir: Path) -> ArraySource:
-    """The files are pickles; torchvision checks their MD5s before loading."""
+    """Read one split. The files are pickles, and torchvision checks their MD5s before loading them."""
     from torchvision import datasets
 
     published = getattr(datasets, name.upper())

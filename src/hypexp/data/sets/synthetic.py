@@ -13,7 +13,7 @@ _CANVAS = 64
 
 @register.dataset("gaussian", "Gaussian noise", ood_only=True)
 def gaussian(size: int, channels: int, seed: int) -> DrawnSource:
-    """Mean 0.5 and deviation 0.25, clipped to [0, 1]."""
+    """Draw noise of mean 0.5 and deviation 0.25, clipped to [0, 1]."""
 
     def draw(rng: np.random.Generator) -> Image.Image:
         return _picture(np.clip(rng.normal(127.5, 63.75, (size, size, channels)), 0, 255).round())
@@ -29,7 +29,7 @@ def uniform(size: int, channels: int, seed: int) -> DrawnSource:
 
 @register.dataset("letters", ood_only=True)
 def letters(size: int, seed: int) -> DrawnSource:
-    """Bright tilted capitals, as tall and as narrow as scikit-learn's digits: a near set for them."""
+    """Draw bright tilted capitals, as tall and as narrow as scikit-learn's digits."""
     glyphs = [_glyph(letter, weight) for letter in LETTERS for weight in (1, 2)]
 
     def draw(rng: np.random.Generator) -> Image.Image:
@@ -45,7 +45,7 @@ def letters(size: int, seed: int) -> DrawnSource:
 
 @register.dataset("photo_patches", "photo patches", ood_only=True)
 def photo_patches(seed: int) -> DrawnSource:
-    """Square crops of the two photographs that ship with scikit-learn."""
+    """Draw square crops of the two photographs that ship with scikit-learn."""
     from sklearn.datasets import load_sample_images
 
     photos = [Image.fromarray(pixels) for pixels in load_sample_images().images]

@@ -55,7 +55,7 @@ def table(
 
 
 def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
-    """Each row's split, or "" where its cell names none."""
+    """Return each row's split, or "" where its cell names none."""
     if "split" not in listed.rows:
         return "all"
     splits = listed.rows["split"].str.lower().map(SPLIT_WORDS).fillna("")
@@ -69,7 +69,7 @@ def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
 
 
 def _without_unlabelled_splits(rows: pd.DataFrame, path: str) -> pd.DataFrame:
-    """A competition withholds the labels of its test images, or writes -1 for them."""
+    """Drop a split without labels. A competition leaves them empty, or writes -1."""
     if "label" not in rows:
         return rows
     withheld = [""] if (rows["label"][rows["split"] == "train"] == "-1").any() else ["", "-1"]
@@ -118,5 +118,7 @@ def _counted(rows: pd.DataFrame, fault: str) -> str:
         f"{Path(table).name}:{row} {image[:80]!r}"
         for (table, row), image in rows["image"][:SHOWN_NAMES].items()
     ]
-    shown += ["..."] * (len(rows) > len(shown))
-    return f"{len(rows):,} row{'s' * (len(rows) > 1)} with {fault} ({', '.join(shown)})"
+    if len(rows) > len(shown):
+        shown.append("...")
+    noun = "row" if len(rows) == 1 else "rows"
+    return f"{len(rows):,} {noun} with {fault} ({', '.join(shown)})"

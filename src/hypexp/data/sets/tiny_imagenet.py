@@ -15,7 +15,7 @@ from hypexp.data.published import UNPACK_AGAIN, listed_files, published_root, re
 
 @register.dataset("tiny_imagenet", "Tiny-ImageNet", size=64, channels=3, augment="crop_flip")
 def tiny_imagenet(path: str | None, data_dir: Path, section: str) -> Layout:
-    """Its test images have no labels, so `val` is the test split."""
+    """Find its splits. Its test images have no labels, so `val` is the test split."""
     root = published_root(path, data_dir, section, "tiny-imagenet-200", "wnids.txt")
 
     def class_folders(split: str) -> ImagesAndClasses:

@@ -88,7 +88,7 @@ def _config(transformers: Any, name: str) -> Any:
 
 
 def _first_token_is_a_patch(model: Any) -> bool:
-    """Whether a model without a pooler lacks a class token, or has one that its classifier never read."""
+    """Tell whether a model without a pooler lacks a class token that its classifier has read."""
     if getattr(model, "pooler", None) is not None:
         return False
     has_class_token = any(CLASS_TOKEN.search(name) for name, _ in model.named_parameters())

@@ -17,5 +17,5 @@ def cross_entropy(
         "The share of each target that cross_entropy spreads evenly over all classes. 0 means none.",
     ] = 0.0,
 ) -> Tensor:
-    """`labels` is (batch,) or, after an augmentation that mixes images, (batch, classes) of probabilities."""
+    """Return each image's loss. `labels` is (batch,), or (batch, classes) of probabilities."""
     return F.cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)

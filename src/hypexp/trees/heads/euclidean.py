@@ -23,6 +23,7 @@ class FlatPrototypes(PrototypeHead):
     """The control for curvature: the same embedding and logits, with Euclidean distances."""
 
     def forward(self, features: Tensor) -> Tensor:
-        points, prototypes = (embedding := self.embedding(features)).double(), self.prototypes
+        embedding = self.embedding(features)
+        points, prototypes = embedding.double(), self.prototypes
         square = dot(points, points) - 2 * points @ prototypes.T + dot(prototypes, prototypes).T
         return -square.clamp_min(MIN_NORM**2).sqrt().to(embedding.dtype)

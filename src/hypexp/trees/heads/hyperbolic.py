@@ -32,8 +32,9 @@ class HyperbolicPrototypes(PrototypeHead):
     max_theta = MAX_THETA
 
     def forward(self, features: Tensor) -> Tensor:
+        embedding = self.embedding(features)
         # Far out, siblings differ in the last digits of t.
-        tangents, prototypes = (embedding := self.embedding(features)).double(), self.prototypes
+        tangents, prototypes = embedding.double(), self.prototypes
         norms, radii, s = floored_norm(tangents), floored_norm(prototypes), self.curvature().sqrt()
         versine = (1 - (tangents / norms) @ (prototypes / radii).T).clamp_min(0)
         theta, phi = 2 * s * norms, 2 * s * radii.T

@@ -43,7 +43,7 @@ class PrototypeHead(Head):
 
     @property
     def prototypes(self) -> Tensor:
-        """(classes, in_features), in float64."""
+        """The classes' points, as (classes, in_features) in float64."""
         return self.nodes[self.leaves].double()
 
     def results(self) -> dict[str, float]:
@@ -66,7 +66,7 @@ class PrototypeHead(Head):
         log(f"The prototypes lie in {self.in_features} dimensions, with a distortion of {distortion:.3f}.")
 
     def _take(self, taxonomy: Taxonomy, path: Path, c: float | None) -> tuple[Tensor, list[int]]:
-        """All the nodes' points, and which of them the run has placed: the classes, and maybe more."""
+        """Return all the nodes' points, and which of them the run has placed: at least the classes."""
         names, vectors, curved = read_embed_run(path)
         kind, model = ("curved", "prototype_hnn") if curved else ("flat", "prototype_euclidean")
         require(curved == (c is not None), f"The points of {path} are {kind}. Pass model={model}.")

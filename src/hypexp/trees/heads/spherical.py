@@ -15,7 +15,7 @@ from hypexp.trees.taxonomy import Taxonomy
     recipe={"model.embedding_dim": 64, "model.temperature": 0.1},
 )
 def prototype_spherical(in_features: int, taxonomy: Taxonomy, restoring: bool) -> Head:
-    """Barz and Denzler's: unit vectors whose cosines are 1 − height/levels."""
+    """Build Barz and Denzler's head, of unit vectors whose cosines are 1 − height/levels."""
     head = SphericalPrototypes(in_features, taxonomy)
     if restoring:
         return head

@@ -34,7 +34,7 @@ class HierarchicalCrossEntropy(nn.Module):
         self.register_buffer("weights", (-alpha * torch.tensor(taxonomy.depths)).exp())
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """`labels` is (batch,), or (batch, classes) of probabilities."""
+        """Return each image's loss. `labels` is (batch,), or (batch, classes) of probabilities."""
         nodes, classes = self.memberships
         under = logits.to(self.weights.dtype)[:, classes]
         # The log-sum-exp under each node, about its own largest logit, so that no branch underflows.

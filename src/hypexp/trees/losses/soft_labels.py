@@ -32,6 +32,6 @@ class SoftLabels(nn.Module):
         self.register_buffer("targets", (-beta * heights).softmax(1))
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """`labels` is (batch,), or (batch, classes) of probabilities."""
+        """Return each image's loss. `labels` is (batch,), or (batch, classes) of probabilities."""
         targets = self.targets[labels] if labels.dim() == 1 else labels @ self.targets
         return F.cross_entropy(logits, targets, reduction="none")

@@ -22,7 +22,7 @@ def targeted_apgd(steps: int, num_classes: int, targets: int) -> list[Attempt]:
 def apgd(
     model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget, *, steps: int, rank: int | None = None
 ) -> Tensor:
-    """APGD on the cross-entropy or, given a rank, towards each image's rank-th likeliest wrong class."""
+    """Run APGD on the cross-entropy or, given a rank, towards the rank-th likeliest wrong class."""
     import torchattacks
 
     attack = torchattacks.APGD(
@@ -39,13 +39,13 @@ def apgd(
 
 @torch.no_grad()
 def wrong_class(model: nn.Module, pixels: Tensor, labels: Tensor, rank: int) -> Tensor:
-    """Each image's likeliest wrong class for rank 0, the next for rank 1, and so on."""
+    """Return each image's likeliest wrong class for rank 0, the next for rank 1, and so on."""
     logits = model(pixels).scatter(1, labels[:, None], -torch.inf)
     return logits.topk(rank + 1).indices[:, rank]
 
 
 def targeted_loss(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
-    """The targeted difference-of-logits ratio; below four classes, where it has no scale, the difference."""
+    """Return the targeted difference-of-logits ratio or, below four classes, the plain difference."""
     lead = (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None])).squeeze(1)
     if logits.shape[1] < 4:
         return lead

@@ -34,7 +34,7 @@ def ascend(
     step_size: float,
     random_start: bool,
 ) -> Tensor:
-    """`step_size` is a share of eps."""
+    """Run projected gradient ascent on the cross-entropy. `step_size` is a share of eps."""
     import torchattacks
 
     kind = torchattacks.PGD

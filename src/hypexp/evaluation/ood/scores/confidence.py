@@ -7,7 +7,7 @@ from hypexp import register
 
 @register.score("msp", "maximum softmax", axis="log-odds of the top class")
 def msp(logits: Tensor, temperature: float) -> Tensor:
-    """log(p / (1 − p)) orders images as the largest probability p does, but never rounds to a tie at 1."""
+    """Return log(p / (1 − p)) of the largest probability p. It ranks as p does, without ties at 1."""
     ranked = logits.sort(dim=1, descending=True).values / temperature
     return ranked[:, 0] - ranked[:, 1:].logsumexp(1)
 

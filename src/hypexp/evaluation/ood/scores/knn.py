@@ -30,13 +30,13 @@ def knn(train: Outputs, curvature: float | None, neighbours: int | None) -> Call
 
 
 def suitable_k(labels: Tensor, usual: int) -> int:
-    """The usual k, or a third of the smallest class: a larger k would reach into other classes."""
+    """Return the usual k, or a third of the smallest class, since a larger k reaches other classes."""
     smallest = int(labels.unique(return_counts=True)[1].min())
     return max(1, min(usual, smallest // 3))
 
 
 def _distances(left: Tensor, right: Tensor, c: float | None) -> Tensor:
-    """(rows, dim) and (columns, dim), as tangent vectors at the origin → (rows, columns)."""
+    """Return the distances between two sets of tangent vectors at the origin, as (rows, columns)."""
     if c is None:
         return torch.cdist(left, right)
     ball = PoincareBall(c, margin=0)  # The head has capped them already.

@@ -1,6 +1,6 @@
 """Sun et al.'s nearest-neighbour score, on the unit sphere.
 
-Clipping normalises one model's features and not another's, so this is the form that compares models.
+Clipping normalises one model's features and not another's, so this is the score that compares models.
 """
 
 from collections.abc import Callable

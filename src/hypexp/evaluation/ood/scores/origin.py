@@ -5,5 +5,5 @@ from hypexp import register
 
 @register.score("origin", "distance from the origin", axis="distance", hyperbolic=True)
 def origin(embedding: Tensor) -> Tensor:
-    """exp₀(v) lies 2‖v‖ out. Clipped images are all equally far, and must tie in spite of rounding."""
+    """Return the distance 2‖v‖ of exp₀(v) from the origin, rounded so that clipped images tie."""
     return (2 * embedding.norm(dim=1)).round(decimals=10)

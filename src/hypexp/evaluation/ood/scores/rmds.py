@@ -35,6 +35,6 @@ def rmds(train: Outputs) -> Callable[[Tensor], Tensor]:
 
 
 def _whitening(centred: Tensor) -> Tensor:
-    """(images, dim) → W, (dim, dim), such that WWᵀ is the covariance's pseudo-inverse."""
+    """Return W, (dim, dim), such that WWᵀ is the pseudo-inverse of the rows' covariance."""
     variances, directions = torch.linalg.eigh(centred.T @ centred / len(centred))
     return directions * torch.where(variances > SMALLEST_VARIANCE * variances[-1], variances.rsqrt(), 0)
