@@ -136,11 +136,10 @@ def _close_sweep(launch: Launch, stopped: bool) -> int:
 def _callers_state_kept() -> Iterator[None]:
     """Give the command the state that it needs, and the caller's back afterwards."""
     environment, quiet = dict(os.environ), console.quiet
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     console.quiet = not distributed.is_main()
     already_logged.clear()
     try:
-        with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+        with _torch_as_it_starts():
             yield
     finally:
         stop_idle_workers()
@@ -148,3 +147,23 @@ def _callers_state_kept() -> Iterator[None]:
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment)
+
+
+@contextmanager
+def _torch_as_it_starts() -> Iterator[None]:
+    """Set aside the caller's modes, so that a command gives the same results as on the command line."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with ExitStack() as modes:
+        modes.enter_context(torch.random.fork_rng(gpus))
+        modes.enter_context(torch.inference_mode(False))
+        modes.enter_context(torch.enable_grad())
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                modes.enter_context(torch.autocast(kind, enabled=False))
+        if (
+            torch.get_default_device().type != "cpu"
+        ):  # This mode slows every call, so only where it is needed.
+            modes.enter_context(torch.device("cpu"))
+        modes.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        yield

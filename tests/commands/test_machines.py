@@ -8,8 +8,8 @@ import warnings
 import pytest
 import torch
 
+from hypexp.check import gpu
 from hypexp.errors import UserError
-from hypexp.jobs import device
 from hypexp.jobs.device import choose_device
 from tests.cli import PLAIN, TINY, run_cli
 
@@ -54,7 +54,7 @@ def machine(tmp_path, monkeypatch):
         (slot := tmp_path / "pci" / "0").mkdir(parents=True)
         (slot / "vendor").write_text("0x10de\n" if card else "0x8086\n")
         (slot / "class").write_text("0x030200\n")
-        monkeypatch.setattr(device, "PCI_DEVICES", slot.parent)
+        monkeypatch.setattr(gpu, "PCI_DEVICES", slot.parent)
 
     return simulate
 
@@ -127,7 +127,7 @@ def test_a_login_node_does_not_speak_for_the_cluster(machine, tmp_path, monkeypa
         raise UserError("Submitted.")
 
     machine(error=TOO_OLD)
-    monkeypatch.setattr("hypexp.compare.launcher.HydraJobs.run", submit)
+    monkeypatch.setattr("hypexp.compare.launcher.JobLauncher.run", submit)
     result = run_cli("compare", "hydra/launcher=slurm", "device=cuda", *TINY, folder=tmp_path / "run")
     result.assert_refused("Submitted.")
 

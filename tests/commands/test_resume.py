@@ -177,10 +177,10 @@ def test_ctrl_c_while_the_program_loads_is_quiet(monkeypatch):
 
 
 def test_resuming_refuses_other_images(interrupted):
-    content = torch.load(interrupted / "checkpoint.pt", weights_only=True)
-    content["data"]["fingerprint"] = "other-images"
-    torch.save(content, interrupted / "checkpoint.pt")
-    run_cli("train", f"resume={interrupted}").assert_refused("not the ones that this run began with")
+    record = RunFolder(interrupted).record
+    record["inputs"]["train"] = "other"
+    (interrupted / "run.json").write_text(json.dumps(record))
+    run_cli("train", f"resume={interrupted}").assert_refused("training images", "start a new run")
 
 
 def test_the_same_command_goes_on_in_its_folder_and_another_is_refused(interrupted):

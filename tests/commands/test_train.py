@@ -68,7 +68,7 @@ def test_a_run_records_what_it_used(clipped_run):
     assert (run.record["device"], run.record["kernels"], run.record["cuda_graph"]) == ("cpu", "cpu", False)
     assert torch.__version__.startswith(run.record["versions"]["torch"])
     assert run.record["vectors"] == torch.backends.cpu.get_cpu_capability()
-    assert run.record["fingerprint"] == run.results["data/fingerprint"]
+    assert "{train}-{test}".format(**run.record["inputs"]) == run.results["data/fingerprint"]
     assert "model=clipped_hnn" in run.record["argv"]
     assert (run.config["dataset"]["size"], run.config["model"]["stem"]) == (8, "cifar")
     assert not any(isinstance(value, dict | list) for value in run.results.values())

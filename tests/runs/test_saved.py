@@ -12,6 +12,7 @@ from hypexp.runs.folder import RunFolder
 from tests.cli import run_cli
 
 SAVED = Path(__file__).parent / "saved"
+SECOND = SAVED / "second_release"  # It has format 1 too.
 # The logits of ramps(), as the release that saved each run computed them.
 LOGITS = json.loads((SAVED / "logits.json").read_text())
 
@@ -52,3 +53,40 @@ def test_saved_runs_can_be_reported(tmp_path):
     assert result.code == 0, result.out
     counted = (tmp_path / "tables" / "runs.csv").read_text()
     assert all(Path(name).name in counted for name in LOGITS)
+
+
+def test_a_resumed_run_keeps_the_defaults_that_it_began_with(tmp_path):
+    """Its release had the Riemannian factor and free points, and reached this loss without a break."""
+    folder = shutil.copytree(SECOND / "interrupted", tmp_path / "run")
+    assert run_cli("train", f"resume={folder}").code == 0
+    assert RunFolder(folder).metrics[-1]["train/loss"] == pytest.approx(2.54825, abs=1e-5)
+
+
+def test_a_saved_comparison_takes_more_seeds_with_its_own_settings(tmp_path):
+    folder = shutil.copytree(SECOND / "comparison", tmp_path / "run")
+    result = run_cli("compare", f"resume={folder}", "seeds=3")
+    assert result.code == 0, result.out
+    for model in ("1-clipped_euclidean", "2-clipped_hnn"):
+        saved, added = (RunFolder(folder / "seeds" / f"{model}-trial1-seed{seed}") for seed in (2, 3))
+        assert (
+            saved.record["started"]
+            == RunFolder(SECOND / "comparison/seeds" / saved.path.name).record["started"]
+        )
+        assert added.finished and added.config["lr"] == saved.config["lr"]
+        for key in ("head", "temperature"):
+            assert added.config["model"][key] == saved.config["model"][key]
+    assert (added.config["model"]["riemannian_gradient"], added.config["model"]["point_limit"]) == (True, 0)
+
+
+def test_reading_a_saved_run_changes_none_of_its_files(tmp_path):
+    folder = shutil.copytree(SAVED / "format1" / "clipped_hnn", tmp_path / "run")
+    assert RunFolder(folder).record["inputs"] == {
+        "train": "028ad99955",
+        "test": "09c769fc17",
+        "validation": "",
+    }
+    assert (
+        run_cli("attack", f"run={folder}", "attack=fgsm", "attack.limit=8", folder=tmp_path / "out").code == 0
+    )
+    for path in folder.iterdir():
+        assert path.read_bytes() == (SAVED / "format1" / "clipped_hnn" / path.name).read_bytes()

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
+from hypexp.check.gpu import gpu_fault
 from hypexp.check.operations import OPERATIONS, PASSES, measure_operation
 from hypexp.check.steps import GRAPH_TOLERANCE, graph_error, measure_network, step_seconds
 from hypexp.config.check import CheckConfig
 from hypexp.console import log, print_table, progress_bar
 from hypexp.errors import UserError
 from hypexp.files import write_text
-from hypexp.jobs.device import gpu_fault
 from hypexp.models.verify import Disagreement, Pass
 from hypexp.runs.job import Job
 

@@ -37,7 +37,7 @@ def as_they_began(
         inputs, changes = model_inputs(
             replace(candidate.config, allow_changed_code=config.allow_changed_code)
         )
-        # JobLauncher that recorded the same inputs and code stand for each other.
+        # Jobs that recorded the same inputs and code stand for each other.
         versions = {
             repr([run.record.get(key) for key in ("inputs", "parts", "changed_code")]): run for run in runs
         }

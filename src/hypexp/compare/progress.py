@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from hypexp.runs.folder import RECORD, RunFolder
+from hypexp.text import counted
 
 
 @contextmanager
@@ -45,6 +46,7 @@ def counting_jobs(total: int) -> Iterator[Callable[[Path], None]]:
 
 def in_words(seconds: float) -> str:
     """Return a duration to two digits, in the largest unit of which it has at least two."""
-    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
-    unit, length = next((each for each in units if seconds >= 2 * each[1]), ("seconds", 1))
-    return f"{float(f'{seconds / length:.2g}'):.0f} {unit}"
+    units = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+    unit, length = next((each for each in units if seconds >= 2 * each[1]), ("second", 1))
+    rounded = float(f"{seconds / length:.2g}")
+    return counted(round(rounded), unit)
