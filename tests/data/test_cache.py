@@ -48,7 +48,7 @@ def test_two_jobs_fill_one_cache_once(tmp_path, monkeypatch):
     first = FORK.Process(target=cached, args=(path, slowly))
     first.start()
     wait_for(started.is_set)
-    monkeypatch.setattr(cache, "say", lambda message: "Waiting for another job" in message and waiting.set())
+    monkeypatch.setattr(cache, "log", lambda message: "Waiting for another job" in message and waiting.set())
     assert_whole(cached(path, lambda: pytest.fail("the second job made it too")))
     first.join()
     assert first.exitcode == 0

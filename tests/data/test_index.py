@@ -20,7 +20,7 @@ def listed(root, data_dir, monkeypatch):
 
 
 def test_a_long_list_is_read_from_the_cache(listed, monkeypatch):
-    monkeypatch.setattr(index, "entries", lambda folder: pytest.fail(f"{folder} was listed again"))
+    monkeypatch.setattr(index, "walk", lambda folder: pytest.fail(f"{folder} was listed again"))
     source = listed()
     assert source.names[[0, -1]].tolist() == [b"cat/000.png", b"dog/deep/down/1.png"]
     assert source.labels.tolist() == [0, 0, 0, 1, 1, 1, 1]

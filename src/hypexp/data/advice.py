@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hypexp.config.data import DatasetSettings, reader_of
-from hypexp.data.listing import SHOWN_NAMES, entries, first_few, subfolders
+from hypexp.data.listing import SHOWN_NAMES, entries, first_few, subfolders, walk
 from hypexp.errors import UserError
 
 # A file that gives a published layout away, and the set that reads it.
@@ -17,7 +17,7 @@ _NO_CLASS = re.compile(
     r"(jpeg)?images|imgs?|data|annotations|labels|masks|segmentations|.*(images|part|batch|fold)[ _-]*\d+",
     re.IGNORECASE,
 )
-_FOLDERS_SEARCHED = 20
+_FOLDERS_SEARCHED, _DEPTH_SEARCHED = 20, 2
 
 
 class LayoutError(UserError):
@@ -59,7 +59,7 @@ def doubt_about(split: Path, folders: list[str]) -> str:
 
 def _other_reader(path: Path, tried: str) -> str:
     """How to read what lies at `path`, unless that was tried."""
-    files = [*_files(path, depth=2)] if path.is_dir() else [path]
+    files = [*_shallow_files(path)] if path.is_dir() else [path]
     if file := next((each for each in files if each.name in _MARKERS), None):
         name, place = _MARKERS[file.name], file.parent
     elif readers := {each: part.name for each in files if (part := reader_of(each))}:
@@ -76,8 +76,9 @@ def _other_reader(path: Path, tried: str) -> str:
     return "" if name == tried else f"To read it by {file.name}, use {words}"
 
 
-def _files(folder: Path, depth: int) -> Iterator[Path]:
-    """The outermost first."""
-    yield from (Path(each.path) for each in entries(folder) if each.is_file())
-    for inner in subfolders(folder)[:_FOLDERS_SEARCHED] if depth else ():
-        yield from _files(inner, depth - 1)
+def _shallow_files(root: Path) -> Iterator[Path]:
+    """Yield the files in the first few folders near `root`, the outermost first."""
+    for folder, inner, files in walk(root):
+        yield from (Path(file) for file in files if file.is_file())
+        is_deepest = len(folder.relative_to(root).parts) == _DEPTH_SEARCHED
+        inner[:] = [] if is_deepest else inner[:_FOLDERS_SEARCHED]

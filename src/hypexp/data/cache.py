@@ -46,6 +46,21 @@ def write_lock(path: Path) -> Iterator[None]:
         ) from error
 
 
+def make_once(path: Path, make: Callable[[], T], find: Callable[[], T | None]) -> T:
+    """Return what `find` finds at `path`. If it finds nothing, one job calls `make` while the others wait."""
+    if (found := find()) is not None:
+        return found
+    with write_lock(path):
+        found = find()
+        return make() if found is None else found
+
+
+def make_if_missing(path: Path, make: Callable[[], object]) -> Path:
+    """Return `path`, which `make` creates if it does not exist."""
+    make_once(path, make, find=lambda: path if path.exists() else None)
+    return path
+
+
 def cached(
     path: Path, make: Callable[[], Arrays], is_current: Callable[[Arrays], bool] = lambda arrays: True
 ) -> Arrays:
@@ -55,12 +70,12 @@ def cached(
         arrays = read_arrays(path)
         return arrays if arrays is not None and is_current(arrays) else None
 
-    if (arrays := read()) is None:
-        with write_lock(path):
-            if (arrays := read()) is None:
-                arrays = make()
-                write_arrays(path, arrays)
-    return arrays
+    def write() -> Arrays:
+        arrays = make()
+        write_arrays(path, arrays)
+        return arrays
+
+    return make_once(path, write, read)
 
 
 def read_arrays(path: Path) -> Arrays | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,7 +14,7 @@ from hypexp.checks import require
 from hypexp.console import log_once
 from hypexp.data.advice import LayoutError, doubt_about
 from hypexp.data.file_source import FileSource
-from hypexp.data.listing import as_text, first_few, images_in, subfolders
+from hypexp.data.listing import as_text, first_few, images_in, subfolders, walk
 from hypexp.errors import UserError
 
 
@@ -114,7 +114,11 @@ def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> F
 def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
     """Each class's name, and its folder's path from `split`."""
     found: dict[str, str] = {}
-    for path in _innermost(split) if leaves else subfolders(split):
+    if leaves:
+        paths = [each.folder for each in walk(split) if not each.subfolders and each.folder != split]
+    else:
+        paths = subfolders(split)
+    for path in paths:
         folder = path.relative_to(split).as_posix()
         if found.setdefault(name := as_text(folder), folder) != folder:
             raise UserError(f"{split} has two folders called {name}, encoded differently. Merge them.")
@@ -125,13 +129,6 @@ def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
             "Images without labels cannot be trained or tested on: move them away.",
         )
     return found
-
-
-def _innermost(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    above = (*above, folder.resolve())
-    for inner in subfolders(folder):
-        if not any(outer.is_relative_to(inner.resolve()) for outer in above):  # a link back up the tree
-            yield from [*_innermost(inner, above)] or [inner]
 
 
 def loose_name(name: str) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypexp.console import log, progress_bar
-from hypexp.data.cache import write_lock
+from hypexp.data.cache import make_if_missing
 from hypexp.errors import UserError
 from hypexp.files import PARTIAL_SUFFIX, atomic_write
 
@@ -37,22 +37,12 @@ class Download:
 def fetch(download: Download, folder: Path) -> Path:
     """The download's file in `folder`, fetched unless it is there."""
     path = folder / download.filename
-    if not path.exists():
-        with write_lock(path):
-            if not path.exists():
-                _save(download, path)
-    return path
+    return make_if_missing(path, lambda: _save(download, path))
 
 
 def fetch_folder(download: Download, target: Path) -> Path:
     """The folder `target`, unpacked if need be from a tar archive that holds a folder of its name."""
-    if not target.exists():
-        archive = fetch(download, target.parent)
-        with write_lock(target):
-            if not target.exists():
-                _check_archive(archive, download)
-                unpack(archive, target)
-    return target
+    return make_if_missing(target, lambda: unpack(_checked_archive(download, target.parent), target))
 
 
 def unpack(archive: Path, target: Path) -> None:
@@ -90,15 +80,14 @@ def _plain_files(tar: tarfile.TarFile, archive: Path) -> Iterator[tarfile.TarInf
             yield member
 
 
-def _check_archive(archive: Path, download: Download) -> None:
-    """The user may have put it there."""
+def _checked_archive(download: Download, folder: Path) -> Path:
+    """Fetch the archive and check its MD5, since the user may have put it there."""
+    archive = fetch(download, folder)
     if archive.stat().st_size <= MAX_DOWNLOAD_BYTES:
         with archive.open("rb") as file:
-            if (
-                hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-                == download.md5
-            ):
-                return
+            checksum = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
+        if checksum.hexdigest() == download.md5:
+            return archive
     raise UserError(
         f"{archive} is incomplete or is another file: its MD5 should be {download.md5}. "
         f"Delete it, or replace it with {download.url}."

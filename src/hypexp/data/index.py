@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hypexp.console import log, log_once
-from hypexp.data.cache import Arrays, read_arrays, write_arrays, write_lock
+from hypexp.data.cache import Arrays, cached, read_arrays
 from hypexp.data.contents import sizes_and_times
 from hypexp.data.image_files import unreadable
-from hypexp.data.listing import SHOWN_NAMES, entries, first_few, is_image_entry
+from hypexp.data.listing import SHOWN_NAMES, Listing, first_few, is_image_entry, walk
 from hypexp.errors import UserError
 
 CACHED_ABOVE = 100_000  # files; a shorter list is made afresh
@@ -22,7 +22,8 @@ def index_images(root: Path, folders: list[str], path: Path) -> Arrays:
 
     Each file's `sizes` and `times` are read afresh. A long list also has `classes`, and is kept at `path`.
     """
-    if (index := _current(path, root, folders)) is None:
+    index = read_arrays(path)
+    if index is None or not _is_current(index, root, folders):
         index = _build(path, root, folders)
     if count := int(index["other_counts"].sum()):
         examples = first_few(index["others"][:SHOWN_NAMES].tolist())
@@ -37,74 +38,64 @@ def evenly_spaced(count: int) -> np.ndarray:
 
 
 def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
-    parts: list[Arrays] = []
+    chunks: list[Arrays] = []
     scan, count = _scan(root, folders), 0
-    for part in scan:
-        parts.append(part)
-        count += len(part["names"])
+
+    def finish() -> Arrays:
+        log(f"Indexing {root}, once")
+        return _joined([*chunks, *scan]) | {"classes": _encoded(folders)}
+
+    for chunk in scan:
+        chunks.append(chunk)
+        count += len(chunk["names"])
         if count > CACHED_ABOVE:
-            break
-    else:
-        return _joined(parts)
-    with write_lock(path):
-        if (index := _current(path, root, folders)) is None:
-            log(f"Indexing {root}, once")
-            parts.extend(scan)
-            index = _joined(parts) | {"classes": _encoded(folders)}
-            write_arrays(path, index)
-    return index
+            return cached(path, finish, lambda index: _is_current(index, root, folders))
+    return _joined(chunks)
 
 
-def _current(path: Path, root: Path, folders: list[str]) -> Arrays | None:
-    """The cached index, unless a folder's time shows that files were added, removed or renamed."""
-    index = read_arrays(path)
-    if index is None or not np.array_equal(index["classes"], _encoded(folders)):
-        return None
+def _is_current(index: Arrays, root: Path, folders: list[str]) -> bool:
+    """Tell whether the index is of these folders, and their times show no file added, removed or renamed."""
+    if not np.array_equal(index["classes"], _encoded(folders)):
+        return False
     try:
         _, times = sizes_and_times(root, index["folders"])
     except UserError:
-        return None
-    return index if np.array_equal(times, index["folder_times"]) else None
+        return False
+    return np.array_equal(times, index["folder_times"])
 
 
 def _scan(root: Path, folders: list[str]) -> Iterator[Arrays]:
-    for label, folder in enumerate(folders):
-        yield from _scan_folder(root, Path(folder), label, above=())
+    """Yield a chunk of the index for each folder, so that few files at a time are Python objects."""
+    tops = [root / folder for folder in folders]
+    # A chunk holds the times of the subfolders, which are thus read before those are listed.
+    yield _chunk(root, Listing(root, tops, []), label=0)
+    for label, top in enumerate(tops):
+        for listing in walk(top):
+            yield _chunk(root, listing, label)
 
 
-def _scan_folder(root: Path, folder: Path, label: int, above: tuple[Path, ...]) -> Iterator[Arrays]:
-    """One part a folder, so that Python objects never exist for more than one folder's files."""
-    place = (root / folder).resolve()
-    if any(outer.is_relative_to(place) for outer in above):  # a link back up the tree
-        return
-    _, changed = sizes_and_times(root, _encoded([str(folder)]))
-    prefix = os.fsencode(folder) + b"/" if folder.name else b""
-    images, others, inner = [], [], []
-    for entry in entries(root / folder):
-        if is_image_entry(entry):
-            images.append(entry.name)
-        elif entry.is_dir():
-            inner.append(folder / entry.name)
-        else:
-            others.append(entry.name)
-    yield {
+def _chunk(root: Path, listing: Listing, label: int) -> Arrays:
+    prefix = b"" if listing.folder == root else os.fsencode(listing.folder.relative_to(root)) + b"/"
+    images, others = list[str](), list[str]()
+    for entry in listing.files:
+        (images if is_image_entry(entry) else others).append(entry.name)
+    inner = _encoded([str(folder.relative_to(root)) for folder in listing.subfolders])
+    return {
         "names": _encoded(images, prefix),
         "labels": np.full(len(images), label, np.int64),
-        "folders": _encoded([str(folder)]),
-        "folder_times": changed,
+        "folders": inner,
+        "folder_times": sizes_and_times(root, inner)[1],
         "others": _encoded(others[:SHOWN_NAMES], prefix),
         "other_counts": np.array([len(others)]),
     }
-    for subfolder in inner:
-        yield from _scan_folder(root, subfolder, label, (*above, place))
 
 
 def _encoded(names: list[str], prefix: bytes = b"") -> np.ndarray:
     return np.array([prefix + os.fsencode(name) for name in names], np.bytes_)
 
 
-def _joined(parts: list[Arrays]) -> Arrays:
-    return {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
+def _joined(chunks: list[Arrays]) -> Arrays:
+    return {key: np.concatenate([chunk.pop(key) for chunk in chunks]) for key in list(chunks[0])}
 
 
 def _with_sizes(index: Arrays, root: Path) -> Arrays:

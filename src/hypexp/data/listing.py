@@ -2,9 +2,10 @@
 
 import os
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from stat import S_ISDIR
+from typing import NamedTuple
 
 from hypexp.console import printable
 from hypexp.data.image_files import is_image
@@ -12,6 +13,28 @@ from hypexp.errors import UserError
 
 SHOWN_NAMES = 5
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini", "Icon\r"}
+
+
+class Listing(NamedTuple):
+    folder: Path
+    subfolders: list[Path]  # `walk` enters only those that its caller leaves in this list
+    files: list[os.DirEntry[str]]  # broken links included
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Listing]:
+    """Yield the listing of a folder and then those below it, following links that do not lead back up."""
+    above, listing = (*above, folder.resolve()), Listing(folder, [], [])
+    for entry in entries(folder):
+        is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112 (never raises)
+        if not is_folder:
+            listing.files.append(entry)
+            continue
+        place = Path(entry).resolve()
+        if not any(outer.is_relative_to(place) for outer in above):
+            listing.subfolders.append(Path(entry))
+    yield listing
+    for inner in listing.subfolders:
+        yield from walk(inner, above)
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:

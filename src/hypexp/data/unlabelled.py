@@ -4,7 +4,6 @@ Unlike a data set's, they are not checked here, so a broken one fails alone, whe
 """
 
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from hypexp.data.cache import read_once
 from hypexp.data.file_source import FileSource
 from hypexp.data.image_files import is_image
 from hypexp.data.image_tables import read_images
-from hypexp.data.listing import entries, first_few
+from hypexp.data.listing import as_text, first_few, walk
 
 
 @read_once
@@ -38,21 +37,11 @@ def find_images(config: PredictConfig) -> FileSource:
 
 def _images_below(root: Path) -> list[bytes]:
     images, others = list[bytes](), list[bytes]()
-    for path in _files(root):
+    files = [file for listing in walk(root) for file in listing.files if file.is_symlink() or file.is_file()]
+    paths = [Path(file).relative_to(root) for file in files]
+    for path in sorted(paths, key=lambda path: [as_text(name) for name in path.parts]):
         (images if is_image(str(root / path)) else others).append(os.fsencode(path))
     if others:
         log(f"Leaving out what is not an image in {root}: {first_few(others)}")
     require(bool(images), f"There are no images in {root}. Put them there, or in folders inside it.")
     return images
-
-
-def _files(root: Path, folder: Path = Path(), above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """At any depth, from `root`, with broken links."""
-    place = (root / folder).resolve()
-    if any(outer.is_relative_to(place) for outer in above):  # a link back up the tree
-        return
-    for entry in entries(root / folder):
-        if (root / folder / entry.name).is_dir():
-            yield from _files(root, folder / entry.name, (*above, place))
-        elif entry.is_file() or entry.is_symlink():
-            yield folder / entry.name
