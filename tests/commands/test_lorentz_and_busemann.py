@@ -20,7 +20,10 @@ def test_it_resumes_exactly_and_is_attacked_and_scored(model, tmp_path, monkeypa
         "attack.audit=false",
         folder=tmp_path / "whole",
     ).results
-    assert all(any(key.startswith(prefix) for key in trained) for prefix in ("attack/", "ood/uniform/knn_normalised/"))
+    assert all(
+        any(key.startswith(prefix) for key in trained)
+        for prefix in ("attack/", "ood/uniform/knn_normalised/")
+    )
     with monkeypatch.context() as patch:
         stop_before_saving(patch, 2, KeyboardInterrupt())
         run_cli(*words, folder=tmp_path / "cut")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hypexp import register
 from hypexp.checks import require
+from hypexp.kernels.pointwise import SafeConv2d
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.lorentz import LorentzConv2d, LorentzMeanPool2d
@@ -47,7 +48,8 @@ def _resnet(
         "A small shape is model.depth=20 'model.widths=[16,32,64]'.",
     )
     width = widths[0]
-    layers = [conv_norm(channels, width, *((7, 2) if stem == "imagenet" else (3, 1))), nn.ReLU()]
+    size, stride = (7, 2) if stem == "imagenet" else (3, 1)
+    layers = [conv_norm(channels, width, size, stride), nn.ReLU()]
     if stem == "imagenet":
         layers.append(nn.MaxPool2d(3, 2, padding=1))
     for stage, stage_width in enumerate(widths):
@@ -65,11 +67,12 @@ def _lorentz(in_channels: int, out_channels: int, size: int, stride: int, c: Cur
 
 
 def _euclidean(in_channels: int, out_channels: int, size: int, stride: int) -> nn.Module:
-    # With few channels, oneDNN's backward pass of a strided 1 × 1 convolution crashes, so skip pixels.
-    skipping = [nn.MaxPool2d(1, stride)] if size == 1 else []
-    convolution = nn.Conv2d(in_channels, out_channels, size, 1 if skipping else stride, size // 2, bias=False)
-    nn.init.uniform_(convolution.weight, -(bound := (2 / (in_channels * size**2)) ** 0.5), bound)
-    return nn.Sequential(*skipping, convolution, nn.BatchNorm2d(out_channels))
+    convolution = SafeConv2d(in_channels, out_channels, size, stride, size // 2, bias=False)
+    bound = (2 / (in_channels * size**2)) ** 0.5
+    nn.init.uniform_(convolution.weight, -bound, bound)
+    if size == 1:  # Checkpoints number a shortcut's layers from 1.
+        return nn.Sequential(nn.Identity(), convolution, nn.BatchNorm2d(out_channels))
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels))
 
 
 def _recipe(head: str) -> dict[str, Any]:

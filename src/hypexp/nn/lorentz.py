@@ -13,6 +13,7 @@ from torch.nn.common_types import _size_2_t
 
 from hypexp.geometry import hyperboloid
 from hypexp.geometry.elementary import at_least_float32
+from hypexp.kernels.pointwise import without_pointwise_stride
 from hypexp.nn.curvature import Curvature, as_curvature
 
 
@@ -74,15 +75,12 @@ class LorentzConv2d(nn.Conv2d):
             nn.init.uniform_(parameter, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
-        stride = self.stride
-        if self.kernel_size == (1, 1) and self.padding == (0, 0):
-            # With few channels, oneDNN's backward pass of a strided 1 × 1 convolution crashes: skip pixels.
-            input, stride = input[..., :: stride[0], :: stride[1]], (1, 1)
-        linear = F.conv2d(input, self.weight, self.bias, stride, self.padding, self.dilation)
+        input, stride, padding = without_pointwise_stride(input, self.weight, self.stride, self.padding)
+        linear = F.conv2d(input, self.weight, self.bias, stride, padding, self.dilation)
         with torch.autocast(input.device.type, enabled=False):
             squares = as_maps(squared_norms(as_rows(input)), input)
             box = squares.new_ones(1, 1, *self.kernel_size)
-            patch_squares = F.conv2d(squares, box, None, stride, self.padding, self.dilation)
+            patch_squares = F.conv2d(squares, box, None, stride, padding, self.dilation)
             time = (patch_squares + 1 / self.curvature()).sqrt()
             return as_maps(torch.addmm(as_rows(linear), as_rows(time), self.time_weight[None]), linear)
 

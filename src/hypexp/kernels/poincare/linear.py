@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from hypexp.kernels.poincare.arguments import Options
+from hypexp.kernels.pointwise import is_strided_pointwise
 
 
 def convolution_gradients(
     grad: Tensor, inputs: Tensor, filters: Tensor, options: Options, for_inputs: bool, for_filters: bool
 ) -> tuple[Tensor, Tensor]:
     tensors = [grad, inputs, filters]
-    if grad.is_cpu and filters.shape[2:] == (1, 1) and max(options.stride) > 1:
-        # Channels last and with few channels, oneDNN writes out of bounds here.
+    if grad.is_cpu and is_strided_pointwise(filters, options.stride):
+        # Only the channels-last layout writes out of bounds here.
         tensors = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
     geometry = (options.stride, options.padding, options.dilation)
     wanted = [for_inputs, for_filters, False]

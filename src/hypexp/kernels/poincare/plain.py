@@ -18,6 +18,7 @@ from hypexp.kernels.poincare.arguments import (
     Options,
     concatenation_scale,
 )
+from hypexp.kernels.pointwise import without_pointwise_stride
 from hypexp.kernels.ranks import SumOverRanks
 
 
@@ -55,13 +56,9 @@ def _convolve(operands: Operands, options: Options) -> Tensor:
 
 
 def _over_patches(maps: Tensor, filters: Tensor, options: Options) -> Tensor:
-    stride, (rows, columns) = options.stride, options.padding
-    if filters.shape[2:] == (1, 1) and max(stride) > 1:
-        # With few channels, oneDNN's backward pass of a strided 1 × 1 convolution crashes, so skip pixels.
-        maps = F.pad(maps, (columns, columns, rows, rows))[..., :: stride[0], :: stride[1]]
-        stride, rows, columns = [1, 1], 0, 0
+    maps, stride, padding = without_pointwise_stride(maps, filters, options.stride, options.padding)
     with torch.autocast(maps.device.type, enabled=False):
-        return F.conv2d(maps, filters, None, stride, (rows, columns), options.dilation).movedim(1, -1)
+        return F.conv2d(maps, filters, None, stride, padding, options.dilation).movedim(1, -1)
 
 
 def _normalise(points: Tensor, operands: Operands, options: Options) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from hypexp import register
 from hypexp.config.model import ResNetDepth, StageWidths, is_resnet_depth
+from hypexp.kernels.pointwise import SafeConv2d
 from hypexp.models.backbones.backbone import Backbone
 
 HE_WIDTHS = (16, 32, 64)
@@ -23,13 +24,10 @@ class Block(nn.Module):
             nn.BatchNorm2d(out_channels),
         )
         reshapes = stride != 1 or in_channels != out_channels
-        self.shortcut = nn.Conv2d(in_channels, out_channels, 1) if reshapes else nn.Identity()
-        self.stride = stride
+        self.shortcut = SafeConv2d(in_channels, out_channels, 1, stride) if reshapes else nn.Identity()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        # With few channels, oneDNN's backward pass of a strided 1 × 1 convolution crashes, so skip pixels.
-        kept = inputs if self.stride == 1 else inputs[..., :: self.stride, :: self.stride]
-        return F.relu(self.branch(inputs) + self.shortcut(kept), inplace=True)
+        return F.relu(self.branch(inputs) + self.shortcut(inputs), inplace=True)
 
 
 class CifarResNet(nn.Sequential):
