@@ -74,11 +74,12 @@ def test_an_attack_and_a_score_reach_the_tables_and_a_report_without_their_plugi
 
 
 def test_help_lists_the_components_and_their_settings():
-    shown = run_cli("train", "plugins=my_parts", "--help").out
-    choices = dict(re.findall(r"^  ([\w.]+): (.*)$", shown.partition("Settings and")[0], re.MULTILINE))
+    shown = run_cli("train", "plugins=my_parts", "--help-all").out
+    entries = dict(re.findall(r"^  ([\w.]+)(.*(?:\n   .*)*)", shown, re.MULTILINE))
     for kind, name in re.findall(r'@register\.(\w+)\("(\w+)"', CODE):
-        assert name in choices[registry.KINDS[kind].key]
-    assert "backbone=my_net: model.width=64" in shown
+        if kind != "metric":  # No setting chooses a metric.
+            assert name in entries[registry.KINDS[kind].key]
+    assert entries["model.width"].split()[0] == "=64"
 
 
 def test_an_installed_package_needs_no_plugins_setting(tmp_path, monkeypatch, forget_plugins):
