@@ -6,6 +6,7 @@ from typing import Any
 
 from hypexp.checks import at_least, positive, require
 from hypexp.config.plain import as_texts
+from hypexp.config.setting import setting
 from hypexp.config.train import TrainConfig
 
 TEMPERATURE = "model.temperature"
@@ -13,7 +14,8 @@ TEMPERATURE = "model.temperature"
 SEARCHED = {"lr": "lr", "scale": TEMPERATURE, "r": "r", "c": "c"}
 MARGIN = 1.0
 DEFAULT_MODELS = ("euclidean", "clipped_euclidean", "clipped_hnn")
-# On resuming. Not `trials`: a search that went on after a look at the test images would be tuned on them.
+# What may change on resuming. `trials` may not: a search that went on after a look at the test images would
+# be tuned on them.
 MAY_CHANGE = ("seeds", "margin", "metrics")
 MOST_TRIALS = MOST_SEEDS = 1000
 
@@ -22,30 +24,70 @@ MOST_TRIALS = MOST_SEEDS = 1000
 class SearchSettings:
     """The two ends of each range. Trials are spread evenly over its logarithm."""
 
-    lr: list[float] | None = None  # None means a tenth of the recipe's to ten times it
-    scale: list[float] = field(default_factory=lambda: [0.125, 8.0])  # 1 is an unclipped linear head's
-    r: list[float] = field(default_factory=lambda: [0.25, 4.0])
-    c: list[float] = field(default_factory=lambda: [0.03, 3.0])
+    lr: list[float] | None = setting(
+        None,
+        "The lowest and highest learning rate to try. By default they are a tenth of the recipe's rate and "
+        "ten times it. Give lr= to fix the rate instead.",
+    )
+    scale: list[float] = setting(
+        [0.125, 8.0],
+        "The smallest and largest size of the logits to try, where 1 is the size of a plain linear head's. "
+        "Give model.temperature= to fix it instead.",
+    )
+    r: list[float] = setting(
+        [0.25, 4.0],
+        "The smallest and largest clip radius to try, for models that clip. Give r= to fix it instead.",
+    )
+    c: list[float] = setting(
+        [0.03, 3.0],
+        "The smallest and largest curvature c to try, for hyperbolic models. Give c= to fix it instead.",
+    )
 
     def __post_init__(self) -> None:
         for name, key in SEARCHED.items():
-            if (ends := getattr(self, name)) is not None:
-                require(
-                    len(ends) == 2 and ends[0] < ends[1],
-                    f"search.{name} is a range, such as [0.1,1], not {ends}. To fix the value, give {key}.",
-                )
-                for end in ends:
-                    positive(f"search.{name}", end)
+            ends = getattr(self, name)
+            if ends is None:
+                continue
+            require(
+                len(ends) == 2 and ends[0] < ends[1],
+                f"search.{name} is a range, such as [0.1,1], not {ends}. To fix the value, give {key}.",
+            )
+            for end in ends:
+                positive(f"search.{name}", end)
 
 
 @dataclass
 class CompareConfig(TrainConfig):
-    models: Any = None  # each a model's name, and any settings of its own: "clipped_hnn c=0.1"
-    baseline: str | None = None  # None means the first
-    trials: int = 8  # for each model, on the validation images
-    seeds: int = 5  # for each model's winner, on the test images
-    margin: float = MARGIN  # in points: a smaller difference counts as equivalence
-    metrics: Any = None  # result keys to judge, in place of the usual ones
+    models: Any = setting(
+        None,
+        "The models to compare, by default [euclidean,clipped_euclidean,clipped_hnn]. A name may be followed "
+        "by settings for that model alone, as in 'models=[euclidean,clipped_hnn c=0.1]'.",
+    )
+    baseline: str | None = setting(
+        None,
+        "The model that the others are compared with, by default the first. Every model is trained with "
+        "its optimiser, schedule and number of epochs.",
+    )
+    trials: int = setting(
+        8,
+        "How many combinations of settings are tried for each model. The one that does best on the "
+        "validation images is kept. A trial that fails still counts.",
+    )
+    seeds: int = setting(
+        5,
+        "How many times each model is trained with its best settings, each time with a new seed, and "
+        "tested. More seeds give narrower intervals.",
+    )
+    margin: float = setting(
+        MARGIN,
+        "The largest difference, in percentage points, at which two models count as equivalent. Results "
+        "that are not percentages have margins of their own.",
+    )
+    metrics: Any = setting(
+        None,
+        "Keys of results.json to give verdicts on, such as [test/top1,test/loss]. By default they are "
+        "accuracy, calibration, your own metrics, and any results of attacks, OOD detection or a taxonomy.",
+    )
     search: SearchSettings = field(default_factory=SearchSettings)
 
     def __post_init__(self) -> None:
@@ -64,7 +106,7 @@ class CompareConfig(TrainConfig):
         self.metrics = as_texts(self.metrics)
 
     def _named(self, baseline: str) -> str:
-        """A model's name alone will do, if only one entry has it."""
+        """Return the entry of `models` that is meant. Its name alone will do, if no other entry shares it."""
         words = words_of(baseline)
         matches = {entry for entry in self.models if words_of(entry) == words}
         matches = matches or {entry for entry in self.models if words_of(entry)[:1] == words}
@@ -83,5 +125,5 @@ OWN_KEYS = tuple(
 
 
 def words_of(entry: str, separator: str = r"\s") -> list[str]:
-    """Split at the separators that stand outside brackets and quotes."""
+    """Split an entry at the separators that stand outside brackets and quotes."""
     return re.findall(rf"""(?:\[[^\]]*\]|\{{[^}}]*\}}|'[^']*'|"[^"]*"|[^{separator}])+""", entry)

@@ -6,6 +6,7 @@ from typing import Any
 from hypexp.checks import one_of, positive, require
 from hypexp.config.job import JobConfig
 from hypexp.config.plain import absolute, as_texts
+from hypexp.config.setting import setting
 from hypexp.config.train import OBJECTIVES
 
 
@@ -15,16 +16,42 @@ def _unique(typed: object) -> list[str]:
 
 @dataclass
 class ReportConfig(JobConfig):
-    runs: Any = None  # a folder or a list of folders, searched for runs at any depth
-    title: str | None = None
-    metrics: Any = None  # result keys to tabulate and draw, in place of the usual ones
-    x: str | None = (
-        None  # the setting on the figures' horizontal axis; None means the number that varied most
+    runs: Any = setting(
+        None, "The folder of runs to report on, or a list of folders. Runs are found at any depth below them."
     )
-    baseline: str | None = None  # the model that others are compared with; None means the Euclidean one
-    select: Any = None  # settings to choose on validation data; None means the experiment's own
-    objective: str | None = None  # by which they are chosen; None means the runs' own
-    margin: float | None = None  # of equivalence, in points; None means a comparison's own, or else 1
+    title: str | None = setting(
+        None, "The heading of the page. By default it is made from the experiment, the models or the folders."
+    )
+    metrics: Any = setting(
+        None,
+        "Keys of results.json to show and compare in place of the usual ones, such as "
+        "[test/loss,train/seconds]. The first three are also drawn.",
+    )
+    x: str | None = setting(
+        None,
+        "The swept setting to put on the horizontal axis of the figures. By default it is the numeric "
+        "setting that took the most values.",
+    )
+    baseline: str | None = setting(
+        None,
+        "The model that all the others are compared with. Without it, up to four models are compared in "
+        "every pair, and more than four are compared with the first.",
+    )
+    select: Any = setting(
+        None,
+        "Swept settings, such as lr, whose best value is chosen for each model on the validation images. "
+        "Only the chosen runs are reported. Some experiments choose by default; select=[] turns that off.",
+    )
+    objective: str | None = setting(
+        None,
+        "The validation result that `select` maximises: val/top1 or val/balanced_top1. By default it is "
+        "the objective that the runs were trained with.",
+    )
+    margin: float | None = setting(
+        None,
+        "The largest difference, in percentage points, at which two models count as equivalent. By default "
+        "it is the comparison's own margin, or 1 for other runs.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,8 +68,10 @@ class ReportConfig(JobConfig):
 
 @dataclass
 class DashboardConfig(JobConfig):
-    name: str = "hypexp"  # of the saved view
-    save: bool = True  # false lists the panels and contacts nothing
+    name: str = setting("hypexp", "The name of the view that is saved in your W&B project.")
+    save: bool = setting(
+        True, "Whether to save the view to W&B. With false, its panels are listed and W&B is not contacted."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
