@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from hypexp import registry
-from hypexp.analysis.selection import SEARCHES
+from hypexp.analysis.experiments import experiments
 from hypexp.config.plain import flatten
 from hypexp.models import PoincareResNet
-from hypexp.report.published import PAPERS
+from hypexp.text import listed
 from tests.cli import run_cli
 from tests.report.made_up import report_on
 
@@ -38,7 +38,21 @@ EXPERIMENTS = {
     "resnet_norm": (RESNET, 2, "model.norm", "differences"),
     "resnet_curvature": (RESNET, 9, "model.temperature, c", "results"),
 }
+ON_BOTH_CIFARS = ("ood_cifar", "norm_penalty", "accuracy_cifar")
 EVERYDAY = ("vanishing_gradient",)
+# The picture that shows each experiment's point, where that is not a row for each model.
+PICTURES = {
+    "clip_radius": "test_top1_by_r",
+    "temperature": "test_top1_by_model_temperature",
+    "vanishing_gradient": "geometry",
+    "adversarial_training": "eps",
+    "ood_cifar": "ood_histograms_energy",
+    "norm_penalty": "val_top1_by_model_norm_penalty",
+    "fair_comparison": "val_top1_by_model_temperature",
+    "resnet_fgsm": "eps",
+    "resnet_ood": "ood_roc_energy",
+    "resnet_curvature": "test_top1_by_model_temperature",
+}
 
 
 @pytest.fixture(scope="module")
@@ -76,30 +90,36 @@ def test_the_resnets_experiments_keep_the_papers_recipe(name):
     config = flatten(yaml.safe_load(run_cli("train", f"experiment={name}", "--cfg", "job").out))
     # The evaluation is ours, and the augmentation comes with the data set.
     ours = ("statistics", "ood.batches", "dataset.augment")
-    paper = {key: value for key, value in PAPERS[name].recipe.items() if value and key not in ours}
+    paper = {key: value for key, value in experiments()[name].recipe.items() if key not in ours}
     assert {key: config[key] for key in paper} == paper and config["warmup"] == 0
 
 
 def test_no_experiment_is_forgotten(pytestconfig):
     names = {path.stem for path in (pytestconfig.rootpath / "conf" / "experiment").glob("*.yaml")}
     assert names == {*EXPERIMENTS, "wordnet", "taxonomy"}
-    assert {*PAPERS, *SEARCHES} <= names
+    assert set(experiments()) <= names
 
 
 @pytest.mark.parametrize(
     "name", [name if name in EVERYDAY else pytest.param(name, marks=pytest.mark.slow) for name in EXPERIMENTS]
 )
-def test_it_runs_and_its_report_finds_what_it_varied(name, copies, tmp_path, monkeypatch):
-    # Rendering each job's pictures would be most of this test's time.
-    monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
+def test_it_runs_and_its_report_finds_what_it_varied(name, copies, tmp_path):
     words, jobs, varied, table = EXPERIMENTS[name]
     tiny = ("seed=0", "epochs=1", "dataset.size=8", "dataset.workers=0", "device=cpu")
     data = f"dataset.path='{copies}/${{dataset.name}}'"
-    result = run_cli("train", "-m", f"experiment={name}", data, *tiny, *words, folder=tmp_path)
+    with pytest.MonkeyPatch.context() as patch:
+        # Rendering each job's own pictures would be most of this test's time.
+        patch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
+        result = run_cli("train", "-m", f"experiment={name}", data, *tiny, *words, folder=tmp_path)
     assert result.code == 0, result.out
     report = report_on(tmp_path)
     assert (report.title, len(report.runs.rows), report.left_out) == (name, jobs, None)
+    assert len(report.chapters) == (2 if name in ON_BOTH_CIFARS else 1)
     for chapter in report.chapters:
-        assert f"Varied: {varied}." in chapter.notes[0]
+        assert f"runs differ in {listed(varied.split(', '))}." in chapter.notes[0]
         assert table in [each.name for each in chapter.tables]
-        assert all(picture.source().axes for picture in chapter.pictures[:1])
+        (picture,) = (each for each in chapter.pictures if each.name == PICTURES.get(name, "models"))
+        with Image.open(picture.save(tmp_path / "picture")) as image:
+            red, green, blue = np.asarray(image.convert("RGB"), int).reshape(-1, 3).T
+        # Axes and labels are grey, so only data gives a picture any colour.
+        assert (np.ptp([red, green, blue], axis=0) > 50).sum() > 100

@@ -12,7 +12,7 @@ from hypexp.analysis.influence import Influences
 from hypexp.analysis.records import Run, read_runs
 from hypexp.analysis.statistics import contrast, simultaneous_confidence
 from hypexp.runs.folder import TRIALS
-from scripts.manual.defaults import as_typed
+from hypexp.text import setting_value
 from scripts.results import files
 from scripts.results.claims import CLAIMS
 from scripts.results.studies import STUDIES, Study
@@ -20,7 +20,7 @@ from scripts.results.studies import STUDIES, Study
 
 def arm_of(run: Run, study: Study) -> str:
     own = [
-        f"{key}={as_typed(run.settings[key])}"
+        f"{key}={setting_value(key, run.settings[key])}"
         for key in (*study.by, study.across)
         if run.settings.get(key) not in (None, study.by.get(key))
     ]
@@ -28,7 +28,10 @@ def arm_of(run: Run, study: Study) -> str:
 
 
 def interval(model: Sequence[Run], baseline: Sequence[Run], metric: str, confidence: float) -> list[float]:
-    """As `hypexp compare` gives it. With one seed a side, it allows for the test images alone."""
+    """Return the difference and its interval, as `hypexp compare` gives them.
+
+    With one seed on each side, the interval allows for the test images alone.
+    """
     ours, theirs = (Influences().sample(runs, metric) for runs in (model, baseline))
     paired = [run.seed for run in model] == [run.seed for run in baseline]
     found = contrast(ours, theirs, paired).difference(confidence)

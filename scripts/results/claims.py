@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Claim(NamedTuple):
-    """That `metric` of `model`, less that of `baseline`, lies above a bound, or below it."""
+    """The claim that `metric` of `model`, minus that of `baseline`, lies above a bound or below it."""
 
     text: str
     study: str | None  # None if nothing has tested it
@@ -14,7 +14,7 @@ class Claim(NamedTuple):
     tested_on: str
     above: float | None = None
     below: float | None = None
-    published: tuple[str, str] | None = None  # its experiment and data set in hypexp/report/published.csv
+    published: tuple[str, str] | None = None  # the experiment and the data set of its published figures
 
     def verdict(self, low: float, high: float, seeds: int) -> str:
         # Between two networks of one seed each, an interval leaves out the seeds' luck, and decides nothing.
@@ -22,7 +22,9 @@ class Claim(NamedTuple):
             return "undecided"
         if self.below is not None:
             return self._replace(above=-self.below, below=None).verdict(-high, -low, seeds)
-        return "holds" if low > self.above else "does not hold" if high < self.above else "undecided"
+        if low > self.above:
+            return "holds"
+        return "does not hold" if high < self.above else "undecided"
 
 
 class Formula(NamedTuple):
@@ -46,7 +48,7 @@ TWINS = ("poincare_resnet", "euclidean_twin")
 
 
 def _clipped(text: str, metric: str, baseline: str, experiment: str) -> list[Claim]:
-    """That the clipped model leads, on both of the paper's CIFAR sets."""
+    """Claim that the clipped model leads, on both of the paper's CIFAR sets."""
     return [
         Claim(text, study, metric, CLIPPED, baseline, tested_on, above=0, published=(experiment, data))
         for study, data, tested_on in (("clipped", "cifar10", RESNET8), (None, "cifar100", "CIFAR-100"))
@@ -66,8 +68,8 @@ def _radius(text: str, r: float, **bound: float) -> Claim:
 
 
 def _temperature(text: str, chosen: float, dimensions: int, **bound: float) -> Claim:
-    """`chosen` is the best on the validation images."""
-    tuned = VANILLA + f" model.temperature={chosen}" * (chosen != 1)
+    """Compare clipping with the temperature `chosen`, which did best on the validation images."""
+    tuned = VANILLA if chosen == 1 else f"{VANILLA} model.temperature={chosen}"
     arms = (f"{arm} model.embedding_dim={dimensions}" for arm in (tuned, CLIPPED))
     return Claim(text, "temperature", TOP1, *arms, f"MNIST, {dimensions}-D", **bound)
 
@@ -82,8 +84,9 @@ def _statistics(text: str, metric: str, tested_on: str, **bound: float) -> Claim
 
 
 def _against_twin(text: str, study: str, metric: str, short: str, **bound: float) -> list[Claim]:
-    """`short` is the same result's key after the short recipe."""
-    arms = (name + " statistics=running" * (study == "authors_attacks") for name in TWINS)
+    """Make a claim under both recipes. `short` is the result's key under the short one."""
+    suffix = " statistics=running" if study == "authors_attacks" else ""
+    arms = (name + suffix for name in TWINS)
     return [
         Claim(text, study, metric, *arms, "100 epochs, one seed", **bound),
         Claim(text, "short_recipe", short, *TWINS, "8 epochs", **bound),

@@ -16,7 +16,7 @@ RUNS = Path(__file__).parents[2] / "docs" / "runs"
 
 
 def without_paths(config: dict[str, Any]) -> dict[str, Any]:
-    """Its jobs then look for the published set, under the reader's own data_dir."""
+    """Remove a config's paths, so that its jobs look for the data under the reader's own data_dir."""
     return config | {"data_dir": "", "resume": None, "dataset": config["dataset"] | {"path": None}}
 
 

@@ -1,8 +1,8 @@
 """The tables of docs/results.md, from the files alone."""
 
 from hypexp.analysis.comparison import within_reach
+from hypexp.analysis.experiments import get_experiment
 from hypexp.analysis.statistics import Difference, estimate
-from hypexp.report.papers import published_figures
 from hypexp.report.tables import as_text
 from scripts.markdown import table
 from scripts.results import files
@@ -18,17 +18,20 @@ def _digits(metric: str) -> int:
 
 def study_table(name: str) -> str:
     study, runs = STUDIES[name], files.read(name)
-    parts = runs["arm"].str.partition(f" {study.across}=")
-    arms, across = parts[0], parts[2]
+    pieces = runs["arm"].str.partition(f" {study.across}=")
+    arms, across = pieces[0], pieces[2]
 
     def cell(arm: str, value: str, metric: str) -> str:
         seeds = runs.loc[(arms == arm) & (across == value), [*study.metrics]]
         values, diverged = seeds[metric].dropna().tolist(), seeds.isna().all(axis=1).sum()
-        return as_text(estimate(values) if values else None, _digits(metric)) + "†" * bool(diverged)
+        text = as_text(estimate(values) if values else None, _digits(metric))
+        return f"{text}†" if diverged else text
 
     ascending = sorted(across.unique(), key=lambda value: float(value or 0))
     columns = [(value, metric) for value in ascending for metric in study.metrics]
-    header = [study.metrics[metric] + f", {value}" * bool(value) for value, metric in columns]
+    header = [
+        f"{study.metrics[metric]}, {value}" if value else study.metrics[metric] for value, metric in columns
+    ]
     rows = [[f"`{arm}`", *(cell(arm, *column) for column in columns)] for arm in arms.unique()]
     return table(["Model", *header], rows)
 
@@ -36,9 +39,10 @@ def study_table(name: str) -> str:
 def _published(claim: Claim) -> str:
     if not claim.published:
         return ""
+    experiment, data = claim.published
+    figures = get_experiment(experiment).published
     ours, theirs = (
-        published_figures()[*claim.published, arm.split()[0], claim.metric].value.mean
-        for arm in (claim.model, claim.baseline)
+        figures[data, arm.split()[0], claim.metric].value.mean for arm in (claim.model, claim.baseline)
     )
     return as_text(Difference(ours - theirs), _digits(claim.metric))
 

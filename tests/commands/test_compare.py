@@ -1,14 +1,20 @@
 import json
 import shlex
 import shutil
+from statistics import fmean
 
+import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy.stats import norm, t
 
+from hypexp import register
 from hypexp.commands import train
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import TINY, run_cli
+from tests.registry.conftest import forget_plugins  # noqa: F401
 from tests.report.made_up import report_on
 
 SMALL = (*TINY, "trials=2", "seeds=2")
@@ -33,31 +39,78 @@ def compared(tmp_path_factory):
     ood = ("ood=default", "ood.sets=[uniform]", "ood.limit=32", "ood.scores=[msp]")
     with pytest.MonkeyPatch.context() as patch:
         # Rendering the pictures would be most of the time.
-        patch.setattr(Figure, "savefig", lambda _, path, **options: Image.new("L", (2, 2)).save(path, "PNG"))
+        patch.setattr(Figure, "savefig", lambda _, file, **options: Image.new("L", (2, 2)).save(file, "PNG"))
         result = run_cli("compare", *words, *ood, folder=tmp_path_factory.mktemp("compare"))
     assert result.code == 0, result.out
     return result
 
 
+def seed_folders(folder, place):
+    """The seeds of the model at that place in `models`, counted from 1."""
+    return sorted((folder / "seeds").glob(f"{place}-*"))
+
+
+def mean_result(folder, place, key):
+    return fmean(json.loads((run / "results.json").read_text())[key] for run in seed_folders(folder, place))
+
+
+@pytest.mark.usefixtures("forget_plugins")
+def test_a_model_that_cannot_learn_is_worse_by_what_the_runs_files_give(tmp_path):
+    @register.metric("doubt", "doubt about the label", higher_is_better=False)
+    def doubt(probabilities, labels):
+        return 1 - probabilities[range(len(labels)), labels]
+
+    crippled = "euclidean lr=1e-9"
+    budget = ("epochs=3", "batch_size=32", "trials=1", "seeds=3", "report=false")
+    words = (f"models=[euclidean,{crippled}]", "metrics=[test/top1,test/doubt]", *budget)
+    result = run_cli("compare", *words, folder=tmp_path / "run")
+    results = result.results
+    assert results["compare/confidence"] == pytest.approx(97.5)
+
+    for key, column, unit in (("test/top1", "correct", 100), ("test/doubt", "test/doubt", 1)):
+        sound, broken = (
+            np.array(
+                [pd.read_csv(run / "test_images.csv")[column] for run in seed_folders(result.folder, place)]
+            )
+            for place in (1, 2)
+        )
+        gaps = unit * (broken - sound)  # (seeds, images)
+        seeds, images = gaps.shape
+        # The mean squares of a two-way analysis of variance, with seeds and images as its random effects.
+        residuals = gaps - gaps.mean(0) - gaps.mean(1, keepdims=True) + gaps.mean()
+        noise = np.square(residuals).sum() / ((seeds - 1) * (images - 1))
+        by_seeds = t.ppf(0.9875, seeds - 1) ** 2 * gaps.mean(1).var(ddof=1) / seeds
+        by_seeds = max(by_seeds, norm.ppf(0.9875) ** 2 * noise / (seeds * images))
+        by_images = t.ppf(0.9875, images - 1) ** 2 * (gaps.mean(0).var(ddof=1) - noise / seeds) / images
+
+        stem = f"compare/{crippled}/{key}"
+        assert results[f"{stem}/verdict"] == "worse"
+        assert results[f"{stem}/difference"] == pytest.approx(gaps.mean())
+        # For accuracy, hypexp adds one imagined image to each side, which widens the interval a little.
+        half = (by_seeds + by_images) ** 0.5
+        assert results[f"{stem}/high"] - gaps.mean() == pytest.approx(half, rel=0.03)
+        assert gaps.mean() - results[f"{stem}/low"] == pytest.approx(half, rel=0.03)
+    assert results[f"compare/{crippled}/test/top1/difference"] < -50
+    assert f"In doubt about the label, {crippled} is worse than euclidean." in " ".join(result.out.split())
+
+
 @pytest.mark.slow
-def test_every_metric_gets_a_verdict_and_the_steps_add_up(compared):
+def test_each_difference_and_step_is_that_of_the_seeds_own_results(compared):
     results = compared.results
-    for metric in (
-        "test/top1",
-        "test/ece",
-        "test/calibrated/ece",
-        "attack/robust_top1",
-        "ood/mean/msp/auroc",
-    ):
-        stem = f"compare/clipped_hnn/{metric}"
-        assert results[f"{stem}/low"] < results[f"{stem}/difference"] < results[f"{stem}/high"]
-        assert results[f"{stem}/verdict"] in ("better", "worse", "equivalent", "undecided")
-        steps = [results[f"{stem}/{step}/difference"] for step in ("clipping", "curvature")]
-        assert sum(steps) == pytest.approx(results[f"{stem}/difference"])
-        assert steps[0] == results[f"compare/clipped_euclidean/{metric}/difference"]
-    top1 = {name: run.results["test/top1"] for name, run in runs_in(compared.folder / "seeds").items()}
-    means = [sum(value for name, value in top1.items() if name.startswith(n)) / 2 for n in "13"]
-    assert results["compare/clipped_hnn/test/top1/difference"] == pytest.approx(means[1] - means[0])
+    for key in ("test/top1", "test/ece", "test/calibrated/ece", "attack/robust_top1", "ood/mean/msp/auroc"):
+        flat, clipped, curved = (mean_result(compared.folder, place, key) for place in (1, 2, 3))
+        expected = {
+            f"clipped_euclidean/{key}": clipped - flat,
+            f"clipped_hnn/{key}": curved - flat,
+            f"clipped_hnn/{key}/clipping": clipped - flat,
+            f"clipped_hnn/{key}/curvature": curved - clipped,
+        }
+        for stem, difference in expected.items():
+            assert results[f"compare/{stem}/difference"] == pytest.approx(difference)
+            # Two seeds and fifteen comparisons give intervals too wide to decide anything.
+            assert results[f"compare/{stem}/low"] < min(0, difference)
+            assert results[f"compare/{stem}/high"] > max(0, difference)
+            assert results[f"compare/{stem}/verdict"] == "undecided"
     assert "12 jobs" in compared.out and "epoch 1/1" not in compared.out and "seeds only" not in compared.out
     assert compared.out.index("In accuracy, ") < compared.out.index("●") < compared.out.index("Methods")
     page = (compared.folder / "report" / "report.html").read_text(encoding="utf-8")
@@ -85,8 +138,8 @@ def test_trials_never_see_the_test_images_and_winners_get_fresh_paired_seeds(com
     assert len({run.config["wandb"]["group"] for run in (*trials.values(), *winners.values())} - {None}) == 1
     for name, run in winners.items():
         chosen = trials[name.rpartition("-")[0]]
-        rivals = [each for other, each in trials.items() if other[0] == name[0]]
-        assert chosen.results["val/top1"] == max(each.results["val/top1"] for each in rivals)
+        others = [each for other, each in trials.items() if other[0] == name[0]]
+        assert chosen.results["val/top1"] == max(each.results["val/top1"] for each in others)
         assert all(run.config[key] == chosen.config[key] for key in ("lr", "r", "c", "model", "dataset"))
 
 

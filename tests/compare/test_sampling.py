@@ -3,12 +3,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hypexp.analysis.search import Search, Trial
+from hypexp.analysis.search import Search
+from hypexp.analysis.selection import Trial
 from hypexp.compare.sampling import logit_gain, sample_trials
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import CONFIDENT_MARGIN, GaneaHead, HNNPPHead, LinearHead, LorentzHead
+from hypexp.report.tuning import search_warnings
 from hypexp.trees.heads.euclidean import prototype_euclidean
 from hypexp.trees.heads.hyperbolic import prototype_hnn
 from hypexp.trees.taxonomy import Taxonomy
@@ -69,10 +71,11 @@ def test_the_winner_is_the_most_accurate_then_the_lowest_in_loss_and_an_edge_is_
     trials = [Trial({"lr": 0.1}, 90, 0.5), Trial({"lr": 0.2}, 90, 0.4), Trial({"lr": 0.05}, 80, 0.1)]
     search = Search("model", {"lr": [0.01, 1]}, trials)
     assert search.best == 1
-    (edge,) = search.warnings()
-    assert "lr=0.2 is the highest tried" in edge and "'search.lr=[0.04,4]'" in edge
+    (edge,) = search_warnings(search)
+    assert "lr=0.2 is the highest value tried" in edge and "'search.lr=[0.04,4]'" in edge
     wider = Search("model", search.ranges, [*trials, Trial({"lr": 0.5}, error="It diverged.")])
-    assert [*wider.warnings()] == ["1 of model's 4 trials failed, and still count. The first: It diverged."]
+    (failure,) = search_warnings(wider)
+    assert failure.startswith("1 of model's 4 trials failed") and failure.endswith("It diverged.")
 
 
 def test_a_whole_networks_scale_is_centred_on_its_recipes_temperature():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from hypexp.analysis.analyse import analyse
 from hypexp.config.report import ReportConfig
 from hypexp.config.train import TrainConfig
 from hypexp.report.contents import compose
@@ -74,7 +75,7 @@ def ood_results(sources, auroc, scores=("msp", "energy")):
 
 
 def report_on(root, **settings):
-    return compose(ReportConfig(runs=str(root), **settings))
+    return compose(analyse(ReportConfig(runs=str(root), **settings)))
 
 
 def table(report, name, chapter=0):

@@ -28,7 +28,8 @@ def test_a_worked_example(tmp_path):
     ]
     (chapter,) = report_on(tmp_path).chapters
     assert chapter.findings == [
-        "In accuracy, clipped_hnn is better than euclidean: +3.00 points [+1.76, +4.24]."
+        "In accuracy, clipped_hnn is better than euclidean. "
+        "The difference is +3.00 points (interval +1.76 to +4.24)."
     ]
     assert "logits' scale was not tuned" in chapter.caveats[0] and "the seeds only" in chapter.caveats[1]
 
@@ -62,7 +63,7 @@ def test_different_attacks_and_different_ood_sets_have_no_difference(tmp_path):
         results = {"test/top1": 90} | attack_results({eps: 50}) | ood_results({"svhn": source}, 80)
         write_run(tmp_path, results, {"model": model})
     assert [row["metric"] for row in differences(tmp_path)] == ["test top-1 %"]
-    assert "do not compare" in table(report_on(tmp_path), "ood_msp").notes[-1]
+    assert "cannot be compared" in table(report_on(tmp_path), "ood_msp").notes[-1]
 
 
 def test_one_models_variants_are_compared_too(tmp_path):
@@ -75,10 +76,8 @@ def test_one_models_variants_are_compared_too(tmp_path):
     ]
 
 
-def test_a_released_runs_ood_set_is_what_newer_runs_found_there(tmp_path):
-    results, data = ood_results({"svhn": "svhn"}, 80), {"train": "aa", "test": "bb"}
-    write_run(tmp_path, results)
-    write_run(tmp_path, results, {"seed": 1}, inputs=data | {"ood/svhn": "first"})
-    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["2"]
-    write_run(tmp_path, results, {"seed": 2}, inputs=data | {"ood/svhn": "second"})
-    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["1"] * 3
+def test_ood_sets_of_one_name_are_averaged_only_if_their_content_is_the_same(tmp_path):
+    for seed, content in enumerate(["first", "first", "second"]):
+        inputs = {"train": "aa", "test": "bb", "ood/svhn": content}
+        write_run(tmp_path, ood_results({"svhn": "svhn"}, 80), {"seed": seed}, inputs=inputs)
+    assert [row["n"] for row in records(table(report_on(tmp_path), "ood_msp"))] == ["2", "1"]

@@ -1,25 +1,28 @@
-import csv
-from importlib.resources import files
 from statistics import fmean
 
 import pytest
 
-from hypexp.report.papers import PAPERS, PAPERS_OOD_SETS
+from hypexp.analysis.experiments import experiments
 from hypexp.report.tables import to_latex
 from tests.report.made_up import attack_results, ood_results, records, report_on, table, write_run
 
-FIGURES = list(csv.DictReader(files("hypexp.report").joinpath("published.csv").read_text().splitlines()))
+PAPERS_OOD_SETS = experiments()["ood_cifar"].ood_sets
 TABLE_6 = {"experiment_name": "adversarial_training", "dataset.name": "mnist", "adversarial.name": "fgsm"}
 OOD = {"experiment_name": "ood_cifar", "dataset.name": "cifar10"}
 
 
-def test_every_figure_belongs_to_an_experiment_and_its_data():
-    assert all(row["data"] in PAPERS[row["experiment"]].data for row in FIGURES)
+def test_every_figure_belongs_to_an_experiment_and_its_data(pytestconfig):
+    files = (pytestconfig.rootpath / "conf" / "experiment").glob("*.published.csv")
+    rows = {path.name.partition(".")[0]: len(path.read_text().splitlines()) - 1 for path in files}
+    assert rows == {name: len(each.published) for name, each in experiments().items() if each.published}
+    for experiment in experiments().values():
+        assert {data for data, _, _ in experiment.published} <= set(experiment.data)
 
 
 def test_the_papers_means_are_the_means_of_their_rows():
     """A figure copied into the wrong row, or with a wrong digit, would break its column's mean."""
-    values = {(row["data"], row["model"], *row["metric"].split("/")): float(row["mean"]) for row in FIGURES}
+    figures = experiments()["ood_cifar"].published
+    values = {(data, model, *key.split("/")): each.value.mean for (data, model, key), each in figures.items()}
     means = [key for key in values if key[2:4] == ("ood", "mean")]
     assert len(means) == 4 * 3 * 3
     for key in means:
@@ -32,7 +35,7 @@ def test_the_published_figure_stands_beside_ours_with_its_source(tmp_path):
     shown = table(report_on(tmp_path), "attack")
     assert shown.headings[3:] == ["top-1 % at ε=0.2", "published", "top-1 % at ε=0.25"]
     assert shown.text_rows[0][3:] == ["60.00", "74.97 ± 1.02", "50.00"]
-    assert "table 6 of the supplement to Guo et al." in to_latex(shown, "")
+    assert "Guo et al." in to_latex(shown, "") and "table 6 of the supplement" in to_latex(shown, "")
 
 
 def test_latex_keeps_each_of_several_columns_headed_published(tmp_path):

@@ -14,7 +14,7 @@ def test_seeds_are_averaged_and_what_varied_is_found(tmp_path):
         {"r": "2", "n": "2", "test/top1": "98.00 ± 1.41"},
         {"r": "10", "n": "3", "test/top1": "92.00 ± 2.00"},
     ]
-    assert report.chapters[0].notes == ["5 runs. Varied: r, seed."]
+    assert report.chapters[0].notes == ["The 5 runs differ in r and seed."]
 
 
 def test_a_difference_that_nobody_typed_still_separates_runs(tmp_path):
@@ -27,7 +27,7 @@ def test_a_setting_that_follows_the_model_is_disclosed(tmp_path):
     write_run(tmp_path, {"test/top1": 90}, {"model": "vanilla_hnn", "lr": 0.01}, overrides=["model=a"])
     write_run(tmp_path, {"test/top1": 95}, {"model": "clipped_hnn", "lr": 0.1}, overrides=["model=b"])
     report = report_on(tmp_path)
-    assert "lr" in report.chapters[0].notes[0].partition("Changed along with them")[2]
+    assert "lr" in report.chapters[0].notes[0].partition("change along with those")[2]
     assert [row["lr"] for row in records(table(report, "settings"))] == ["0.01", "0.1"]
 
 
@@ -217,3 +217,11 @@ def test_a_row_on_several_machines_says_so(tmp_path):
     for seed, hardware in enumerate(["x86_64", "arm64"]):
         write_run(tmp_path, {"test/top1": 90}, {"seed": seed}, hardware=hardware)
     assert "different hardware" in report_on(tmp_path).chapters[0].notes[-1]
+
+
+def test_a_run_that_knows_its_data_by_a_sample_joins_those_that_agree_on_the_whole(tmp_path):
+    for seed, digest in enumerate(["sample", "sample.whole"]):
+        write_run(tmp_path, {"test/top1": 90}, {"seed": seed}, inputs={"train": digest})
+    assert len(report_on(tmp_path).chapters) == 1
+    write_run(tmp_path, {"test/top1": 90}, {"seed": 2}, inputs={"train": "sample.other"})
+    assert len(report_on(tmp_path).chapters) == 3

@@ -1,5 +1,7 @@
 import pytest
 
+from hypexp.analysis.search import Search
+from hypexp.analysis.selection import Trial
 from hypexp.errors import UserError
 from tests.report.made_up import records, report_on, table, write_run, write_seeds
 
@@ -22,8 +24,8 @@ def test_each_models_rate_is_chosen_on_validation_data_whatever_the_test_data_sa
     candidates = records(table(report, "search"))
     assert [row["chosen"] for row in candidates] == ["", "yes", "", "yes", "", ""]
     assert "test/top1" not in candidates[0]
-    (warning,) = [note for note in report.chapters[0].caveats if "end of the range" in note]
-    assert warning.startswith("clipped_hnn: lr=0.01")
+    (warning,) = [note for note in report.chapters[0].caveats if "may lie beyond" in note]
+    assert warning.startswith("For clipped_hnn, lr=0.01 is the lowest value tried")
     assert len(table(report_on(tmp_path, select=[]), "results").rows) == 6
 
 
@@ -40,7 +42,7 @@ def test_a_rate_that_always_failed_shows_that_the_range_was_wide_enough(tmp_path
     (chapter,) = report_on(tmp_path).chapters
     notes = chapter.notes
     assert not chapter.caveats
-    assert "No seed finished, and so there is no row, for: lr=0.1." in notes
+    assert "These settings have no row, because no seed finished: lr=0.1." in notes
 
 
 def test_without_validation_results_nothing_is_chosen(tmp_path):
@@ -55,13 +57,21 @@ def test_the_only_rate_that_survived_is_chosen_and_said_to_be(tmp_path):
     write_run(tmp_path, {}, {"lr": 1e9}, status="failed")
     report = report_on(tmp_path, select="lr")
     assert [row["lr"] for row in records(table(report, "results"))] == ["0.003"]
-    assert "The choice: lr=0.003 is the only value at which a run finished." in report.chapters[0].caveats
+    assert "For the model, lr=0.003 is the only value at which a run finished." in report.chapters[0].caveats
 
 
 def test_unequal_tuning_is_flagged_and_failed_trials_count(tmp_path):
     search(tmp_path, "clipped_hnn", dict.fromkeys((0.01, 0.03, 0.1), (90, 90)))
     search(tmp_path, "euclidean", {0.01: (90, 90), 0.03: (91, 90)})
-    unequal = "The tuning was unequal, which favours whichever had more: 2 trials for euclidean and 3 trials"
-    assert report_on(tmp_path).chapters[0].caveats[0].startswith(unequal)
+    unequal = "There were 2 trials for euclidean and 3 trials for clipped_hnn."
+    assert report_on(tmp_path).chapters[0].caveats[0].endswith(unequal)
     write_run(tmp_path, {}, {"model": "euclidean", "lr": 0.1}, status="failed")
     assert not any("unequal" in each for each in report_on(tmp_path).chapters[0].caveats)
+
+
+def test_select_and_compare_both_give_a_tie_to_the_lower_loss(tmp_path):
+    trials = [Trial({"lr": 0.01}, 90, 0.5), Trial({"lr": 0.03}, 90, 0.4), Trial({"lr": 0.1}, 89, 0.1)]
+    for trial in trials:
+        write_run(tmp_path, {"val/top1": trial.top1, "val/loss": trial.loss}, trial.values)
+    assert [row["lr"] for row in records(table(report_on(tmp_path, select="lr"), "results"))] == ["0.03"]
+    assert Search("model", {}, trials).best == 1

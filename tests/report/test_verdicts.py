@@ -4,18 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hypexp.analysis import criteria
 from hypexp.analysis.statistics import Estimate
 from hypexp.report.figures.forest import draw_forest, forest_text
 from hypexp.report.tables import as_text, to_latex
 from tests.report.made_up import ood_results, report_on, table, write_run, write_seeds
 
 
-def write_images(root, model, columns_by_seed, results=None, **settings):
+def write_images(root, model, columns_by_seed, results=None, parts=(), **settings):
     for seed, columns in enumerate(columns_by_seed):
         own = {"test/top1": 100 * np.mean(columns["correct"]), "val/top1": 50} | (results or {})
         own |= {key: np.nanmean(values) for key, values in columns.items() if "/" in key}
-        folder = write_run(root, own, {"model": model, "seed": seed, **settings})
+        folder = write_run(root, own, {"model": model, "seed": seed, **settings}, parts=parts)
         pd.DataFrame(columns).to_csv(folder / "test_images.csv", index_label="index")
 
 
@@ -34,9 +33,9 @@ def test_a_gain_is_split_between_clipping_and_curvature(tmp_path):
         write_run(tmp_path, {"test/top1": 99, "val/top1": 1}, {"model": model, "model.temperature": 0.25})
     (chapter,) = report_on(tmp_path, baseline="euclidean", select="model.temperature").chapters
     _, sentence = chapter.findings
-    assert sentence.startswith("In accuracy, clipped_hnn is better than euclidean: +10.07 points [")
-    assert "clipping gives +10.00 [" in sentence and "(better) and curvature +0.07 [" in sentence
-    assert sentence.endswith("(equivalent).")
+    assert sentence.startswith("In accuracy, clipped_hnn is better than euclidean. The difference is +10.07 ")
+    assert "Clipping accounts for +10.00 points (" in sentence
+    assert "better), and curvature for +0.07 points (" in sentence and sentence.endswith("equivalent).")
     assert not any("scale" in each or "seeds only" in each for each in chapter.caveats)
     assert chapter.comparison.confidence == pytest.approx(1 - 0.05 / 3)
     (panel,) = draw_forest(chapter.comparison).axes
@@ -76,7 +75,7 @@ def test_a_model_cannot_win_on_the_seeds_that_survived(tmp_path):
     assert "is better" in report_on(tmp_path).chapters[0].findings[0]
     write_run(tmp_path, {}, {"model": "clipped_hnn", "seed": 3}, status="failed")
     (sentence,) = report_on(tmp_path).chapters[0].findings
-    assert "is undecided" in sentence and "Failed seeds" in sentence
+    assert "is undecided" in sentence and "Some seeds failed" in sentence
 
 
 @pytest.mark.parametrize(("scaled", "expected"), [(2.0, "undecided"), (6.0, "better")])
@@ -97,7 +96,7 @@ def test_more_seeds_are_not_promised_a_verdict_that_would_be_withheld(tmp_path):
     chapter = report_on(tmp_path).chapters[0]
     finding = next(each for each in chapter.comparison.findings if each.metric == "test/ece")
     assert (finding.verdict, finding.more_seeds) == ("undecided", None)
-    assert any("only if a gap also showed" in sentence for sentence in chapter.findings)
+    assert any("only if a difference also showed" in sentence for sentence in chapter.findings)
 
 
 def test_knn_is_compared_with_normalised_features(tmp_path):
@@ -105,7 +104,7 @@ def test_knn_is_compared_with_normalised_features(tmp_path):
         write_run(tmp_path, ood_results({"svhn": "svhn"}, 80, ("knn", "knn_normalised")), {"model": model})
     assert report_on(tmp_path).chapters[0].comparison.metrics == ["ood/mean/knn_normalised/auroc"]
     caveats = report_on(tmp_path, metrics="ood/mean/knn/auroc").chapters[0].caveats
-    assert any("normalises one side" in each for each in caveats)
+    assert any("normalises one model" in each for each in caveats)
 
 
 def test_a_second_change_is_pointed_out(tmp_path):
@@ -115,11 +114,38 @@ def test_a_second_change_is_pointed_out(tmp_path):
     assert caveat.startswith("clipped_hnn and vanilla_hnn also differ in optimizer, lr")
 
 
-def test_a_new_result_needs_only_its_column_and_its_criterion(tmp_path, monkeypatch):
-    monkeypatch.setitem(criteria.CRITERIA, "test/height", criteria.Criterion("severity", -1, 0.05))
+def recorded_metric(name, **traits):
+    return {"kind": "metric", "name": name, "title": name.upper(), "reads": [], "digest": "a", **traits}
+
+
+@pytest.mark.parametrize(
+    ("ours", "higher_is_better", "margin", "expected"),
+    [
+        ([0.80, 0.81, 0.82], True, None, "better"),
+        ([0.80, 0.81, 0.82], False, None, "worse"),
+        ([0.49, 0.50, 0.51], True, 0.05, "equivalent"),
+        ([0.49, 0.50, 0.51], True, None, "undecided"),
+    ],
+)
+def test_a_users_metric_is_judged_by_its_own_direction_and_margin(
+    tmp_path, ours, higher_is_better, margin, expected
+):
+    metric = recorded_metric("f1", higher_is_better=higher_is_better, margin=margin)
+    for model, values in (("euclidean", [0.5] * 3), ("clipped_hnn", ours)):
+        for seed, value in enumerate(values):
+            write_run(tmp_path, {"test/f1": value}, {"model": model, "seed": seed}, parts=[metric])
+    report = report_on(tmp_path)
+    (chapter,) = report.chapters
+    assert [finding.verdict for finding in chapter.comparison.findings] == [expected]
+    assert chapter.findings[0].startswith("In F1, ") and table(report, "results").headings[-1] == "F1"
+    assert "The intervals for F1 allow for the seeds only" in chapter.caveats[-1]
+
+
+def test_a_users_metric_with_a_value_for_each_image_allows_for_the_test_images(tmp_path):
+    parts = [recorded_metric("height", higher_is_better=False, margin=0.05)]
     heights = np.where(np.arange(400) < 300, np.nan, np.arange(400) % 3 + 1)
     for model, own in (("euclidean", heights), ("clipped_hnn", np.minimum(heights, 2))):
-        write_images(tmp_path, model, [{"correct": 1 * np.isnan(own), "test/height": own}] * 2)
+        write_images(tmp_path, model, [{"correct": 1 * np.isnan(own), "test/height": own}] * 2, parts=parts)
     (finding,) = report_on(tmp_path, metrics="test/height").chapters[0].comparison.findings
     assert finding.verdict == "better"
     assert finding.contrast.image_variance == pytest.approx(0.33 * 0.67 / 100, rel=0.01)
@@ -128,11 +154,11 @@ def test_a_new_result_needs_only_its_column_and_its_criterion(tmp_path, monkeypa
 def test_runs_that_compare_no_models_open_with_their_result(tmp_path):
     write_seeds(tmp_path, [90, 92], {"r": 1.0})
     assert report_on(tmp_path).chapters[0].findings == [
-        "clipped_hnn scores 91.00 ± 1.41 in test top-1 %, with 2 seeds."
+        "For clipped_hnn, the accuracy is 91.00 ± 1.41%, from 2 seeds."
     ]
     write_seeds(tmp_path, [80, 80], {"r": 2.0})
     assert report_on(tmp_path).chapters[0].findings == [
-        "The test top-1 % ranges from 80.00 (r=2) to 91.00 ± 1.41 (r=1)."
+        "The accuracy ranges from 80.00% for r=2 to 91.00 ± 1.41% for r=1."
     ]
 
 

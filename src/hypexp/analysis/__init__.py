@@ -1,1 +1,1 @@
-"""Groups runs, and computes their statistics, winners and verdicts. It draws and words nothing."""
+"""From run folders to means, winners, intervals and verdicts. It draws nothing and prints nothing."""

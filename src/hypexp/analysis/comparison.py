@@ -1,16 +1,15 @@
-"""Which models are set against which, like for like, and the verdict on each of their differences."""
+"""Pairs up the models of a section, like with like, and gives a verdict on each of their differences."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
+from typing import Literal
 
-from hypexp.analysis.criteria import Criterion, criterion
 from hypexp.analysis.influence import Influences
-from hypexp.analysis.metrics import column, in_percent, title
+from hypexp.analysis.metrics import Metric, get_metric
 from hypexp.analysis.records import group_by
 from hypexp.analysis.sections import Group, Section, distinct, varying
 from hypexp.analysis.statistics import (
-    CONFIDENCE,
     Contrast,
     Difference,
     Verdict,
@@ -19,8 +18,7 @@ from hypexp.analysis.statistics import (
     verdict,
 )
 from hypexp.config.identity import under
-from hypexp.report.tables import Cell, Column, Table, setting_column
-from hypexp.text import MODEL_KEYS, OOD_SETS, counted, describe, printable, setting_value
+from hypexp.text import MODEL_KEYS, OOD_SETS, describe, printable, setting_value
 
 # With more models than this, all pairs would bury the ones that matter.
 MAX_MODELS_IN_PAIRS = 4
@@ -31,6 +29,8 @@ RIEMANNIAN_GRADIENT = "model.riemannian_gradient"
 FLAT, CLIPPED, CURVED = (False, False), (False, True), (True, True)
 
 Pair = tuple[Group, Group]
+# Why a difference is called undecided, whatever its interval says.
+Withheld = Literal["failed seeds", "masked gradients", "stronger attacks", "scale", "scale with more seeds"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +42,12 @@ class Finding:
     base: Group
     contrast: Contrast
     difference: Difference
-    criterion: Criterion | None
+    definition: Metric
     margin: float
-    verdict: Verdict | None  # None for a metric of which neither more nor less is better
-    more_seeds: int | None = None
-    withheld: str = ""  # why the verdict is not what the interval alone would give
+    verdict: Verdict | None = None  # None for a metric of which neither more nor less is better
+    more_seeds: int | None = None  # that would decide it
+    withheld: Withheld | None = None
+    masking: Group | None = None  # the model whose masked gradients are why it is withheld
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Comparison:
     findings: list[Finding]
     baseline: str | None
     confidence: float  # of each interval
+    margin: float  # for results in percent
+    compared: Sequence[str]  # the metrics, even if there are no two models to compare in them
 
     @property
     def pairs(self) -> list[Pair]:
@@ -65,15 +68,14 @@ class Comparison:
         return list(dict.fromkeys(each.metric for each in self.findings))
 
     def name(self, group: Group) -> str:
-        keys = [key for key in self.section.keys if key not in self.section.selected]
-        return describe(group.settings, keys) or printable(group.model)
+        return describe(group.settings, self.section.free_keys) or printable(group.model)
 
     def find(self, metric: str | None, model: Group, base: Group) -> Finding | None:
         found = (each for each in self.findings if each.model is model and each.base is base)
         return next((each for each in found if each.metric == metric), None)
 
     def steps(self, whole: Finding) -> tuple[Finding, Finding] | None:
-        """The step from flat to clipped and the one from clipped to curved, which add up to the whole."""
+        """Return the steps from flat to clipped and from clipped to curved, which add up to the whole."""
         for control in _controls(self.section, whole.model, whole.base):
             first = self.find(whole.metric, control, whole.base)
             second = self.find(whole.metric, whole.model, control)
@@ -82,7 +84,7 @@ class Comparison:
         return None
 
     def is_step(self, finding: Finding) -> bool:
-        """Whether it is there only to say what another is owed to."""
+        """Tell whether a finding is there only to show the share of curvature in another."""
         return self.baseline is not None and finding.base not in by_model(self.section)[self.baseline]
 
 
@@ -90,59 +92,27 @@ def compare_models(
     section: Section, metrics: Sequence[str], baseline: str | None, margin: float
 ) -> Comparison:
     influences = Influences()
-    contrasts = {
-        (metric, model, base): _contrast(model, base, metric, influences)
-        for metric, (model, base) in product(metrics, _with_steps(section, list(_pairs(section, baseline))))
-        if model.values(metric) and base.values(metric) and _task(model, metric) == _task(base, metric)
-    }
+    pairs = _with_steps(section, list(_pairs(section, baseline)))
+    contrasts = {}
+    for metric, (model, base) in product(metrics, pairs):
+        if model.values(metric) and base.values(metric) and _task(model, metric) == _task(base, metric):
+            contrasts[metric, model, base] = _contrast(model, base, metric, influences)
+
     confidence = simultaneous_confidence(len(contrasts))
-    findings = [_judge(*key, each, confidence, margin) for key, each in contrasts.items()]
-    comparison = Comparison(section, findings, baseline, confidence)
-    comparison.findings = [_controlled(each, comparison) for each in findings]
-    return comparison
-
-
-def difference_table(comparison: Comparison) -> Table:
-    section, findings = comparison.section, comparison.findings
-    others = [key for key in section.keys if key not in (*MODEL_KEYS, *section.selected)]
-    shared = [key for key in others if all(one.at([key]) == two.at([key]) for one, two in comparison.pairs)]
-    own = [key for key in section.keys if key not in (*shared, *section.selected)]
-    rows: list[list[Cell]] = [
-        [
-            title(each.metric),
-            *(setting_value(key, each.model.settings.get(key)) for key in shared),
-            *(describe(group.settings, own) for group in (each.model, each.base)),
-            each.difference,
-        ]
-        for each in findings
-    ]
-    digits = [column(metric).digits for metric in comparison.metrics]
-    columns = [
-        Column("metric", "metric"),
-        *map(setting_column, shared),
-        Column("model", "model"),
-        Column("baseline", "minus"),
-        Column(
-            "difference", "difference", True, None if None in digits else max(each or 0 for each in digits)
-        ),
-    ]
-    table = Table("differences", "Differences between models", columns, rows, [interval_note(comparison)])
-    if any(each.difference.interval for each in findings):
-        table.add_column(Column("verdict", "verdict"), [each.verdict for each in findings])
-    if not all(each.difference.interval for each in findings):
-        table.notes.append("An interval needs two seeds or more on each side, and some spread among them.")
-    return table
-
-
-def interval_note(comparison: Comparison) -> str:
-    count = len(comparison.findings)
-    images = any(each.contrast.images for each in comparison.findings)
-    note = f"The {CONFIDENCE:.0%} intervals allow for the seeds{' and the test images' * images}"
-    return note + (f", and are corrected for {counted(count, 'comparison')}." if count > 1 else ".")
+    definitions = {metric: section.metric(metric) for metric in metrics}
+    findings = []
+    for (metric, model, base), found in contrasts.items():
+        definition = definitions[metric]
+        difference = within_reach(found.difference(confidence), metric)
+        own_margin = margin if definition.margin is None else definition.margin
+        finding = Finding(metric, model, base, found, difference, definition, own_margin)
+        findings.append(_judged(finding, confidence) if definition.direction else finding)
+    comparison = Comparison(section, findings, baseline, confidence, margin, metrics)
+    return replace(comparison, findings=[_controlled(finding, comparison) for finding in findings])
 
 
 def other_changes(section: Section, model: Group, base: Group) -> list[str]:
-    """The settings in which two models differ, beside the geometry and whatever was tuned."""
+    """Return the settings in which two models differ, beside the geometry and whatever was tuned."""
 
     def differs(key: str) -> bool:
         if key == RIEMANNIAN_GRADIENT:  # A flat model does not read it, and has the true gradient.
@@ -154,13 +124,15 @@ def other_changes(section: Section, model: Group, base: Group) -> list[str]:
 
 
 def by_model(section: Section) -> dict[str, list[Group]]:
-    """The groups by model. Under one model's name, its variants by a choice such as the head or the norm."""
+    """Return the groups by their model's name.
+
+    If all are of one model, return them by its first swept choice instead, such as the head or the norm.
+    """
     models = group_by(section.groups, lambda group: printable(group.model))
     choices = [
         key
-        for key in section.keys
-        if key not in section.selected
-        and all(isinstance(each, str | bool) for each in distinct(section.groups, key))
+        for key in section.free_keys
+        if all(isinstance(each, str | bool) for each in distinct(section.groups, key))
     ]
     if len(models) > 1 or not choices:
         return models
@@ -168,15 +140,15 @@ def by_model(section: Section) -> dict[str, list[Group]]:
 
 
 def within_reach(difference: Difference, metric: str) -> Difference:
-    """A few seeds can give an interval ends that no two percentages could differ by."""
-    if not (difference.interval and in_percent(metric)):
+    """Cut an interval in percentage points off at ±100, which that of a few seeds can exceed."""
+    if not (difference.interval and get_metric(metric).percent):
         return difference
     low, high = difference.interval
     return Difference(difference.value, (max(low, -100.0), min(high, 100.0)))
 
 
 def _pairs(section: Section, baseline: str | None) -> Iterator[Pair]:
-    """Each group against the other model's groups that agree on every setting swept for both."""
+    """Pair each group with the other model's groups that agree on every setting swept for both."""
     models = by_model(section)
     if baseline is None and len(models) > MAX_MODELS_IN_PAIRS:
         baseline = next(iter(models))
@@ -184,15 +156,15 @@ def _pairs(section: Section, baseline: str | None) -> Iterator[Pair]:
         named_pairs = list(combinations(models, 2))
     else:
         named_pairs = [(baseline, name) for name in models if name != baseline and baseline in models]
-    keys = [key for key in section.keys if key not in section.selected]
     for base_name, name in named_pairs:
-        matched = varying(models[name], varying(models[base_name], keys))
+        matched = varying(models[name], varying(models[base_name], section.free_keys))
         for model, base in product(models[name], models[base_name]):
             if model.at(matched) == base.at(matched):
                 yield model, base
 
 
 def _with_steps(section: Section, pairs: Sequence[Pair]) -> list[Pair]:
+    """Add the pair of each curved model and its clipped flat control, which isolates the curvature."""
     steps = [
         (model, control)
         for model, base in pairs
@@ -203,7 +175,7 @@ def _with_steps(section: Section, pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def _controls(section: Section, model: Group, base: Group) -> list[Group]:
-    """The clipped flat models that lie between these two, one change from each."""
+    """Return the clipped flat models that lie between these two, one change from each."""
     if (model.geometry, base.geometry) != (CURVED, FLAT):
         return []
     return [
@@ -216,66 +188,57 @@ def _controls(section: Section, model: Group, base: Group) -> list[Group]:
 
 
 def _contrast(model: Group, base: Group, metric: str, influences: Influences) -> Contrast:
-    """One seed gives two models the same backbone's weights and the same batches, so it pairs them."""
+    # One seed gives two models the same starting backbone and the same batches, so it pairs them.
     paired = [run.seed for run in model.runs] == [run.seed for run in base.runs]
     return contrast(influences.sample(model.runs, metric), influences.sample(base.runs, metric), paired)
 
 
-def _judge(
-    metric: str, model: Group, base: Group, found: Contrast, confidence: float, margin: float
-) -> Finding:
-    difference, rule = within_reach(found.difference(confidence), metric), criterion(metric)
-    if rule is None:
-        return Finding(metric, model, base, found, difference, None, margin, None)
-    margin = rule.margin or margin
-    outcome = verdict(difference, rule.direction, margin)
-    finding = Finding(metric, model, base, found, difference, rule, margin, outcome)
-    # The mean of the seeds that survived flatters a model.
-    if (model.failed and outcome != "worse") or (base.failed and outcome != "better"):
-        return replace(finding, verdict="undecided", withheld="Failed seeds are missing from the means.")
-    if metric.endswith("/robust_top1") and (reason := _unequal_attacks(model, base, outcome)):
-        return replace(finding, verdict="undecided", withheld=reason)
-    if outcome == "undecided" and difference.interval:
-        return replace(finding, more_seeds=found.more_seeds(confidence, margin))
-    return finding
+def _judged(finding: Finding, confidence: float) -> Finding:
+    """Give a finding its verdict, unless something other than the models may have caused the difference."""
+    outcome = verdict(finding.difference, finding.definition.direction, finding.margin)
+    pair = (finding.model, finding.base)
+    # Each model that the verdict may flatter, with its opponent.
+    favoured = {"better": [pair], "worse": [pair[::-1]]}.get(outcome, [pair, pair[::-1]])
+    undecided = replace(finding, verdict="undecided")
 
-
-def _unequal_attacks(model: Group, base: Group, outcome: Verdict) -> str:
-    """Why a verdict on robustness may be owed to the attacks and not to the models, if it may."""
-    favoured = {"better": [(model, base)], "worse": [(base, model)]}.get(
-        outcome, [(model, base), (base, model)]
-    )
-    remedy = "To attack both alike, add attack.worst_case=true."
-    for winner, loser in favoured:
-        if winner.masked:
-            return f"{printable(winner.model)} masks its gradients, which flatters it. {remedy}"
-        if loser.worst_cases and winner.worst_cases < len(winner.runs):
-            return f"{printable(loser.model)} masks its gradients, so it met stronger attacks. {remedy}"
-    return ""
+    if any(winner.failed for winner, _ in favoured):  # The mean of the seeds that survived is too good.
+        return replace(undecided, withheld="failed seeds")
+    if finding.metric.endswith("/robust_top1"):
+        for winner, loser in favoured:
+            if winner.masked:
+                return replace(undecided, withheld="masked gradients", masking=winner)
+            if loser.worst_cases and winner.worst_cases < len(winner.runs):
+                return replace(undecided, withheld="stronger attacks", masking=loser)
+    if outcome == "undecided" and finding.difference.interval:
+        return replace(undecided, more_seeds=finding.contrast.more_seeds(confidence, finding.margin))
+    return replace(finding, verdict=outcome)
 
 
 def _controlled(finding: Finding, comparison: Comparison) -> Finding:
-    rule, outcome = finding.criterion, finding.verdict
-    if rule is None or not (control := comparison.find(rule.control, finding.model, finding.base)):
+    """Withhold a win or a loss that does not also show after temperature scaling."""
+    control = comparison.find(finding.definition.control, finding.model, finding.base)
+    if control is None:
         return finding
-    reason = "Temperature scaling leaves no such gap, so it may be owed to the logits' scale alone."
+    outcome = finding.verdict
+    reason: Withheld = "scale"
     if finding.more_seeds:  # They must not be promised a verdict that would then be withheld.
-        forecast = finding.contrast.difference(
-            comparison.confidence, finding.contrast.seeds + finding.more_seeds
-        )
-        outcome = verdict(forecast, rule.direction, finding.margin)
-        reason = "More seeds would decide only if a gap also showed after temperature scaling."
+        seeds = finding.contrast.seeds + finding.more_seeds
+        forecast = finding.contrast.difference(comparison.confidence, seeds)
+        outcome = verdict(forecast, finding.definition.direction, finding.margin)
+        reason = "scale with more seeds"
     if outcome in ("better", "worse") and control.verdict != outcome:
         return replace(finding, verdict="undecided", more_seeds=None, withheld=reason)
     return finding
 
 
 def _task(group: Group, metric: str) -> object:
-    """What a metric was measured against: accuracies under two different attacks have no difference."""
-    results = group.runs[0].results
+    """Return the attack or the OOD sets that a metric was measured against. Only equal ones are compared."""
     if metric.startswith("attack/"):
-        attack = {key: value for key, value in group.settings.items() if key.startswith("attack.")}
-        return results.get("attack/eps"), {
-            key: value for key, value in attack.items() if "audit" not in key and key != "attack.worst_case"
+        keys = [key for key in group.settings if key.startswith("attack.")]
+        attack = {
+            key: group.settings[key] for key in keys if "audit" not in key and key != "attack.worst_case"
         }
-    return group.at(OOD_SETS) if metric.startswith("ood/") else None
+        return group.runs[0].results.get("attack/eps"), attack
+    if metric.startswith("ood/"):
+        return group.at(OOD_SETS)
+    return None

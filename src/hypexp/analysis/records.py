@@ -1,18 +1,19 @@
-"""Run folders, read into what a report compares: settings, a seed, the data and the results."""
+"""Reads run folders into what can be compared: settings, a seed, the data and the results."""
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hypexp.config import identity
-from hypexp.config.identity import MODEL_INPUTS, OOD, WHOLE, Inputs, Settings, under
+from hypexp.config.identity import MODEL_INPUTS, OOD, Inputs, Settings, under
 from hypexp.errors import UserError
 from hypexp.registry import KINDS
 from hypexp.runs.folder import CONFIG, SEEDS, RunFolder, find_runs, is_run
+from hypexp.runs.migrate import migrate_together
 from hypexp.text import is_number
 
 T = TypeVar("T")
@@ -27,9 +28,10 @@ SOURCES = (*MODEL_INPUTS.values(), "pretrained_weights", "changed_code", *(f"{ki
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A job's identity in four parts: its data makes its section, and its settings its row there.
+    """One job's folder, as it was read.
 
-    Seeds are what a row averages, and an experiment's name is only a heading.
+    Its data and its experiment decide its section, and its settings decide its row in that section.
+    A row averages the runs that differ only in their seed.
     """
 
     path: Path
@@ -39,10 +41,13 @@ class Run:
     experiment: str | None = None
     seed: int = 0  # the one that the model was trained with
     settings: Settings = field(default_factory=dict)
-    inputs: Inputs = field(default_factory=dict)
     record: Mapping[str, Any] = field(default_factory=dict)
     results: Mapping[str, Any] = field(default_factory=dict)
     history: Sequence[Mapping[str, Any]] = ()
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.record.get("inputs", {})
 
     @property
     def overrides(self) -> list[str]:
@@ -50,19 +55,23 @@ class Run:
 
     @property
     def data(self) -> Inputs:
-        """The weights stand for the seed, and OOD sets and a model's own inputs are among the settings."""
+        """The digests of its data alone. A model's weights and the OOD sets count as settings instead."""
         apart = ("weights", "pretrained", *MODEL_INPUTS)
         return {role: each for role, each in self.inputs.items() if role not in apart and OOD not in role}
 
     @property
     def data_key(self) -> tuple[str, str]:
-        """Equal for runs of one command on the same content."""
+        """A key that is equal for runs of one command on the same content."""
         return self.command, identity.job_digest(self.command, {}, self.data)
 
     @property
     def row_key(self) -> frozenset[tuple[str, Any]]:
-        """Equal, in one section, for runs that differ in nothing but the seed."""
+        """A key that is equal for those runs of a section that differ in nothing but the seed."""
         return frozenset((key, value) for key, value in self.settings.items() if value is not None)
+
+    def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
+        """Return the values of these settings."""
+        return tuple(map(self.settings.get, keys))
 
     def number(self, key: str) -> float | None:
         value = self.results.get(key)
@@ -76,10 +85,9 @@ class LeftOut:
     detail: str = ""
 
 
-@dataclass
+@dataclass(frozen=True)
 class _OodSet:
     name: str
-    source: str  # its name again, or where its folder lay
     setting: str  # the one that chose it
     digest: str
 
@@ -92,17 +100,19 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def ood_sets(results: Mapping[str, Any]) -> dict[str, str]:
-    """Where each set that a run scored came from."""
+    """Return where each OOD set that a run scored came from."""
     found = (re.fullmatch(r"ood/([^/]+)/source", key) for key in results)
     return {match[1]: results[match[0]] for match in found if match}
 
 
 def read_runs(paths: Sequence[Path], outside: Collection[Path] = ()) -> tuple[list[Run], list[LeftOut]]:
-    """The runs to average, and the others with the reason for each. None under `outside` is read."""
+    """Return the runs to average, and the others with their reasons. Skip those under `outside`."""
     skipped = {folder.resolve() for folder in outside}
     found = (_read(run) for run in find_runs(paths) if skipped.isdisjoint(run.path.resolve().parents))
     runs = [run for run in found if run.command in COMMANDS or run.status == "unreadable"]
-    runs = _with_versions(_with_starting_weights(_with_ood_sets(_with_whole_digests(runs))))
+    records = migrate_together([run.record for run in runs])
+    runs = [replace(run, record=record) for run, record in zip(runs, records, strict=True)]
+    runs = _with_versions(_with_starting_weights(_with_ood_sets(runs)))
     if not (runs or outside):
         raise UserError(
             f"No run in {', '.join(map(str, paths))}. Point runs= at a folder that `hypexp train` printed, "
@@ -124,63 +134,49 @@ def read_runs(paths: Sequence[Path], outside: Collection[Path] = ()) -> tuple[li
 
 
 def _with_experiments(runs: Sequence[Run]) -> list[Run]:
-    """A run of no experiment, such as an added baseline, joins the one on its data if there is just one."""
-    named = group_by((run for run in runs if run.experiment), lambda run: run.data_key)
-    only = {key: own[0].experiment for key, own in named.items() if len({run.experiment for run in own}) == 1}
+    """Add each run of no experiment, such as an added baseline, to the only experiment on its data."""
+    only = {}
+    for data, same_data in group_by(runs, lambda run: run.data_key).items():
+        names = {run.experiment for run in same_data if run.experiment}
+        if len(names) == 1:
+            only[data] = names.pop()
     return [replace(run, experiment=run.experiment or only.get(run.data_key)) for run in runs]
-
-
-def _with_whole_digests(runs: Sequence[Run]) -> list[Run]:
-    """An older run knows a large set by a sample. If newer runs agree on the whole set, it is that."""
-    digests = {digest for run in runs for digest in run.inputs.values() if WHOLE in digest}
-    by_sample = group_by(digests, lambda digest: digest.partition(WHOLE)[0])
-    whole = {sample: own[0] for sample, own in by_sample.items() if len(own) == 1}
-    return [
-        replace(run, inputs={role: whole.get(digest, digest) for role, digest in run.inputs.items()})
-        for run in runs
-    ]
 
 
 def _with_versions(runs: Sequence[Run]) -> list[Run]:
     """Give the runs a setting for each plugin's code, and each folder of weights, that differs among them."""
-    # An older run holds only the digest of a part's file, whose code a newer run may know.
-    parts = [part for run in runs for part in _parts_used(run) if part.get("code")]
-    by_file = group_by(parts, lambda part: (part["kind"], part["name"], part["digest"]))
-
-    def versions_of(run: Run) -> dict[tuple[str, str], str]:
-        versions = {}
-        for part in _parts_used(run):
-            codes = {each["code"] for each in by_file.get((part["kind"], part["name"], part["digest"]), [])}
-            code = part.get("code") or (codes.pop() if len(codes) == 1 else part["digest"])
-            versions[f"{part['kind']}_code", part["name"]] = code
-        if "pretrained" in run.inputs:
-            versions["pretrained_weights", run.settings["backbone"]] = run.inputs["pretrained"]
-        return versions
-
-    versions = {run: versions_of(run) for run in runs if run.status == "finished" and not _is_pooled(run)}
-    counts = Counter(key for key, _ in {each for own in versions.values() for each in own.items()})
+    versions = {run: _versions(run) for run in runs if run.status == "finished" and not _is_pooled(run)}
+    different = {version for own in versions.values() for version in own.items()}
+    counts = Counter(key for key, _ in different)
 
     def told_apart(run: Run) -> Run:
-        labels: dict[str, tuple[str, ...]] = {}
-        for (setting, name), digest in versions.get(run, {}).items():
+        labels = defaultdict(list)
+        for (setting, name), digest in versions[run].items():
             if counts[setting, name] > 1:
-                labels[setting] = (*labels.get(setting, ()), f"{name}@{digest[:6]}")
+                labels[setting].append(f"{name}@{digest[:6]}")
         settings: Settings = {setting: " ".join(own) for setting, own in labels.items()}
-        if run in versions and (
-            "changed_code" in run.record or "changed_code" in run.record.get("source", {})
-        ):
+        if "changed_code" in run.record or "changed_code" in run.record.get("source", {}):
             settings["changed_code"] = True
         return replace(run, settings=run.settings | settings)
 
-    return list(map(told_apart, runs))
+    return [told_apart(run) if run in versions else run for run in runs]
 
 
-def _parts_used(run: Run) -> list[Mapping[str, Any]]:
-    """Return the plugins' parts that ran in the job or trained its model, without the data sets."""
-    parts = run.record.get("parts", [])
+def _versions(run: Run) -> dict[tuple[str, str], str]:
+    """Return the digests of the plugins' code and the pretrained weights of a run, by setting and name."""
+    components = run.record.get("parts", [])
     if trained_with := run.record.get("source", {}).get("parts"):
-        parts = [*trained_with, *(part for part in parts if part["kind"] in ("attack", "score"))]
-    return [part for part in parts if part["kind"] != "dataset"]
+        # The model is as its training's code made it, and only the measurements are this job's own.
+        measuring = ("attack", "score", "metric")
+        components = [*trained_with, *(each for each in components if each["kind"] in measuring)]
+    versions = {
+        (f"{each['kind']}_code", each["name"]): each["code"]
+        for each in components
+        if each["kind"] != "dataset"
+    }
+    if "pretrained" in run.inputs:
+        versions["pretrained_weights", run.settings["backbone"]] = run.inputs["pretrained"]
+    return versions
 
 
 def _is_pooled(run: Run) -> bool:
@@ -194,41 +190,36 @@ def _is_pooled(run: Run) -> bool:
 
 
 def _with_starting_weights(runs: Sequence[Run]) -> list[Run]:
-    """Know them by their content, and name them after the first folder that held them."""
-    names: dict[str | None, str] = {}
+    """Set `init` by the content of the starting weights, named after the first folder that held them."""
+    names: dict[str, str] = {}
     for run in runs:
         if (digest := run.inputs.get("init")) and "init" in run.record:
             names.setdefault(digest, f"{Path(run.record['init']['path']).name}@{digest[:6]}")
-    return [
-        replace(run, settings=run.settings | {"init": names.get(digest, digest)})
-        if (digest := run.inputs.get("init"))
-        else run
-        for run in runs
-    ]
+
+    def named(run: Run) -> Run:
+        digest = run.inputs["init"]
+        return replace(run, settings=run.settings | {"init": names.get(digest, digest)})
+
+    return [named(run) if run.inputs.get("init") else run for run in runs]
 
 
 def _with_ood_sets(runs: Sequence[Run]) -> list[Run]:
-    """Know OOD sets by their content: copies get one name, and namesakes that differ are told apart."""
+    """Name OOD sets by their content: copies get one name, and different sets of one name are told apart."""
     sets = {run: _ood_sets_read(run) for run in runs}
-    found = group_by((each for own in sets.values() for each in own), lambda each: each.source)
     names: dict[tuple[str, str], str] = {}
-    for same_source in found.values():
-        # The first release recorded only the source. If newer runs agree on what lay there, it is that.
-        known = {each.digest for each in same_source if each.digest}
-        for each in same_source:
-            each.digest = each.digest or (min(known) if len(known) == 1 else identity.digest_of(each.source))
+    for own in sets.values():
+        for each in own:
             names.setdefault((each.setting, each.digest), each.name)
     namesakes = Counter(names.values())
 
     def renamed(run: Run) -> Run:
-        results, labels = run.results, dict[str, list[str]]()
+        results, labels = run.results, defaultdict(list)
         for each in sets[run]:
             name = names[each.setting, each.digest]
-            labels.setdefault(each.setting, []).append(name + f"@{each.digest[:6]}" * (namesakes[name] > 1))
+            labels[each.setting].append(f"{name}@{each.digest[:6]}" if namesakes[name] > 1 else name)
             if all(name != other.name for other in sets[run]):
-                results = {
-                    key.replace(f"{OOD}{each.name}/", f"{OOD}{name}/"): results[key] for key in results
-                }
+                before, after = f"{OOD}{each.name}/", f"{OOD}{name}/"
+                results = {key.replace(before, after): value for key, value in results.items()}
         settings = run.settings | {key: tuple(sorted(own)) for key, own in labels.items()}
         return replace(run, settings=settings, results=results)
 
@@ -236,13 +227,15 @@ def _with_ood_sets(runs: Sequence[Run]) -> list[Run]:
 
 
 def _ood_sets_read(run: Run) -> list[_OodSet]:
-    """A run that did not finish has no results to name its sets."""
+    # A run that did not finish has no results to name its sets, so its inputs and settings are asked too.
     sources = {role.removeprefix(OOD): role for role in run.inputs if role.startswith(OOD)}
-    sources |= {name: name for name in run.settings.get("ood.sets") or ()} | ood_sets(run.results)
-    return [
-        _OodSet(name, source, "ood.sets" if source == name else "ood.path", run.inputs.get(OOD + name, ""))
-        for name, source in sources.items()
-    ]
+    sources |= {name: name for name in run.settings.get("ood.sets") or ()}
+    sources |= ood_sets(run.results)
+    sets = []
+    for name, source in sources.items():
+        digest = run.inputs.get(OOD + name) or identity.digest_of(source)
+        sets.append(_OodSet(name, "ood.sets" if source == name else "ood.path", digest))
+    return sets
 
 
 def _read(folder: RunFolder) -> Run:
@@ -250,28 +243,29 @@ def _read(folder: RunFolder) -> Run:
         record = folder.record
         # A job that failed on its settings may have recorded none.
         config = folder.config if folder.finished or (folder.path / CONFIG).exists() else {}
-        results, history = folder.results, folder.metrics if folder.finished else []
+        results = folder.results
+        history = folder.metrics if folder.finished else []
     except UserError as damage:
         return Run(folder.path, status="unreadable", error=str(damage))
-    command, source, parts = record["command"], record.get("source", {}), record.get("parts", [])
+    command, source, components = record["command"], record.get("source", {}), record.get("parts", [])
     status, error = record["status"], record.get("error") or ""
     if status == "finished" and not source.get("finished", True):
         status, error = "unfinished", f"Its model had only reached epoch {source['epoch']}."
     swept, inputs = record["swept"], record["inputs"]
-    settings = identity.result_settings(command, config, swept, parts) if config else {}
+    settings = identity.result_settings(command, config, swept, components) if config else {}
     if "config" in source:
-        settings = _on_saved_run(identity.result_settings("train", source["config"], (), parts), settings)
+        training = identity.result_settings("train", source["config"], (), components)
+        settings = _on_saved_run(training, settings)
     settings |= {key: inputs[role] for role, key in MODEL_INPUTS.items() if role in inputs}
     experiment, seed = settings.pop("experiment_name", None), settings.pop("seed", 0)
     settings["ranks"] = record.get("ranks", 1)
-    return Run(
-        folder.path, command, status, error, experiment, seed, settings, inputs, record, results, history
-    )
+    return Run(folder.path, command, status, error, experiment, seed, settings, record, results, history)
 
 
 def _on_saved_run(training: Settings, own: Settings) -> Settings:
+    """Return the settings of a job on a saved run: those of the training, with the job's own added."""
     settings = {key: value for key, value in training.items() if not under(key, EVALUATION)}
-    if own.get("taxonomy.name") == "none":  # It is measured in the run's own.
+    if own.get("taxonomy.name") == "none":  # The job then uses the training's taxonomy.
         own = {key: value for key, value in own.items() if not under(key, ["taxonomy"])}
     for key, value in own.items():
         if under(key, EVALUATION):

@@ -1,9 +1,10 @@
-"""Runs sorted by their data, then into groups that differ only in the seed."""
+"""Sorts runs into sections by their data, and then into groups that differ only in the seed."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hypexp.analysis.metrics import Metric, get_metric
 from hypexp.analysis.records import COMMANDS, LeftOut, Run, group_by
 from hypexp.analysis.statistics import Estimate, estimate
 from hypexp.config.attack import TOLERATED_PERCENT, WORST_CASE
@@ -13,8 +14,10 @@ from hypexp.text import MODEL_KEYS, describe, is_number, printable, without_fold
 
 @dataclass(eq=False)
 class Group:
+    """Runs that differ only in the seed. They make one row of a table."""
+
     runs: list[Run]  # by seed
-    failed: int = 0
+    failed: int = 0  # how many more seeds failed
 
     @property
     def settings(self) -> Settings:
@@ -26,7 +29,7 @@ class Group:
 
     @property
     def geometry(self) -> tuple[bool, bool]:
-        """Whether the model is curved, and whether it is clipped: c and r are None where they are idle."""
+        """Whether the model is curved, and whether it is clipped. An unused c or r is None."""
         return self.settings.get("c") is not None, self.settings.get("r") is not None
 
     @property
@@ -37,17 +40,13 @@ class Group:
     @property
     def masked(self) -> bool:
         """Whether the gradient is hidden in a run that reports only the chosen attack."""
-        return any(
-            run.results.get("attack/reported") != WORST_CASE
-            and run.results.get("attack/audit/verdict", _unaudited(run)) == "masked"
-            for run in self.runs
-        )
+        return any(_is_masked(run) for run in self.runs if run.results.get("attack/reported") != WORST_CASE)
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
-        return tuple(self.settings.get(key) for key in keys)
+        return self.runs[0].at(keys)
 
     def values(self, metric: str) -> list[float]:
-        """One for each seed, or none at all: a mean over some would not match the count beside it."""
+        """Return each seed's result, or none if any seed lacks it, so that every mean covers all seeds."""
         values = [value for run in self.runs if (value := run.number(metric)) is not None]
         return values if len(values) == len(self.runs) else []
 
@@ -69,6 +68,11 @@ class Section:
         return [run for group in self.groups for run in group.runs]
 
     @property
+    def free_keys(self) -> list[str]:
+        """The keys that were not chosen on validation data."""
+        return [key for key in self.keys if key not in self.selected]
+
+    @property
     def first(self) -> Run:
         return self.groups[0].runs[0]
 
@@ -78,9 +82,9 @@ class Section:
 
     @property
     def source(self) -> str:
-        """As it reads after "on"."""
+        """Where the data came from, worded to follow "on"."""
         source = printable(str(self.first.results.get("data/source", self.data_name)))
-        return "a " * source.startswith("copy of") + source
+        return f"a {source}" if source.startswith("copy of") else source
 
     @property
     def short_source(self) -> str:
@@ -91,20 +95,26 @@ class Section:
         return self.first.experiment
 
     @property
-    def parts(self) -> list[dict[str, Any]]:
-        """What the runs recorded of their plugins' parts."""
-        return [part for run in self.runs for part in run.record.get("parts", [])]
+    def components(self) -> list[dict[str, Any]]:
+        """What the runs recorded about their plugins' components."""
+        return [component for run in self.runs for component in run.record.get("parts", [])]
+
+    def metric(self, key: str) -> Metric:
+        return get_metric(key, self.components)
 
     def label(self, group: Group) -> str:
         return describe(group.settings, self.keys) or printable(group.model)
 
     def metrics(self) -> list[str]:
-        """Every numeric result."""
-        keys = dict.fromkeys(key for group in self.groups for key in group.runs[0].results)
+        """Return the key of every numeric result."""
+        return self.present(dict.fromkeys(key for group in self.groups for key in group.runs[0].results))
+
+    def present(self, keys: Iterable[str]) -> list[str]:
+        """Return those of the result keys for which some group has values."""
         return [key for key in keys if any(group.values(key) for group in self.groups)]
 
     def covarying(self) -> list[str]:
-        """Settings that differ too, but only ever together with the keys."""
+        """Return the settings that also differ, but only ever together with the keys."""
         return [
             key
             for key in varying(self.groups)
@@ -112,18 +122,40 @@ class Section:
         ]
 
 
-def _unaudited(run: Run) -> str:
-    return "masked" if (run.number("attack/zero_gradient_percent") or 0) > TOLERATED_PERCENT else ""
+def _is_masked(run: Run) -> bool:
+    if "attack/audit/verdict" in run.results:
+        return run.results["attack/audit/verdict"] == "masked"
+    return (run.number("attack/zero_gradient_percent") or 0) > TOLERATED_PERCENT
 
 
 def distinct(groups: Iterable[Group], key: str) -> list[Any]:
-    """The values that a setting takes where it applies."""
+    """Return the values that a setting takes where it applies."""
     return sorted({group.settings.get(key) for group in groups} - {None}, key=_rank)
 
 
 def varying(groups: Sequence[Group], among: Iterable[str] | None = None) -> list[str]:
+    """Return the settings, of those `among` or of all, in which the groups differ."""
     keys = dict.fromkeys(key for group in groups for key in group.settings) if among is None else among
     return [key for key in keys if len({group.settings.get(key) for group in groups}) > 1]
+
+
+def swept_numbers(section: Section) -> list[str]:
+    """Return the numeric settings that were swept while the others held still, the longest sweep first."""
+    lengths = {}
+    for key in section.keys:
+        if all(map(is_number, distinct(section.groups, key))):
+            lengths[key] = max(map(len, sharing(section.groups, held_still(section, key))))
+    return sorted((key for key in lengths if lengths[key] > 1), key=lambda key: -lengths[key])
+
+
+def held_still(section: Section, swept: str) -> list[str]:
+    """Return the settings that stay the same along a sweep. One chosen on validation data need not."""
+    return [key for key in section.free_keys if key != swept]
+
+
+def sharing(groups: Iterable[Group], keys: Sequence[str]) -> list[list[Group]]:
+    """Split the groups into lists whose members agree on these settings."""
+    return list(group_by(groups, lambda group: group.at(keys)).values())
 
 
 def make_sections(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> list[Section]:
@@ -131,7 +163,7 @@ def make_sections(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> list[Sect
     for members in group_by(runs, lambda run: (run.data_key, run.experiment)).values():
         groups = [Group(seeds) for seeds in group_by(members, lambda run: run.row_key).values()]
         failures = [
-            each.run for each in left_out if each.reason == "failed" and _beside(each.run, members[0])
+            each.run for each in left_out if each.reason == "failed" and _same_section(each.run, members[0])
         ]
         for group in groups:
             seeds = {run.seed for run in failures if run.row_key == group.runs[0].row_key}
@@ -142,13 +174,13 @@ def make_sections(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> list[Sect
 
 
 def _in_order(groups: Sequence[Group], keys: Sequence[str]) -> list[Group]:
-    """Controls before the models that they control for, as in the papers' tables."""
+    """Sort the groups so that controls come before the models that they control for."""
     models = group_by(groups, lambda group: group.model)
     places = {model: (min(group.geometry for group in own), model) for model, own in models.items()}
     return sorted(groups, key=lambda group: (places[group.model], [*map(_rank, group.at(keys))]))
 
 
-def _beside(failure: Run, finished: Run) -> bool:
+def _same_section(failure: Run, finished: Run) -> bool:
     names = ("dataset.name", "hierarchy.name")
     return (
         failure.command == finished.command
@@ -159,9 +191,9 @@ def _beside(failure: Run, finished: Run) -> bool:
 
 
 def _distinguishing_keys(groups: Sequence[Group], failures: Sequence[Run]) -> list[str]:
-    """The model, whatever the user swept, and then as few more settings as tell every group apart.
+    """Return the model, whatever the user swept, and then as few more settings as tell every group apart.
 
-    A setting was swept even if the runs at all but one of its values failed.
+    A setting counts as swept even if the runs at all but one of its values failed.
     """
     tried = [*groups, *(Group([run]) for run in failures if run.settings)]
     overrides = (override for group in tried for run in group.runs for override in run.overrides)
@@ -177,7 +209,7 @@ def _distinguishing_keys(groups: Sequence[Group], failures: Sequence[Run]) -> li
 
 
 def _rank(value: Any) -> tuple[Any, ...]:
-    """Any two settings' values in an order."""
+    """Return a key by which settings' values of any types can be sorted together."""
     if value is None:
         return (0,)
     if is_number(value):

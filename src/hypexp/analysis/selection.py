@@ -1,71 +1,112 @@
-"""Choosing a setting, such as the learning rate, on validation data. No test result is read here."""
+"""Chooses the best settings on the validation images, for `compare` and for `report select=`.
 
-from collections.abc import Sequence
-from dataclasses import replace
+No test result is read here.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from hypexp.analysis.records import Run, group_by
+from hypexp.analysis.records import group_by
 from hypexp.analysis.sections import Group, Section, distinct, varying
 from hypexp.config.train import OBJECTIVES
 from hypexp.errors import UserError
-from hypexp.text import counted, describe, is_number, listed, setting_name, setting_value
-
-OBJECTIVE_NAMES = dict(zip(OBJECTIVES, ("validation accuracy", "balanced validation accuracy"), strict=True))
-# What each experiment searches over.
-SEARCHES = {"fair_comparison": ["lr", "model.temperature"], "norm_penalty": ["model.norm_penalty"]}
+from hypexp.text import is_number, setting_name
 
 
-def objective_of(section: Section) -> str:
-    """What the runs were to be chosen by, if they agree on it."""
-    named = distinct(section.groups, "objective")
-    return named[0] if len(named) == 1 else OBJECTIVES[0]
+@dataclass(frozen=True)
+class Trial:
+    """One combination of settings, and how it did on the validation images."""
+
+    values: Mapping[str, Any]
+    top1: float | None = None  # the objective; None if the trial failed
+    loss: float | None = None
+    error: str = ""
 
 
-def select(section: Section, keys: Sequence[str], objective: str) -> tuple[Section, list[str]]:
-    """Keep, for each combination of the other settings, the group with the best mean; and any warnings."""
+def best_trial(trials: Sequence[Trial]) -> int | None:
+    """Return the index of the trial with the highest objective, or None if every trial failed.
+
+    Accuracies often tie on a small validation set. The lower loss then wins, and after that the first trial.
+    """
+    ranks = {}
+    for index, trial in enumerate(trials):
+        if trial.top1 is not None:
+            loss = math.inf if trial.loss is None else trial.loss
+            # Two means of the same number of right answers can differ in their last bits.
+            ranks[index] = (round(trial.top1, 9), -loss)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def end_of_range(value: Any, tried: Collection[Any]) -> str | None:
+    """Return "lowest" or "highest" if the value is that among several numbers tried, and otherwise None.
+
+    Pass the values of failed trials too: nothing better is to be had beyond them.
+    """
+    numbers = sorted(set(filter(is_number, tried)))
+    if len(numbers) < 2:
+        return None
+    return {numbers[0]: "lowest", numbers[-1]: "highest"}.get(value)
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The best of the groups that differ only in the settings being chosen."""
+
+    group: Group
+    finished: int  # how many combinations had a run that finished
+    tried: int  # how many there were in all
+    ends: dict[str, str]  # "lowest" or "highest", for each setting whose chosen value ends its range
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What `select=` chose among a section's groups."""
+
+    whole: Section
+    keys: list[str]
+    objective: str
+    winners: list[Winner]
+
+    @property
+    def section(self) -> Section:
+        """The section with only the winners in it."""
+        return replace(self.whole, groups=[winner.group for winner in self.winners], selected=self.keys)
+
+
+def select(section: Section, keys: list[str], objective: str | None) -> Selection:
+    """Choose the best values of `keys` for each combination of the other settings.
+
+    Without an `objective`, use the one that the runs were trained with, if they agree on it.
+    """
+    if objective is None:
+        named = distinct(section.groups, "objective")
+        objective = named[0] if len(named) == 1 else OBJECTIVES[0]
     if not all(group.values(objective) for group in section.groups):
         raise UserError(
             f"Choosing {', '.join(map(setting_name, keys))} needs validation results, which some runs on "
             f"{section.source} lack.\nTrain with dataset.val_fraction=0.1, or add select=[] to see every run."
         )
     others = [key for key in section.keys if key not in keys]
-    chosen, warnings, budgets = [], [], {}
-    for candidates in group_by(section.groups, lambda group: group.at(others)).values():
-        # A rate at which a seed diverged must not win on its survivors.
-        steady = [group for group in candidates if not group.failed]
-        best = max(steady or candidates, key=lambda group: fmean(group.values(objective)))
-        chosen.append(best)
-        name = describe(best.settings, others) or "The choice"
-        budgets[name] = len({tuple(map(run.settings.get, keys)) for run in _rivals(section, best, others)})
-        if not steady:
-            warnings.append(f"{name}: a seed failed at every value tried.")
-        elif len(candidates) == 1 and any(_tried(section, best, key, others)[1:] for key in keys):
-            warnings.append(
-                f"{name}: {describe(best.settings, keys)} is the only value at which a run finished."
-            )
-        warnings += [
-            f"{name}: {setting_name(key)}={setting_value(key, best.settings[key])} is at the end of the "
-            "range tried, so a better value may lie beyond it."
-            for key in varying(candidates, keys)
-            if _at_an_end(section, best, key, others)
-        ]
-    if len(set(budgets.values())) > 1:
-        spent = listed(f"{counted(count, 'trial')} for {name}" for name, count in budgets.items())
-        warnings.insert(0, f"The tuning was unequal, which favours whichever had more: {spent}.")
-    return replace(section, groups=chosen, selected=list(keys)), warnings
+    winners = []
+    for fixed, groups in group_by(section.groups, lambda group: group.at(others)).items():
+        # A value at which a seed diverged must not win on the seeds that survived.
+        eligible = [group for group in groups if not group.failed] or groups
+        index = best_trial([_as_trial(group, objective) for group in eligible])
+        assert index is not None
+        best = eligible[index]
+
+        runs = [run for run in (*section.runs, *section.failures) if run.at(others) == fixed]
+        ends = {}
+        for key in varying(groups, keys):
+            if end := end_of_range(best.settings.get(key), [run.settings.get(key) for run in runs]):
+                ends[key] = end
+        winners.append(Winner(best, len(groups), len({run.at(keys) for run in runs}), ends))
+    return Selection(section, keys, objective, winners)
 
 
-def _rivals(section: Section, best: Group, others: Sequence[str]) -> list[Run]:
-    """The runs that competed with the best ones, those that failed included."""
-    runs = (*section.runs, *section.failures)
-    return [run for run in runs if tuple(map(run.settings.get, others)) == best.at(others)]
-
-
-def _tried(section: Section, best: Group, key: str, others: Sequence[str]) -> list[Any]:
-    return list({run.settings.get(key) for run in _rivals(section, best, others)} - {None})
-
-
-def _at_an_end(section: Section, best: Group, key: str, others: Sequence[str]) -> bool:
-    tried = list(filter(is_number, _tried(section, best, key, others)))
-    return bool(tried) and best.settings.get(key) in (min(tried), max(tried))
+def _as_trial(group: Group, objective: str) -> Trial:
+    losses = group.values("val/loss")
+    return Trial(group.settings, fmean(group.values(objective)), fmean(losses) if losses else None)

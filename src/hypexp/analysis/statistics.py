@@ -49,7 +49,7 @@ class _Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Contrast:
-    """A difference of two means, with what it is uncertain by."""
+    """A difference of two means, with the variances that make it uncertain."""
 
     value: float
     spreads: tuple[_Spread, ...]  # one if the seeds are paired, and else one for each side
@@ -61,7 +61,7 @@ class Contrast:
         return min((spread.seeds for spread in self.spreads), default=1)
 
     def difference(self, confidence: float = CONFIDENCE, seeds: int | None = None) -> Difference:
-        """`seeds` forecasts the interval for so many.
+        """Return the difference with its interval. Given `seeds`, forecast the interval for that many seeds.
 
         Each variance is weighted by its own t quantile (Banerjee's interval). With a handful of seeds,
         Welch's pooled degrees of freedom cover too rarely: they soar whenever the seeds agree by chance.
@@ -81,7 +81,7 @@ class Contrast:
         return Difference(self.value, (self.value - half, self.value + half) if half else None)
 
     def more_seeds(self, confidence: float, margin: float) -> int | None:
-        """How many more would decide if the estimates held, or None if no feasible number would."""
+        """Return how many more seeds would decide if the estimates held, or None if no number would."""
 
         def decides(seeds: int) -> bool:
             return verdict(self.difference(confidence, seeds), 1, margin) != "undecided"
@@ -92,43 +92,43 @@ class Contrast:
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """The mean and the sample standard deviation, which one value does not have."""
+    """Return the mean and the sample standard deviation. A single value has no deviation."""
     return Estimate(fmean(values), stdev(values) if len(values) > 1 else None)
 
 
 def contrast(first: Sample, second: Sample, paired: bool) -> Contrast:
-    """first − second. Paired samples have the same seeds in the same order."""
+    """Return first − second. Paired samples have the same seeds in the same order."""
     value = float(first.values.mean() - second.values.mean())
     if min(len(first.values), len(second.values)) < 2:
         return Contrast(value, ())
     ours, theirs = first.influence, second.influence
     if ours is None or theirs is None or ours.shape[1] != theirs.shape[1] or ours.shape[1] < 2:
         ours, theirs = np.zeros((len(first.values), 0)), np.zeros((len(second.values), 0))
-    sides = (
-        [(first.values - second.values, ours - theirs)]
-        if paired
-        else [(first.values, ours), (second.values, theirs)]
-    )
+    if paired:
+        sides = [(first.values - second.values, ours - theirs)]
+    else:
+        sides = [(first.values, ours), (second.values, theirs)]
     spreads = tuple(
         _Spread(len(values), float(values.var(ddof=1)), float(influence.var(axis=0, ddof=1).sum()))
         for values, influence in sides
     )
-    if not (images := ours.shape[1]):
+    images = ours.shape[1]
+    if not images:
         return Contrast(value, spreads)
     # What is left of the mean over seeds once their own noise, counted above, is taken out.
     shared = np.square(ours.mean(0) - theirs.mean(0)).sum() - sum(each.least / each.seeds for each in spreads)
-    # An imagined image won by each side, as Bonett and Price add: that none differed proves little.
+    # Bonett and Price add an imagined image won by each side, since it proves little if no image differed.
     unseen = 2 * max(first.step, second.step) ** 2
     return Contrast(value, spreads, max(0.0, float(shared)) * images / (images - 1) + unseen, images)
 
 
 def simultaneous_confidence(comparisons: int) -> float:
-    """Bonferroni's: at this level each, all the intervals hold together as often as CONFIDENCE says."""
+    """Return the level that each interval needs for all to hold together at CONFIDENCE (Bonferroni)."""
     return 1 - (1 - CONFIDENCE) / max(1, comparisons)
 
 
 def verdict(difference: Difference, direction: int, margin: float) -> Verdict:
-    """`direction` is 1 where higher is better, and −1 where lower is."""
+    """Judge a difference by its interval. `direction` is 1 where higher is better, and −1 where lower is."""
     if difference.interval is None:
         return "undecided"
     low, high = sorted(direction * end for end in difference.interval)

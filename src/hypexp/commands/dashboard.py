@@ -1,4 +1,4 @@
-"""`hypexp dashboard`."""
+"""`hypexp dashboard`: saves a view of the runs in a W&B project."""
 
 import os
 from importlib.util import find_spec
@@ -21,7 +21,9 @@ def prepare(config: DashboardConfig) -> None:
     try:
         make_workspace("entity", str(config.wandb.project), config.name)
     except ValueError as error:
-        raise UserError(f"W&B takes no symbols in a view's name, and {config.name!r} has one.") from error
+        raise UserError(
+            f"W&B allows no symbols in a view's name, so it would refuse {config.name!r}."
+        ) from error
     if config.save:
         mode = os.environ.get("WANDB_MODE") if config.wandb.mode == "auto" else config.wandb.mode
         require(

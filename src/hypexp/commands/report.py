@@ -1,5 +1,6 @@
-"""`hypexp report`."""
+"""`hypexp report`: analyses run folders, and presents what it finds."""
 
+from hypexp.analysis.analyse import analyse
 from hypexp.config.report import ReportConfig
 from hypexp.console import log
 from hypexp.report.build import print_report, with_geodesics, write_report
@@ -8,10 +9,11 @@ from hypexp.runs.job import Job
 
 
 def prepare(config: ReportConfig) -> None:
-    compose(config)
+    """Refuse a mistake before a folder is made for the report."""
+    compose(analyse(config))
 
 
 def run(config: ReportConfig, job: Job) -> None:
-    report = with_geodesics(compose(config))
+    report = with_geodesics(compose(analyse(config)))
     print_report(report)
     log(f"\nReport: {write_report(report, job.folder)}")

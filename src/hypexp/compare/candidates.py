@@ -1,4 +1,4 @@
-"""From `models=[…]` to candidates that differ in nothing but what their entries say."""
+"""Turns `models=[…]` into candidates that differ in nothing but what their entries say."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -18,12 +18,12 @@ from hypexp.text import listed
 
 VAL_FRACTION = 0.2
 LR_FACTOR = 10
-# What conf/ lets a model bring along, and would be a second change beside its geometry.
+# Settings that conf/ lets a model bring along. Each would be a second change beside its geometry.
 RECIPE = (
     "optimizer", "lr", "momentum", "nesterov", "weight_decay", "schedule", "milestones", "decay", "warmup",
     "epochs", "batch_size", "refresh_batches",
 )  # fmt: skip
-# What the models are measured on and by.
+# Settings that decide how the models are measured, so they must be the same for all.
 _COMMON = (
     *OWN_KEYS,
     "seed",
@@ -38,7 +38,7 @@ _COMMON = (
     "model.name",
     "taxonomy",
 )
-# Of those sections, what a model may still have of its own.
+# Settings in those sections that a model may still have of its own.
 _OWN = (
     *(f"dataset.{key}" for key in ("augment", *PREPROCESSING)),
     "taxonomy.shuffle",
@@ -48,8 +48,8 @@ _OWN = (
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    entry: str  # as it stands in `models`, where it may stand twice
-    repeat: int  # how many times it stood there before
+    entry: str  # as it is listed in `models`, perhaps more than once
+    repeat: int  # how many times it is listed before this one
     overrides: Overrides
     config: TrainConfig
     ranges: dict[str, list[float]]  # of the quantities that are searched
@@ -58,17 +58,9 @@ class Candidate:
 def choose_candidates(
     config: CompareConfig, jobs: JobLauncher, has_validation: bool
 ) -> tuple[list[Candidate], list[str]]:
-    """Also what was decided on the user's behalf, in sentences."""
-    require("model" not in jobs.typed, "A comparison takes several: give 'models=[A,B]' in place of model=.")
-    require(
-        config.test, "A comparison's trials never see the test images, and its winners must. Leave test out."
-    )
-    for key in sorted({"model.network", "model.head", "model.clip"} & {*jobs.typed}):
-        raise UserError(
-            f"{key} would change what every model is. Give it to one, as in "
-            f"'models=[euclidean,clipped_hnn {jobs.typed[key]}]'."
-        )
-    # As they were resolved, so that a comparison goes on from any folder.
+    """Return the candidates, and sentences on what was decided on the user's behalf."""
+    _check_shared_settings(config, jobs.typed)
+    # The jobs get absolute paths, so that a comparison can be resumed from any folder.
     places = locations(asdict(config)) | {"data_dir": config.data_dir}
     shared = jobs.typed | overrides_of(places)
     if not (has_validation or config.dataset.val_fraction):
@@ -94,7 +86,7 @@ def choose_candidates(
             "The backbone is frozen and its features are computed once, which leaves augmentation out."
         )
 
-    # Not the baseline's own settings, which may be the very thing that is compared.
+    # The recipe leaves out the baseline's own settings, which may be the very thing that is compared.
     assert config.baseline
     name = words_of(config.baseline)[0]
     recipe = asdict(alone[name] if name in alone else jobs.configure(shared | _parse(name)))
@@ -104,19 +96,37 @@ def choose_candidates(
             key for key in RECIPE if key not in own[entry] and getattr(alone[entry], key) != recipe[key]
         ]
         if imposed and not seen[entry]:
-            notes.append(f"{entry} takes {name}'s {listed(imposed)}, in place of its own recipe's.")
-        overrides = own[entry] | shared | own[entry] | overrides_of({key: recipe[key] for key in imposed})
+            notes.append(
+                f"{entry} takes {name}'s {listed(imposed)} in place of its own, so that both train alike."
+            )
+        overrides = dict(own[entry])  # They come first, and win over the shared ones.
+        for key, word in shared.items():
+            overrides.setdefault(key, word)
+        overrides |= overrides_of({key: recipe[key] for key in imposed})
         trained = jobs.configure(overrides)
         label = f"{entry} #{seen[entry] + 1}" if seen[entry] else entry
         ranges = _ranges(config, trained, {*shared, *own[entry]})
         candidates.append(Candidate(label, entry, seen[entry], overrides, trained, ranges))
         seen[entry] += 1
-    _refuse_idle(candidates, jobs.typed, own)
+    _refuse_unused(candidates, jobs.typed, own)
     for each in candidates:
         images = each.config.dataset.describe_images()
         if images != config.dataset.describe_images() and not each.repeat:
             notes.append(f"{each.entry} takes images of {images}.")
     return candidates, notes
+
+
+def _check_shared_settings(config: CompareConfig, typed: Overrides) -> None:
+    require(
+        "model" not in typed, "A comparison needs several models. Give 'models=[A,B]' in place of model=."
+    )
+    require(config.test, "A comparison's verdicts come from the test images. Leave out test=false.")
+    for key in ("model.clip", "model.head", "model.network"):
+        if key in typed:
+            raise UserError(
+                f"{key} would change what every model is. Give it to one, as in "
+                f"'models=[euclidean,clipped_hnn {typed[key]}]'."
+            )
 
 
 def _parse(entry: str) -> Overrides:
@@ -126,31 +136,31 @@ def _parse(entry: str) -> Overrides:
         "=" not in name and all("=" in word for word in words),
         f"{entry} is not a model's name followed by settings. Separate the models with commas, {example}.",
     )
-    overrides = {"model": f"model={name}"} | {word.partition("=")[0].lstrip("+"): word for word in words}
-    for key in (word.partition("=")[0].lstrip("+") for word in words):
+    overrides = {word.partition("=")[0].lstrip("+"): word for word in words}
+    for key in overrides:
         common = under(key, (*_COMMON, "dataset", "resume")) and key not in _OWN
         require(
             not (common or key == "model" or key.startswith("hydra")),
             f"{key} must be the same for every model. Give it outside models=[…].",
         )
-    return overrides
+    return {"model": f"model={name}"} | overrides
 
 
 def _ranges(config: CompareConfig, trained: TrainConfig, fixed: set[str]) -> dict[str, list[float]]:
-    idle = unused_settings(asdict(trained))
+    unused = unused_settings(asdict(trained))
     ranges = asdict(config.search)
     ranges["lr"] = ranges["lr"] or [trained.lr / LR_FACTOR, trained.lr * LR_FACTOR]
-    return {name: ranges[name] for name, key in SEARCHED.items() if key not in fixed and key not in idle}
+    return {name: ranges[name] for name, key in SEARCHED.items() if key not in fixed and key not in unused}
 
 
-def _refuse_idle(candidates: list[Candidate], typed: Overrides, own: dict[str, Overrides]) -> None:
-    """A setting that changes nothing would make a model's name promise what was not run."""
-    idle = {each.entry: unused_settings(flatten(asdict(each.config))) for each in candidates}
-    for entry, reasons in idle.items():
+def _refuse_unused(candidates: list[Candidate], typed: Overrides, own: dict[str, Overrides]) -> None:
+    """Refuse a setting that has no effect in its entry, since the model's name would then be misleading."""
+    unused = {each.entry: unused_settings(flatten(asdict(each.config))) for each in candidates}
+    for entry, reasons in unused.items():
         for key in own[entry]:
             require(
                 key not in reasons, f"{key} does nothing in {entry}, since {reasons.get(key)}. Leave it out."
             )
     for key in typed:
-        if all(key in reasons for reasons in idle.values()) and not under(key, EXECUTION):
-            log(f"{key} has no effect on any of these models, since {idle[candidates[0].entry][key]}.")
+        if all(key in reasons for reasons in unused.values()) and not under(key, EXECUTION):
+            log(f"{key} has no effect on any of these models, since {unused[candidates[0].entry][key]}.")

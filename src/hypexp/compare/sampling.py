@@ -1,4 +1,4 @@
-"""The trials: the same quasi-random points for every model, and one meaning of the logits' scale."""
+"""Chooses the trials: the same quasi-random points for every model, and one scale for the logits."""
 
 import math
 import warnings
@@ -25,14 +25,20 @@ MARGIN_STEPS, MARGIN_STEP_SIZE = 200, 0.2
 
 
 def sample_trials(candidate: Candidate, head: Head, trials: int) -> list[dict[str, float]]:
-    """Each trial's values. The first lies in the middle of every range, and more trials add to fewer."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that 2ⁿ points are the most even
+    """Return each trial's values.
+
+    The first lies in the middle of every range. A longer search begins with the trials of a shorter one.
+    """
+    # SciPy warns if the number of points is no power of 2.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         # The sequence starts in a corner. A quantity keeps its column whichever others are searched.
         points = qmc.Sobol(len(SEARCHED), scramble=False).random(trials + 1)[1:]
     config, sampled = candidate.config, []
     # A whole network's features have a scale of their own, as have those that loss=busemann places.
     scaled_by_recipe = "model.head" in unused_settings(asdict(config)) or config.loss.name == "busemann"
-    for point in points if candidate.ranges else points[:1]:
+    if not candidate.ranges:  # With nothing to search, one trial is enough.
+        points = points[:1]
+    for point in points:
         shares = dict(zip(SEARCHED, point, strict=True))
         values = {
             name: _rounded(low * (high / low) ** shares[name])
@@ -47,9 +53,9 @@ def sample_trials(candidate: Candidate, head: Head, trials: int) -> list[dict[st
 
 
 def logit_gain(head: Head, r: float, c: float) -> float:
-    """How many times an unclipped linear head's logits this head has, once it is set to r and c.
+    """Return the size of this head's logits at r and c, as a multiple of an unclipped linear head's.
 
-    It is measured, so it holds for any head.
+    The size is measured, so this works for any head.
     """
     if head.curvature is not None:
         head.curvature.set_extra_state(torch.tensor(c, dtype=torch.float64))
@@ -58,16 +64,19 @@ def logit_gain(head: Head, r: float, c: float) -> float:
     features = torch.randn(PROBES, head.in_features, generator=torch.Generator().manual_seed(0))
     learns = any(not name.endswith("log_ratio") for name, _ in head.named_parameters())
     with evaluating(head), use_kernels("torch"):
-        gain = (
-            _starting_gain(head, features, c) if learns else _widest_margin(head, features) / CONFIDENT_MARGIN
-        )
-    # Quarter octaves hide the chance in the weights. A head that starts at zero tells nothing.
-    return 2 ** (round(4 * math.log2(gain)) / 4) if 0 < gain < math.inf else 1.0
+        if learns:
+            gain = _starting_gain(head, features, c)
+        else:
+            gain = _widest_margin(head, features) / CONFIDENT_MARGIN
+    if not 0 < gain < math.inf:  # A head that starts at zero tells nothing about its scale.
+        return 1.0
+    # Rounding to a quarter of an octave hides the chance in the head's random weights.
+    return 2 ** (round(4 * math.log2(gain)) / 4)
 
 
 @torch.no_grad()
 def _starting_gain(head: Head, features: Tensor, c: float) -> float:
-    """The spread of a new head's logits, as a multiple of a new linear head's.
+    """Return the spread of a new head's logits, as a multiple of a new linear head's.
 
     Clipping to r shrinks it by r/√width. A ball's head has four times a linear head's as c → 0.
     """
@@ -82,7 +91,7 @@ def _starting_gain(head: Head, features: Tensor, c: float) -> float:
 
 
 def _widest_margin(head: Head, features: Tensor) -> float:
-    """By how much a class's logit can lead all the others, on features no longer than these.
+    """Return by how much a class's logit can lead all the others, on features no longer than these.
 
     A fixed head cannot grow its logits as it trains, so this is what it must be measured by.
     """

@@ -1,1 +1,1 @@
-"""Run folders → tables, figures, a page and a W&B workspace."""
+"""Presents what analysis/ found, as sentences, tables, figures, a page and a W&B dashboard."""

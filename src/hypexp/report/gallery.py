@@ -1,4 +1,4 @@
-"""Which figures a section gets, with their captions."""
+"""Chooses the figures for a section, and writes their captions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from zipfile import is_zipfile
 
 from matplotlib.figure import Figure
 
-from hypexp.analysis.metrics import curve_points, main_scores, ood_scores, title
-from hypexp.analysis.sections import Group, Section, distinct
+from hypexp.analysis.metrics import curve_points
+from hypexp.analysis.sections import Group, Section, distinct, swept_numbers
+from hypexp.analysis.usual import main_scores, ood_scores
 from hypexp.checks import require
 from hypexp.config.attack import EXAMPLES_FILE
 from hypexp.config.ood import SCORES_FILE
@@ -22,7 +23,7 @@ from hypexp.report.figures.embeddings import draw_embeddings
 from hypexp.report.figures.reliability import draw_reliability
 from hypexp.report.figures.series import styles
 from hypexp.report.figures.style import save_figure
-from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets, swept_numbers
+from hypexp.report.figures.sweep import draw_models, draw_robustness, draw_sweep, facets
 from hypexp.report.figures.taxonomy import draw_mistake_heights, draw_tree_on_disk
 from hypexp.runs.folder import DISK
 from hypexp.runs.image_table import CLASS_TABLE
@@ -45,14 +46,16 @@ GEOMETRY_CURVES = (
 CAPTIONS = {
     "attack_examples": "Test images and their adversarial versions, with the model's predictions.",
     "attack_curve": "Accuracy against ε, with its 95% interval over the test images.",
-    "ood_histograms": "Scores of the test images and of each OOD set. Higher means more in distribution.",
-    "ood_roc": "ROC curves of OOD detection. The dotted line marks the 95% at which FPR95 is read.",
+    "ood_histograms": "The scores of the test images and of each OOD set. A higher score means that an image "
+    "looks more like the training images.",
+    "ood_roc": "ROC curves of OOD detection. FPR95 is read where a curve crosses the dotted line.",
     "reliability": "Accuracy against confidence on the test images. A calibrated model follows the diagonal.",
-    "classes": "Each class's accuracy on the test images. The dashed line is that of all images.",
-    "confusion": "The test images by label and prediction. Boxes are a taxonomy's branches, if any.",
-    "mistake_heights": "The wrong test images, by how many levels up the label and the prediction meet.",
-    "tree": "The taxonomy among the test images, which have the colour of their class's branch.",
-    "disk": "Test images in the two dimensions that the head sees, over each class's region.",
+    "classes": "Each class's accuracy on the test images. The dashed line is the accuracy on all images.",
+    "confusion": "The test images by label and prediction. With a taxonomy, boxes outline its branches.",
+    "mistake_heights": "The misclassified test images, by how many levels up in the taxonomy the label and "
+    "the prediction meet.",
+    "tree": "The taxonomy, drawn among the test images. Each image has the colour of its class's branch.",
+    "disk": "The test images in the two dimensions that the head sees. Shading shows the predicted class.",
     "hierarchy": "The hierarchy in two dimensions.",
 }
 
@@ -97,12 +100,14 @@ def final_results(section: Section, metrics: Sequence[str], x: str | None) -> It
     axis = x if x in axes else next(iter(axes), None)
     if axis is None:
         if metrics and 1 < len(section.groups) <= MAX_ROWS:
-            caption = "Each seed as a tick, and their mean with one standard deviation."
+            caption = (
+                "Each tick is one seed. The dot is their mean, and its line spans one standard deviation."
+            )
             yield Picture("models", caption, partial(draw_models, section, metrics[:MAX_METRICS]))
         return
     for metric in metrics[:MAX_METRICS]:
         if len(distinct([group for group in section.groups if group.values(metric)], axis)) > 1:
-            heading = title(metric).removesuffix(" %")
+            heading = section.metric(metric).heading.removesuffix(" %")
             caption = f"{heading[0].upper()}{heading[1:]} against {setting_name(axis)}.{_bands(section)}"
             yield Picture(
                 f"{slug(metric)}_by_{slug(axis)}", caption, partial(draw_sweep, section, axis, metric)
@@ -112,33 +117,34 @@ def final_results(section: Section, metrics: Sequence[str], x: str | None) -> It
 def _bands(section: Section) -> str:
     counts = sorted({len(group.runs) for group in section.groups})
     seeds = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
-    return f" Means over {seeds} seeds, in bands of one standard deviation." if counts[-1] > 1 else ""
+    if counts[-1] == 1:
+        return ""
+    return f" Lines are means over {seeds} seeds, and bands span one standard deviation."
 
 
 def _curves(section: Section, name: str, choices: Sequence[Sequence[str]]) -> Iterator[Picture]:
-    parts, keys = {"": section.groups}, section.keys
+    figures, keys = {"": section.groups}, section.keys
     if len(section.groups) > MAX_LINES:
         swept = swept_numbers(section)[:1]
-        parts, keys = facets(section.groups, [key for key in keys if key not in swept])
+        figures, keys = facets(section.groups, [key for key in keys if key not in swept])
         keys = [*keys, *swept]
-    for number, (part, groups) in enumerate(parts.items(), 1):
+    for number, (facet, groups) in enumerate(figures.items(), 1):
         shown = _spread(groups, MAX_LINES)
         logged = [
             [key for key in choice if any(history(group, key) for group in shown)] for choice in choices
         ]
-        if metrics := [found[0] for found in logged if found]:
-            subject = (
-                "The backbone's gradient and the embeddings over training"
-                if name == "geometry"
-                else "Training"
-            )
-            if "embed/map" in metrics:
-                subject += ", with mAP and mean rank on a fixed sample of the nodes"
-            caption = f"{subject}{f', {part}' * bool(part)}.{_bands(section)}{_some_of(shown, groups)}"
-            if any(len({len(run.history) for run in group.runs}) > 1 for group in shown):
-                caption += " A line ends where its first seed stopped early."
-            suffix = f"_{number}" * (len(parts) > 1)
-            yield Picture(name + suffix, caption, partial(draw_curves, shown, keys, metrics))
+        metrics = [found[0] for found in logged if found]
+        if not metrics:
+            continue
+        caption = "The backbone's gradient and the embeddings" if name == "geometry" else "Results"
+        caption += f" over the epochs, for {facet}." if facet else " over the epochs."
+        if "embed/map" in metrics:
+            caption += " mAP and mean rank are measured on a fixed sample of the nodes."
+        caption += _bands(section) + _some_of(shown, groups)
+        if any(len({len(run.history) for run in group.runs}) > 1 for group in shown):
+            caption += " A line ends at the epoch where the first of its seeds stopped."
+        suffix = f"_{number}" if len(figures) > 1 else ""
+        yield Picture(name + suffix, caption, partial(draw_curves, shown, keys, metrics))
 
 
 def _own_figures(group: Group, label: str = "", suffix: str = "") -> Iterator[Picture]:
@@ -150,7 +156,8 @@ def _of_predictions(runs: Sequence[tuple[str, Path]], remark: str = "") -> Itera
     yield Picture("reliability", CAPTIONS["reliability"] + remark, partial(draw_reliability, runs))
     # These are large, so only the first and the last run get them.
     for number, (label, path) in enumerate(dict.fromkeys([runs[0], runs[-1]]), 1):
-        suffix, which = (f"_{number}", f" The first seed of {label}.") if label else ("", "")
+        suffix = f"_{number}" if label else ""
+        which = f" This is the first seed of {label}." if label else ""
         for name, draw in (("classes", draw_class_accuracy), ("confusion", draw_confusion)):
             yield Picture(name + suffix, CAPTIONS[name] + which, partial(draw, path.parent))
 
@@ -164,14 +171,11 @@ def _in_taxonomy(section: Section) -> Iterator[Picture]:
     yield Picture("mistake_heights", CAPTIONS["mistake_heights"] + _some_of(shown, groups), draw)
     planar = [group for group in groups if is_zipfile(group.runs[0].path / DISK)]
     for number, group in enumerate(_spread(planar, MAX_SIDE_BY_SIDE), 1):
-        suffix, which = (
-            (f"_{number}", f" The first seed of {section.label(group)}.") if section.keys else ("", "")
-        )
-        yield Picture(
-            f"tree{suffix}",
-            CAPTIONS["tree"] + which,
-            partial(draw_tree_on_disk, group.runs[0].path, taxonomy),
-        )
+        name, caption = "tree", CAPTIONS["tree"]
+        if section.keys:
+            name += f"_{number}"
+            caption += f" This is the first seed of {section.label(group)}."
+        yield Picture(name, caption, partial(draw_tree_on_disk, group.runs[0].path, taxonomy))
 
 
 def _side_by_side(section: Section) -> Iterator[Picture]:
@@ -182,9 +186,10 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
             return [], ""
         looks = styles(shown, section.keys)
         runs = [(looks[group]["label"], group.runs[0].path / file) for group in shown]
-        for path in (path for _, path in runs if path.suffix == ".npz"):
-            require(is_zipfile(path), f"{path} is damaged. Copy the run again, or delete that file.")
-        return runs, f" The first seed of each.{_some_of(shown, groups)}"
+        for _, path in runs:
+            if path.suffix == ".npz":
+                require(is_zipfile(path), f"{path} is damaged. Copy the run again, or delete that file.")
+        return runs, f" Only the first seed of each model is shown.{_some_of(shown, groups)}"
 
     runs, remark = first_seeds(CLASS_TABLE, MAX_SIDE_BY_SIDE)
     if runs:
@@ -194,21 +199,7 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
         yield Picture("attack_examples", CAPTIONS["attack_examples"] + remark, partial(draw_examples, runs))
     runs, remark = first_seeds(SCORES_FILE, MAX_SIDE_BY_SIDE)
     if runs:
-        # Only here, because scikit-learn takes a second to import.
-        from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
-
-        titles, main = ood_scores(section), main_scores(section)
-        # A figure for each main score, and one for all the others.
-        figures = {slug(score): [score] for score in main} | {
-            "others": [each for each in titles if each not in main]
-        }
-        for suffix, scores in figures.items():
-            heading = ", ".join(titles[score] for score in scores).capitalize()
-            for name, draw in (
-                (("ood_histograms", draw_histograms), ("ood_roc", draw_roc_curves)) if scores else ()
-            ):
-                caption = f"{heading}. {CAPTIONS[name]}{remark}"
-                yield Picture(f"{name}_{suffix}", caption, partial(draw, runs, scores, section.parts))
+        yield from _of_scores(section, runs, remark)
     runs, remark = first_seeds(DISK, MAX_DISKS)
     if runs:
         yield Picture("disk", CAPTIONS["disk"] + remark, partial(draw_embeddings, runs))
@@ -218,12 +209,28 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
             yield from _own_figures(group, describe(group.settings, section.keys), f"_{number}")
 
 
+def _of_scores(section: Section, runs: Sequence[tuple[str, Path]], remark: str) -> Iterator[Picture]:
+    """Yield histograms and ROC curves for each main score, and then for all the others together."""
+    # Only here, because scikit-learn takes a second to import.
+    from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
+
+    titles, main = ood_scores(section), main_scores(section)
+    figures = {slug(score): [score] for score in main}
+    if others := [score for score in titles if score not in main]:
+        figures["others"] = others
+    for suffix, scores in figures.items():
+        heading = ", ".join(titles[score] for score in scores).capitalize()
+        for name, draw in (("ood_histograms", draw_histograms), ("ood_roc", draw_roc_curves)):
+            caption = f"{heading}. {CAPTIONS[name]}{remark}"
+            yield Picture(f"{name}_{suffix}", caption, partial(draw, runs, scores, section.components))
+
+
 def _spread(groups: Sequence[Group], most: int) -> list[Group]:
-    """At most so many, evenly from the first to the last."""
+    """Return at most so many of the groups, evenly spaced from the first to the last."""
     if len(groups) <= most:
         return list(groups)
     return [groups[round(step * (len(groups) - 1) / (most - 1))] for step in range(most)]
 
 
 def _some_of(shown: Sequence[Group], groups: Sequence[Group]) -> str:
-    return f" {len(shown)} of the {len(groups)} settings are shown." * (len(shown) < len(groups))
+    return f" {len(shown)} of the {len(groups)} settings are shown." if len(shown) < len(groups) else ""

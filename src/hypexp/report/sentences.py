@@ -1,102 +1,142 @@
-"""What a section's runs show, and what they cannot, in plain sentences."""
+"""Says in plain sentences what a section's runs show, and what they cannot show."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from statistics import fmean
 
-from hypexp.analysis.comparison import CURVED, FLAT, Comparison, Finding, other_changes
-from hypexp.analysis.criteria import FAIR_KNN
-from hypexp.analysis.metrics import column, in_percent, title
+from hypexp.analysis.comparison import CURVED, FLAT, Comparison, Finding, Withheld, other_changes
 from hypexp.analysis.sections import Group, Section
+from hypexp.analysis.statistics import CONFIDENCE
+from hypexp.analysis.usual import FAIR_KNN
 from hypexp.report.tables import as_text
-from hypexp.text import MODEL_KEYS, counted, setting_name
+from hypexp.text import MODEL_KEYS, counted, listed, printable, setting_name
 
-# Beyond so many, only the wins and losses get a sentence, and only as many.
+# With more comparisons than this, only the wins and losses get a sentence, and at most this many.
 MAX_SENTENCES = 24
 _TESTED = ("test/", "attack/", "ood/")
+_ATTACK_ALIKE = "To attack both models alike, add attack.worst_case=true."
+_WITHHELD: dict[Withheld, str] = {
+    "failed seeds": "Some seeds failed, and a mean without them may look too good.",
+    "masked gradients": f"{{model}} masks its gradients, so it looks more robust than it is. {_ATTACK_ALIKE}",
+    "stronger attacks": f"{{model}} masks its gradients, so it was given stronger attacks. {_ATTACK_ALIKE}",
+    "scale": "No such difference shows after temperature scaling, so the size of the logits may explain it.",
+    "scale with more seeds": "More seeds would decide it only if a difference also showed after temperature "
+    "scaling.",
+}
 
 
 def verdicts(comparison: Comparison) -> list[str]:
-    """Metric by metric: each difference, and then what it is owed to."""
-    shown = [each for each in comparison.findings if not comparison.is_step(each)]
-    sentences = []
+    """Return a short paragraph on each difference, metric by metric."""
+    shown = [finding for finding in comparison.findings if not comparison.is_step(finding)]
+    paragraphs = []
     if len(shown) > MAX_SENTENCES:
-        counts = Counter(each.verdict or "without a verdict" for each in shown).most_common()
-        tally = ", ".join(f"{count} {verdict}" for verdict, count in counts)
-        sentences.append(f"Of {counted(len(shown), 'comparison')}: {tally}. The table lists them all.")
-        shown = [each for each in shown if each.verdict in ("better", "worse")][:MAX_SENTENCES]
+        counts = Counter(finding.verdict or "without a verdict" for finding in shown).most_common()
+        tally = listed(f"{count} {verdict}" for verdict, count in counts)
+        paragraphs.append(
+            f"There are {len(shown)} comparisons: {tally}. The table of differences lists them all."
+        )
+        shown = [finding for finding in shown if finding.verdict in ("better", "worse")][:MAX_SENTENCES]
     for finding in shown:
-        sentences.append(_verdict(finding, comparison))
-        if _scale_was_tuned(comparison.section) and (steps := comparison.steps(finding)):
-            clipping, curvature = (
-                f"{_amount(step, unit=False)} ({step.verdict or 'no verdict'})" for step in steps
-            )
-            sentences[-1] += f" Of that difference, clipping gives {clipping} and curvature {curvature}."
-    return sentences
+        paragraph = _verdict(finding, comparison)
+        steps = comparison.steps(finding)
+        if steps and _scale_was_tuned(comparison.section):
+            clipping, curvature = (_amount(step, with_verdict=True) for step in steps)
+            paragraph += f" Clipping accounts for {clipping}, and curvature for {curvature}."
+        paragraphs.append(paragraph)
+    return paragraphs
 
 
-def overview(section: Section, metrics: Sequence[str]) -> list[str]:
-    """For runs that compare no models."""
-    metric = next(iter(metrics), "")
-    groups = [group for group in section.groups if group.values(metric)]
-    if not groups:
+def overview(comparison: Comparison) -> list[str]:
+    """State the first metric's result, or its range, for runs that compare no models."""
+    if not comparison.compared:
         return []
-    groups.sort(key=lambda group: fmean(group.values(metric)))
-    least, most = (
-        as_text(group.estimate(metric), column(metric).digits) for group in (groups[0], groups[-1])
-    )
-    if len(groups) == 1:
-        seeds = counted(len(groups[0].runs), "seed")
-        return [f"{section.label(groups[0])} scores {most} in {title(metric)}, with {seeds}."]
+    section, key = comparison.section, comparison.compared[0]
+    metric = section.metric(key)
+    groups = [group for group in section.groups if group.values(key)]
+    groups.sort(key=lambda group: fmean(group.values(key)))
+
+    def result(group: Group) -> str:
+        unit = "%" if metric.percent else ""
+        return as_text(group.estimate(key), metric.digits) + unit
+
+    lowest, highest = groups[0], groups[-1]
+    if lowest is highest:
+        seeds = counted(len(lowest.runs), "seed")
+        return [f"For {section.label(lowest)}, the {metric.name} is {result(lowest)}, from {seeds}."]
     return [
-        f"The {title(metric)} ranges from {least} ({section.label(groups[0])}) "
-        f"to {most} ({section.label(groups[-1])})."
+        f"The {metric.name} ranges from {result(lowest)} for {section.label(lowest)} "
+        f"to {result(highest)} for {section.label(highest)}."
     ]
 
 
+def interval_note(comparison: Comparison) -> str:
+    note = f"The {CONFIDENCE:.0%} intervals allow for chance in the seeds"
+    if any(finding.contrast.images for finding in comparison.findings):
+        note += " and in the choice of test images"
+    if len(comparison.findings) > 1:
+        note += f". They are widened so that all {len(comparison.findings)} hold together"
+    return f"{note}."
+
+
 def caveats(comparison: Comparison) -> Iterator[str]:
-    """Whatever else than the models could explain a difference."""
-    section, pairs = comparison.section, comparison.pairs
-    on_purpose = [] if set(MODEL_KEYS) & set(section.keys) else section.keys
-
-    def named(key: str, *groups: Group) -> bool:
-        """A comparison's model may have a setting in its name, as "euclidean loss=hxe" has."""
-        return key in on_purpose or any(f" {setting_name(key)}=" in group.model for group in groups)
-
-    changes = {
-        (model.model, base.model): keys
-        for model, base in pairs
-        if (keys := [key for key in other_changes(section, model, base) if not named(key, model, base)])
-    }
-    for (model, base), keys in changes.items():
-        yield (
-            f"{model} and {base} also differ in {', '.join(map(setting_name, keys))}, "
-            "so their difference is not the geometry's alone."
-        )
+    """Point out anything other than the models that could explain a difference."""
+    section, findings = comparison.section, comparison.findings
+    yield from _second_changes(comparison)
     classifies = "model.name" in section.first.settings
     if classifies and not _scale_was_tuned(section):
-        if any(_differ_in_scale(model, base) for model, base in pairs):
+        if any(_differ_in_scale(model, base) for model, base in comparison.pairs):
             yield (
-                "The logits' scale was not tuned, and a ball's head has four times a linear head's even as "
-                "c → 0. A difference may be owed to that and not to curvature; `hypexp compare` can tune it."
+                "The logits' scale was not tuned. A hyperbolic head's logits are four times as large as a "
+                "linear head's even at a curvature near 0, and that alone can cause a difference. "
+                "`hypexp compare` can tune the scale."
             )
-    elif classifies and any(
-        (each.model.geometry, each.base.geometry) == (CURVED, FLAT) and not comparison.steps(each)
-        for each in comparison.findings
-    ):
-        yield "Clipping and curvature changed together. A matching clipped_euclidean would separate them."
+    elif classifies:
+        both_changed = [
+            each for each in findings if (each.model.geometry, each.base.geometry) == (CURVED, FLAT)
+        ]
+        if not all(map(comparison.steps, both_changed)):
+            yield (
+                "The models differ in both clipping and curvature. To tell the two effects apart, add "
+                "clipped_euclidean with the same settings."
+            )
     if any(metric.endswith("/mistake_severity") for metric in comparison.metrics):
-        yield "Extra mild mistakes improve the severity, so read it beside top-1, or see the tree distance."
-    if any(
-        "/knn/" in each.metric and each.model.geometry[1] != each.base.geometry[1]
-        for each in comparison.findings
-    ):
-        yield f"Clipping normalises one side's features, which favours it under knn. {FAIR_KNN} is fair."
-    if any(
-        each.metric.startswith(_TESTED) and each.difference.interval and not each.contrast.images
-        for each in comparison.findings
-    ):
-        yield "Some results were not saved image by image, so their intervals allow for the seeds only."
+        yield (
+            "A model that makes additional mild mistakes gets a better severity. Read the severity beside "
+            "top-1 accuracy, or use the tree distance."
+        )
+    if any("/knn/" in each.metric and each.model.geometry[1] != each.base.geometry[1] for each in findings):
+        yield (
+            "Clipping normalises one model's features, which gives it an advantage under the knn score. "
+            f"{FAIR_KNN} treats both models alike."
+        )
+    without_images = [
+        each.definition.name
+        for each in findings
+        if each.metric.startswith(_TESTED) and each.difference.interval and not each.contrast.images
+    ]
+    if without_images:
+        yield (
+            f"The intervals for {listed(dict.fromkeys(without_images))} allow for the seeds only, and may be "
+            "too narrow. The runs saved no value for each test image."
+        )
+
+
+def _second_changes(comparison: Comparison) -> Iterator[str]:
+    section = comparison.section
+    # Where all the runs are of one model, the swept settings are what is being compared.
+    on_purpose = [] if set(MODEL_KEYS) & set(section.keys) else section.keys
+    changes = {}
+    for model, base in comparison.pairs:
+        # A model may have a setting in its name, as "euclidean loss=hxe" has.
+        names = f"{model.model} {base.model}"
+        keys = [setting_name(key) for key in other_changes(section, model, base) if key not in on_purpose]
+        if unnamed := [key for key in keys if f" {key}=" not in names]:
+            changes[model.model, base.model] = unnamed
+    for (one, other), keys in changes.items():
+        yield (
+            f"{one} and {other} also differ in {', '.join(keys)}, so the difference between them may not be "
+            "due to their geometry."
+        )
 
 
 def _differ_in_scale(model: Group, base: Group) -> bool:
@@ -109,31 +149,47 @@ def _scale_was_tuned(section: Section) -> bool:
 
 
 def _verdict(finding: Finding, comparison: Comparison) -> str:
-    model, base, amount = comparison.name(finding.model), comparison.name(finding.base), _amount(finding)
-    if finding.criterion is None:
-        return f"In {title(finding.metric)}, {model} differs from {base} by {amount}."
-    subject, margin = f"In {finding.criterion.name}, {model}", f"±{finding.margin:g}"
-    if finding.verdict == "equivalent":
-        return f"{subject} is equivalent to {base} within {margin}: {amount}."
+    model, base = comparison.name(finding.model), comparison.name(finding.base)
+    opening, amount = f"In {finding.definition.name},", _amount(finding)
+    if finding.verdict is None:
+        return f"{opening} {model} differs from {base} by {amount}."
     if finding.verdict == "undecided":
-        return f"{subject} against {base} is undecided: {amount}. {_what_would_decide(finding)}"
+        return (
+            f"{opening} it is undecided whether {model} is better or worse than {base}. "
+            f"The difference is {amount}. {_what_would_decide(finding)}"
+        )
+    relation = "equivalent to" if finding.verdict == "equivalent" else f"{finding.verdict} than"
+    sentences = f"{opening} {model} is {relation} {base}. The difference is {amount}"
     assert finding.difference.interval
-    slight = max(map(abs, finding.difference.interval)) < finding.margin
-    return f"{subject} is {finding.verdict} than {base}{f', though within {margin}' * slight}: {amount}."
+    if max(map(abs, finding.difference.interval)) < finding.margin:
+        sentences += f", which is within the margin of ±{finding.margin:g}"
+    return f"{sentences}."
 
 
 def _what_would_decide(finding: Finding) -> str:
     if finding.withheld:
-        return finding.withheld
+        return _WITHHELD[finding.withheld].format(model=finding.masking and printable(finding.masking.model))
+    if not finding.contrast.spreads:
+        return "A verdict needs two seeds or more."
     if not finding.difference.interval:
-        return "All seeds tie." if finding.contrast.spreads else "An interval needs two seeds or more."
+        return "Every seed gave the same difference, so there is no interval."
     if finding.more_seeds:
-        return f"About {counted(finding.more_seeds, 'more seed')} would decide."
+        return f"About {counted(finding.more_seeds, 'more seed')} would decide it."
     if finding.contrast.images:
-        return "More seeds would not decide: the test set is too small."
-    return "No feasible number of seeds would decide."
+        return "More seeds would not decide it, because the test set is too small."
+    return "No feasible number of seeds would decide it."
 
 
-def _amount(finding: Finding, unit: bool = True) -> str:
-    value, _, interval = as_text(finding.difference, column(finding.metric).digits).partition(" ")
-    return " ".join(filter(None, [value, "points" * (unit and in_percent(finding.metric)), interval]))
+def _amount(finding: Finding, with_verdict: bool = False) -> str:
+    """Return a difference in words, such as "+3.00 points (interval +1.76 to +4.24)"."""
+    digits = finding.definition.digits
+    amount = as_text(finding.difference.value, digits, sign="+")
+    if finding.definition.percent:
+        amount += " points"
+    remarks = []
+    if finding.difference.interval:
+        low, high = (as_text(end, digits, sign="+") for end in finding.difference.interval)
+        remarks.append(f"interval {low} to {high}")
+    if with_verdict and finding.verdict:
+        remarks.append(finding.verdict)
+    return f"{amount} ({', '.join(remarks)})" if remarks else amount

@@ -1,4 +1,4 @@
-"""A table, and its forms: text, CSV and LaTeX."""
+"""A table, and how to write it as text, CSV and LaTeX."""
 
 import csv
 import re
@@ -49,7 +49,7 @@ class Column:
     heading: str  # for readers
     numeric: bool = False
     digits: int | None = None  # after the point; None means three significant ones
-    aside: bool = False  # someone else's figures, beside the column before
+    aside: bool = False  # it holds published figures for the column before it
 
 
 def setting_column(key: str) -> Column:
@@ -93,7 +93,9 @@ class Table:
         ]
 
 
-def as_text(cell: Cell, digits: int | None) -> str:
+def as_text(cell: Cell, digits: int | None, sign: str = "") -> str:
+    """Format a cell. With `sign="+"`, a plain number that is positive gets its sign too."""
+
     def number(value: float, sign: str = "") -> str:
         text = f"{value:{sign}z#.3g}".rstrip(".") if digits is None else f"{value:{sign}z.{digits}f}"
         return re.sub("^-", "−", text)
@@ -108,11 +110,11 @@ def as_text(cell: Cell, digits: int | None) -> str:
         case Difference(value, interval):
             ends = f" [{number(interval[0], '+')}, {number(interval[1], '+')}]" if interval else ""
             return number(value, "+") + ends
-    return number(cell)
+    return number(cell, sign)
 
 
 def to_csv(table: Table) -> str:
-    """Unrounded numbers, with a deviation or an interval's ends in columns of their own."""
+    """Return the table unrounded, with deviations and the ends of intervals in columns of their own."""
     columns = []
     for position, column in enumerate(table.columns):
         fields = pd.DataFrame([_as_fields(row[position]) for row in table.rows] or {"": []}, dtype=object)
@@ -133,13 +135,13 @@ def _as_fields(cell: Cell) -> dict[str, str | float | None]:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before text that starts like a formula, which a spreadsheet would otherwise run."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def to_latex(table: Table, subject: str, prefix: str = "") -> str:
-    """`subject` says what was run on what data. The label is the table's name, after `prefix`."""
+    """Return the table as LaTeX. `subject` ends its caption, and `prefix` begins its label."""
     # pandas' own escaping leaves out < > | [ and the signs, and cannot be told to add them.
     cells = pd.DataFrame([table.headings, *table.text_rows]).map(_escape)
     alignment = "".join("r" if column.numeric else "l" for column in table.columns)
@@ -156,4 +158,4 @@ def to_latex(table: Table, subject: str, prefix: str = "") -> str:
 
 def _escape(text: str) -> str:
     # Two hyphens would fuse into a dash.
-    return "-{}".join(part.translate(str.maketrans(LATEX)) for part in re.split(r"-(?=-)", text))
+    return "-{}".join(piece.translate(str.maketrans(LATEX)) for piece in re.split(r"-(?=-)", text))

@@ -5,16 +5,16 @@ from typing import Any
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from hypexp.analysis.metrics import OOD_METRICS, title
+from hypexp.analysis.metrics import OOD_METRICS, get_metric
+from hypexp.analysis.usual import STANDARD_SCORES
 from hypexp.config.ood import MEAN
-from hypexp.report.papers import papers_scores
 
 MAX_RUNS = 40
 
 
 def make_sections() -> list[workspaces.Section]:
-    """No panel averages runs: W&B cannot know which of them share their data and settings."""
-    ood = [f"ood/{MEAN}/{score}/{metric}" for score in papers_scores() for metric in OOD_METRICS]
+    """Return the panels by topic. None averages runs: W&B cannot know which share their data and settings."""
+    ood = [f"ood/{MEAN}/{score}/{metric}" for score in STANDARD_SCORES for metric in OOD_METRICS]
     contents: dict[str, list[Any]] = {
         "Training": [
             *map(_curve, ["train/loss", "test/loss", "train/top1", "val/top1", "test/top1", "train/lr"]),
@@ -67,11 +67,11 @@ def make_workspace(entity: str, project: str, name: str) -> workspaces.Workspace
 
 def _curve(metric: str) -> panels.LinePlot:
     logarithmic = metric.endswith(("loss", "grad_norm"))
-    return panels.LinePlot(title=title(metric), x="epoch", y=[metric], log_y=logarithmic)
+    return panels.LinePlot(title=get_metric(metric).heading, x="epoch", y=[metric], log_y=logarithmic)
 
 
 def _bars(metric: str) -> panels.BarPlot:
-    return panels.BarPlot(title=title(metric), metrics=[metric], max_runs_to_show=MAX_RUNS)
+    return panels.BarPlot(title=get_metric(metric).heading, metrics=[metric], max_runs_to_show=MAX_RUNS)
 
 
 def _pictures(key: str, heading: str) -> panels.MediaBrowser:
@@ -80,7 +80,7 @@ def _pictures(key: str, heading: str) -> panels.MediaBrowser:
 
 def _scatter(setting: str, metric: str) -> panels.ScatterPlot:
     x, y = panels.Config(setting), panels.SummaryMetric(metric)
-    return panels.ScatterPlot(title=f"{title(metric)} against {setting}", x=x, y=y, log_x=True)
+    return panels.ScatterPlot(title=f"{get_metric(metric).heading} against {setting}", x=x, y=y, log_x=True)
 
 
 def _parallel(settings: list[str], metric: str) -> panels.ParallelCoordinatesPlot:
@@ -89,4 +89,4 @@ def _parallel(settings: list[str], metric: str) -> panels.ParallelCoordinatesPlo
         panels.SummaryMetric(metric),
     ]
     columns = [panels.ParallelCoordinatesPlotColumn(metric=axis) for axis in axes]
-    return panels.ParallelCoordinatesPlot(title=f"Settings and {title(metric)}", columns=columns)
+    return panels.ParallelCoordinatesPlot(title=f"Settings and {get_metric(metric).heading}", columns=columns)

@@ -19,7 +19,7 @@ RIGHT, WRONG = "#222222", PALETTE[3]
 
 
 def draw_examples(runs: Sequence[tuple[str, Path]]) -> Figure:
-    """Two rows from each run's `attack_examples.npz`, each image above the class predicted for it."""
+    """Draw two rows from each run's `attack_examples.npz`, each image above the class predicted for it."""
     saved = []
     for _, path in runs:
         with np.load(path) as file:
@@ -45,12 +45,12 @@ def draw_examples(runs: Sequence[tuple[str, Path]]) -> Figure:
             for column, predicted in enumerate(run[f"{kind}_predictions"]):
                 right = predicted == run["labels"][column]
                 _draw_image(row[column], run[kind][column], str(run["classes"][predicted]), right)
-    figure.supxlabel("Above: the true class. Below: the prediction, ✗ if wrong.", fontsize=7.5)
+    figure.supxlabel("True classes are above, predictions below. ✗ marks a mistake.", fontsize=7.5)
     return figure
 
 
 def draw_eps_curve(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> Figure:
-    """Robust accuracy with its 95% interval, from the results of jobs that were given a list of eps."""
+    """Draw robust accuracy with its 95% interval, from the results of jobs that were given a list of eps."""
     figure, axes = new_figure()
     panel = axes[0, 0]
     lines, in_levels = [], False
@@ -75,7 +75,7 @@ def draw_eps_curve(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> Figure:
 
 
 def _mark_eps(panel: Axes, levels: int) -> None:
-    """Round ticks, in the unit that eps was typed in."""
+    """Put ticks at round values, in the unit that eps was typed in."""
     low, high = np.multiply(panel.get_xlim(), levels)
     ticks = [
         tick for tick in MaxNLocator(6, steps=[1, 2, 4, 5, 10]).tick_values(low, high) if low <= tick <= high

@@ -1,4 +1,4 @@
-"""Each class's accuracy, and the confusion matrix, from a run's tables. Names give way as classes grow."""
+"""Each class's accuracy, and the confusion matrix, from a run's tables."""
 
 from pathlib import Path
 
@@ -23,20 +23,24 @@ LETTERS = 22
 
 
 def draw_class_accuracy(folder: Path) -> Figure:
-    """From the worst class to the best. Of very many, all are drawn as a curve, and both ends named."""
+    """Draw a bar for each class, worst first. With very many, draw both ends and a curve of all."""
     table = read_class_table(folder).dropna().sort_values("top1", kind="stable")
     table["class"] = _names(table["class"])
     named = len(table) <= MOST_NAMED
-    parts = [table[start : start + BARS_IN_COLUMN] for start in range(0, len(table), BARS_IN_COLUMN)]
-    parts = parts if named else [table[:BARS_IN_COLUMN], table[-BARS_IN_COLUMN:]]
-    columns, rows = len(parts) + (not named), len(parts[0])
+    if named:
+        pieces = [table[start : start + BARS_IN_COLUMN] for start in range(0, len(table), BARS_IN_COLUMN)]
+        columns = len(pieces)
+    else:
+        pieces = [table[:BARS_IN_COLUMN], table[-BARS_IN_COLUMN:]]
+        columns = 3
+    rows = len(pieces[0])
     figure, axes = new_figure(1, columns, max(4.2, 2.5 * columns), 0.8 + 0.16 * rows)
     overall = np.average(table["top1"], weights=table["images"])
-    for panel, part in zip(axes.flat, parts, strict=False):
-        bars = panel.barh(range(len(part)), part["top1"], color=PALETTE[0], height=0.7)
+    for panel, piece in zip(axes.flat, pieces, strict=False):
+        bars = panel.barh(range(len(piece)), piece["top1"], color=PALETTE[0], height=0.7)
         panel.bar_label(bars, fmt="%.0f", padding=2, fontsize=7)
         panel.axvline(overall, color="#999999", linewidth=0.8, linestyle="--", zorder=0)
-        panel.set_yticks(range(len(part)), part["class"], fontsize=7.5)
+        panel.set_yticks(range(len(piece)), piece["class"], fontsize=7.5)
         panel.set(xlim=(0, 112), xticks=[0, 50, 100], ylim=(rows - 0.4, -0.6), xlabel="top-1 %")
     if not named:
         worst, best, curve = axes.flat
@@ -48,7 +52,7 @@ def draw_class_accuracy(folder: Path) -> Figure:
 
 
 def draw_confusion(folder: Path) -> Figure:
-    """Where cells are too small for their counts, the commonest mistakes are listed beside them."""
+    """Draw the confusion matrix. If its cells are too small for their counts, list the commonest mistakes."""
     classes, taxonomy = read_class_table(folder), read_taxonomy(folder)
     names, count = _names(classes["class"]), len(classes)
     pairs = read_image_table(folder).value_counts(["label_index", "prediction_index"]).reset_index()
@@ -64,7 +68,8 @@ def draw_confusion(folder: Path) -> Figure:
         side = 2.4 + 0.24 * count
         figure, axes = new_figure(1, 1, side + 0.8, side)
         for label, prediction, number, share in zip(labels, predictions, images, shares, strict=True):
-            ink, size = "white" if share > 40 else "black", 7 if number < 1000 else 5.5
+            ink = "white" if share > 40 else "black"
+            size = 7 if number < 1000 else 5.5
             axes[0, 0].text(prediction, label, number, ha="center", va="center", color=ink, fontsize=size)
     else:
         figure, axes = new_figure(1, 2, 10.5, 8.4, width_ratios=[9, 1])
@@ -75,7 +80,7 @@ def draw_confusion(folder: Path) -> Figure:
         matrix[labels, predictions] = shares
         panel.imshow(matrix, norm=colours.norm, cmap=colours.cmap, interpolation="nearest")
         size, upright = min(8, 450 / count), max(map(len, names)) > 2
-        panel.set_xticks(places, names, fontsize=size, rotation=90 * upright)
+        panel.set_xticks(places, names, fontsize=size, rotation=90 if upright else 0)
         panel.set_yticks(places, names, fontsize=size)
         panel.tick_params(length=0)
         panel.set(xlabel="prediction", ylabel="label")
@@ -102,9 +107,8 @@ def draw_confusion(folder: Path) -> Figure:
 
 def _outline_branches(panel: Axes, taxonomy: Taxonomy, places: np.ndarray) -> None:
     nodes, labels = taxonomy.memberships
-    for first, count in (
-        pd.Series(places[labels]).groupby(nodes).agg(["min", "size"]).drop_duplicates().to_numpy()
-    ):
+    spans = pd.Series(places[labels]).groupby(nodes).agg(["min", "size"]).drop_duplicates()
+    for first, count in spans.to_numpy():
         if count > 1:
             corner = (first - 0.5, first - 0.5)
             panel.add_patch(Rectangle(corner, count, count, fill=False, color="#777777", linewidth=0.4))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hypexp.analysis.metrics import title
+from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.records import group_by
 from hypexp.analysis.sections import Group
 from hypexp.report.figures.series import cap_percent, draw_band, new_panels, styles
@@ -18,7 +18,7 @@ LOGARITHMIC_RATIO = 30
 
 
 def history(group: Group, metric: str) -> dict[int, list[float]]:
-    """The seeds' values at each epoch that all of them logged."""
+    """Return the seeds' values at each epoch that all of them logged."""
     logged = [
         (row["epoch"], row[metric])
         for run in group.runs
@@ -43,8 +43,8 @@ def draw_curves(groups: Sequence[Group], keys: Sequence[str], metrics: Sequence[
             panel.set_yscale("log")
         for group, line in lines.items():
             draw_band(panel, list(line), list(line.values()), looks[group], len(line) <= MAX_MARKED_EPOCHS)
-        panel.set(xlabel="epoch", ylabel=title(metric))
+        panel.set(xlabel="epoch", ylabel=get_metric(metric).heading)
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-        if "%" in title(metric):
+        if get_metric(metric).percent:
             cap_percent(panel)
     return figure

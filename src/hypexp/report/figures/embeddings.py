@@ -29,7 +29,7 @@ CLIP_LINE: dict[str, Any] = {"linestyle": (0, (4, 3)), "linewidth": 0.9, "color"
 
 
 def draw_embeddings(runs: Sequence[tuple[str, Path]]) -> Figure:
-    """A panel for each run."""
+    """Draw each run's test images and class regions in a panel of its own."""
     saved = []
     for _, path in runs:
         with np.load(path) as file:
@@ -37,7 +37,9 @@ def draw_embeddings(runs: Sequence[tuple[str, Path]]) -> Figure:
     clipped = any(run["clipped"] for run in saved)
     rows = math.ceil(len(runs) / MAX_COLUMNS)
     columns = math.ceil(len(runs) / rows)
-    height = (PANEL_INCHES + 0.4 * any(label for label, _ in runs)) * rows + 0.25 * clipped
+    title_inches = 0.4 if any(label for label, _ in runs) else 0
+    legend_inches = 0.25 if clipped else 0
+    height = (PANEL_INCHES + title_inches) * rows + legend_inches
     figure, axes = new_figure(rows, columns, PANEL_INCHES * columns + 0.2, height)
     for panel, (label, _), run in zip(axes.flat, runs, saved, strict=False):
         centres = _centres(run)
@@ -57,7 +59,7 @@ def draw_embeddings(runs: Sequence[tuple[str, Path]]) -> Figure:
 
 
 def _centres(run: Mapping[str, np.ndarray]) -> dict[int, complex]:
-    """The median point of each class that has images, in their order around the origin."""
+    """Return the median point of each class that has images, in their order around the origin."""
     points, labels = run["points"], run["labels"]
     centres = {
         int(label): complex(*np.median(points[labels == label], axis=0)) for label in np.unique(labels)
@@ -66,11 +68,12 @@ def _centres(run: Mapping[str, np.ndarray]) -> dict[int, complex]:
 
 
 def _class_colours(count: int, around: Sequence[int]) -> np.ndarray:
-    """Where there are more classes than colours, these go round in turn, so that neighbours differ."""
+    """Return each class's colour. If there are too few, they repeat in turn so that neighbours differ."""
     turns = np.arange(count)
     if count > len(PALETTE):
         turns[list(around)] = np.arange(len(around))
-        turns[around[-1]] += len(around) % len(PALETTE) == 1  # The last lies beside the first.
+        if len(around) % len(PALETTE) == 1:  # The last lies beside the first, and would have its colour.
+            turns[around[-1]] += 1
     return to_rgba_array(PALETTE)[turns % len(PALETTE)]
 
 
@@ -82,7 +85,7 @@ def name_classes(
     radius: float,
     gap: float = NAME_RADIANS,
 ) -> None:
-    """Like spokes around the rim, each with a line to its class."""
+    """Write the names like spokes around the rim, each with a line to its class."""
     angles = _apart(np.array([cmath.phase(centre) for centre in centres.values()]), gap)
     names = shortened(map(printable, classes), 14)
     for (label, centre), angle in zip(centres.items(), angles, strict=True):
@@ -94,7 +97,7 @@ def name_classes(
             names[label],
             color=colours[label] * (0.75, 0.75, 0.75, 1),
             fontsize=7,
-            rotation=math.degrees(angle) + 180 * left,
+            rotation=math.degrees(angle) + (180 if left else 0),
             rotation_mode="anchor",
             ha="right" if left else "left",
             va="center",
@@ -102,7 +105,8 @@ def name_classes(
 
 
 def _apart(angles: np.ndarray, gap: float) -> np.ndarray:
-    """Ascending angles, moved as little as keeps them `gap` apart. The extra turns close the circle."""
+    """Move ascending angles as little as will keep them `gap` apart."""
+    # A copy on either side keeps the last angle apart from the first.
     turns = np.concatenate([angles - 2 * np.pi, angles, angles + 2 * np.pi])
     room = gap * np.arange(len(turns))
     return np.split(isotonic_regression(turns - room).x + room, 3)[1]
@@ -119,7 +123,7 @@ def _draw_regions(panel: Axes, run: Mapping[str, np.ndarray], colours: np.ndarra
 
 
 def draw_frame(panel: Axes, run: Mapping[str, np.ndarray], room: float) -> float:
-    """Returns the radius of what is shown."""
+    """Draw the clip radius and the ball's boundary, and return the radius of what is shown."""
     reach = float(run["radii"][-1])
     edge = reach if run["clipped"] else reach / MARGIN / math.sqrt(2)
     if run["clipped"]:

@@ -47,13 +47,12 @@ def fonts_for(figure: Figure) -> Iterator[None]:
 
 
 def _cover(characters: set[int]) -> tuple[list[str], set[int]]:
-    """A few families that have these characters between them, and the characters that none has."""
+    """Return a few families that have these characters between them, and the characters that none has."""
     _add_new_fonts()
     offers = {}
     for font in fontManager.ttflist:
-        is_placeholder = (
-            font.name.replace(" ", "").lstrip(".").startswith("LastResort")
-        )  # boxes for everything
+        # This font claims every character, and draws each as a box.
+        is_placeholder = font.name.replace(" ", "").lstrip(".").startswith("LastResort")
         if not is_placeholder and font.name not in offers and characters & _characters(font.fname):
             offers[font.name] = characters & _characters(_file_of(font.name))
     preferred = sorted(offers, key=lambda name: ("Sans" not in name, "Mono" in name, name))

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hypexp.analysis.comparison import Comparison, Finding
-from hypexp.analysis.metrics import column, in_percent, title
 from hypexp.analysis.records import group_by
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.report.tables import as_text
@@ -21,7 +20,7 @@ UNDECIDED = "#555555"
 
 
 def draw_forest(comparison: Comparison) -> Figure:
-    """A panel for each metric."""
+    """Draw a panel for each metric, with a row for each pair of models."""
     by_metric = group_by(comparison.findings, lambda each: each.metric)
     labels = _labels(comparison)
     longest = max(map(len, labels.values()))
@@ -31,19 +30,19 @@ def draw_forest(comparison: Comparison) -> Figure:
     for panel, findings in zip(axes.flat, by_metric.values(), strict=True):
         panel.set_yticks(range(len(findings)), [labels[each] for each in findings])
         _draw_panel(panel, findings, comparison)
-    unit = " in points" * all(map(in_percent, by_metric))
-    axes[-1, 0].set_xlabel(f"difference{unit}")
+    in_points = all(each.definition.percent for each in comparison.findings)
+    axes[-1, 0].set_xlabel("difference in points" if in_points else "difference")
     return figure
 
 
 def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
-    """The same for a terminal of that width."""
+    """Yield the lines of the same plot for a terminal of that width."""
     labels = _labels(comparison)
     longest = max(map(len, labels.values()))
     half = max(6, min(24, (width - longest - len("equivalent") - 7) // 2))
     for findings in group_by(comparison.findings, lambda each: each.metric).values():
         reach = _reach(findings)
-        yield f"{_heading(findings[0])}; the axis spans ±{reach:.3g}"
+        yield f"{_heading(findings[0])} (the axis spans ±{reach:.3g})"
         for each in findings:
             ends = (*_ends(each), each.difference.value)
             low, high, point = (half + round(half * end / reach) for end in ends)
@@ -55,7 +54,7 @@ def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
 
 def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison) -> None:
     first, reach = findings[0], 1.05 * _reach(findings)
-    if first.criterion:
+    if first.verdict:
         panel.axvspan(-first.margin, first.margin, color="#E9ECEF", linewidth=0)
     panel.axvline(0, color="#222222", linewidth=0.8)
     for row, each in enumerate(findings):
@@ -63,7 +62,7 @@ def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison
         face = "white" if comparison.is_step(each) else colour
         panel.plot(_ends(each), [row, row], color=colour)
         panel.plot([each.difference.value], [row], "o", color=colour, markerfacecolor=face, markersize=5)
-        text = f"{as_text(each.difference, column(each.metric).digits)}  {each.verdict or ''}"
+        text = f"{as_text(each.difference, each.definition.digits)}  {each.verdict or ''}"
         panel.text(1.02, row, text, color=colour, va="center", transform=panel.get_yaxis_transform())
     panel.set(xlim=(-reach, reach), ylim=(len(findings) - 0.5, -0.5))
     panel.set_title(textwrap.fill(_heading(first), 80), loc="left")
@@ -72,9 +71,10 @@ def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison
 
 
 def _heading(finding: Finding) -> str:
-    if not (rule := finding.criterion):
-        return title(finding.metric)
-    return f"{rule.name}: {'right' if rule.direction > 0 else 'left'} is better"
+    metric = finding.definition
+    if not metric.direction:
+        return metric.heading
+    return f"{metric.name}: {'right' if metric.direction > 0 else 'left'} is better"
 
 
 def _labels(comparison: Comparison) -> dict[Finding, str]:
@@ -88,5 +88,7 @@ def _ends(finding: Finding) -> tuple[float, float]:
 
 
 def _reach(findings: Sequence[Finding]) -> float:
+    """Return how far the axis must reach from zero to show every interval and the margin."""
     ends = [abs(end) for each in findings for end in _ends(each)]
-    return max(*ends, 1.2 * findings[0].margin if findings[0].criterion else 1e-12)
+    margin = findings[0].margin if findings[0].verdict else 0.0
+    return max(*ends, 1.2 * margin, 1e-12)

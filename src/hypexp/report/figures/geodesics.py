@@ -1,4 +1,4 @@
-"""Figure 4 of the clipped supplement: inside the clip radius, lines still bend and triangles are thin."""
+"""Shows that lines still bend and triangles are thin inside the clip radius (after Guo et al., 2022)."""
 
 import math
 

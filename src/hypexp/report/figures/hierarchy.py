@@ -39,7 +39,7 @@ BALL = PoincareBall(1.0)
 
 
 def draw_hierarchy(hierarchy: Hierarchy, points: np.ndarray, config: EmbedConfig) -> Figure:
-    """`points` is nodes × 2, in the unit disk unless the geometry is Euclidean."""
+    """Draw the hierarchy. `points` is nodes × 2, in the unit disk unless the geometry is Euclidean."""
     curved = config.geometry != "euclidean"
     places = points[:, 0] + 1j * points[:, 1]
     if not curved:
@@ -76,7 +76,7 @@ def draw_hierarchy(hierarchy: Hierarchy, points: np.ndarray, config: EmbedConfig
 
 
 def geodesic_arcs(starts: np.ndarray, ends: np.ndarray, curved: bool) -> np.ndarray:
-    """(links, ARC_POINTS, 2): points of each link's geodesic, from complex places in the unit disk."""
+    """Return (links, ARC_POINTS, 2) points along the geodesics between complex places in the unit disk."""
     pairs = torch.view_as_real(torch.from_numpy(np.stack([starts, ends], 1)))[:, None]
     along = (1 - torch.linspace(0, math.pi, ARC_POINTS, dtype=torch.float64).cos()) / 2
     weights = torch.stack([1 - along, along], 1)
@@ -88,7 +88,7 @@ def geodesic_arcs(starts: np.ndarray, ends: np.ndarray, curved: bool) -> np.ndar
 
 
 def _branch_colours(hierarchy: Hierarchy) -> np.ndarray:
-    """A colour for each of the largest branches that hold at most half of the nodes."""
+    """Return each node's colour. The largest branches that hold at most half of the nodes get one each."""
     below = hierarchy.descendant_counts
     owners = np.repeat(np.arange(len(hierarchy)), hierarchy.ancestor_counts)
     colours, taken = to_rgba_array([UNCOLOURED]).repeat(len(hierarchy), 0), below > len(hierarchy) / 2
@@ -103,7 +103,7 @@ def _branch_colours(hierarchy: Hierarchy) -> np.ndarray:
 
 
 def _label(panel: Axes, hierarchy: Hierarchy, places: np.ndarray, curved: bool, wordnet: bool) -> None:
-    """Those with the most descendants first, as long as there is room. At the rim they point outwards."""
+    """Label the nodes with the most descendants, while there is room. Labels at the rim point outwards."""
     boxes: list[Bbox] = []
     directions = np.empty(0, complex)
     nodes = np.argsort(-hierarchy.descendant_counts, kind="stable")[:LABELS_TRIED]

@@ -1,5 +1,6 @@
 """Score histograms and ROC curves from `ood_scores.npz`: a row for each run, a column for each score."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -13,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from hypexp import registry
-from hypexp.config.ood import IN_DISTRIBUTION
+from hypexp.analysis.ood_scores import read_score_pairs
 from hypexp.evaluation.ood.metrics import roc
 from hypexp.registry.table import Recorded
 from hypexp.report.figures.style import PALETTE, new_figure
@@ -32,39 +33,41 @@ class Curve(NamedTuple):
     colour: str
 
 
-def draw_histograms(runs: Runs, scores: Sequence[str] = (), parts: Recorded = ()) -> Figure:
-    """The share of each set's images at each score. `parts` is what the runs recorded of their plugins."""
+def draw_histograms(runs: Runs, scores: Sequence[str] = (), recorded: Recorded = ()) -> Figure:
+    """Draw the share of each set's images at each score. `recorded` describes the runs' plugins."""
     test_images = Patch(color=TEST_COLOUR, label="test images")
-    return _draw_grid(runs, scores, parts, _histogram, [test_images])
+    return _draw_grid(runs, scores, recorded, _histogram, [test_images])
 
 
-def draw_roc_curves(runs: Runs, scores: Sequence[str] = (), parts: Recorded = ()) -> Figure:
-    """Test images accepted against OOD images accepted."""
-    return _draw_grid(runs, scores, parts, _roc_curves, [])
+def draw_roc_curves(runs: Runs, scores: Sequence[str] = (), recorded: Recorded = ()) -> Figure:
+    """Draw the share of test images accepted against the share of OOD images accepted."""
+    return _draw_grid(runs, scores, recorded, _roc_curves, [])
 
 
 def _draw_grid(
     runs: Runs,
     scores: Sequence[str],
-    parts: Recorded,
+    recorded: Recorded,
     draw: Callable[[Axes, str, list[Curve]], None],
     legend: list[Patch],
 ) -> Figure:
-    """No scores named means all that were saved. A single one puts the runs side by side."""
+    """Draw these scores, or else all that were saved. A single score puts the runs side by side."""
     saved = [read_score_pairs(path) for _, path in runs]
     names = dict.fromkeys(name for run in saved for sets in run.values() for name in sets)
     colours = dict(zip(names, cycle(PALETTE)))
-    titles, axis_labels = registry.titles("score", parts), registry.axis_labels(parts)
+    titles, axis_labels = registry.titles("score", recorded), registry.axis_labels(recorded)
     scores = scores or list(dict.fromkeys(score for run in saved for score in run))
     rows, columns = (1, len(runs)) if len(scores) == 1 else (len(runs), len(scores))
-    lines = -(-len(scores) // MOST_COLUMNS)  # that each run's scores take
-    rows, columns = rows * lines, -(-columns // lines)
-    scores = [*scores, *[""] * (lines * columns - len(scores))] if lines > 1 else scores
+    lines = math.ceil(len(scores) / MOST_COLUMNS)  # that each run's scores take
+    rows, columns = rows * lines, math.ceil(columns / lines)
+    if lines > 1:
+        empty_panels = [""] * (lines * columns - len(scores))
+        scores = [*scores, *empty_panels]
     handles = [*legend, *(Line2D([], [], color=colour, label=name) for name, colour in colours.items())]
     width = max(PANEL_INCHES * columns + 0.4, 3.4)
     # A legend entry takes about 0.6 inches, and 0.07 more for each letter.
     legend_columns = max(1, int(width / (0.6 + 0.07 * max(len(name) for name in [*names, "test images"]))))
-    height = PANEL_INCHES * rows + 0.2 * -(-len(handles) // legend_columns) + 0.1
+    height = PANEL_INCHES * rows + 0.2 * math.ceil(len(handles) / legend_columns) + 0.1
     figure, axes = new_figure(rows, columns, width, height)
     panels = [(label, run, each) for (label, _), run in zip(runs, saved, strict=True) for each in scores]
     for panel, (label, run, each) in zip(axes.flat, panels, strict=True):
@@ -83,26 +86,13 @@ def _draw_grid(
     return figure
 
 
-def read_score_pairs(path: Path) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
-    """The test images' and each set's scores, by score and set."""
-    with np.load(path) as file:
-        arrays = dict(file)
-    pairs: dict[str, dict[str, tuple[np.ndarray, np.ndarray]]] = {}
-    for key, values in arrays.items():
-        name, _, score = key.partition("/")
-        if name != IN_DISTRIBUTION:
-            mixed_key = f"{IN_DISTRIBUTION}/{key}"
-            test = arrays[mixed_key if mixed_key in arrays else f"{IN_DISTRIBUTION}/{score}"]
-            pairs.setdefault(score, {})[name] = (test, values)
-    return pairs
-
-
 def _histogram(panel: Axes, axis_label: str, curves: list[Curve]) -> None:
     test = np.concatenate([curve.test for curve in curves])
     everything = np.concatenate([test, *(curve.ood for curve in curves)])
     low, high = everything.min(), everything.max()
     tied = np.isclose(low, high, rtol=1e-9, atol=1e-9)
-    edges = np.linspace(low - tied / 2, high + tied / 2, BINS + 1)
+    padding = 0.5 if tied else 0.0
+    edges = np.linspace(low - padding, high + padding, BINS + 1)
     panel.stairs(_shares(test, edges), edges, fill=True, color=TEST_COLOUR)
     for curve in curves:
         panel.stairs(_shares(curve.ood, edges), edges, color=curve.colour, linewidth=1.1)

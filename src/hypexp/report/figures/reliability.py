@@ -13,7 +13,7 @@ STAGES = {"confidence": "as trained", "calibrated_confidence": "with temperature
 
 
 def draw_reliability(runs: Sequence[tuple[str, Path]]) -> Figure:
-    """Accuracy in each bin of confidence, over the share of the images that fall in it."""
+    """Draw the accuracy in each bin of confidence, above the share of the images that fall in it."""
     width = 0.6 + (3.2 if len(runs) == 1 else 2.5) * len(runs)
     figure, axes = new_figure(2, len(runs), width, 4.4, sharex=True, sharey="row", height_ratios=[3, 1])
     edges = [100 * number / BINS for number in range(BINS + 1)]

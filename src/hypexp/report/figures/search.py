@@ -6,7 +6,7 @@ from itertools import cycle
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from hypexp.analysis.metrics import title
+from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.search import Search
 from hypexp.report.figures.series import MAX_LABEL, Style, cap_percent, new_panels
 from hypexp.report.figures.sweep import AXIS_TITLES
@@ -36,6 +36,6 @@ def draw_search(searches: Sequence[Search], colours: Sequence[str], objective: s
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         panel.xaxis.set_minor_formatter(NullFormatter())
     for panel in panels[::2]:
-        panel.set_ylabel(title(objective))
+        panel.set_ylabel(get_metric(objective).heading)
     cap_percent(panels[0])
     return figure

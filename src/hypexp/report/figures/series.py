@@ -1,4 +1,4 @@
-"""What tells the lines of a figure apart, and a mean with its band."""
+"""Gives the lines of a figure their colours and labels, and draws a mean with its band."""
 
 import math
 from collections.abc import Sequence
@@ -27,38 +27,39 @@ GEOMETRY_COLOURS = {(False, False): 0, (True, False): 1, (True, True): 2, (False
 
 
 def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
-    """A line's label, colour and dashes. Groups that agree on `keys` share a line."""
+    """Return the label, colour and dashes of each group's line. Groups that agree on `keys` share a line."""
     lines = group_by(groups, lambda group: group.at(keys))
     leaders = [members[0] for members in lines.values()]
     others = [key for key in varying(leaders, keys) if key not in MODEL_KEYS]
     models = group_by(leaders, lambda group: group.model)
     looks: dict[Group, Style] = {}
     if max(map(len, models.values())) <= len(DASHES) and (len(models) > 1 or not others):
-        for colour, members in zip(
-            model_colours([own[0] for own in models.values()]), models.values(), strict=True
-        ):
+        colours = model_colours([members[0] for members in models.values()])
+        for colour, members in zip(colours, models.values(), strict=True):
             looks |= {group: {"color": colour, "linestyle": DASHES[n]} for n, group in enumerate(members)}
     else:
         looks = _graded(leaders, others) or _one_each(leaders)
     labels = []
     for leader in looks:
-        own = varying(models[leader.model], others) if len(models) > 1 else others
-        names = [key for key in MODEL_KEYS if key in leader.settings] * (len(models) > 1 or not own)
-        labels.append(describe(leader.settings, [*names, *own]) or printable(leader.model))
+        named = others
+        if len(models) > 1:
+            named = [key for key in MODEL_KEYS if key in leader.settings]
+            named += varying(models[leader.model], others)
+        labels.append(describe(leader.settings, named) or printable(leader.model))
     for look, label in zip(looks.values(), shortened(labels, MAX_LABEL), strict=True):
         look["label"] = label
     return {group: looks[members[0]] for members in lines.values() for group in members}
 
 
 def model_colours(models: Sequence[Group]) -> list[str]:
-    """A model whose colour an earlier one has taken gets one that none of them would."""
+    """Return the colour of each model's geometry, or a spare one if an earlier model has taken that."""
     usual = [PALETTE[GEOMETRY_COLOURS[model.geometry]] for model in models]
     spare = cycle(colour for colour in PALETTE if colour not in usual)
     return [next(spare) if colour in usual[:place] else colour for place, colour in enumerate(usual)]
 
 
 def _graded(leaders: Sequence[Group], others: Sequence[str]) -> dict[Group, Style] | None:
-    """Dark to light along one swept number. Another model, which stands apart from the sweep, is dashed."""
+    """Shade the lines from dark to light along one swept number. A model that was not swept is dashed."""
     swept = max(group_by(leaders, lambda group: group.model).values(), key=len)
     apart = [group for group in leaders if group not in swept]
     keys = varying(swept, others)
@@ -84,7 +85,7 @@ def mean_and_deviation(samples: Sequence[Sequence[float]]) -> tuple[np.ndarray, 
 def draw_band(
     panel: Axes, x: Sequence[float], samples: Sequence[Sequence[float]], style: Style, markers: bool = True
 ) -> None:
-    """The mean of each x's samples, in a band of one standard deviation."""
+    """Draw the mean of each x's samples, in a band of one standard deviation."""
     mean, deviation = mean_and_deviation(samples)
     low = mean - deviation
     # No loss, norm or share is negative, and a logarithmic axis could not show it.
@@ -97,7 +98,7 @@ def draw_band(
 def new_panels(
     count: int, legend: Sequence[Style] = (), most_columns: int = 3, **subplots_kw: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of `count` panels, above a legend if that has anything to tell apart."""
+    """Make a grid of `count` panels, with a legend below if there are several lines to tell apart."""
     entries = list({id(style): style for style in legend}.values())
     rows = math.ceil(count / most_columns)
     columns = math.ceil(count / rows)
@@ -118,7 +119,7 @@ def new_panels(
 
 
 def cap_percent(panel: Axes) -> None:
-    """A band can reach past 0 or 100%, where no result can."""
+    """Keep the vertical axis between 0 and 100%, which a band can reach past."""
     low, high = panel.get_ylim()
     margin = 0.02 * (min(high, 100) - max(low, 0))
     panel.set_ylim(max(low, -margin), min(high, 100 + margin))

@@ -48,7 +48,7 @@ STYLE: dict[Any, Any] = {
 def new_figure(
     rows: int = 1, columns: int = 1, width: float = 4.5, height: float = 3.2, **subplots_kw: Any
 ) -> tuple[Figure, np.ndarray]:
-    """A figure of `width` × `height` inches in all, and its axes as a rows × columns array."""
+    """Return a figure of `width` × `height` inches, and its axes as a rows × columns array."""
     # Not a context: matplotlib reads these whenever a caller adds a text, and again when it draws the ticks.
     matplotlib.rcParams.update(STYLE)
     figure = Figure(figsize=(width, height), layout="constrained")
@@ -73,7 +73,7 @@ def save_figure(figure: Figure, path: Path) -> Path:
 
 
 def _write_logarithms_plainly(axis: Axis) -> None:
-    """A logarithmic axis labels its ticks in mathtext, which is off."""
+    """Give a logarithmic axis plain tick labels. Its own are in mathtext, which is turned off."""
     if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):

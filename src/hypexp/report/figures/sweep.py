@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from hypexp.analysis.metrics import curve_points, in_percent, title
-from hypexp.analysis.records import group_by
-from hypexp.analysis.sections import Group, Section, distinct, varying
+from hypexp.analysis.metrics import curve_points
+from hypexp.analysis.sections import Group, Section, distinct, held_still, sharing, varying
 from hypexp.report.figures.series import (
     BAND_ALPHA,
     DASHES,
@@ -24,7 +23,7 @@ from hypexp.report.figures.series import (
 )
 from hypexp.report.figures.style import new_figure
 from hypexp.report.published import published
-from hypexp.text import MODEL_KEYS, describe, is_number, setting_name, setting_value, shortened
+from hypexp.text import MODEL_KEYS, describe, setting_name, setting_value, shortened
 
 MAX_PANELS = 6
 MAX_TICKS = 10
@@ -43,60 +42,47 @@ AXIS_TITLES = {
 PUBLISHED_MARK: Style = {"marker": "D", "markerfacecolor": "white", "linestyle": ""}
 
 
-def swept_numbers(section: Section) -> list[str]:
-    """The settings that could be an axis, the one with the most values first."""
-    counts = {
-        key: max(map(len, _lines(section.groups, _beside_axis(section, key))))
-        for key in section.keys
-        if all(map(is_number, distinct(section.groups, key)))
-    }
-    return sorted((key for key in counts if counts[key] > 1), key=lambda key: -counts[key])
-
-
-def _beside_axis(section: Section, x: str) -> list[str]:
-    """The settings that hold still along a line. One chosen on validation data need not."""
-    return [key for key in section.keys if key != x and key not in section.selected]
-
-
-def _lines(groups: Sequence[Group], keys: Sequence[str]) -> list[list[Group]]:
-    return list(group_by(groups, lambda group: group.at(keys)).values())
-
-
 def facets(groups: Sequence[Group], keys: Sequence[str]) -> tuple[dict[str, list[Group]], list[str]]:
-    """Where several keys vary, one that is not the model gets a panel for each value. Also the other keys."""
+    """If several keys vary, split the groups into titled panels by one. Also return the other keys."""
     keys = varying(groups, keys)
-    for key in reversed(keys if len(keys) > 1 else []):
-        parts = group_by(groups, lambda group: group.settings.get(key))  # noqa: B023
-        if key not in MODEL_KEYS and None not in parts and len(parts) <= MAX_PANELS:
-            titled = {describe(part[0].settings, [key]): part for part in parts.values()}
-            return titled, [other for other in keys if other != key]
+    if len(keys) > 1:
+        for key in reversed(keys):
+            panels = sharing(groups, [key])
+            applies_to_all = all(group.settings.get(key) is not None for group in groups)
+            if key not in MODEL_KEYS and applies_to_all and len(panels) <= MAX_PANELS:
+                titled = {describe(members[0].settings, [key]): members for members in panels}
+                return titled, [other for other in keys if other != key]
     return {"": list(groups)}, keys
 
 
 def draw_sweep(section: Section, x: str, metric: str) -> Figure:
-    """A line that has no part in the sweep, such as a baseline's, runs level across it."""
+    """Draw a metric against a swept setting. A baseline that was not swept gets a level line."""
     groups = [group for group in section.groups if group.values(metric)]
-    parts, keys = facets(groups, _beside_axis(section, x))
+    titled, keys = facets(groups, held_still(section, x))
     looks = styles(groups, keys)
-    layout = [(part, line) for part in parts for line in _lines(parts[part], keys)]
+    layout = [(title, line) for title, members in titled.items() for line in sharing(members, keys)]
     for _, line in layout:
-        if len(line) == 1 and "linestyle" in looks[line[0]] and looks[line[0]]["linestyle"] == "-":
+        if len(line) == 1 and looks[line[0]].get("linestyle") == "-":
             looks[line[0]]["linestyle"] = DASHES[1]
-    figure, panels = new_panels(len(parts), list(looks.values()), sharey=True)
-    by_title = dict(zip(parts, panels, strict=True))
-    for part, line in layout:
-        swept = sorted((group for group in line if group.at([x]) != (None,)), key=lambda group: group.at([x]))
-        look = looks[line[0]]
+    figure, panels = new_panels(len(titled), list(looks.values()), sharey=True)
+    by_title = dict(zip(titled, panels, strict=True))
+    for title, line in layout:
+        panel, look = by_title[title], looks[line[0]]
+        swept = [group for group in line if group.settings.get(x) is not None]
+        swept.sort(key=lambda group: group.settings[x])
         if len(swept) > 1:
-            draw_band(by_title[part], [g.settings[x] for g in swept], [g.values(metric) for g in swept], look)
-        for group in line if len(swept) < 2 else [group for group in line if group not in swept]:
-            _draw_level(by_title[part], group.values(metric), look, group.settings.get(x))
-    for part, panel in by_title.items():
+            draw_band(
+                panel, [each.settings[x] for each in swept], [each.values(metric) for each in swept], look
+            )
+        for group in line:
+            if len(swept) < 2 or group not in swept:
+                _draw_level(panel, group.values(metric), look, group.settings.get(x))
+    definition = section.metric(metric)
+    for title, panel in by_title.items():
         _scale_x(panel, x, distinct(groups, x))
-        panel.set(
-            title=textwrap.fill(part, 40), xlabel=AXIS_TITLES.get(x, setting_name(x)), ylabel=title(metric)
-        )
-        if in_percent(metric):
+        panel.set_title(textwrap.fill(title, 40))
+        panel.set(xlabel=AXIS_TITLES.get(x, setting_name(x)), ylabel=definition.heading)
+        if definition.percent:
             cap_percent(panel)
     return figure
 
@@ -124,14 +110,15 @@ def _scale_x(panel: Axes, key: str, values: Sequence[float]) -> None:
 
 
 def draw_robustness(section: Section) -> Figure:
-    """Accuracy against eps, from runs that were each attacked at a list of them."""
+    """Draw accuracy against eps, for runs that were each attacked at a list of them."""
     groups = [group for group in section.groups if curve_points(group.runs[0].results)]
-    parts, keys = facets(groups, section.keys)
+    titled, keys = facets(groups, section.keys)
     looks = styles(groups, keys)
-    has_published = any(published(section, g, key) for g in groups for key in curve_points(g.runs[0].results))
-    marks = [{"label": "published", "color": "#555555", **PUBLISHED_MARK}] * has_published
-    figure, panels = new_panels(len(parts), [*looks.values(), *marks], sharey=True)
-    for panel, (part, members) in zip(panels, parts.items(), strict=True):
+    legend = list(looks.values())
+    if any(published(section, each, key) for each in groups for key in curve_points(each.runs[0].results)):
+        legend.append({"label": "published", "color": "#555555", **PUBLISHED_MARK})
+    figure, panels = new_panels(len(titled), legend, sharey=True)
+    for panel, (title, members) in zip(panels, titled.items(), strict=True):
         ticks = set()
         for group in members:
             points = {eps: key for key, eps in curve_points(group.runs[0].results).items()}
@@ -142,14 +129,14 @@ def draw_robustness(section: Section) -> Figure:
                     panel.plot([eps], [theirs.value.mean], color=looks[group]["color"], **PUBLISHED_MARK)
             ticks |= set(points)
         _scale_x(panel, "eps", sorted(ticks))
-        panel.set(title=textwrap.fill(part, 40), xlabel="ε (pixels in [0, 1])")
+        panel.set(title=textwrap.fill(title, 40), xlabel="ε (pixels in [0, 1])")
     panels[0].set_ylabel("top-1 % under attack")
     cap_percent(panels[0])
     return figure
 
 
 def draw_models(section: Section, metrics: Sequence[str]) -> Figure:
-    """A row for each group: every seed, and their mean with one standard deviation."""
+    """Draw a row for each group, with every seed, their mean and one standard deviation."""
     groups = section.groups
     labels = shortened(map(section.label, groups), MAX_LABEL)
     looks = styles(groups, [key for key in section.keys if key in MODEL_KEYS])
@@ -162,7 +149,7 @@ def draw_models(section: Section, metrics: Sequence[str]) -> Figure:
                 mean, deviation = mean_and_deviation([values])
                 panel.errorbar(mean, [row], xerr=deviation, color=colour, marker="o", markersize=5)
                 panel.plot(values, [row + 0.24] * len(values), "|", color=colour, alpha=0.7)
-        panel.set_xlabel(title(metric))
+        panel.set_xlabel(section.metric(metric).heading)
         panel.locator_params(axis="x", nbins=5)
         panel.tick_params(axis="y", length=0)
         panel.grid(axis="x")

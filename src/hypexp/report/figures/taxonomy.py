@@ -27,7 +27,7 @@ MOST_NAMED_BRANCHES = 12
 
 
 def draw_mistake_heights(groups: Sequence[Group], keys: Sequence[str], levels: int) -> Figure:
-    """A bar for each model, whose length is its error rate, split by the height of the mistakes."""
+    """Draw a bar for each model, whose length is its error rate, split by the height of the mistakes."""
     figure, axes = new_figure(1, 2, 9, 1.3 + 0.3 * len(groups), sharex=True, sharey=True)
     colours = colormaps["YlOrRd"](np.linspace(0.15, 1, levels))
     for panel, stem, title in zip(axes.flat, (PLAIN, CRM), ("as trained", "after CRM"), strict=True):
@@ -52,7 +52,7 @@ def draw_mistake_heights(groups: Sequence[Group], keys: Sequence[str], levels: i
 
 
 def draw_tree_on_disk(folder: Path, taxonomy: Taxonomy) -> Figure:
-    """A head that holds no tree gets one drawn up from each class's median image."""
+    """Draw the taxonomy among the test images. If the head has no tree, build one on the class medians."""
     from hypexp.report.figures.hierarchy import geodesic_arcs  # It needs torch.
 
     with np.load(folder / DISK) as file:
@@ -67,7 +67,8 @@ def draw_tree_on_disk(folder: Path, taxonomy: Taxonomy) -> Figure:
     figure, axes = new_figure(width=DISK_INCHES, height=DISK_INCHES)
     panel, unit = axes[0, 0], float(run["c"]) ** 0.5 or 1
     edge = max(draw_frame(panel, run, 1), np.abs(places).max())
-    panel.set(xlim=(limits := (-ROOM_FOR_NAMES * edge, ROOM_FOR_NAMES * edge)), ylim=limits)
+    limits = (-ROOM_FOR_NAMES * edge, ROOM_FOR_NAMES * edge)
+    panel.set(xlim=limits, ylim=limits)
     arcs = geodesic_arcs(unit * places, unit * places[taxonomy.parents], bool(run["c"])) / unit
     widths = 0.5 + 1.5 * taxonomy.node_heights / taxonomy.levels
     panel.add_collection(LineCollection(list(arcs), colors=colours, linewidths=widths), autolim=False)
@@ -87,7 +88,7 @@ def draw_tree_on_disk(folder: Path, taxonomy: Taxonomy) -> Figure:
 
 
 def _branch_colours(taxonomy: Taxonomy) -> np.ndarray:
-    """(nodes, 4): by the branches at the lowest level at which there are colours enough."""
+    """Return (nodes, 4) colours, one for each branch at the deepest level that has few enough branches."""
     sizes = np.bincount(taxonomy.depths)
     depth = max(1, int(np.argmax(np.append(sizes, np.inf) >= len(PALETTE))) - 1)
     trunk = (taxonomy.depths < depth) & (taxonomy.node_heights > 0)
