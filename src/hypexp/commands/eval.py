@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from hypexp import registry
+from hypexp.analysis.metrics import get_metric
 from hypexp.commands.saved import open_saved
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log, print_table
 from hypexp.data.images import DataInfo, file_names
 from hypexp.evaluation.disk import save_disk
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
-from hypexp.evaluation.severity import CRM, PLAIN, tree_heading, tree_keys, tree_results
+from hypexp.evaluation.severity import CRM, PLAIN, tree_keys, tree_results
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun
 from hypexp.runs.image_table import write_image_table
@@ -78,7 +79,7 @@ def _cell(results: Mapping[str, Any], key: str, digits: int) -> str:
 
 def _show_mistakes(results: Mapping[str, Any], levels: int) -> None:
     rows = [
-        [str(tree_heading(f"{PLAIN}/{key}")), *(_cell(results, f"{stem}/{key}", 2) for stem in (PLAIN, CRM))]
+        [get_metric(f"{PLAIN}/{key}").heading, *(_cell(results, f"{stem}/{key}", 2) for stem in (PLAIN, CRM))]
         for key in tree_keys(results)
     ]
     print_table("", [f"in a taxonomy of height {levels}", "as trained", "after CRM"], rows)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from hypexp.analysis.comparison import Comparison, Finding, difference_table
-from hypexp.analysis.criteria import criterion
+from hypexp.analysis.analyse import analyse
+from hypexp.analysis.comparison import Comparison, Finding
+from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.search import Search, Tuning
 from hypexp.checks import require
 from hypexp.commands import train
@@ -20,6 +21,7 @@ from hypexp.compare.progress import counting_jobs
 from hypexp.compare.sampling import sample_trials
 from hypexp.config.compare import CompareConfig
 from hypexp.config.report import ReportConfig
+from hypexp.config.unused import plugin_components
 from hypexp.console import log
 from hypexp.data.images import DataInfo
 from hypexp.data.splits import load_splits
@@ -31,6 +33,7 @@ from hypexp.models.build import build_model
 from hypexp.models.trained import open_trained_run
 from hypexp.report.build import print_report, write_report
 from hypexp.report.contents import compose
+from hypexp.report.summaries import difference_table
 from hypexp.runs.job import Job
 from hypexp.text import counted
 from hypexp.training.fine_tuning import leak_warning
@@ -41,7 +44,7 @@ def prepare(config: CompareConfig) -> None:
     train.prepare(config)
     for metric in config.metrics:
         require(
-            criterion(metric) is not None,
+            get_metric(metric, plugin_components(asdict(config))).direction != 0,
             f"metrics={metric} is not a result that gets a verdict. Try test/top1 or test/calibrated/ece.",
         )
         section = metric.partition("/")[0]
@@ -108,10 +111,10 @@ def _describe_data(candidate: Candidate, overview: bool) -> DataInfo:
 
 
 def _conclude(config: CompareConfig, job: Job, launch: Launch) -> None:
-    report = compose(ReportConfig(runs=[str(job.folder)]))
-    comparison = report.chapters[0].comparison
-    assert comparison
+    analysis = analyse(ReportConfig(runs=[str(job.folder)]))
+    comparison = analysis.sections[0].comparison
     job.add_results(_results(comparison))
+    report = compose(analysis)
     log("")
     print_report(report)
     table = difference_table(comparison)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -13,24 +12,11 @@ if TYPE_CHECKING:  # Reports read this module, and do without torch.
 
 RANKS = (1, 5, 20)
 PLAIN, CRM = "test", "test/crm"
-_HEADINGS = {
-    "top1": "top-1 %",
-    "mistake_severity": "mistake severity",
-    r"tree_distance/top(\d+)": r"tree distance at \1",
-    r"level(\d+)/top1": r"top-1 % at level \1",
-}
 
 
 def tree_keys(keys: Iterable[str]) -> list[str]:
     """Which of a run's results are measured here, without their stem: "top1", "mistake_severity", …"""
     return [key.removeprefix(f"{CRM}/") for key in keys if key.startswith(f"{CRM}/")]
-
-
-def tree_heading(key: str) -> str | None:
-    for pattern, heading in _HEADINGS.items():
-        if match := re.fullmatch(f"(?:{CRM}|{PLAIN})/{pattern}", key):
-            return match.expand(heading)
-    return None
 
 
 def tree_columns(logits: Tensor, labels: Tensor, heights: Tensor) -> dict[str, Tensor]:

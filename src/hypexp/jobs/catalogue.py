@@ -2,15 +2,11 @@
 
 from difflib import get_close_matches
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from hypexp.config.location import CONF as CONF
 from hypexp.errors import UserError
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries conf/ inside the package; a checkout keeps it at the top.
-CONF = _PACKAGE.parents[1] / "conf" if _PACKAGE.parent.name == "src" else _PACKAGE / "conf"
 
 
 class Command(NamedTuple):

@@ -4,10 +4,13 @@ The files themselves are never changed. Each function leaves what is already up 
 """
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from operator import itemgetter
 from typing import Any
 
-from hypexp.config.identity import swept_keys
+from hypexp.config.identity import WHOLE, swept_keys
 
 # What a run did whose config lacks one of these settings. Any other that it lacks takes today's default.
 _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
@@ -69,3 +72,33 @@ def _inputs(record: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, 
     if "data/val_split" in results:
         inputs["validation"] = results["data/val_split"].partition("own folder, ")[2]
     return inputs
+
+
+def migrate_together(records: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Return the run.json of runs that are to be pooled, with what older ones lack taken from newer ones.
+
+    An older run knows a large set only by a sample of it, and a plugin's component only by its whole file.
+    If the newer runs agree on what that sample or that file stands for, the older run is given the same.
+    """
+    migrated = deepcopy([dict(record) for record in records])
+    inputs = [record.get("inputs", {}) for record in migrated]
+    digests = [digest for own in inputs for digest in own.values() if WHOLE in digest]
+    wholes = _unambiguous((digest.partition(WHOLE)[0], digest) for digest in digests)
+    for own in inputs:
+        own |= {role: wholes[digest] for role, digest in own.items() if digest in wholes}
+
+    holders = [holder for record in migrated for holder in (record, record.get("source", {}))]
+    components = [component for holder in holders for component in holder.get("parts", [])]
+    file_of = itemgetter("kind", "name", "digest")
+    codes = _unambiguous((file_of(each), each["code"]) for each in components if each.get("code"))
+    for component in components:
+        if not component.get("code"):
+            component["code"] = codes.get(file_of(component), component["digest"])
+    return migrated
+
+
+def _unambiguous(pairs: Iterable[tuple[Any, str]]) -> dict[Any, str]:
+    """Return the value of each key that comes with only one."""
+    different = set(pairs)
+    counts = Counter(key for key, _ in different)
+    return {key: value for key, value in different if counts[key] == 1}
