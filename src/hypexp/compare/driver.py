@@ -37,7 +37,7 @@ from hypexp.report.summaries import difference_table
 from hypexp.runs.job import Job
 from hypexp.text import counted
 from hypexp.training.fine_tuning import leak_warning
-from hypexp.trees.load_taxonomy import with_taxonomy
+from hypexp.trees.loading import with_taxonomy
 
 
 def prepare(config: CompareConfig) -> None:

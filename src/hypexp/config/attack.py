@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from hypexp import registry
 from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.conditions import Choices, Values, unless_taken
 from hypexp.config.job import SavedRunConfig
-from hypexp.config.sections import ComponentSettings, for_components
+from hypexp.config.sections import ComponentSettings
+from hypexp.config.setting import setting
 from hypexp.errors import UserError
 
 EXAMPLES_FILE = "attack_examples.npz"
@@ -16,6 +18,11 @@ WORST_CASE = "worst_case"  # under attack/reported, where the audit's attacks co
 TOLERATED_PERCENT = 2.0
 NORM_TITLES = {"linf": "L∞", "l2": "L2"}
 DEFAULT_EPS = {"linf": "8/255", "l2": "0.5"}
+EPS_TEXT = (
+    "How far the attack may change a test image, for pixels from 0 to 1: 0.1, 8/255 or a list. With "
+    "attack.norm=linf, null means 8/255, but 0.1 on the digits and MNIST and 4/255 on ImageNet. With l2 it "
+    "means 0.5, but 2 on MNIST and 3 on ImageNet."
+)
 
 
 class Eps(NamedTuple):
@@ -49,8 +56,27 @@ def parse_eps_list(typed: object, norm: str) -> list[Eps]:
 
 
 def default_eps(dataset: str, norm: str) -> str:
-    part = registry.find("dataset", dataset)
-    return (DEFAULT_EPS | dict((part and part.traits["eps"]) or {}))[norm]
+    component = registry.find("dataset", dataset)
+    own = component.traits["eps"] if component else None
+    return (own or {}).get(norm, DEFAULT_EPS[norm])
+
+
+def only_with_attack(values: Values) -> str | None:
+    return "attack=none" if values.get("attack.name") == "none" else None
+
+
+def _if_deterministic(key: str, choices: Choices) -> str | None:
+    for choice in choices.readers_of(key):
+        attack = registry.find("attack", choice.name)
+        if attack and attack.traits["deterministic"]:
+            return f"{choice} is not random"
+    return None
+
+
+def _unless_audited(key: str, choices: Choices) -> str | None:
+    if choices.values.get("attack.audit") is False and choices.values.get("attack.worst_case") is False:
+        return "attack.audit=false and attack.worst_case=false"
+    return None
 
 
 @dataclass
@@ -59,11 +85,19 @@ class AnyAttackSettings(ComponentSettings):
 
     kinds = ("attack",)
 
-    name: str = "none"
-    norm: str = "linf"
-    # None means the attack's own default, for these two.
-    steps: int | None = for_components(None)
-    step_size: float | None = for_components(None)  # as a share of eps
+    name: str = setting("none", "The attack, or none.")
+    norm: str = setting("linf", "The norm in which eps is measured: linf or l2.")
+    steps: int | None = setting(
+        None,
+        "The number of steps of an iterative attack. null means the attack's own: 40 for pgd, 100 for apgd "
+        "and autoattack.",
+        unused=unless_taken,
+    )
+    step_size: float | None = setting(
+        None,
+        "The length of each step of pgd, as a share of eps. null means 2.5 / steps.",
+        unused=unless_taken,
+    )
 
     def __post_init__(self) -> None:
         self.norm = self.norm.lower()
@@ -73,14 +107,14 @@ class AnyAttackSettings(ComponentSettings):
         if self.step_size is not None:
             positive(f"{self.prefix}.step_size", self.step_size)
         if self.name != "none":
-            self.complete_for(self.part)
+            self.complete_for(self.component)
 
     @classmethod
     def choices(cls) -> list[str]:
-        return ["none", *(part.name for part in cls.components())]
+        return ["none", *(component.name for component in cls.components())]
 
     @property
-    def part(self) -> registry.Component:
+    def component(self) -> registry.Component:
         return registry.get("attack", self.name, self.prefix, self.choices())
 
 
@@ -88,15 +122,41 @@ class AnyAttackSettings(ComponentSettings):
 class AttackSettings(AnyAttackSettings):
     prefix = "attack"
 
-    restarts: int = 1
-    queries: int | None = for_components(None)
-    limit: int = 0  # a seeded subset of the test images; 0 means all
-    # Whether an image must also survive the audit's attacks. None means if the model masks its gradients.
-    worst_case: bool | None = None
-    audit: bool = False  # even without a sign of masking
-    audit_limit: int = 256
-    audit_steps: int = 50
-    audit_queries: int = 1000
+    restarts: int = setting(
+        1,
+        "How many times a random attack is run. An image is robust only if it survives every run.",
+        unused=_if_deterministic,
+    )
+    queries: int | None = setting(
+        None,
+        "How many times square may call the model for an image, alone or in autoattack. null means 5000.",
+        unused=unless_taken,
+    )
+    limit: int = setting(0, "Attack only this many test images, drawn with the seed. 0 means all of them.")
+    worst_case: bool | None = setting(
+        None,
+        "Whether an image must also survive the audit's attacks to count as robust. null means that it must "
+        "if the model is found to mask its gradients.",
+    )
+    audit: bool = setting(
+        False,
+        "Run the full audit for gradient masking even if the brief check after the attack finds no sign of "
+        "it.",
+    )
+    audit_limit: int = setting(
+        256, "The number of images on which the audit for gradient masking runs.", unused=_unless_audited
+    )
+    audit_steps: int = setting(
+        50,
+        "The number of steps of the audit's gradient attacks. Each audited image costs about four times this "
+        "many gradients for each eps.",
+        unused=_unless_audited,
+    )
+    audit_queries: int = setting(
+        1000,
+        "How many times the audit's Square attack may call the model for an image.",
+        unused=_unless_audited,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,20 +171,26 @@ class AttackSettings(AnyAttackSettings):
 
     @property
     def title(self) -> str:
-        """A standard attack below its standard strength is never called just that."""
-        part = self.part
-        shortened = part.traits["standard"] and any(
-            getattr(self, name) < default for name, default in part.settings.items() if type(default) is int
+        """The attack's name in tables. A standard attack below its standard strength is called shortened."""
+        component = self.component
+        shortened = component.traits["standard"] and any(
+            getattr(self, name) < default
+            for name, default in component.settings.items()
+            if type(default) is int
         )
-        return f"shortened {part.title}" if shortened else part.title
+        return f"shortened {component.title}" if shortened else component.title
 
 
 @dataclass
 class AdversarialSettings(AnyAttackSettings):
     prefix = "adversarial"
 
-    steps: int = for_components(7)
-    eps: Any = 0.05
+    steps: int = setting(7, "The number of steps that pgd takes on each training batch.", unused=unless_taken)
+    eps: Any = setting(
+        0.05,
+        "How far a training image may be changed, for pixels from 0 to 1: a number or a fraction such as "
+        "8/255. The top-level eps applies only to the test images.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,7 +198,11 @@ class AdversarialSettings(AnyAttackSettings):
 
     @classmethod
     def components(cls) -> list[registry.Component]:
-        return [part for part in super().components() if part.traits["training"] and part.takes("pixels")]
+        return [
+            component
+            for component in super().components()
+            if component.traits["training"] and component.takes("pixels")
+        ]
 
     @property
     def radius(self) -> float:
@@ -153,7 +223,7 @@ def check_eps(eps: Any, attack: AttackSettings) -> None:
 @dataclass
 class AttackConfig(SavedRunConfig):
     attack: AttackSettings = field(default_factory=AttackSettings)
-    eps: Any = None
+    eps: Any = setting(None, EPS_TEXT, switch=only_with_attack)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,21 +1,20 @@
-"""A part is a function whose parameters say what it reads: inputs of its kind, and settings."""
+"""A component is a function whose parameters say what it reads: inputs of its kind, and settings."""
 
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from hypexp.errors import UserError
 
 
 class Kind(NamedTuple):
     key: str  # the setting that chooses one, as a user types it
-    section: str  # where its parts' own settings go
-    inputs: tuple[str, ...]  # what hypexp passes to a part that has a parameter of that name
+    section: str  # where its components' own settings go
+    inputs: tuple[str, ...]  # what hypexp passes to a component that has a parameter of that name
 
 
 _MODEL_INPUTS = ("name", "channels", "size", "num_classes", "info", "fetch_weights")
@@ -42,6 +41,16 @@ REQUIRED = inspect.Parameter.empty
 _PLAIN = (bool, int, float, str, Path, list, tuple, type(None))
 
 
+class SettingGroup:
+    """The base of a dataclass of settings, which a component can read through one parameter of that type."""
+
+
+class Example(NamedTuple):
+    """In `Annotated`, what to show as the value when a required setting is missing."""
+
+    text: str
+
+
 @dataclass(frozen=True)
 class Component:
     kind: str
@@ -49,8 +58,7 @@ class Component:
     title: str
     function: Callable[..., Any]
     traits: Mapping[str, Any] = field(default_factory=dict)  # the decorator's other arguments
-    # The import that registered it. None for a built-in part of which only the declaration has been read.
-    spec: object = None
+    spec: object = None  # of the import that registered it; None in a script or a notebook
     missing: bool = False  # a saved run names it, and its plugin is not loaded
     code: str = ""  # the digest of a plugin's code as it was imported, if that is in a file
 
@@ -67,11 +75,27 @@ class Component:
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        return _named_parameters(self.function)
+        """The function's parameters, with each group of settings replaced by its fields."""
+        parameters = {}
+        for name, parameter in _named_parameters(self.function).items():
+            if name not in self._groups:
+                parameters[name] = parameter
+                continue
+            for item in fields(self._groups[name]):
+                hint = Annotated[item.type, item.metadata["text"]]  # type: ignore[name-defined]
+                parameters[item.name] = parameter.replace(
+                    name=item.name, default=item.default, annotation=hint
+                )
+        return parameters
+
+    @cached_property
+    def _groups(self) -> dict[str, Any]:
+        hints = {name: each.annotation for name, each in _named_parameters(self.function).items()}
+        return {name: hint for name, hint in hints.items() if SettingGroup in getattr(hint, "__mro__", ())}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The settings that it reads, with their defaults. What no command line can say is no setting."""
+        """The settings that it reads, with their defaults. One that cannot be typed is left out."""
         # A set in one file gives all its splits at once, which leaves `split` free to name a column.
         inputs = {*KINDS[self.kind].inputs} - ({"split"} if self.traits.get("files") else set())
         return {
@@ -96,24 +120,33 @@ class Component:
             raise UserError(f"The type of {setting} in {self} is unknown: {error}. Import it.") from error
 
     def bind(self, *sections: object) -> Callable[..., Any]:
-        """The function, with each setting from the first section that has it. Pass it inputs by name."""
-        function = self.function
-        if self.built_in and self.spec is None:
-            function = getattr(import_module(self.module), function.__name__)
+        """Return the function, given each setting from the first section that has it.
+
+        The result takes its inputs by name.
+        """
         settings = {}
         for name, default in self.settings.items():
             value = next((getattr(each, name) for each in sections if hasattr(each, name)), None)
             if value is not None:
-                settings[name] = Path(value) if self.type_of(name) in (Path, Path | None) else value
+                is_path = without_annotations(self.type_of(name)) in (Path, Path | None)
+                settings[name] = Path(value) if is_path else value
             elif default is REQUIRED:
                 settings[name] = None
-        return call_by_name(function, settings)
+        for name, group in self._groups.items():
+            given = [item.name for item in fields(group) if item.name in settings]
+            settings[name] = group(**{key: settings.pop(key) for key in given})
+        return call_by_name(self.function, settings)
 
 
 def call_by_name(function: Callable[..., Any], settings: Mapping[str, Any] = {}) -> Callable[..., Any]:
-    """The function, taking any keywords and ignoring those that it has no parameter for."""
+    """Return the function in a wrapper that drops the keywords it has no parameter for."""
     wanted = _named_parameters(function.forward if _is_module(function) else function)  # type: ignore[attr-defined]
     return lambda **inputs: function(**{name: inputs[name] for name in wanted if name in inputs}, **settings)
+
+
+def without_annotations(hint: Any) -> Any:
+    """Return the type inside `Annotated[...]`, or any other type as it is."""
+    return get_args(hint)[0] if get_origin(hint) is Annotated else hint
 
 
 def _is_module(function: object) -> bool:

@@ -1,4 +1,4 @@
-"""Imports users' parts: those that the caller names, and those that installed packages offer."""
+"""Imports users' components: those that the caller names, and those that installed packages offer."""
 
 import sys
 import traceback
@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module, invalidate_caches
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from hypexp.errors import UserError
@@ -14,7 +15,7 @@ ENTRY_POINTS = "hypexp.plugins"
 
 
 def load_plugins(names: Iterable[str] = ()) -> None:
-    """Each name is a module, in the working folder or the environment, or a Python file's path.
+    """Import the installed plugins, and each named one: a module, or a Python file's path.
 
     Never pass names that were read from a run: opening one must execute nothing.
     """
@@ -46,7 +47,8 @@ def _import(name: str, folder: Path, module: str) -> None:
     finally:
         # It stays last, for what the plugin imports later, where it hides none of hypexp's dependencies.
         sys.path.remove(str(folder))
-        sys.path += [] if str(folder) in sys.path else [str(folder)]
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
     own, found = folder / f"{module}.py", getattr(loaded, "__file__", None)
     if own.is_file() and not (found and own.samefile(found)):
         raise UserError(f"plugins={name} has the name of a module that is already imported. Rename {own}.")
@@ -54,8 +56,6 @@ def _import(name: str, folder: Path, module: str) -> None:
 
 @cache
 def _load_installed() -> None:
-    from importlib.metadata import entry_points
-
     for entry in entry_points(group=ENTRY_POINTS):
         try:
             entry.load()
@@ -66,7 +66,7 @@ def _load_installed() -> None:
 
 
 def describe(error: Exception, file: str | None = None) -> str:
-    """An exception in a user's code, in one line: where in `file`, or in the first one imported, and what."""
+    """Describe an exception in one line, with its place in `file` or in the first module imported."""
     frames = traceback.extract_tb(error.__traceback__)
     file = file or next((frame.filename for frame in frames if frame.name == "<module>"), None)
     places = [f" at {frame.filename}:{frame.lineno}" for frame in frames if frame.filename == file]

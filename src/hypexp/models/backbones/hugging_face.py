@@ -1,20 +1,18 @@
 """Vision models in the format of Hugging Face's transformers, from the Hub or from a folder."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from torch import nn
 
 from hypexp import register
+from hypexp.models.backbones.transformers_models import load_model, settings_of_model
 
 PREFIX = "hf/"
 NAMES = re.compile(rf"{PREFIX}.+")
 
 
 def _preprocessing(name: str) -> dict[str, Any]:
-    # Imported here, since every command runs this file's declarations and most need no torch.
-    from hypexp.models.backbones.transformers_models import settings_of_model
-
     return settings_of_model(name.removeprefix(PREFIX))
 
 
@@ -25,10 +23,16 @@ def hugging_face_model(
     size: int,
     fetch_weights: bool,
     pretrained: bool = True,
-    token_pooling: Literal["first", "mean"] = "first",
-    bgr: bool = False,
+    token_pooling: Annotated[
+        Literal["first", "mean"],
+        "What an hf/ backbone without a pooled vector returns: its first token, or the mean of all. "
+        "Pretrained weights without a class token get mean.",
+    ] = "first",
+    bgr: Annotated[
+        bool,
+        "Whether an hf/ backbone takes its channels as blue, green, red. Its image processor decides this, "
+        "and you always give RGB images.",
+    ] = False,
 ) -> nn.Module:
-    from hypexp.models.backbones.transformers_models import load_model
-
     name = name.removeprefix(PREFIX)
     return load_model(name, channels, size, pretrained and fetch_weights, token_pooling, bgr)

@@ -1,6 +1,7 @@
 """What the prototype heads share."""
 
 from pathlib import Path
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
@@ -10,10 +11,17 @@ from hypexp.checks import float64_on, require
 from hypexp.console import log
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
-from hypexp.trees.embedding.prototypes import BALL, ball_distances, distortion, embed_tree
+from hypexp.trees.embedding.chart import BALL
+from hypexp.trees.embedding.prototypes import ball_distances, distortion, embed_tree
 from hypexp.trees.embedding.saved import read_embed_run
-from hypexp.trees.load_taxonomy import find_classes
+from hypexp.trees.loading import find_classes
 from hypexp.trees.taxonomy import Taxonomy
+
+EmbedRun = Annotated[
+    Path | None,
+    "The folder of a `hypexp embed` run whose points become the classes' prototypes. null embeds the "
+    "taxonomy when the job starts.",
+]
 
 
 class PrototypeHead(Head):
@@ -35,7 +43,7 @@ class PrototypeHead(Head):
 
     @property
     def prototypes(self) -> Tensor:
-        """(classes, in_features), in float64."""
+        """The classes' points, as (classes, in_features) in float64."""
         return self.nodes[self.leaves].double()
 
     def results(self) -> dict[str, float]:
@@ -58,7 +66,7 @@ class PrototypeHead(Head):
         log(f"The prototypes lie in {self.in_features} dimensions, with a distortion of {distortion:.3f}.")
 
     def _take(self, taxonomy: Taxonomy, path: Path, c: float | None) -> tuple[Tensor, list[int]]:
-        """All the nodes' points, and which of them the run has placed: the classes, and maybe more."""
+        """Return all the nodes' points, and which of them the run has placed: at least the classes."""
         names, vectors, curved = read_embed_run(path)
         kind, model = ("curved", "prototype_hnn") if curved else ("flat", "prototype_euclidean")
         require(curved == (c is not None), f"The points of {path} are {kind}. Pass model={model}.")

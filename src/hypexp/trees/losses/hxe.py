@@ -1,16 +1,22 @@
-from functools import partial
 from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
 from hypexp import register
-from hypexp.checks import at_least
+from hypexp.checks import NotNegative
 from hypexp.trees.taxonomy import Taxonomy
 
 
 @register.loss("hxe", "hierarchical cross-entropy")
-def hxe(taxonomy: Taxonomy, alpha: Annotated[float, partial(at_least, minimum=0)] = 0.6) -> nn.Module:
+def hxe(
+    taxonomy: Taxonomy,
+    alpha: Annotated[
+        NotNegative,
+        "loss=hxe weights each step down the tree by exp(-alpha × depth). A larger alpha stresses the coarse "
+        "levels, and 0 gives the plain cross-entropy.",
+    ] = 0.6,
+) -> nn.Module:
     return HierarchicalCrossEntropy(taxonomy, alpha)
 
 
@@ -28,7 +34,7 @@ class HierarchicalCrossEntropy(nn.Module):
         self.register_buffer("weights", (-alpha * torch.tensor(taxonomy.depths)).exp())
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """`labels` is (batch,), or (batch, classes) of probabilities."""
+        """Return each image's loss. `labels` is (batch,), or (batch, classes) of probabilities."""
         nodes, classes = self.memberships
         under = logits.to(self.weights.dtype)[:, classes]
         # The log-sum-exp under each node, about its own largest logit, so that no branch underflows.
