@@ -225,3 +225,11 @@ def test_a_run_that_knows_its_data_by_a_sample_joins_those_that_agree_on_the_who
     assert len(report_on(tmp_path).chapters) == 1
     write_run(tmp_path, {"test/top1": 90}, {"seed": 2}, inputs={"train": "sample.other"})
     assert len(report_on(tmp_path).chapters) == 3
+
+
+def test_a_metric_that_only_another_section_has_is_said_to_be_missing(tmp_path):
+    write_run(tmp_path, {"test/top1": 90, "test/loss": 0.1})
+    write_run(tmp_path, {"test/top1": 90, "data/fingerprint": "other"})
+    having, lacking = report_on(tmp_path, metrics="test/loss").chapters
+    assert having.findings == ["For clipped_hnn, the log loss as trained is 0.100, from 1 seed."]
+    assert not lacking.findings and any("test/loss cannot be shown" in note for note in lacking.notes)

@@ -76,4 +76,4 @@ def find_tunings(paths: Sequence[Path]) -> dict[Path, Tuning]:
 
 def _read_search(saved: dict[str, Any]) -> Search:
     trials = [Trial(**trial) for trial in saved["trials"]]
-    return Search(**saved | {"trials": trials})
+    return Search(saved["model"], saved["ranges"], trials, saved["runs"])

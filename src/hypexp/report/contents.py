@@ -109,6 +109,10 @@ def _chapter(analysis: SectionAnalysis, x: str | None) -> Chapter:
         drawn = comparison.compared
         if drawn:
             chapter.tables.append(summaries.metric_table(section, "Results", drawn))
+        if missing := [printable(metric) for metric in analysis.asked if metric not in drawn]:
+            chapter.notes.append(
+                f"{listed(missing)} cannot be shown, since some or all of the seeds lack it."
+            )
         # Severity must not stand without top-1, so the taxonomy's table is folded only if top-1 is shown.
         folded = "test/top1" in drawn
         chapter.tables += [replace(table, detail=folded) for table in summaries.taxonomy_tables(section)]

@@ -80,7 +80,7 @@ def difference_table(comparison: Comparison) -> Table:
         settings = _setting_cells(finding.model, shared)
         rows.append([finding.definition.heading, *settings, *sides, finding.difference])
     digits = [finding.definition.digits for finding in findings]
-    most_digits = None if None in digits else max(each or 0 for each in digits)
+    most_digits = None if None in digits else max(filter(None, digits), default=0)
     columns = [
         Column("metric", "metric"),
         *map(setting_column, shared),
