@@ -13,7 +13,7 @@ def single_calls(monkeypatch):
     monkeypatch.setattr(timing, "SECONDS_A_TURN", 0)
 
 
-def test_contenders_that_disagree_are_not_timed():
+def test_candidates_that_disagree_are_not_timed():
     candidates = {OURS: lambda: torch.ones(3), HYPLL: lambda: torch.zeros(3)}
     with pytest.raises(timing.DisagreementError, match="differ"):
         Stopwatch(torch.device("cpu"), 1).compare(Row("network", "step", 1), candidates)

@@ -44,7 +44,7 @@ class Peer(nn.Module):
         return self.run(*inputs)
 
     def leaves(self) -> list[Tensor]:
-        """The tensors to differentiate and to optimise."""
+        """Return the tensors to differentiate and to optimise."""
         return [theirs for _, theirs in self.pairs]
 
     def _exp(self, tangents: Tensor) -> ManifoldTensor:
@@ -109,5 +109,5 @@ def as_theirs(parameter: Tensor) -> Tensor:
 
 
 def _has_counterpart(layer: nn.Module) -> bool:
-    """The caps are HypLL's projections, and `_network` does the final pooling."""
+    """Tell whether HypLL needs a layer for it: caps are its projections, and `_network` does the pooling."""
     return isinstance(layer, ConvNormReLU | PoincareResidualBlock | nn.MaxPool2d)

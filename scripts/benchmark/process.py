@@ -19,5 +19,5 @@ def in_new_process(function: Callable[[], T], **environment: str) -> T:
 
 
 def peak_resident_bytes() -> int:
-    """Linux's count, since `getrusage` would start from the parent's."""
+    """Return Linux's count of the peak memory, since `getrusage` would start from the parent's."""
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -8,7 +8,7 @@ from scripts.benchmark import workloads
 from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row
 from scripts.benchmark.workloads import BUSEMANN_ALONE, HEADS_ALONE, LORENTZ, STEP, WHOLE_RESNET18, WIDTHS
 
-NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain form", TWIN: "Twin"}
+NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain backend", TWIN: "Twin"}
 RATIOS = ((HYPLL, OURS), (PLAIN, OURS), (OURS, TWIN))
 # The most that a row may take, in multiples of the twin's time.
 AGAINST_TWIN = {
@@ -124,7 +124,7 @@ def _targets(by_label: dict[str, Row], device: str) -> str:
 
 
 def _by_width(rows: list[Row]) -> list[Row]:
-    """The widths' rows, with the training step's in its place among them."""
+    """Return the widths' rows, with the training step's in its place among them."""
     found = [row for row in rows if row.section == "widths"]
     steps = [
         Row("widths", str(WIDTHS), row.batch, row.seconds, row.kept_bytes)
@@ -135,7 +135,7 @@ def _by_width(rows: list[Row]) -> list[Row]:
 
 
 def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bool = False) -> str:
-    """`brief` is for the manual, which leaves to the targets and the picture what they already show."""
+    """Return the report. `brief` is for the manual, and leaves out what its picture already shows."""
 
     def section(name: str) -> list[Row]:
         return [row for row in rows if row.section == name and not (brief and name in DETAILS)]

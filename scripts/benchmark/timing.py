@@ -88,7 +88,7 @@ class Stopwatch:
             torch.cuda.synchronize()
 
     def _first_call(self, work: Work) -> tuple[Tensor, int, float]:
-        """The result, the bytes that autograd kept for the backward pass, and the time."""
+        """Return the result, the bytes that autograd kept for the backward pass, and the time."""
         kept, results = {}, []
 
         def weigh(tensor: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ COLD, WARM = "Compiling from a cold cache", "Loading from the cache"
 
 
 class Plain(nn.Module):
-    """A copy of one of our layers, or of the whole ResNet, that runs its plain form."""
+    """A copy of one of our layers, or of the whole ResNet, that runs its plain backend."""
 
     def __init__(self, ours: nn.Module) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class Workloads:
     def plain(self) -> Iterator[Row]:
         networks = self._networks([OURS, PLAIN, TWIN])
         yield self._compare(
-            Row("network", f"{STEP}, beside the plain form", self.batch), networks, self._training
+            Row("network", f"{STEP}, beside the plain backend", self.batch), networks, self._training
         )
 
     def one_thread(self) -> Iterator[Row]:
@@ -121,7 +121,7 @@ class Workloads:
 
     @keeping_freed_memory()
     def _first_calls(self) -> float:
-        """How much longer than the second, the first training step, inference and attack step take."""
+        """Return how much longer than the second, the first training step, inference and attack step take."""
         extra = 0.0
         for task in (self._training, self._inference, self._attack):
             model = self._networks([OURS])[OURS].train(task is self._training)
@@ -143,13 +143,13 @@ class Workloads:
         )
 
     def evaluation(self) -> Iterator[Row]:
-        """With running statistics, which HypLL does not have."""
+        """Time evaluation with running statistics, which HypLL does not have."""
         for label, task in ((INFERENCE, self._inference), (PGD, self._attack)):
             running = {name: model.eval() for name, model in self._networks([OURS, TWIN]).items()}
             yield self._compare(Row("network", label, self.batch), running, task)
 
     def epoch(self) -> Iterator[Row]:
-        """The real training step, with augmentation, schedule and metrics. It is timed once."""
+        """Time one epoch of the real training step, with augmentation, schedule and metrics."""
         device, random = self.watch.device, np.random.default_rng(0)
         pixels = random.integers(256, size=(self.epoch_images, 3, self.side, self.side), dtype=np.uint8)
         images = ResidentImages(
@@ -184,7 +184,7 @@ class Workloads:
             yield self._compare(Row("widths", str(widths), batch), networks, self._training)
 
     def operations(self) -> Iterator[Row]:
-        """Forward and backward, at the first stage's size."""
+        """Time each operation forward and backward, at the first stage's size."""
         width, ball = WIDTHS[0], {"c": 0.1}
         operations = {
             "3 × 3 convolution": layers.PoincareConv2d(width, width, 3, padding=1, **ball),
@@ -206,7 +206,7 @@ class Workloads:
             yield self.watch.compare(Row("operations", label, self.batch), works)
 
     def head(self) -> Iterator[Row]:
-        """The head is too small to show in the whole step's noise, so it is also timed alone."""
+        """Time the head alone, since it is too small to show in the whole step's noise."""
         device = self.watch.device
         clipped, linear = layers.GaneaHead(512, 10, 1.0, 1.0, True), layers.LinearHead(512, 10)
         busemann = layers.BusemannHead(512, 10, 1.0, 1.0, True)
@@ -219,7 +219,7 @@ class Workloads:
         yield self._compare(Row("head", WHOLE_RESNET18, self.batch), models, self._training)
 
     def lorentz(self) -> Iterator[Row]:
-        """ResNet-18's shape against torchvision's ResNet-18, and a small shape against its own twin."""
+        """Time ResNet-18's shape against torchvision's ResNet-18, and a small shape against its own twin."""
         c, small = layers.Curvature(), {"stem": "cifar", "widths": HE_WIDTHS, "depth": self.depth}
 
         def head(body: nn.Module) -> nn.Module:

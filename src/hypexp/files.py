@@ -34,7 +34,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def is_full_disk(error: BaseException | None) -> bool:
-    """Whether the error, or one that caused it, is a lack of space or of quota."""
+    """Tell whether the error, or one that caused it, is a lack of space or of quota."""
     while error is not None:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return True
@@ -43,7 +43,7 @@ def is_full_disk(error: BaseException | None) -> bool:
 
 
 def _open_unnamed(folder: Path) -> BinaryIO | None:
-    """A file that vanishes with the process, even on SIGKILL. macOS and NFS have no such files."""
+    """Return a file that vanishes with the process, even on SIGKILL. macOS and NFS have no such files."""
     if hasattr(os, "O_TMPFILE"):
         with suppress(OSError):
             return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")

@@ -16,7 +16,7 @@ OOD_SETS = ("ood.sets", "ood.path")
 
 
 def slug(text: str) -> str:
-    """A part of a file's name."""
+    """Return the text in a shape that can go into a file's name."""
     return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:40]
 
 
@@ -25,7 +25,7 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 
 def setting_name(key: str) -> str:
-    """The key as it is typed: a config group is chosen without its `.name`."""
+    """Return the key as it is typed: a config group is chosen without its `.name`."""
     return key.removesuffix(".name")
 
 
@@ -45,7 +45,7 @@ def setting_value(key: str, value: Any) -> str:
 
 
 def describe(settings: Mapping[str, Any], keys: Iterable[str]) -> str:
-    """A legend's entry, such as "clipped_hnn, r=0.5"."""
+    """Return a legend's entry, such as "clipped_hnn, r=0.5"."""
     parts = []
     for key in keys:
         value = setting_value(key, settings.get(key))
@@ -66,13 +66,16 @@ def listed(items: Iterable[str]) -> str:
 
 
 def without_folders(source: str) -> str:
-    """Where data came from, as a paper can print it: "folder at /home/me/pets" becomes "folder pets"."""
+    """Return a data source as a paper can print it: "folder at /home/me/pets" becomes "folder pets"."""
     kind, at, path = source.partition(" at ")
-    return f"{kind} {'in ' * ('copy of' in kind)}{PurePath(path).name}" if at else source
+    if not at:
+        return source
+    name = PurePath(path).name
+    return f"{kind} in {name}" if "copy of" in kind else f"{kind} {name}"
 
 
 def shortened(names: Iterable[str], letters: int) -> list[str]:
-    """Each loses its end, or its middle if two would then look alike, or nothing if they still would."""
+    """Shorten each name at its end, or in its middle if two would look alike, or else not at all."""
     names = list(names)
     short: dict[str, str] = {}
     for head in (letters // 3, letters - 1):

@@ -134,7 +134,7 @@ def test_a_nan_stops_the_run_names_the_step_and_keeps_the_checkpoint(embed, monk
     result.assert_refused("NaN", "step 8")
     state = torch.load(result.folder / "checkpoint.pt")["state"]
     assert state["steps"] == 5
-    assert state["points"].isfinite().all()
+    assert state["coordinates"].isfinite().all()
 
 
 def test_a_cycle_is_refused_by_name(embed, table):

@@ -12,7 +12,7 @@ PIXELS = noise(0, (5, 6, 3))
 
 
 @pytest.mark.parametrize(
-    "form",
+    "convert",
     [
         Image.fromarray,
         lambda pixels: Image.fromarray(pixels).convert("RGBA"),
@@ -23,8 +23,8 @@ PIXELS = noise(0, (5, 6, 3))
     ],
 )
 @pytest.mark.parametrize("label", [1, np.array([1]), torch.tensor(1)])
-def test_every_usual_form_gives_the_same_picture_and_digest(form, label):
-    source = TorchSource.of([(form(PIXELS), label)], "it")
+def test_every_usual_type_gives_the_same_picture_and_digest(convert, label):
+    source = TorchSource.of([(convert(PIXELS), label)], "it")
     np.testing.assert_array_equal(source.picture(0), PIXELS)
     assert source.digest() == TorchSource.of([(PIXELS, 1)], "it").digest()
     assert source.digest() not in [

@@ -1,4 +1,4 @@
-"""Compare an operation's forms with its plain form in float64. Triton runs on CUDA, or else interpreted."""
+"""Compare an operation's backends with the plain one in float64. Triton runs on CUDA, or else interpreted."""
 
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -114,16 +114,16 @@ def _backward(outputs, inputs):
     return gradients
 
 
-def assert_forms_agree(operation, inputs, tolerance, kernels="triton", dtype=None):
-    """Check a form, in the inputs' own dtypes or in `dtype`, against the plain form in float64.
+def assert_backends_agree(operation, inputs, tolerance, kernels="triton", dtype=None):
+    """Check a backend, in the inputs' own dtypes or in `dtype`, against the plain backend in float64.
 
-    `operation(**inputs)` must choose its form through `kernels.backend`. `tolerance` bounds the relative
+    `operation(**inputs)` must choose its backend through `kernels.backend`. `tolerance` bounds the relative
     error of each output and gradient. Returns the errors by name.
     """
     expected = outputs_and_gradients(operation, inputs, "torch", torch.float64)
     with nan_filled_buffers(), recorded_launches() as launches, recorded_cpu_kernels() as compiled:
         actual = outputs_and_gradients(operation, inputs, kernels, dtype)
-    assert (bool(launches), bool(compiled)) == (kernels == "triton", kernels == "cpu"), "another form ran"
+    assert (bool(launches), bool(compiled)) == (kernels == "triton", kernels == "cpu"), "another backend ran"
     errors = {name: relative_error(actual[name], expected[name]) for name in expected}
     assert all(error <= tolerance for error in errors.values()), f"past {tolerance}: {errors}"
     return errors

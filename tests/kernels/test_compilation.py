@@ -1,6 +1,6 @@
 """Every kernel compiles for sm_90.
 
-An operation's test file in this folder defines `launch_every_kernel()`, which runs its Triton form
+An operation's test file in this folder defines `launch_every_kernel()`, which runs its Triton backend
 forward and backward in each variant that compiles differently.
 """
 

@@ -9,7 +9,7 @@ from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import LorentzHead
 from tests.kernels.harness import (
     DEVICE,
-    assert_forms_agree,
+    assert_backends_agree,
     outputs_and_gradients,
     recorded_launches,
     relative_error,
@@ -44,26 +44,28 @@ def head_inputs(head, batch=5, features=6, classes=3, dtype=torch.float64, c=0.7
     ("batch", "features", "classes", "clip_radius", "riemannian"),
     [(1, 3, 1, None, False), (19, 2, 10, 0.9, True), (17, 67, 131, None, True), (2, 2048, 3, 0.9, False)],
 )
-def test_forms_agree_on_awkward_shapes(head, dtype, batch, features, classes, clip_radius, riemannian):
+def test_backends_agree_on_awkward_shapes(head, dtype, batch, features, classes, clip_radius, riemannian):
     inputs = head_inputs(
         head, batch, features, classes, dtype, clip_radius=clip_radius, riemannian=riemannian
     )
-    assert_forms_agree(hyperbolic_logits, inputs, TOLERANCE[dtype])
+    assert_backends_agree(hyperbolic_logits, inputs, TOLERANCE[dtype])
 
 
 @pytest.mark.slow
-def test_forms_agree_on_a_thousand_classes():
+def test_backends_agree_on_a_thousand_classes():
     inputs = head_inputs("ganea", 3, 64, 1000, torch.float32, clip_radius=1.0)
-    assert_forms_agree(hyperbolic_logits, inputs, TOLERANCE[torch.float32])
+    assert_backends_agree(hyperbolic_logits, inputs, TOLERANCE[torch.float32])
 
 
 @both_heads
 @pytest.mark.parametrize(("c", "clip_radius"), [(0.05, 1.0), (1.0, None), (10.0, 5.0)])
-def test_forms_agree_row_by_row_from_zero_to_far_past_the_boundary(head, c, clip_radius):
+def test_backends_agree_row_by_row_from_zero_to_far_past_the_boundary(head, c, clip_radius):
     inputs = head_inputs(head, c=c, norms=[0, 1e-20, 1e-7, 0.9, 4.5, 1e4], clip_radius=clip_radius)
-    assert_forms_agree(hyperbolic_logits, inputs, 1e-11)
+    assert_backends_agree(hyperbolic_logits, inputs, 1e-11)
     # The rows' gradients differ by orders of magnitude, so one norm over all of them would hide the far ones.
-    ours, reference = (outputs_and_gradients(hyperbolic_logits, inputs, form) for form in ("triton", "torch"))
+    ours, reference = (
+        outputs_and_gradients(hyperbolic_logits, inputs, backend) for backend in ("triton", "torch")
+    )
     for row, expected in zip(ours["grad features"], reference["grad features"], strict=True):
         assert relative_error(row, expected) < 1e-9
 
@@ -71,20 +73,20 @@ def test_forms_agree_row_by_row_from_zero_to_far_past_the_boundary(head, c, clip
 @both_heads
 def test_float32_is_accurate_from_zero_to_far_past_the_boundary(head):
     inputs = head_inputs(head, dtype=torch.float32, c=1.0, norms=[0, 1e-20, 1, 3.7, 1e4])
-    assert_forms_agree(hyperbolic_logits, inputs, TOLERANCE[torch.float32])
+    assert_backends_agree(hyperbolic_logits, inputs, TOLERANCE[torch.float32])
 
 
 @both_heads
-def test_forms_agree_on_zero_and_distant_parameters(head):
+def test_backends_agree_on_zero_and_distant_parameters(head):
     inputs = head_inputs(head, classes=4)
     with torch.no_grad():
         inputs["weight"][0] = 0
         inputs["position"][1] = 0
         inputs["position"][2] *= 30
-    assert_forms_agree(hyperbolic_logits, inputs, 1e-11)
+    assert_backends_agree(hyperbolic_logits, inputs, 1e-11)
 
 
-def test_the_triton_form_passes_gradcheck():
+def test_the_triton_backend_passes_gradcheck():
     inputs = [
         tensor.detach().to(DEVICE).requires_grad_() for tensor in head_inputs("ganea", 2, 2, 2).values()
     ]
@@ -96,7 +98,7 @@ def test_strided_features_with_several_leading_axes():
     def operation(features, **rest):
         return hyperbolic_logits(features.view(2, 3, 6).transpose(0, 1), **rest).transpose(0, 2)
 
-    assert_forms_agree(operation, head_inputs("ganea", batch=6), TOLERANCE[torch.float64])
+    assert_backends_agree(operation, head_inputs("ganea", batch=6), TOLERANCE[torch.float64])
 
 
 def test_an_empty_batch_has_empty_logits_and_zero_gradients():
@@ -117,7 +119,7 @@ def test_a_nan_feature_is_not_clipped_away():
 def test_only_the_gradients_asked_for_are_needed(learned):
     inputs = {name: tensor.requires_grad_(name in learned) for name, tensor in head_inputs("ganea").items()}
     with recorded_launches() as launches:
-        assert_forms_agree(hyperbolic_logits, inputs, TOLERANCE[torch.float64])
+        assert_backends_agree(hyperbolic_logits, inputs, TOLERANCE[torch.float64])
     assert ("planes_backward_kernel" in {launch.name for launch in launches}) == (learned != {"features"})
 
 
@@ -131,7 +133,7 @@ def test_autocast_changes_neither_pass():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kernels", ["triton", "torch"])
-def test_both_forms_compile_as_one_graph(kernels):
+def test_both_backends_compile_as_one_graph(kernels):
     inputs = head_inputs("ganea", clip_radius=1.0, riemannian=True)
     backend = "inductor" if DEVICE.type == "cuda" else "aot_eager"
     compiled = torch.compile(hyperbolic_logits, fullgraph=True, backend=backend)

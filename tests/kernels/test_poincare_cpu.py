@@ -1,4 +1,4 @@
-"""What is particular to the compiled CPU form of the Poincaré layer."""
+"""What is particular to the compiled CPU backend of the Poincaré layer."""
 
 import random
 import subprocess
@@ -10,7 +10,7 @@ from llvmlite import binding as llvm
 
 from hypexp.kernels.poincare.cpu import chain
 from hypexp.kernels.simd import compiler, direct, launch
-from tests.kernels.harness import assert_forms_agree, outputs_and_gradients, recorded_cpu_kernels
+from tests.kernels.harness import assert_backends_agree, outputs_and_gradients, recorded_cpu_kernels
 from tests.kernels.layer_cases import BLOCK, CHAINS, layer_inputs, run_layer
 
 
@@ -36,7 +36,7 @@ def test_random_geometries(seed, own, monkeypatch):
         (draw(1, 40), draw(1, 7), *sides), draw(1, 10), **BLOCK | {"kernel": kernel}, **geometry
     )
     with recorded_cpu_kernels() as compiled:
-        assert_forms_agree(run_layer, inputs, 1e-9, "cpu")
+        assert_backends_agree(run_layer, inputs, 1e-9, "cpu")
     assert ("convolve" in compiled) == own
 
 
@@ -54,15 +54,15 @@ def test_the_thread_count_changes_no_bit(stages):
     torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 
 
-def test_in_bfloat16_the_gradient_of_a_small_c_is_as_accurate_as_the_plain_forms():
+def test_in_bfloat16_the_gradient_of_a_small_c_is_as_accurate_as_the_plain_backends():
     """It is a difference of nearly equal sums, so none may carry the backward convolution's rounding."""
     errors = {"cpu": 0.0, "torch": 0.0}
     for side in range(4, 12):
         shape, bfloat16 = (4, 3, side, 5), {"convolution_dtype": torch.bfloat16}
         inputs = layer_inputs(shape, 4, (3, 3), c=1e-3, dtype=torch.float32, **bfloat16)
         exact = outputs_and_gradients(run_layer, inputs, "torch", torch.float64)["grad c"]
-        for form in errors:
-            errors[form] += abs(outputs_and_gradients(run_layer, inputs, form)["grad c"] - exact).item()
+        for backend in errors:
+            errors[backend] += abs(outputs_and_gradients(run_layer, inputs, backend)["grad c"] - exact).item()
     assert errors["cpu"] < 2 * errors["torch"]
 
 
@@ -95,22 +95,22 @@ def test_processors_with_narrower_registers(name, feature, monkeypatch):
             cache.cache_clear()
         for dtype, tolerance in ((torch.float32, 1e-4), (torch.float64, 1e-9)):
             inputs = layer_inputs((3, 5, 9, 7), 6, dtype=dtype, stride=[2, 2], **BLOCK)
-            assert_forms_agree(run_layer, inputs, tolerance, "cpu")
+            assert_backends_agree(run_layer, inputs, tolerance, "cpu")
     finally:
         for cache in caches:
             cache.cache_clear()
 
 
 @pytest.mark.slow
-def test_the_other_forms_do_not_import_the_compiler():
+def test_the_other_backends_do_not_import_the_compiler():
     program = """
 import sys, torch
 from hypexp.cli import status
 from hypexp.kernels.backend import use_kernels
 from hypexp.nn import PoincareLinear
-for form in ("torch", "triton"):
+for backend in ("torch", "triton"):
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    with use_kernels(form):
+    with use_kernels(backend):
         PoincareLinear(2, 2, device=device)(torch.ones(1, 2, device=device)).sum().backward()
 assert "llvmlite" not in sys.modules
 """

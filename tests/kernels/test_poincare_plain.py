@@ -1,4 +1,4 @@
-"""The plain form against finite differences, to second order. `tests/nn` compares it with HypLL."""
+"""The plain backend against finite differences, to second order. `tests/nn` compares it with HypLL."""
 
 import pytest
 import torch
@@ -10,7 +10,7 @@ from tests.kernels.layer_cases import CHAINS, EDGES, layer_inputs, run_layer
 
 
 @pytest.fixture(autouse=True)
-def plain_form():
+def plain_backend():
     with use_kernels("torch"):
         yield
 

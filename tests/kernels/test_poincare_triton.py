@@ -1,4 +1,4 @@
-"""What is particular to the Triton form of the Poincaré layer."""
+"""What is particular to the Triton backend of the Poincaré layer."""
 
 import pytest
 import torch
@@ -6,16 +6,16 @@ import torch
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.cuda import use_tf32
-from tests.kernels.harness import DEVICE, assert_forms_agree, outputs_and_gradients, recorded_launches
+from tests.kernels.harness import DEVICE, assert_backends_agree, outputs_and_gradients, recorded_launches
 from tests.kernels.layer_cases import BLOCK, CHAINS, layer_inputs, run_layer
 
 
 @pytest.mark.slow
 def test_programs_walk_over_several_tiles(monkeypatch):
     monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 8)
-    assert_forms_agree(run_layer, layer_inputs((1, 65, 3, 7), statistics="midpoint"), 1e-9)
+    assert_backends_agree(run_layer, layer_inputs((1, 65, 3, 7), statistics="midpoint"), 1e-9)
     monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 4)
-    assert_forms_agree(run_layer, layer_inputs((1, 2, 17, 31), kernel=(1, 1)), 1e-9)
+    assert_backends_agree(run_layer, layer_inputs((1, 2, 17, 31), kernel=(1, 1)), 1e-9)
 
 
 def test_a_demand_for_determinism_is_refused_with_a_remedy(monkeypatch):
@@ -37,9 +37,11 @@ def test_a_block_takes_few_launches():
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
 @pytest.mark.parametrize("shape", [(128, 8, 32, 32), (8, 64, 224, 224), (32, 512, 7, 7)])
-def test_forms_agree_at_full_size(shape):
+def test_backends_agree_at_full_size(shape):
     # Without ReLU: among millions of outputs, rounding puts a few on the other side of its kink.
-    assert_forms_agree(run_layer, layer_inputs(shape, dtype=torch.float32, **BLOCK | {"relu": False}), 1e-3)
+    assert_backends_agree(
+        run_layer, layer_inputs(shape, dtype=torch.float32, **BLOCK | {"relu": False}), 1e-3
+    )
 
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")

@@ -36,7 +36,7 @@ def assert_parity(ours, *shapes, perturb=True, scale=0.4):
 
 
 @pytest.fixture(autouse=True, params=["torch", "cpu"])
-def form(request):
+def backend(request):
     with use_kernels(request.param):
         yield
 

@@ -56,21 +56,19 @@ class Training:
 
 
 def measure_network(check: CheckConfig, path: Pass, device: torch.device) -> list[Disagreement]:
-    """The kernels of the network that is timed."""
+    """Compare the backends of the kernels in the network that is timed."""
     training = Training(POINCARE_RESNET, check, device, graph=False, optimizer="adam")
     pixels, _ = next(training.images.batches(min(check.batch_size, 8)))
     return measure_kernels(training.model, pixels, [path])
 
 
 def graph_error(check: CheckConfig, device: torch.device) -> float:
-    """How far the weights' change over some replayed steps is from that over the same eager steps."""
+    """Return how far the weights' change over some replayed steps is from that over the same eager steps."""
 
     def change(graph: bool) -> Tensor:
         training = Training(POINCARE_RESNET, check, device, graph, optimizer="sgd")
-        _repeat(training, EAGER_STEPS)
-        before = parameters_to_vector(p.detach().contiguous() for p in training.model.parameters())
-        _repeat(training, 4)
-        return parameters_to_vector(p.detach().contiguous() for p in training.model.parameters()) - before
+        before = _weights_after(training, EAGER_STEPS)
+        return _weights_after(training, 4) - before
 
     eager = change(graph=False)
     return float((change(graph=True) - eager).norm() / eager.norm())
@@ -85,9 +83,10 @@ def step_seconds(check: CheckConfig, device: torch.device, graph: bool) -> tuple
     return ours, twin
 
 
-def _repeat(step: Callable[[], None], times: int) -> None:
-    for _ in range(times):
-        step()
+def _weights_after(training: Training, steps: int) -> Tensor:
+    for _ in range(steps):
+        training()
+    return parameters_to_vector(each.detach().contiguous() for each in training.model.parameters())
 
 
 def _seconds(step: Callable[[], None], device: torch.device) -> float:

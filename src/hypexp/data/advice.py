@@ -31,7 +31,7 @@ class LayoutError(UserError):
 
 @contextmanager
 def offering_other_readers(settings: DatasetSettings) -> Iterator[None]:
-    """Nobody should be told to rearrange images that another data set reads as they are."""
+    """Replace the advice to rearrange a folder, if another reader can take it as it is."""
     try:
         yield
     except LayoutError as error:
@@ -46,10 +46,10 @@ def doubt_about(split: Path, folders: list[str]) -> str:
     nested = [name for name in folders[:_FOLDERS_SEARCHED] if len(subfolders(split / name)) > 1]
     if not (misnamed or nested):
         return ""
-    inside = (
-        f"{name} holds {first_few([each.name + '/' * each.is_dir() for each in entries(split / name)])}"
-        for name in sorted({*misnamed, *nested})[:SHOWN_NAMES]
-    )
+    inside = []
+    for name in sorted({*misnamed, *nested})[:SHOWN_NAMES]:
+        contents = [f"{each.name}/" if each.is_dir() else each.name for each in entries(split / name)]
+        inside.append(f"{name} holds {first_few(contents)}")
     advice = (misnamed and _other_reader(split, "folder")) or (
         "Every image below one of them gets its name as a label. If the classes lie deeper, point "
         "dataset.path at their folder, or add dataset.leaves=true. Splits are called train and test."
@@ -58,11 +58,11 @@ def doubt_about(split: Path, folders: list[str]) -> str:
 
 
 def _other_reader(path: Path, tried: str) -> str:
-    """How to read what lies at `path`, unless that was tried."""
+    """Return advice on how to read what lies at `path`, or "" if there is no reader besides `tried`."""
     files = [*_shallow_files(path)] if path.is_dir() else [path]
     if file := next((each for each in files if each.name in _MARKERS), None):
         name, place = _MARKERS[file.name], file.parent
-    elif readers := {each: part.name for each in files if (part := reader_of(each))}:
+    elif readers := {each: reader.name for each in files if (reader := reader_of(each))}:
         # Of Kaggle's tables, train.csv has the labels, and sample_submission.csv has made-up ones.
         file = min(
             readers,

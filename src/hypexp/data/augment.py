@@ -15,45 +15,49 @@ def to_pixels(images: Tensor) -> Tensor:
 
 
 class Augmentation:
-    """With no settings, it only scales the pixels."""
+    """Applies a run's augmentations. With no settings, it only scales the pixels."""
 
     def __init__(self, settings: DatasetSettings | None = None, num_classes: int = 0) -> None:
-        steps = [(part, part.bind(settings)) for part in (settings.augmentations() if settings else [])]
+        steps = [
+            (component, component.bind(settings))
+            for component in (settings.augmentations() if settings else [])
+        ]
         self.of_pictures = [step for step in steps if step[0].takes("picture")]
         self.of_pixels = [step for step in steps if not step[0].takes("picture")]
         self.num_classes, size = num_classes, settings and settings.size
         self.choices: list[list[int]] = [
-            part.traits["draws"](size) if part.traits["draws"] else [] for part, _ in self.of_pixels
+            component.traits["draws"](size) if component.traits["draws"] else []
+            for component, _ in self.of_pixels
         ]
 
     def draws(self, count: int, seed: int, epoch: int, device: torch.device) -> Tensor:
-        """(count, choices): the random choices for each image of the set."""
+        """Return the random choices (count, choices) for each image of the set."""
         choices = np.array([number for each in self.choices for number in each], np.int64)
         table = np.random.default_rng([seed, epoch]).integers(choices, size=(count, len(choices)))
         return torch.from_numpy(table).to(device)
 
     def picture(self, picture: Image.Image, seed: int) -> Image.Image:
-        """torchvision's transforms draw from the global generator, so that is seeded, and then put back."""
+        """Augment a picture. torchvision draws from the global generator, which is seeded and put back."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            for part, apply in self.of_pictures:
-                with blamed_on(part):
+            for component, apply in self.of_pictures:
+                with blamed_on(component):
                     picture = apply(picture=picture)
-                require_type(part, picture, Image.Image, "a PIL image")
+                require_type(component, picture, Image.Image, "a PIL image")
         return picture
 
     def __call__(self, batch: RawBatch) -> tuple[Tensor, Tensor]:
-        """Pixels in [0, 1], and labels: (batch,), or (batch, classes) of probabilities if mixed."""
+        """Return pixels in [0, 1], and labels: (batch,), or (batch, classes) of probabilities if mixed."""
         pixels, labels = to_pixels(batch.images), batch.labels
         own_draws = batch.draws.split([len(each) for each in self.choices], dim=1) if self.choices else ()
-        for (part, apply), draws in zip(self.of_pixels, own_draws, strict=True):
-            with blamed_on(part):
+        for (component, apply), draws in zip(self.of_pixels, own_draws, strict=True):
+            with blamed_on(component):
                 result = apply(pixels=pixels, labels=labels, num_classes=self.num_classes, draws=draws)
             if isinstance(result, tuple):
                 result, labels = result
                 if getattr(labels, "shape", None) != batch.labels.shape:
                     require_shape(
-                        part, labels, (len(pixels), self.num_classes), "its labels as probabilities"
+                        component, labels, (len(pixels), self.num_classes), "its labels as probabilities"
                     )
-            pixels = require_shape(part, result, pixels.shape)
+            pixels = require_shape(component, result, pixels.shape)
         return pixels, labels

@@ -64,7 +64,7 @@ def make_if_missing(path: Path, make: Callable[[], object]) -> Path:
 def cached(
     path: Path, make: Callable[[], Arrays], is_current: Callable[[Arrays], bool] = lambda arrays: True
 ) -> Arrays:
-    """The arrays at `path`, made by one job while the others wait, and made again unless `is_current`."""
+    """Return the arrays at `path`, which one job makes if they are missing, damaged or not `is_current`."""
 
     def read() -> Arrays | None:
         arrays = read_arrays(path)
@@ -79,7 +79,7 @@ def cached(
 
 
 def read_arrays(path: Path) -> Arrays | None:
-    """None if the file is absent or damaged: each array carries a CRC, and a cache can be made again."""
+    """Return the arrays in a file, or None if it is absent or damaged, since a cache can be made again."""
     try:
         with path.open("rb") as file, np.load(file) as archive:
             arrays = dict(archive)
@@ -96,7 +96,7 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
 
 @contextmanager
 def reading_once() -> Iterator[None]:
-    """Within this block, a job digests its data and then loads it for the price of one reading."""
+    """Let a job digest its data and then load it, within this block, for the price of one reading."""
     token = _read_ahead.set({})
     try:
         yield
@@ -112,6 +112,9 @@ def read_once(read: Callable[P, T]) -> Callable[P, T]:
         kept, key = _read_ahead.get(), repr((read, args, kwargs))
         if kept is None:
             return read(*args, **kwargs)
-        return kept.pop(key) if key in kept else kept.setdefault(key, read(*args, **kwargs))
+        if key in kept:
+            return kept.pop(key)
+        kept[key] = read(*args, **kwargs)
+        return kept[key]
 
     return reader

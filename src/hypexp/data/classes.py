@@ -25,7 +25,7 @@ class Classes(NamedTuple):
     doubt: str = ""  # for the user, if they do not look like classes
 
     def labels_of(self, found: Sequence[str], place: Path | str) -> np.ndarray:
-        """The label of each of the distinct names in a split, which may be only some of the classes.
+        """Return the label of each of the distinct names in a split, which may be only some of the classes.
 
         Copies name a class in another case, with spaces for underscores, or by its published label.
         """
@@ -36,7 +36,9 @@ class Classes(NamedTuple):
         uses = Counter(labels)
         if extra := [name for name, label in zip(found, labels, strict=True) if label < 0 or uses[label] > 1]:
             missing = [name for label, name in enumerate(self.names) if label not in uses]
-            listed = f"missing: {first_few(missing)}; " * bool(missing) + f"extra: {first_few(extra)}"
+            listed = f"extra: {first_few(extra)}"
+            if missing:
+                listed = f"missing: {first_few(missing)}; {listed}"
             raise LayoutError(
                 f"The classes in {place} differ from those of {self.owner} ({listed}).",
                 "Rename or remove the extra ones.",
@@ -44,7 +46,7 @@ class Classes(NamedTuple):
         return np.array(labels, np.int64)
 
     def chosen(self, wanted: Sequence[str] | int | None, seed: int) -> tuple[str, ...]:
-        """Those that dataset.classes names, or a draw of so many, in their own order."""
+        """Return the classes that dataset.classes names, or a draw of so many, in their own order."""
         if wanted is None:
             return self.names
         if isinstance(wanted, int):
@@ -71,7 +73,7 @@ class Classes(NamedTuple):
         return tuple(self.names[label] for label in sorted({*labels}))
 
     def _matching(self, names: Sequence[str]) -> list[int]:
-        """Each name's label, or -1."""
+        """Return each name's label, or -1."""
         exact = {name: label for label, name in enumerate(self.names)}
         loose = {loose_name(name): label for name, label in exact.items()}
         loose = loose if len(loose) == len(exact) else {}
@@ -96,7 +98,7 @@ def classes_in(split: Path, leaves: bool) -> Classes:
 
 
 def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> FileSource:
-    """The images of a split, which may have only some of the classes."""
+    """Return the images of a split, which may have only some of the classes."""
     found = _class_folders(split, leaves)
     labels = classes.labels_of([*found], split)
     folders = [folder for _, folder in sorted(zip(labels, found.values(), strict=True))]
@@ -112,7 +114,7 @@ def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> F
 
 
 def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
-    """Each class's name, and its folder's path from `split`."""
+    """Return each class's name, and its folder's path from `split`."""
     found: dict[str, str] = {}
     if leaves:
         paths = [each.folder for each in walk(split) if not each.subfolders and each.folder != split]
@@ -120,7 +122,8 @@ def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
         paths = subfolders(split)
     for path in paths:
         folder = path.relative_to(split).as_posix()
-        if found.setdefault(name := as_text(folder), folder) != folder:
+        name = as_text(folder)
+        if found.setdefault(name, folder) != folder:
             raise UserError(f"{split} has two folders called {name}, encoded differently. Merge them.")
     if not found:
         raise LayoutError(

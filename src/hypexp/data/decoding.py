@@ -1,4 +1,4 @@
-"""Pictures to batches of uint8 pixels, in worker processes."""
+"""Decodes pictures to batches of uint8 pixels, in worker processes."""
 
 import gc
 import os

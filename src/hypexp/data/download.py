@@ -35,13 +35,13 @@ class Download:
 
 
 def fetch(download: Download, folder: Path) -> Path:
-    """The download's file in `folder`, fetched unless it is there."""
+    """Return the download's file in `folder`, fetched unless it is there."""
     path = folder / download.filename
     return make_if_missing(path, lambda: _save(download, path))
 
 
 def fetch_folder(download: Download, target: Path) -> Path:
-    """The folder `target`, unpacked if need be from a tar archive that holds a folder of its name."""
+    """Return the folder `target`, unpacked if need be from a tar archive that holds a folder of its name."""
     return make_if_missing(target, lambda: unpack(_checked_archive(download, target.parent), target))
 
 
@@ -106,7 +106,7 @@ def _save(download: Download, path: Path) -> None:
 
 
 def _chunks(download: Download, path: Path) -> Iterator[bytes]:
-    """Kept apart from the writing, so that a full disk is not reported as a network failure."""
+    """Yield the response. This is apart from writing, so that a full disk is not blamed on the network."""
     try:
         with urllib.request.urlopen(download.url, timeout=TIMEOUT_SECONDS) as response, progress_bar() as bar:
             announced, received = response.length or 0, 0

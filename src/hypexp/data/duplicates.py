@@ -10,7 +10,7 @@ from hypexp.data.sources import UNREAD, DatasetSource
 
 
 def identical_images(sources: Mapping[str, DatasetSource]) -> pd.DataFrame:
-    """The `split`, `row`, `label` and `content` of each copy.
+    """Return the `split`, `row`, `label` and `content` of each copy.
 
     A small piece of each image is compared first, so that few are read whole.
     """
@@ -24,7 +24,7 @@ def identical_images(sources: Mapping[str, DatasetSource]) -> pd.DataFrame:
 
 
 def _searched(source: DatasetSource) -> np.ndarray:
-    """A list of files that is too long to know their sizes is too long to open them all."""
+    """Return the rows to compare: all, or a sample of a list that is too long to open every file of."""
     count = len(source.labels)
     return evenly_spaced(count) if getattr(source, "sizes", ()) is None else np.arange(count)
 

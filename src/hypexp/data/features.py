@@ -19,7 +19,7 @@ CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 1e-2
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """Stands wherever images do, with features in the place of pixels."""
+    """A set that stands wherever images do, with features in the place of pixels."""
 
     features: Tensor  # float32, (images, dim), on the device
     labels: Tensor

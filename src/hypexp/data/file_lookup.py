@@ -14,19 +14,18 @@ Paths = tuple[str, ...]
 
 
 def find_files(root: Path, names: Sequence[str], likeliest: str = "") -> list[Paths]:
-    """The paths from `root` that each name could mean, which should be one.
+    """Return the paths from `root` that each name could mean, which should be one.
 
     A name may lack its extension, and be written as on Windows. If none is in `root`, they are looked for in
     its folders, since a table often lies beside its images. The `likeliest` of those wins a tie.
     """
     if any(found := _find(root, [""], names)):
         return found
-    return [
-        tuple(path for path in paths if path.startswith(f"{likeliest}/")) or paths
-        if len(paths) > 1
-        else paths
-        for paths in _find(root, [folder.name for folder in subfolders(root)], names)
-    ]
+    found = _find(root, [folder.name for folder in subfolders(root)], names)
+    for row, paths in enumerate(found):
+        if len(paths) > 1:
+            found[row] = tuple(path for path in paths if path.startswith(f"{likeliest}/")) or paths
+    return found
 
 
 def _find(root: Path, starts: list[str], names: Sequence[str]) -> list[Paths]:

@@ -41,7 +41,7 @@ class FileSource:
 
     @classmethod
     def below(cls, root: Path, data_dir: Path, folders: list[str] = _WHOLE_TREE) -> "FileSource":
-        """The images at any depth below each of `folders`, labelled by that folder's place in the list."""
+        """List the images at any depth below each of `folders`, labelled by its place in the list."""
         cache = cache_for(root, data_dir, str(folders == _WHOLE_TREE))
         index = index_images(root, folders, cache / "index.npz")
         state, long = digest_of(index["names"], index["sizes"], index["times"])[:16], "classes" in index
@@ -49,7 +49,7 @@ class FileSource:
 
     @classmethod
     def listed(cls, root: Path, names: np.ndarray, data_dir: Path, which: str) -> "FileSource":
-        """Those files, unlabelled. `which` tells their cache from that of another list with the same root."""
+        """Return those files, unlabelled. `which` tells their cache from other lists' with the same root."""
         long = len(names) > CACHED_ABOVE
         sizes, times = sizes_and_times(root, names)
         cache, state = cache_for(root, data_dir, which), digest_of(names, sizes, times)[:16]
@@ -65,13 +65,13 @@ class FileSource:
         return take_rows(self, indices, "names", "sizes", "labels", "groups")
 
     def affordable(self) -> "FileSource":
-        """The files that are cheap to read before a run: all of them or, in a big set, a sample."""
+        """Return the files that are cheap to read before a run: all of them or, in a big set, a sample."""
         if self.sizes is not None and self.sizes.sum() <= READ_WHOLE_BYTES:
             return self
         return self.take(evenly_spaced(len(self.labels)))
 
     def derived(self, kind: str, make: Callable[[], Arrays], options: str = "") -> Arrays:
-        """What `make` computes from these files, kept until the folder changes."""
+        """Return what `make` computes from these files, kept until the folder changes."""
 
         def replace_outdated() -> Arrays:
             for path in self.cache.glob("*-*.npz"):
@@ -83,7 +83,7 @@ class FileSource:
         return cached(self.cache / f"{self.state}-{kind}-{key}.npz", replace_outdated)
 
     def digest(self) -> str:
-        """Cover the labels, the sizes or names and the affordable files' bytes, and then all other bytes."""
+        """Digest the labels, the sizes or names and the affordable files' bytes, and then all other bytes."""
         read, marks = self.affordable(), self.names if self.sizes is None else self.sizes
         digest = digest_of(read.derived("digest", read._hash_files)["digest"], marks, self.labels)
         if len(read.labels) == len(self.labels):
@@ -92,7 +92,7 @@ class FileSource:
         return f"{digest}{WHOLE}{whole['digest']}"
 
     def hashes(self, piece: bool) -> np.ndarray:
-        """The piece is a file's size and its end, where no header lies."""
+        """Hash each file or, if `piece`, only its size and its end, where no header lies."""
 
         def contents() -> Iterator[bytes]:
             for index in range(len(self.labels)):

@@ -65,13 +65,13 @@ def find_images(settings: DatasetSettings, data_dir: Path) -> Found:
 
 
 def find_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tuple[DatasetSource, str, str]:
-    """A saved run's test images, their split and their source."""
+    """Return a saved run's test images, their split and their source."""
     test, origin, source = _test_of_all_classes(settings, data_dir, info)
     return _of_classes(test, info.all_classes or info.classes, info.classes, "test split"), origin, source
 
 
 def find_other_classes(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> DatasetSource:
-    """The test images of the classes that the run was not trained on."""
+    """Return the test images of the classes that the run was not trained on."""
     require(bool(info.all_classes), "No class is left out. Choose only some with dataset.classes.")
     others = tuple(name for name in info.all_classes if name not in info.classes)
     test, _, _ = _test_of_all_classes(settings, data_dir, info)
@@ -113,12 +113,12 @@ def _test_of_all_classes(
 
 
 def _with_test_split(source: DatasetSource, settings: DatasetSettings) -> tuple[DatasetSource, DatasetSource]:
-    """Drawn from all the classes, so that a class has the same test images in any subset."""
+    """Hold out a test split from all the classes, so that a class has the same test images in any subset."""
     return split_by_mask(source, mask_for_split("test", source, settings.test_fraction, settings.split_seed))
 
 
 def _of_classes(source: Any, names: tuple[str, ...], chosen: tuple[str, ...], what: str) -> DatasetSource:
-    """From labels in the order of `names` to the images of `chosen`, labelled in that order."""
+    """Keep the images of `chosen`, and relabel them from the order of `names` to that of `chosen`."""
     if chosen == names:
         return source
     places = {name: label for label, name in enumerate(chosen)}

@@ -32,7 +32,7 @@ def require_folder(path: Path, key: str) -> None:
 
 
 def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
-    """Unpacking often leaves a folder that holds nothing but the real one. No split or class is entered."""
+    """Skip any folder that holds nothing but the real one, as unpacking leaves, but no split or class."""
     inner = subfolders(folder)
     if len(inner) != 1 or inner[0].is_symlink() or not subfolders(inner[0]) or images_in(folder):
         return folder
@@ -50,13 +50,13 @@ def find_splits(root: Path) -> dict[str, Path]:
     others = [folder for folder in folders if folder not in named]
     if others and not any(subfolders(folder) for folder in named):
         return {}  # CIFAR-100, for one, has a class called train.
-    if rivals := [folder.name for folder in others if holds_images(folder)]:
+    if unnamed := [folder.name for folder in others if holds_images(folder)]:
         if len(named) == 1:
             raise LayoutError(
-                f"In {root}, {next(iter(named)).name} could be a split, or a class like {rivals[0]}.",
+                f"In {root}, {next(iter(named)).name} could be a split, or a class like {unnamed[0]}.",
                 "Name the splits train and test, or move all the class folders into a folder called train.",
             )
-        log_once(f"Leaving out the folders in {root} that are not named like a split: {first_few(rivals)}")
+        log_once(f"Leaving out the folders in {root} that are not named like a split: {first_few(unnamed)}")
     splits: dict[str, Path] = {}
     for folder, split in named.items():
         if splits.setdefault(split, folder) != folder:
@@ -65,7 +65,7 @@ def find_splits(root: Path) -> dict[str, Path]:
 
 
 def _named_like_splits(folders: list[Path]) -> dict[Path, str]:
-    """Plain names, or names that differ only in their split's word, such as seg_train and seg_test."""
+    """Find the folders with a split's name, or that differ only in it, such as seg_train and seg_test."""
     if named := _family(folders, _WHOLE_WORD):
         return named
     # TrainData and TestData are splits if they hold folders. Otherwise they are classes, as trainer is.

@@ -17,7 +17,7 @@ def groups_of(source: Source) -> np.ndarray | None:
 
 
 def grouped_by_name(source: Any, pattern: str | None) -> DatasetSource:
-    """The group is what the pattern's parentheses match, or else its whole match.
+    """Group the images by what the pattern's parentheses match in their names, or else by its whole match.
 
     Only a pattern with a slash sees the folders: (.+)_ must not give a patient one group in each class.
     """

@@ -27,7 +27,7 @@ _UPRIGHT = {
 
 
 def is_image(path: str) -> bool:
-    """Judge by the extension or, failing that, by the first bytes."""
+    """Tell whether a file is an image, by its extension or, failing that, by its first bytes."""
     if path.lower().endswith(EXTENSIONS):
         return True
     try:
@@ -40,7 +40,7 @@ def is_image(path: str) -> bool:
 
 
 def open_image(path: Path, content: bytes | None = None) -> Image.Image:
-    """With `content`, the path only names it."""
+    """Open an image file as a picture. If `content` is given, the path only names it."""
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # of odd metadata, and of sizes that are refused here
@@ -65,7 +65,7 @@ def unreadable(path: Path, reason: str) -> UserError:
 
 
 def as_picture(image: Image.Image) -> Image.Image:
-    """Upright, and in mode L or RGB."""
+    """Return the image upright, and in mode L or RGB."""
     # Given a file's name, Pillow maps a rotated TIFF into memory and scrambles it.
     name, vars(image)["filename"] = getattr(image, "filename", ""), ""
     image.load()
@@ -86,7 +86,7 @@ def as_8_bit(image: Image.Image) -> Image.Image:
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip everything above 255 to white, and ignore a TIFF's tags."""
+    """Convert 16-bit grey to 8 bits. Pillow would clip everything above 255, and ignore a TIFF's tags."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     # 32 bits declare no range. They are taken for 16, unless that would leave the whole picture black.
     too_dark = image.mode == "I" and image.format != "PPM" and 0 < values.max() < 256

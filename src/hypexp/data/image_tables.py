@@ -32,7 +32,7 @@ IMAGE_HEADINGS = (
 
 @dataclass(frozen=True)
 class ImageRows:
-    """`rows` is indexed by table and row. It has the text of each role that was found, and two more columns.
+    """A table's rows, indexed by table and row, with the text of each role and two more columns.
 
     "name" is the image's path from `root`, or as it was typed; "matches" is how many files that could mean.
     """
@@ -44,7 +44,7 @@ class ImageRows:
     image_columns: dict[str, int]  # the position in each table, if the images are inside
 
     def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
-        """The images of some of the rows, unlabelled."""
+        """Return the images of some of the rows, unlabelled."""
         names = _encoded(rows)
         if self.image_columns:
             shards = [
@@ -71,7 +71,7 @@ def read_images(
 def read_rows(
     file: TableFile, image: str | None, root: Path | None, others: Mapping[str, ColumnChoice]
 ) -> ImageRows:
-    """`file` may be a folder of tables that are named after their splits."""
+    """Read a table's rows and find their images. `file` may be a folder of tables named after splits."""
     path = Path(file.path)
     columns = {
         "image": ColumnChoice(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
@@ -107,7 +107,10 @@ def read_rows(
 
 
 def _headed_as_in(first: LabelTable, columns: dict[str, ColumnChoice]) -> dict[str, ColumnChoice]:
-    """For the other tables of a folder. Kaggle's test.csv has no labels, and no column may pass for them."""
+    """Return column choices that hold a folder's other tables to the headings of its first.
+
+    Kaggle's test.csv has no labels, and no other column may pass for them.
+    """
     headings = {
         role: first.headings[place] for role, place in first.places.items() if place in first.headings
     }
@@ -118,7 +121,7 @@ def _headed_as_in(first: LabelTable, columns: dict[str, ColumnChoice]) -> dict[s
 
 
 def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
-    """The paths that were stored with the images or, if those do not tell them apart, their places."""
+    """Return the paths that were stored with the images or, if those do not tell them apart, their places."""
     if rows["image"].is_unique:
         return rows["image"]
     home = path if path.is_dir() else path.parent
@@ -127,13 +130,13 @@ def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
 
 
 def _files(images: pd.Series, root: Path) -> list[Paths]:
-    """Where train/ and test/ both have a name, train.csv means the first."""
+    """Find the files of each name. Where train/ and test/ both have it, train.csv means the first."""
     tables = images.groupby(level="table", sort=False)
     return [paths for table, names in tables for paths in find_files(root, names.tolist(), Path(table).stem)]
 
 
 def _from_shared_folder(images: pd.Series) -> pd.Series:
-    """Absolute paths may be another machine's. The root then stands for the folder that they share."""
+    """Strip from absolute paths, which may be another machine's, the folder that they share."""
     shared = os.path.commonprefix(images.tolist()).replace("\\", "/")  # noqa: RUF071 (cut at a slash below)
     return images.str[shared.rfind("/") + 1 :] if PureWindowsPath(shared).root else images
 
@@ -141,11 +144,13 @@ def _from_shared_folder(images: pd.Series) -> pd.Series:
 def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, prefix: str) -> pd.DataFrame:
     typed = rows["image"].tolist()
     if not any(len(paths) == 1 for paths in found):
+        if found[0]:
+            raise UserError(
+                f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
+                f"Name the images' folder with {prefix}root=FOLDER, or give the names their extensions."
+            )
         raise UserError(
-            f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
-            f"Name the images' folder with {prefix}root=FOLDER, or give the names their extensions."
-            if found[0]
-            else f"No image that {path} names, such as {typed[0]!r}, is in {root}. "
+            f"No image that {path} names, such as {typed[0]!r}, is in {root}. "
             f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
         )
     names = [paths[0] if len(paths) == 1 else name for paths, name in zip(found, typed, strict=True)]

@@ -56,18 +56,18 @@ class TrainingImages(Images, Protocol):
     def labels(self) -> Tensor: ...
 
     def take(self, indices: np.ndarray) -> "TrainingImages":
-        """Those images as a set, in which each repeat of an image has random choices of its own."""
+        """Return those images as a set, in which each repeat of an image has random choices of its own."""
 
     def training_batches(self, index_batches: Sequence[Tensor], seed: int, epoch: int) -> Iterator[RawBatch]:
         """Yield a batch for each index tensor. An image's randomness depends only on seed, epoch, index."""
 
     @property
     def augment(self) -> Callable[[RawBatch], tuple[Tensor, Tensor]]:
-        """From a raw batch to pixels in [0, 1] and labels, with no host sync: a CUDA graph can hold it."""
+        """Turns a raw batch into pixels in [0, 1] and labels. It never waits, so a CUDA graph can hold it."""
 
 
 def file_names(images: Images) -> list[str]:
-    """Each image's path below its split's folder, or "" where the images are not files."""
+    """Return each image's path below its split's folder, or "" where the images are not files."""
     names = getattr(images, "names", None)
     return [""] * len(images) if names is None else [os.fsdecode(name) for name in names]
 

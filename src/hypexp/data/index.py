@@ -32,7 +32,7 @@ def index_images(root: Path, folders: list[str], path: Path) -> Arrays:
 
 
 def evenly_spaced(count: int) -> np.ndarray:
-    """The places of a sample that reaches across a list of `count` files."""
+    """Return the places of a sample that reaches across a list of `count` files."""
     taken = min(SAMPLE_FILES, count)
     return np.arange(taken) * count // taken
 
@@ -78,7 +78,8 @@ def _chunk(root: Path, listing: Listing, label: int) -> Arrays:
     prefix = b"" if listing.folder == root else os.fsencode(listing.folder.relative_to(root)) + b"/"
     images, others = list[str](), list[str]()
     for entry in listing.files:
-        (images if is_image_entry(entry) else others).append(entry.name)
+        names = images if is_image_entry(entry) else others
+        names.append(entry.name)
     inner = _encoded([str(folder.relative_to(root)) for folder in listing.subfolders])
     return {
         "names": _encoded(images, prefix),
@@ -102,5 +103,7 @@ def _with_sizes(index: Arrays, root: Path) -> Arrays:
     index["sizes"], index["times"] = sizes_and_times(root, index["names"])
     if empty := index["names"][index["sizes"] == 0].tolist():
         error = unreadable(root / os.fsdecode(empty[0]), "the file is empty")
-        raise UserError(f"{error}\nThese are empty too: {first_few(empty[1:])}") if empty[1:] else error
+        if len(empty) > 1:
+            raise UserError(f"{error}\nThese are empty too: {first_few(empty[1:])}")
+        raise error
     return index

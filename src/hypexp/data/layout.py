@@ -1,4 +1,4 @@
-"""Which splits a data set has and how to read each, whatever its part returned."""
+"""Which splits a data set has and how to read each, whatever its component returned."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """What a data set's part returns if it takes no `split`. Missing test images are then held out for it."""
+    """A data set's splits, as returned by a component that takes no `split`. Test images may be missing."""
 
     source: str  # for results.json
     place: Path | str  # for messages
@@ -47,15 +47,15 @@ class Layout:
 
 
 def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
-    part = registry.get("dataset", settings.name)
-    names = part.traits["classes"]
-    published = Classes(tuple(names), part.name, published=True) if names else None
-    if settings.path and not part.takes("path"):
-        source = f"copy of {part.name} at {settings.path}"
+    component = registry.get("dataset", settings.name)
+    names = component.traits["classes"]
+    published = Classes(tuple(names), component.name, published=True) if names else None
+    if settings.path and not component.takes("path"):
+        source = f"copy of {component.name} at {settings.path}"
         return class_folders(Path(settings.path), data_dir, source, published)
-    if not is_read_by_split(part):
-        return call_for_layout(part, data_dir, "dataset", settings)
-    read = cache(partial(read_component, part, settings, data_dir))
+    if not is_read_by_split(component):
+        return call_for_layout(component, data_dir, "dataset", settings)
+    read = cache(partial(read_component, component, settings, data_dir))
 
     def labelled(split: str, classes: Classes) -> DatasetSource:
         source = read(split)
@@ -63,40 +63,40 @@ def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
 
     splits = {split: Split("standard", partial(labelled, split)) for split in ("train", "test")}
     return Layout(
-        part.name,
-        part.name,
+        component.name,
+        component.name,
         splits,
         lambda: published or Classes(read("train").classes, "its training split"),
     )
 
 
-def is_read_by_split(part: registry.Component) -> bool:
-    return part.takes("split") and "split" not in part.settings
+def is_read_by_split(component: registry.Component) -> bool:
+    return component.takes("split") and "split" not in component.settings
 
 
-def call_for_layout(part: registry.Component, data_dir: Path, section: str, *settings: object) -> Layout:
-    """`section` is where the user gives its settings: "dataset", or "ood", which needs no labels."""
-    layout = part.bind(*settings)(name=part.name, data_dir=data_dir, section=section)
-    require_type(part, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
+def call_for_layout(component: registry.Component, data_dir: Path, section: str, *settings: object) -> Layout:
+    """Call a component for its layout. `section` holds its settings: "dataset", or "ood" (no labels)."""
+    layout = component.bind(*settings)(name=component.name, data_dir=data_dir, section=section)
+    require_type(component, layout, Layout, 'a Dataset for each split: give it the parameter "split"')
     return layout
 
 
 def read_component(
-    part: registry.Component, settings: object, data_dir: Path, split: str, seed: int = 0
+    component: registry.Component, settings: object, data_dir: Path, split: str, seed: int = 0
 ) -> Any:
-    """One split, as a source."""
-    with _calling(part, settings, data_dir, split, seed) as found:
+    """Read one split of a component, as a source."""
+    with _calling(component, settings, data_dir, split, seed) as found:
         if hasattr(found, "picture"):
             return found
-        return TorchSource.of(found, f"the {split} split of {part.name}", data_dir)
+        return TorchSource.of(found, f"the {split} split of {component.name}", data_dir)
 
 
 def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
-    """The first training image's size and channels."""
-    part = registry.get("dataset", settings.name)
-    if is_read_by_split(part) and (part.takes("path") or not settings.path):
-        with _calling(part, settings, data_dir, "train") as found:  # A source would read every label.
-            what = f"the train split of {part.name}"
+    """Return the first training image's size and channels."""
+    component = registry.get("dataset", settings.name)
+    if is_read_by_split(component) and (component.takes("path") or not settings.path):
+        with _calling(component, settings, data_dir, "train") as found:  # A source would read every label.
+            what = f"the train split of {component.name}"
             picture = found.picture(0) if hasattr(found, "picture") else picture_and_label(found, 0, what)[0]
     else:
         layout = layout_of(settings, data_dir)
@@ -106,15 +106,15 @@ def natural_format(settings: DatasetSettings, data_dir: Path) -> dict[str, int]:
 
 @contextmanager
 def _calling(
-    part: registry.Component, settings: object, data_dir: Path, split: str, seed: int = 0
+    component: registry.Component, settings: object, data_dir: Path, split: str, seed: int = 0
 ) -> Iterator[Any]:
-    """What the part draws from torch's generator is the same in every job."""
-    with torch.random.fork_rng(devices=[]), blamed_on(part):
+    """Yield what a component returns for a split. Its draws from torch are the same in every job."""
+    with torch.random.fork_rng(devices=[]), blamed_on(component):
         torch.default_generator.manual_seed(int(split == "test"))
-        found = part.bind(settings)(name=part.name, split=split, data_dir=data_dir, seed=seed)
+        found = component.bind(settings)(name=component.name, split=split, data_dir=data_dir, seed=seed)
         if not hasattr(found, "picture"):
-            require_type(part, found, Indexable, "a Dataset with a length, of (image, label) pairs")
-            require(len(found) > 0, f"There are no images in the {split} split of {part.name}.")
+            require_type(component, found, Indexable, "a Dataset with a length, of (image, label) pairs")
+            require(len(found) > 0, f"There are no images in the {split} split of {component.name}.")
         yield found
 
 
@@ -126,7 +126,7 @@ def class_folders(
     unlabelled_test: bool = False,
     leaves: bool = False,
 ) -> Layout:
-    """A folder of class folders, or of splits that hold them. `val` stands in for a missing `test`.
+    """Read a folder of class folders, or of splits that hold them. `val` stands in for a missing `test`.
 
     With `leaves`, the classes are the innermost folders, and are named by their paths.
     """

@@ -38,7 +38,7 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Listing]:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Without hidden files and clutter, and in the same order on every system."""
+    """List a folder without hidden files and clutter, in the same order on every system."""
     try:
         with os.scandir(folder) as found:
             kept = [entry for entry in found if not _is_clutter(entry)]
@@ -54,7 +54,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def images_in(folder: Path) -> list[str]:
-    """The names of the images that lie in the folder itself."""
+    """Return the names of the images that lie in the folder itself."""
     return [entry.name for entry in entries(folder) if is_image_entry(entry)]
 
 
@@ -63,7 +63,7 @@ def is_image_entry(entry: os.DirEntry[str]) -> bool:
 
 
 def is_folder_entry(entry: os.DirEntry[str]) -> bool:
-    """A broken link is refused, since it may have been a split, a class or an image."""
+    """Tell whether an entry is a folder. A broken link is refused: it may have been a class or an image."""
     try:
         return S_ISDIR(entry.stat().st_mode) if entry.is_symlink() else entry.is_dir()
     except OSError as error:
@@ -78,12 +78,12 @@ def holds_images(folder: Path) -> bool:
 
 
 def as_text(name: str | bytes) -> str:
-    """A file's name as text that JSON and a terminal accept, even if it is in an old encoding."""
+    """Return a file's name as text that JSON and a terminal accept, even if it is in an old encoding."""
     return _composed(os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def first_few(names: Collection[str] | Collection[bytes]) -> str:
-    """The first few names, for a message."""
+    """Return the first few names, for a message."""
     shown = printable(", ".join(sorted(as_text(name) for name in names)[:SHOWN_NAMES]))
     return shown if len(names) <= SHOWN_NAMES else f"{shown} and {len(names) - SHOWN_NAMES:,} more"
 
@@ -97,5 +97,5 @@ def _is_clutter(entry: os.DirEntry[str]) -> bool:
 
 
 def _composed(name: str) -> str:
-    """macOS writes an accent as a character of its own, and other systems do not."""
+    """Return the name with each accent joined to its letter, since macOS writes them apart."""
     return unicodedata.normalize("NFC", name)

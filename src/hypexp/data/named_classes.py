@@ -38,7 +38,7 @@ def named_layout(
     splits: Mapping[str, Callable[[], ImagesAndClasses]],
     order: Sequence[str] = (),
 ) -> Layout:
-    """`splits` are read on demand, and `val` stands in for a missing `test`.
+    """Return the layout of `splits`, which are read on demand. `val` stands in for a missing `test`.
 
     Classes are labelled in `order`, or else in the order of their numbers or names.
     """

@@ -20,25 +20,27 @@ from hypexp.errors import UserError
 
 
 def read_ood_set(name: str, info: DataInfo, data_dir: Path, seed: int) -> DatasetSource | DrawnSource:
-    """Any data set's test images. `seed` draws those that are made up."""
-    part = registry.get("dataset", name, "ood.sets")
+    """Read any data set's test images. `seed` draws those that are made up."""
+    component = registry.get("dataset", name, "ood.sets")
     image_format = SimpleNamespace(size=info.size, channels=info.channels)
-    if part.traits["ood_only"] or is_read_by_split(part):
-        return read_once(read_component)(part, image_format, data_dir, "test", seed)
-    return _test_images(call_for_layout(part, data_dir, "ood", image_format))
+    if component.traits["ood_only"] or is_read_by_split(component):
+        return read_once(read_component)(component, image_format, data_dir, "test", seed)
+    return _test_images(call_for_layout(component, data_dir, "ood", image_format))
 
 
 @read_once
 def read_ood_path(path: Path, settings: OodSettings, data_dir: Path) -> DatasetSource:
-    """A folder's images, or those of a set in one file, such as a table."""
-    if part := reader_of(path):
-        return _test_images(call_for_layout(part, data_dir, "ood", SimpleNamespace(path=str(path)), settings))
+    """Return a folder's images, or those of a set in one file, such as a table."""
+    if component := reader_of(path):
+        return _test_images(
+            call_for_layout(component, data_dir, "ood", SimpleNamespace(path=str(path)), settings)
+        )
     require_folder(path, "ood.path")
     return images_below(path, data_dir)
 
 
 def _test_images(layout: Layout) -> DatasetSource:
-    """All of the images, in a set that has no test split."""
+    """Read a set's test images, or all its images if it has no test split."""
     return (layout.splits.get("test") or layout.training_split()).read(layout.classes())
 
 

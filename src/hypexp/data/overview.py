@@ -1,4 +1,4 @@
-"""What a job says of its images before it trains: the classes, their counts, and whatever looks wrong."""
+"""Logs a job's images before it trains: the classes, their counts, and whatever looks wrong."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
@@ -16,7 +16,7 @@ MOST_LISTED = 20  # classes
 
 
 def show_overview(found: Found, held: np.ndarray | None) -> None:
-    """`held` marks the training images that become the validation split."""
+    """Log the classes, groups and duplicates. `held` marks the training images kept for validation."""
     _show_classes(found, _by_split({name: each.labels for name, each in found.splits.items()}, held))
     groups = {name: each for name, source in found.splits.items() if (each := groups_of(source)) is not None}
     if groups:
@@ -35,7 +35,8 @@ def _show_classes(found: Found, labels: Mapping[str, np.ndarray]) -> None:
     names, total = found.classes, len(found.all_classes.names)
     counts = np.stack([np.bincount(each, minlength=len(names)) for each in labels.values()])
     items = [f"{printable(name)} ({_slashed(each)})" for name, each in zip(names, counts.T, strict=True)]
-    heading = f"{len(names):,}{f' of {total:,}' * (total > len(names))} classes ({'/'.join(labels)} images)"
+    count = f"{len(names):,} of {total:,}" if total > len(names) else f"{len(names):,}"
+    heading = f"{count} classes ({'/'.join(labels)} images)"
     if len(names) <= MOST_LISTED:
         log(f"{heading}: {', '.join(items)}")
     else:

@@ -29,7 +29,7 @@ ROWS_AT_ONCE = 64
 
 @dataclass(frozen=True, kw_only=True)
 class ParquetSource(FileSource):
-    """The files are rows of a column, which is mapped into memory."""
+    """Image files that are the rows of a column, which is mapped into memory."""
 
     files: pa.ChunkedArray
     rows: np.ndarray
@@ -68,7 +68,7 @@ def class_names(path: Path, column: int) -> dict[str, str]:
 def images_in_rows(
     root: Path, shards: Sequence[tuple[Path, int, np.ndarray]], names: np.ndarray, data_dir: Path
 ) -> ParquetSource:
-    """Each shard is a file, the position of its column of images, and the rows to take from it."""
+    """Return the images in `shards`: each is a file, its image column's position, and the rows to take."""
     copies, rows = [], []
     chunks: list[pa.Array] = []
     for path, column, taken in shards:
@@ -90,7 +90,7 @@ def images_in_rows(
 
 
 def _unpack(path: Path, column: int, copy: BinaryIO) -> None:
-    """Into Arrow's own format, a page at a time: a group of rows can be larger than memory."""
+    """Copy a column into Arrow's own format, a page at a time: a group of rows can be larger than memory."""
 
     def batches() -> Iterator[pa.Array]:
         with naming(path), pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as parquet:

@@ -1,4 +1,4 @@
-"""From a picture of any size to the square of uint8 pixels that a model sees."""
+"""Turns a picture of any size into the square of uint8 pixels that a model sees."""
 
 from dataclasses import dataclass
 

@@ -19,19 +19,20 @@ UNPACK_AGAIN = "Unpack the published archive again."
 
 
 def published_root(path: str | None, data_dir: Path, section: str, folder: str, marker: str) -> Path:
-    """The folder that holds the marker file: the given one, or the one that the archive unpacks to."""
+    """Return the folder that holds the marker file: the given one, or the one that the archive unpacks to."""
     start = Path(path or data_dir)
     for root in (start, start / folder, start / folder / folder):
         if (root / marker).is_file():
             return root
+    other_remedy = ", or say where it is with dataset.path=FOLDER" if section == "dataset" else ""
     raise UserError(
         f"{start} has no {folder}/{marker}, and hypexp does not download it. Unpack the published archive in "
-        f"{data_dir}{', or say where it is with dataset.path=FOLDER' * (section == 'dataset')}."
+        f"{data_dir}{other_remedy}."
     )
 
 
 def read_pairs(path: Path, separator: str) -> pd.Series:
-    """A list's second column, indexed by its first."""
+    """Return a list's second column, indexed by its first."""
     require(path.is_file(), f"{path} is missing. {UNPACK_AGAIN}")
     table = read_table(
         TableFile(str(path), "dataset.", header=False, separator=separator),

@@ -1,4 +1,4 @@
-"""A part of a set of images, which reads no image until it is asked for."""
+"""A subset of a set of images, which reads no image until it is asked for."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Selection:
 
 
 def select(images: Images, count: int | None = None, seed: int = 0) -> Selection:
-    """All the images in their own order, or a seeded choice of `count`."""
+    """Return all the images in their own order, or a seeded choice of `count`."""
     if count is None or count >= len(images):
         return Selection(images, torch.arange(len(images)))
     chosen = np.random.default_rng(seed).choice(len(images), count, replace=False)

@@ -19,19 +19,19 @@ class Source(Protocol):
     def labels(self) -> np.ndarray: ...
 
     def picture(self, index: int) -> Image.Image:
-        """One picture at its own size, in mode L or RGB."""
+        """Return one picture at its own size, in mode L or RGB."""
 
     def take(self, indices: np.ndarray) -> Self: ...
 
 
 class DatasetSource(Source, Protocol):
-    """A frozen dataclass. It may also have a file name, a size in bytes and a group for each picture."""
+    """A source that is a frozen dataclass, and may have each picture's file name, size and group."""
 
     def digest(self) -> str:
         """Identify the pictures and their labels, wherever they are kept."""
 
     def hashes(self, piece: bool) -> np.ndarray:
-        """`hashes_of` each picture or, if `piece`, of any part of it that is quick to read."""
+        """Return `hashes_of` each picture or, if `piece`, of any piece of it that is quick to read."""
 
 
 def hashes_of(contents: Iterable[bytes]) -> np.ndarray:
@@ -39,7 +39,7 @@ def hashes_of(contents: Iterable[bytes]) -> np.ndarray:
 
 
 def take_rows(source: Any, indices: np.ndarray, *fields: str) -> Any:
-    """A dataclass with only some rows of those fields, of which any may be None."""
+    """Return a dataclass with only some rows of those fields, of which any may be None."""
     arrays = {name: getattr(source, name) for name in fields}
     return replace(source, **{name: each[indices] for name, each in arrays.items() if each is not None})
 

@@ -1,4 +1,4 @@
-"""Settings in, a run's training, validation and test images out."""
+"""Loads a run's training, validation and test images, as its settings describe them."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +34,7 @@ def load_splits(
     lazily: bool = False,
     overview: bool = False,
 ) -> Splits:
-    """`lazily` streams a set of any size, for a job that may need none of its pixels."""
+    """Load a run's images. `lazily` streams a set of any size, for a job that may need none of its pixels."""
     found = _find_capped(settings, data_dir)
     info, digests = _describe(settings, found)
     train, test = found.splits["train"], found.splits["test"]
@@ -46,7 +46,8 @@ def load_splits(
     placement = _placement(settings, info.image_format, device, *found.splits.values())
     placement = replace(placement, streamed=placement.streamed or lazily)
 
-    training, *others = placement.prepare(train, *own_validation, *[test] * with_test)
+    wanted_test = [test] if with_test else []
+    training, *others = placement.prepare(train, *own_validation, *wanted_test)
     before_hold_out, validation, validation_split = None, None, "none"
     if held is not None:
         before_hold_out = (placement.place(training), held) if placement.streamed else None
@@ -95,7 +96,7 @@ def describe_splits(settings: DatasetSettings, data_dir: Path) -> tuple[DataInfo
 
 
 def digest_of_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> str:
-    """The digest of the images that `load_test` reads."""
+    """Return the digest of the images that `load_test` reads."""
     test, origin, _ = find_test(settings, data_dir, info)
     return _as_tested(test, origin, settings, info)[1]
 
@@ -103,7 +104,7 @@ def digest_of_test(settings: DatasetSettings, data_dir: Path, info: DataInfo) ->
 def _as_tested(
     test: DatasetSource, origin: str, settings: DatasetSettings, info: DataInfo
 ) -> tuple[DatasetSource, str]:
-    """The run's dataset.limit picks its own test images again. Other images are all taken."""
+    """Return the images to test and their digest. dataset.limit applies only to the run's own."""
     capped = test if origin == WHOLE_FOLDER else _capped(test, settings)
     digest = _digest(capped, info.classes)
     if capped is test or same_content(digest, info.fingerprint.partition("-")[2]):
@@ -152,7 +153,7 @@ def _placement(
 ) -> Placement:
     streamed = (
         registry.get("dataset", settings.name).traits["streamed"]
-        or any(part.takes("picture") for part in settings.augmentations())
+        or any(each.takes("picture") for each in settings.augmentations())
         or too_big_for_device(image_format, *sources)
     )
     return Placement(image_format, torch.device(device), streamed, settings.workers)

@@ -20,7 +20,7 @@ def split_by_mask(source: S, held: np.ndarray) -> tuple[S, S]:
 
 
 def held_out_mask(source: Source, fraction: float, seed: int) -> np.ndarray:
-    """Whether each image is held out. Groups go whole, each counted under the rarest of its classes.
+    """Mark the images that are held out. Groups go whole, each counted under the rarest of its classes.
 
     Saved runs draw their split again, so it cannot be left to scikit-learn, whose draws change between
     versions.
@@ -36,7 +36,7 @@ def held_out_mask(source: Source, fraction: float, seed: int) -> np.ndarray:
 
 
 def cap(source: S, limit: int, seed: int) -> S:
-    """At most `limit` images (0 = all), from every class if the limit allows."""
+    """Return at most `limit` images (0 means all), from every class if the limit allows."""
     if not 0 < limit < len(source.labels):
         return source
     places, class_sizes = _places_in_class(source.labels, seed)
@@ -44,13 +44,13 @@ def cap(source: S, limit: int, seed: int) -> S:
 
 
 def _held_of_each_class(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """A class of two or more has some on each side."""
+    """Mark a share of each class as held out. A class of two or more has some on each side."""
     places, class_sizes = _places_in_class(labels, seed)
     return places < np.minimum(np.maximum(np.round(fraction * class_sizes), 1), class_sizes - 1)
 
 
 def _places_in_class(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's place in a shuffle of its class, and that class's size."""
+    """Return each image's place in a shuffle of its class, and that class's size."""
     # Unlike Generator's, RandomState's stream is frozen, so a split survives an upgrade of NumPy.
     shuffled = np.random.RandomState(seed).permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]

@@ -27,7 +27,7 @@ def holds_split_tables(folder: Path) -> bool:
 
 
 def split_tables(folder: Path, prefix: str) -> dict[Path, str]:
-    """Each table's split, with the training tables first."""
+    """Return each table's split, with the training tables first."""
     shards = _shards(folder)
     named = sorted((each for each in shards if each.split), key=lambda each: each.split != "train")
     require(
@@ -52,7 +52,7 @@ def split_tables(folder: Path, prefix: str) -> dict[Path, str]:
 
 
 def _shards(folder: Path) -> list[_Shard]:
-    """Hugging Face keeps them one or two folders down."""
+    """Find the tables in a folder, and those that Hugging Face keeps one or two folders down."""
     found = []
     for file in sorted([*folder.glob("*"), *folder.glob("*/*.parquet"), *folder.glob("*/*/*.parquet")]):
         home = file.parent.parent if file.stem.isdecimal() else file.parent

@@ -50,7 +50,7 @@ class TorchSource:
 
     @classmethod
     def of(cls, dataset: Indexable, what: str, data_dir: Path | None = None) -> "TorchSource":
-        """`data_dir` keeps the hashes of a large set's files, if it lists them."""
+        """Read a Dataset's labels and digests. `data_dir` keeps the hashes of a large set's files."""
         count = len(dataset)
         first = picture_and_label(dataset, 0, what)[0].tobytes()
         require(
@@ -70,7 +70,7 @@ class TorchSource:
     def _read(
         cls, dataset: Indexable, what: str, indices: np.ndarray, targets: np.ndarray | None
     ) -> "TorchSource | None":
-        """None if `targets` are not the labels, as under a `target_transform`."""
+        """Read the images at `indices`. Return None if `targets` are not the labels, as under a transform."""
         labels, digests = np.zeros(len(dataset), np.int64), np.zeros(len(dataset), "S16")
         with progress_bar() as bar:
             for index in bar.track(indices.tolist(), description="Reading labels"):
@@ -91,7 +91,7 @@ class TorchSource:
         return names
 
     def labelled_as(self, classes: Classes) -> "TorchSource":
-        """A set that names its classes is matched by name, so it may have only some of them."""
+        """Relabel in the order of `classes`. A set that names its classes may have only some of them."""
         own = tuple(map(str, getattr(self.dataset, "classes", classes.names)))
         require(
             self.labels.max() < len(own),
@@ -214,13 +214,11 @@ def _pair(item: Any, what: str, labelled: bool) -> tuple[Any, int]:
 
 
 def _as_pixels(image: Any, what: str) -> Tensor:
-    """(channels, height, width), in [0, 1]. Only an array may come with its channels last."""
+    """Return (channels, height, width) in [0, 1]. Only an array may come with its channels last."""
     if not isinstance(image, Tensor | np.ndarray) or image.ndim not in (2, 3):
-        given = (
-            f"has the shape {tuple(image.shape)}"
-            if hasattr(image, "shape")
-            else f"is a {type(image).__name__}"
-        )
+        given = f"is a {type(image).__name__}"
+        if hasattr(image, "shape"):
+            given = f"has the shape {tuple(image.shape)}"
         raise UserError(
             f"An image of {what} {given}. Return a PIL image, or a (channels, height, width) tensor."
         )

@@ -40,7 +40,8 @@ def _images_below(root: Path) -> list[bytes]:
     files = [file for listing in walk(root) for file in listing.files if file.is_symlink() or file.is_file()]
     paths = [Path(file).relative_to(root) for file in files]
     for path in sorted(paths, key=lambda path: [as_text(name) for name in path.parts]):
-        (images if is_image(str(root / path)) else others).append(os.fsencode(path))
+        names = images if is_image(str(root / path)) else others
+        names.append(os.fsencode(path))
     if others:
         log(f"Leaving out what is not an image in {root}: {first_few(others)}")
     require(bool(images), f"There are no images in {root}. Put them there, or in folders inside it.")

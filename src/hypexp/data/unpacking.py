@@ -12,11 +12,11 @@ from hypexp.data.cache import make_if_missing
 from hypexp.files import atomic_write
 
 
-def unpacked(file: Path, part: str, size: int, data_dir: Path, write: Callable[[BinaryIO], object]) -> Path:
-    """Where `write` has put a part of the file, of about `size` bytes. The name changes with the file."""
+def unpacked(file: Path, member: str, size: int, data_dir: Path, write: Callable[[BinaryIO], object]) -> Path:
+    """Return the file into which `write` has unpacked about `size` bytes. Its name changes with `file`."""
     stat = file.stat()
     state = digest_of(str((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)))[:16]
-    path = data_dir / "cache" / digest_of(str(file.resolve()), part)[:16] / f"{state}.unpacked"
+    path = data_dir / "cache" / digest_of(str(file.resolve()), member)[:16] / f"{state}.unpacked"
 
     def unpack() -> None:
         for outdated in path.parent.glob("*.unpacked"):

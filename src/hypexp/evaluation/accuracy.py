@@ -19,7 +19,7 @@ def measure_accuracy(
     seed: int,
     num_classes: int,
 ) -> dict[str, float]:
-    """Always in float32, so that a saved run repeats its figure whatever precision trained it."""
+    """Return the loss and accuracies, in float32 so that they repeat whatever precision trained the run."""
     sums = torch.zeros(3, dtype=torch.float64, device=device_of(model))
     counts = sums.new_zeros(num_classes, 2)  # of each class's correct images, and of all its images
     with use_statistics(model.eval(), statistics):

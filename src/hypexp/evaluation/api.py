@@ -52,7 +52,7 @@ def evaluate(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Accuracy, calibration and, on request, robustness and OOD detection, under the keys of `results.json`.
+    """Measure accuracy, calibration and, on request, robustness and OOD detection, as in `results.json`.
 
     `model` maps pixels in [0, 1] to logits, on its own device, and is left as it was. `dataset`, `train` and
     the values of `ood` yield (PIL image or tensor, label). Scores of embeddings need `features`, from pixels
@@ -65,7 +65,9 @@ def evaluate(
     require(isinstance(ood or {}, Mapping), 'ood maps names to data sets. Write it like ood={"svhn": svhn}.')
     registry.load_plugins()
     typed = {"seed": seed, "batch_size": batch_size, "attack.name": attack or "none", "attack.audit": audit}
-    typed |= {"ood.name": "default" if ood else "none"} | ({"ood.bank": 0} if train is None else {})
+    typed["ood.name"] = "default" if ood else "none"
+    if train is None:
+        typed["ood.bank"] = 0
     config = _read_settings(typed, settings or {})
     eps = list(eps) if isinstance(eps, tuple) else eps
     check_eps(eps, config.attack)

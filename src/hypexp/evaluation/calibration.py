@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 BINS = 15
 LOG_TEMPERATURE_BOUND = 7
-LOWEST_TEMPERATURE = math.exp(-LOG_TEMPERATURE_BOUND)
 
 
 class Bins(NamedTuple):
@@ -28,14 +27,14 @@ class Temperature(NamedTuple):
 
 
 def confidence_bins(confidence: ArrayLike, correct: ArrayLike) -> Bins:
-    """Equal bins, closed on the right."""
+    """Sort the images into equal bins of confidence, closed on the right."""
     confidence = np.asarray(confidence, float)
     bins = np.searchsorted(np.arange(1, BINS) / BINS, confidence)
     return Bins(*(np.bincount(bins, each, BINS) for each in (None, confidence, np.asarray(correct, float))))
 
 
 def expected_calibration_error(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """In percent."""
+    """Return the mean gap between confidence and accuracy over the bins, in percent."""
     bins = confidence_bins(confidence, correct)
     return 100 * float(np.abs(bins.correct - bins.confidence).sum() / bins.images.sum())
 
@@ -49,7 +48,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> Temperature:
     margins = logits.astype(float) - logits[np.arange(len(labels)), labels, None]
 
     def slope(log_temperature: float) -> float:
-        """Of the loss, by 1/T. The loss is convex in that, so this falls as T rises."""
+        """Return the loss's derivative by 1/T. The loss is convex in that, so this falls as T rises."""
         return float((softmax(margins / math.exp(log_temperature), axis=1) * margins).sum(1).mean())
 
     def overconfidence(log_temperature: float) -> float:
@@ -62,9 +61,9 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> Temperature:
 
 
 def _root(falling: Callable[[float], float]) -> float:
-    """The temperature at whose logarithm a falling function is 0, or the nearest one in the range."""
+    """Return the temperature at whose logarithm a falling function is 0, or the nearest one in the range."""
     if falling(-LOG_TEMPERATURE_BOUND) <= 0:
-        return LOWEST_TEMPERATURE
+        return math.exp(-LOG_TEMPERATURE_BOUND)
     if falling(LOG_TEMPERATURE_BOUND) >= 0:
         return math.exp(LOG_TEMPERATURE_BOUND)
     return math.exp(brentq(falling, -LOG_TEMPERATURE_BOUND, LOG_TEMPERATURE_BOUND, xtol=1e-6))

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypexp.data.images import DataInfo, Images
+from hypexp.data.images import DataInfo, Images, shuffled_order
 from hypexp.files import atomic_write
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier
+from hypexp.models.modes import evaluating
 from hypexp.runs.folder import DISK
 
 POINTS = 2000
@@ -21,23 +22,19 @@ FAR = 1e6
 
 @torch.no_grad()
 def save_disk(model: Classifier, images: Images, info: DataInfo, folder: Path) -> Path:
-    """For a head that takes two features."""
-    was_training = model.training
-    model.eval()
-    try:
+    """Save the points and the decision regions of a head that takes two features."""
+    with evaluating(model):
         arrays = _sample(model, images)
-    finally:
-        model.train(was_training)
     with atomic_write(folder / DISK) as file:
         np.savez_compressed(file, classes=np.array(info.classes), **arrays)
     return folder / DISK
 
 
 def _sample(model: Classifier, images: Images) -> dict:
-    """Test images as points, and the winning class on a polar grid over all that the head can reach."""
+    """Return test images as points, and the winning class on a polar grid over all the head can reach."""
     head = model.head
     c = 0.0 if head.curvature is None else float(head.curvature())
-    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[:POINTS]
+    order = shuffled_order(len(images), min(POINTS, len(images)), seed=0)
     batches = [(model.features(pixels), labels) for pixels, labels in images.batches(BATCH_SIZE, order)]
     features, labels = (torch.cat(parts) for parts in zip(*batches, strict=True))
     points = _to_plane(head.embedding(features), c)
@@ -72,6 +69,6 @@ def _sample(model: Classifier, images: Images) -> dict:
 
 
 def _to_plane(tangents: Tensor, c: float) -> Tensor:
-    """exp₀ in the ball; a Euclidean head, whose c is 0, keeps its vectors."""
+    """Map tangent vectors into the ball. A Euclidean head, whose c is 0, keeps its vectors."""
     tangents = tangents.cpu().double()
     return PoincareBall(c).expmap0(tangents) if c else tangents

@@ -33,7 +33,7 @@ class PredictedBatch(NamedTuple):
 def evaluation_batches(
     images: Images, batch_size: int, statistics: str, seed: int, shared: bool = False
 ) -> Iterator[PredictedBatch]:
-    """Each image counts once; if `shared`, on one of the ranks."""
+    """Yield batches in which each image counts once; if `shared`, on only one of the ranks."""
     count = len(images)
     batch_size = min(batch_size, count)
     order = torch.arange(count)
@@ -51,7 +51,7 @@ def evaluation_batches(
 
 
 def judge(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    """Whether each image's label is the first guess, or among the first five, and its loss."""
+    """Return whether each image's label is the first guess, or among the first five, and its loss."""
     correct = logits.argmax(1) == labels
     among_five = (logits.topk(min(5, logits.shape[1])).indices == labels[:, None]).any(1) | correct
     loss = F.cross_entropy(logits.double(), labels, reduction="none")
@@ -59,19 +59,17 @@ def judge(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
 
 
 def balanced_accuracy(correct: np.ndarray, images: np.ndarray) -> float:
-    """From each class's two counts: the mean accuracy of the classes that have images, in percent."""
+    """Return the mean accuracy, in percent, of the classes that have images, from each one's counts."""
     return 100 * float(np.mean(correct[images > 0] / images[images > 0]))
 
 
 def predict(
     tested: ModelUnderTest, temperature: float | None = None, taxonomy: Taxonomy | None = None
 ) -> Columns:
-    """The test images' columns of the run's table."""
-    heights = (
-        torch.tensor(taxonomy.heights, dtype=torch.float64, device=device_of(tested.model))
-        if taxonomy
-        else None
-    )
+    """Return the test images' columns of the run's table."""
+    heights = None
+    if taxonomy:
+        heights = torch.tensor(taxonomy.heights, dtype=torch.float64, device=device_of(tested.model))
 
     def columns(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
         judged = {"label_index": labels, "prediction_index": logits.argmax(1), **judge(logits, labels)}
@@ -84,7 +82,7 @@ def predict(
 
 
 def summarise(columns: Columns) -> dict[str, float]:
-    """The keys of results.json."""
+    """Return the test images' accuracies, loss and calibration error, as the keys of results.json."""
     results = {
         "test/top1": 100 * int(columns["correct"].sum()) / len(columns["correct"]),
         "test/balanced_top1": balanced_accuracy(
@@ -143,7 +141,7 @@ def _collect(
     statistics: str,
     seed: int,
 ) -> Columns:
-    """`columns` of each batch's logits and labels and, for hypexp's own models, the norms."""
+    """Gather `columns` of each batch's logits and labels and, for hypexp's own models, the norms."""
     batches, order = [], []
     finite = torch.ones((), dtype=torch.bool, device=device_of(model))
     with use_statistics(model.eval(), statistics):

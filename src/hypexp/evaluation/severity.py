@@ -22,7 +22,7 @@ _HEADINGS = {
 
 
 def tree_keys(keys: Iterable[str]) -> list[str]:
-    """Which of a run's results are measured here, without their stem: "top1", "mistake_severity", …"""
+    """Return the results that are measured here, without their stem: "top1", "mistake_severity", …"""
     return [key.removeprefix(f"{CRM}/") for key in keys if key.startswith(f"{CRM}/")]
 
 
@@ -46,7 +46,7 @@ def tree_columns(logits: Tensor, labels: Tensor, heights: Tensor) -> dict[str, T
 
 
 def tree_results(columns: Mapping[str, np.ndarray], levels: int) -> dict[str, float | None]:
-    """The keys of results.json. Top-1 leads, since extra mild mistakes improve the severity."""
+    """Return the keys of results.json. Top-1 leads, since extra mild mistakes improve the severity."""
     results: dict[str, float | None] = {}
     for stem in (PLAIN, CRM):
         heights = columns[f"{stem}/tree_distance/top1"]

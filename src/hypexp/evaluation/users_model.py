@@ -43,7 +43,7 @@ def first_logits(model: nn.Module, images: Images) -> Tensor:
 
 
 def are_probabilities(rows: Tensor) -> bool:
-    """Whether each row has no negative number and sums to 1, up to its type's rounding."""
+    """Tell whether each row has no negative number and sums to 1, up to its type's rounding."""
     rounding = 8 * torch.finfo(rows.dtype).eps if rows.is_floating_point() else 0
     return bool((rows >= 0).all() and ((rows.double().sum(1) - 1).abs() <= max(rounding, 1e-5)).all())
 

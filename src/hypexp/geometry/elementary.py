@@ -34,14 +34,14 @@ def boundary_gap(x: Tensor, c: Tensor) -> Tensor:
 
 
 def boundary_gap_backward(grad: Tensor, x: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient of `boundary_gap` → those of x and c."""
+    """Turn the gradient of `boundary_gap` into those of x and c."""
     square = dot(x, x)
     grad = torch.where(1 - c * square < torch.finfo(x.dtype).eps, 0, grad)
     return -2 * c * grad * x, -grad * square
 
 
 def near_zero(t: Tensor) -> tuple[Tensor, Tensor]:
-    """Where t ≥ 0 is small enough for a short series, and t with a harmless value in those places.
+    """Return where t ≥ 0 is small enough for a short series, and t with a harmless value in those places.
 
     At the threshold, the series' error and the closed form's cancellation are about equal.
     """
@@ -67,7 +67,7 @@ def arc_ratio(p: Tensor) -> Tensor:
 
 
 def arc_ratio_slope(p: Tensor, ratio: Tensor) -> Tensor:
-    """The derivative of `arc_ratio`, given its value."""
+    """Return the derivative of `arc_ratio`, given its value."""
     small, safe = near_zero(p)
     exact = (1 - (1 + 2 * safe) * ratio) / (2 * safe) / (1 + safe)
     return or_series(small, p, (-2 / 3, 16 / 15, -48 / 35, 512 / 315), exact)

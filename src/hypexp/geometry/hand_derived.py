@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class HandDerived(torch.autograd.Function):
-    """Keeps only its inputs, all tensors. Backward recomputes from them, so it can be differentiated too."""
+    """An operation that saves only its input tensors, so its backward pass can be differentiated too."""
 
     generate_vmap_rule = True
 

@@ -12,6 +12,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from hypexp.geometry.elementary import dot
+
 # Where other libraries project in float32: 4e-3 of the ball's radius short of its boundary.
 DEFAULT_MAX_THETA = 6.21
 # No argument of sinh exceeds this, so float32 holds the square of the result, even after a translation.
@@ -20,22 +22,18 @@ MAX_EXPONENT = 28.0
 LARGEST_MAX_THETA = MAX_EXPONENT / 2
 
 
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum(-1, keepdim=True)
-
-
 def _root(squares: Tensor) -> Tensor:
-    """A norm, floored where sinh(x)/x and asinh(x)/x are 1 to the last bit."""
+    """Return a norm, floored where sinh(x)/x and asinh(x)/x are 1 to the last bit."""
     return squares.clamp_min(torch.finfo(squares.dtype).eps).sqrt()
 
 
 def time_part(points: Tensor) -> Tensor:
     """X₀, with the last axis kept."""
-    return (1 + _dot(points, points)).sqrt()
+    return (1 + dot(points, points)).sqrt()
 
 
 def to_ball(points: Tensor) -> tuple[Tensor, Tensor]:
-    """x and λ."""
+    """Return each point in the unit ball, x, and its conformal factor λ."""
     factor = 1 + time_part(points)
     return points / factor, factor
 
@@ -48,19 +46,19 @@ def expmap0_gain(squares: Tensor, c: Tensor | float, max_theta: float = math.inf
 
 def expmap0(tangents: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
     """sinh θ · v/‖v‖, with θ = min(2√c‖v‖, `max_theta`)."""
-    return tangents * expmap0_gain(_dot(tangents, tangents), c, max_theta)
+    return tangents * expmap0_gain(dot(tangents, tangents), c, max_theta)
 
 
 def logmap0(points: Tensor, c: Tensor | float, max_theta: float = math.inf) -> Tensor:
     """θ · X/(2√c‖X‖), with θ = min(asinh‖X‖, `max_theta`)."""
-    norm = _root(_dot(points, points))
+    norm = _root(dot(points, points))
     return points * (norm.asinh().clamp_max(max_theta) / norm / (2 * c**0.5))
 
 
 def cap(points: Tensor, max_theta: float) -> Tensor:
     """Draw the points past `max_theta` back to it, along their rays."""
     limit = math.sinh(max_theta)
-    return points * (limit / _dot(points, points).clamp_min(limit**2).sqrt())
+    return points * (limit / dot(points, points).clamp_min(limit**2).sqrt())
 
 
 def capped_sinh(exponents: Tensor, max_theta: float) -> Tensor:
@@ -73,21 +71,21 @@ def mobius_add(left: Tensor, right: Tensor) -> Tensor:
     """X ⊕ Y = λ_Y·(s + ‖s‖²X/2), with s = x + y. Nearly opposed points cancel in s alone."""
     y, right_factor = to_ball(right)
     total = to_ball(left)[0] + y
-    return right_factor * (total + _dot(total, total) / 2 * left)
+    return right_factor * (total + dot(total, total) / 2 * left)
 
 
 def transport(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
     """gyr[end, −start]: how parallel transport turns vectors, each as seen from its own point."""
     (x, start_factor), (y, end_factor) = to_ball(start), to_ball(end)
-    on_x, on_y = _dot(vectors, x), _dot(vectors, y)
-    turn = x * (on_y - _dot(y, y) * on_x) + y * ((2 * _dot(x, y) - 1) * on_x - _dot(x, x) * on_y)
-    return vectors + 2 * turn / (4 / (start_factor * end_factor) + _dot(x - y, x - y))
+    on_x, on_y = dot(vectors, x), dot(vectors, y)
+    turn = x * (on_y - dot(y, y) * on_x) + y * ((2 * dot(x, y) - 1) * on_x - dot(x, x) * on_y)
+    return vectors + 2 * turn / (4 / (start_factor * end_factor) + dot(x - y, x - y))
 
 
 def distance_ratio(first: Tensor, second: Tensor) -> Tensor:
     """δ/sinh δ for δ = √c·distance, with the last axis kept, from sinh(δ/2) = √(λ_X·λ_Y)·‖x − y‖/2."""
     (x, first_factor), (y, second_factor) = to_ball(first), to_ball(second)
-    half_sinh = _root(_dot(x - y, x - y) * first_factor * second_factor / 4)
+    half_sinh = _root(dot(x - y, x - y) * first_factor * second_factor / 4)
     return half_sinh.asinh() / (half_sinh * (1 + half_sinh.square()).sqrt())
 
 
@@ -106,7 +104,7 @@ def midpoint(
     weights = torch.ones_like(factor) if weights is None else weights
     mass = total(weights * factor)
     mean = total(weights * points) / mass
-    spread = total(weights * factor * _dot(x - mean, x - mean)) / mass
+    spread = total(weights * factor * dot(x - mean, x - mean)) / mass
     # Rounding moves that mean by more than a tight batch's size can bear, so its residue is added back.
     mean = mean + total(weights * factor * (x - mean)) / mass
     return mean * ((total(weights) / mass).square() + spread).rsqrt()

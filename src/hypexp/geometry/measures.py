@@ -13,7 +13,7 @@ def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 
 
 def dist_from_euclidean(euclidean: Tensor, gaps: Tensor, c: Tensor) -> Tensor:
-    """The distance, from ‖x − y‖ and bₓb_y."""
+    """Return the distance, from ‖x − y‖ and bₓb_y."""
     s = c.sqrt()
     return 2 / s * (s * euclidean * gaps.rsqrt()).asinh()
 

@@ -20,14 +20,14 @@ NEAR = {torch.float32: 1e-6, torch.float64: 1e-3}
 
 
 def cdist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
-    """x (…, rows, n) and y (…, columns, n) → (…, rows, columns)."""
+    """Return the distances (…, rows, columns) between x (…, rows, n) and y (…, columns, n)."""
     checks.float64_on(x.device.type, "cdist")
     batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     return _Pairwise.apply(x.expand(*batch, -1, -1), y.expand(*batch, -1, -1), c)
 
 
 def _parts(x: Tensor, y: Tensor, c: Tensor) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
-    """Indices into the result, and their values: a block of rows with 0 for its near pairs, then those."""
+    """Yield indices into the result, and their values: a block of rows, and then its near pairs."""
     exact_y = y.double()
     y_squares, y_gaps = dot(exact_y, exact_y).mT, boundary_gap(y, c).mT
     count = max(1, VALUES_AT_ONCE // max(1, y.shape[:-1].numel()))
@@ -46,7 +46,7 @@ def _parts(x: Tensor, y: Tensor, c: Tensor) -> Iterator[tuple[tuple[Any, ...], T
 
 
 class _Pairwise(torch.autograd.Function):
-    """Keeps only its inputs. The backward pass builds each part again, and lets autograd differentiate it."""
+    """All distances, with a backward pass that builds each block again for autograd to differentiate."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, c: Tensor) -> Tensor:

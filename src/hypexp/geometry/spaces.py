@@ -150,7 +150,7 @@ class PoincareBall(_Space):
 
 
 def _one_a_point(name: str, factor: float | Tensor) -> float | Tensor:
-    """Broadcasting would give each coordinate of a point its own factor."""
+    """Require one factor for each point, since broadcasting would give each coordinate its own."""
     if isinstance(factor, Tensor) and factor.dim() > 0 and factor.shape[-1] != 1:
         raise ValueError(
             f"{name} must be a number or have the shape (…, 1), not {tuple(factor.shape)}. "

@@ -1,1 +1,1 @@
-"""Fused operations, each in a plain form and in fast ones."""
+"""Fused operations, each with a plain backend and fast ones."""

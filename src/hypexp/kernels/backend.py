@@ -1,4 +1,4 @@
-"""The one place that chooses between an operation's plain form and its fast forms."""
+"""The one place that chooses between an operation's plain backend and its fast backends."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from hypexp.checks import one_of
 from hypexp.errors import UserError
 
 KERNELS = ("auto", "cpu", "triton", "torch")
-_FAST_FORMS = {"cpu": "cpu", "cuda": "triton"}
+_FAST_BACKENDS = {"cpu": "cpu", "cuda": "triton"}
 _TRITON_INSTALLED = find_spec("triton") is not None
 # Process-wide, not a context variable: autograd runs CUDA backward passes on threads of its own.
 _choice = "auto"
@@ -30,17 +30,17 @@ def use_kernels(choice: str) -> Iterator[None]:
 
 
 def chosen_backend(device: torch.device) -> str:
-    """The form that runs on `device`: "cpu", "triton" or "torch". A choice that cannot run is an error."""
-    form = _FAST_FORMS.get(device.type, "torch") if _choice == "auto" else _choice
-    if form == "cpu" and device.type != "cpu":
+    """Return the backend for `device`: "cpu", "triton" or "torch". A choice that cannot run is an error."""
+    backend = _FAST_BACKENDS.get(device.type, "torch") if _choice == "auto" else _choice
+    if backend == "cpu" and device.type != "cpu":
         raise UserError(f"kernels=cpu cannot run on {device.type}. Pass kernels=auto.")
-    if form == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+    if backend == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
         raise UserError("kernels=triton needs a CUDA device. Pass kernels=auto to run on the CPU.")
-    if form == "triton" and not _TRITON_INSTALLED:
+    if backend == "triton" and not _TRITON_INSTALLED:
         raise UserError(
             "The fused kernels need Triton, which is not installed. Install it, or pass kernels=torch."
         )
-    return form
+    return backend
 
 
 def uses_triton(device: torch.device) -> bool:

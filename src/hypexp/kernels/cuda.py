@@ -15,7 +15,7 @@ from hypexp.checks import require
 
 
 def require_supported_gpu(device: torch.device) -> None:
-    """PyTorch sees a GPU that is older than all its machine code, and fails on the first operation."""
+    """Refuse a GPU that is older than all of PyTorch's machine code, before its first operation fails."""
     built_for = [int(number) for number in re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))]
     major, minor = torch.cuda.get_device_capability(device)
     oldest = min(built_for, default=0)
@@ -28,7 +28,7 @@ def require_supported_gpu(device: torch.device) -> None:
 
 
 def missing_build_tool() -> str | None:
-    """Triton builds its launchers in C. This names what the machine lacks for that, and the remedy."""
+    """Name what the machine lacks for Triton to build its launchers in C, and the remedy."""
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     if not any(map(shutil.which, compilers)):
         return (
@@ -45,7 +45,7 @@ def missing_build_tool() -> str | None:
 
 
 def use_tf32(enabled: bool | None) -> AbstractContextManager[None]:
-    """Whether float32 convolutions round their factors to ten bits. None leaves that to PyTorch's flags."""
+    """Set whether float32 convolutions round their factors to ten bits. None keeps PyTorch's flags."""
     if enabled is None:
         return nullcontext()
     return _flag(torch.backends.cudnn.conv, "fp32_precision", "tf32" if enabled else "ieee")  # type: ignore[attr-defined]

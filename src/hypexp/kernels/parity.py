@@ -1,4 +1,4 @@
-"""One call's fast form against its plain form in float64.
+"""One call's fast backend against its plain backend in float64.
 
 Whole networks cannot be compared closely: one ReLU input that rounds across zero moves every gradient before
 it by a finite amount. Within one call, such an element can be told and left out.
@@ -17,7 +17,7 @@ from hypexp.kernels.recording import Call
 
 # The relative error that always passes, by the precision of the convolutions.
 TOLERANCE = {"float64": 1e-8, "float32": 1e-3, "float16": 4e-3, "bfloat16": 3e-2}
-# Where the precision itself is further off, a fast form may be this many times as far as the plain form is.
+# Where the precision itself is further off, a fast backend's error may be this many times the plain one's.
 ROUNDING_ALLOWANCE = 10
 # A vector that lies on a cap or on the clip radius has two gradients, and rounding chooses one. Inputs are
 # moved off such a spot by this share, and a disagreement counts if it survives this many different moves.
@@ -25,7 +25,7 @@ NUDGE, NUDGES = 0.01, 3
 
 
 class Deviation(NamedTuple):
-    """Errors are ‖value − truth‖/‖truth‖."""
+    """One result's errors, each as ‖value − truth‖/‖truth‖."""
 
     error: float
     plain_error: float
@@ -33,12 +33,12 @@ class Deviation(NamedTuple):
 
     @property
     def excess(self) -> float:
-        """Above 1 for a mismatch."""
+        """The error as a multiple of what is allowed, which is above 1 for a mismatch."""
         return math.inf if math.isnan(self.error) else self.error / self.allowed
 
 
 def compare_backends(call: Call, precision: str) -> dict[str, Deviation]:
-    """How far the chosen form is off, for the outputs and for each gradient that the call needed."""
+    """How far the chosen backend is off, for the outputs and for each gradient that the call needed."""
     found: dict[str, Deviation] = {}
     for seed in range(NUDGES):
         for name, deviation in _compare_once(call, precision, torch.Generator().manual_seed(seed)).items():

@@ -23,7 +23,7 @@ _calls: list[Call] | None = None
 
 
 def recordable(operation: Callable[P, T]) -> Callable[P, T]:
-    """Mark an entry point that chooses between a plain form and fast forms."""
+    """Mark an entry point that chooses between a plain backend and fast backends."""
 
     @wraps(operation)
     def entry_point(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -88,7 +88,7 @@ def lorentz_resnet(
     widths: tuple[int, ...] = RESNET18_WIDTHS,
     depth: int = 18,
 ) -> tuple[nn.Module, nn.Module]:
-    """The normalised pixels are the space parts of the first points."""
+    """Build the body and head. The normalised pixels are the space parts of the first points."""
     pool = LorentzMeanPool2d(c=curvature)
     body = _resnet(partial(_lorentz, c=curvature), pool, channels, widths, depth, stem)
     return body, head(body)

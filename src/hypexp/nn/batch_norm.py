@@ -71,7 +71,7 @@ class PoincareBatchNorm(PoincareModule):
             self.num_batches_tracked.zero_()
 
     def stage(self, images: Tensor) -> NormStage:
-        """This norm as a part of the fused operation, for a batch as large as `images`."""
+        """Return this norm as a stage of the fused operation, for a batch as large as `images`."""
         synchronise = self.synchronised and self.training and distributed.is_initialized()
         stage = NormStage(self.weight, self.bias, eps=self.eps)
         if images.shape[0] == 0 and not synchronise:

@@ -15,7 +15,7 @@ TANGENT_SCALES = {"poincare": 1.0, "lorentz": 0.5}
 
 
 def busemann(tangents: Tensor, directions: Tensor, c: Tensor) -> Tensor:
-    """(…, n) tangent vectors v of the ball and (classes, n) directions u → (…, classes).
+    """Return the Busemann function (…, classes) of tangent vectors v (…, n) and directions u (classes, n).
 
     B = log(e^−θ + sinh θ·(1 − ⟨v̂, û⟩))/√c. Pass float64: near u, e^2θ magnifies the cosine's rounding.
     """

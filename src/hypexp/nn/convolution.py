@@ -45,7 +45,7 @@ class Hyperplanes(PoincareModule):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Filters of norm ½, which keep a vector's length: orthogonal ones, or the paper's ½·I."""
+        """Give the filters the norm ½, which keeps a vector's length: orthogonal ones, or the paper's ½·I."""
         rows = torch.eye(*self.weight.flatten(1).shape)
         if self.init == "orthogonal":
             rows = F.normalize(nn.init.orthogonal_(rows))
@@ -54,7 +54,7 @@ class Hyperplanes(PoincareModule):
             self.bias.zero_()
 
     def stage(self) -> ConvolutionStage:
-        """This layer as a part of the fused operation."""
+        """Return this layer as a stage of the fused operation."""
         filters = self.weight if self.weight.dim() == 4 else self.weight[:, :, None, None]
         return ConvolutionStage(filters, self.bias, self.stride, self.zero_padding, self.dilation)
 

@@ -55,5 +55,5 @@ class Curvature(nn.Module):
 
 
 def as_curvature(c: float | Curvature) -> Curvature:
-    """The module itself, to be shared, or a fixed curvature of that value."""
+    """Return the module itself, to be shared, or a fixed curvature of that value."""
     return c if isinstance(c, Curvature) else Curvature(c)

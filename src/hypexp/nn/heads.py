@@ -1,4 +1,4 @@
-"""Classifier heads: features → clip → logits."""
+"""Classifier heads, which clip the features and turn them into logits."""
 
 import math
 
@@ -55,7 +55,7 @@ class Head(nn.Module):
         return features * (length / norm)
 
     def saturation(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """For each feature vector, whether it is clipped, and whether it then reaches the boundary."""
+        """Return whether each feature vector is clipped, and whether it then reaches the boundary."""
         norm = floored_norm(at_least_float32(features.detach())).squeeze(-1)
         clipped = norm > (math.inf if self.clip_radius is None else self.clip_radius)
         if self.curvature is None:
@@ -69,7 +69,7 @@ class Head(nn.Module):
         return self.max_theta / 2 * curvature().rsqrt()
 
     def _uniform_parameter(self, *shape: int) -> nn.Parameter:
-        """Drawn as `torch.nn.Linear` draws its own (Kaiming-uniform), so that all heads start alike."""
+        """Draw a parameter as `torch.nn.Linear` draws its own, so that all heads start alike."""
         bound = self.in_features**-0.5
         return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 

@@ -18,7 +18,7 @@ from hypexp.nn.curvature import Curvature, as_curvature
 
 
 def as_rows(maps: Tensor) -> Tensor:
-    """(batch, channels, height, width) → (batch·height·width, channels), in float32 or better."""
+    """Reshape (batch, channels, height, width) to a row for each pixel, in float32 or better."""
     return at_least_float32(maps).movedim(1, -1).flatten(0, 2)
 
 
@@ -27,7 +27,7 @@ def as_maps(rows: Tensor, like: Tensor) -> Tensor:
 
 
 class _SquaredNorms(torch.autograd.Function):
-    """One pass over the map each way. `square().sum()` and `vector_norm` each take several backward."""
+    """Each row's squared norm, in one pass each way. `square().sum()` takes several backward."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ class _SquaredNorms(torch.autograd.Function):
 
 
 def squared_norms(rows: Tensor) -> Tensor:
-    """(pixels, channels) → (pixels, 1)."""
+    """Return the squared norms (pixels, 1) of rows (pixels, channels)."""
     return _SquaredNorms.apply(rows)
 
 
@@ -86,7 +86,7 @@ class LorentzConv2d(nn.Conv2d):
 
 
 class LorentzMeanPool2d(nn.Module):
-    """(batch, channels, height, width) → (batch, channels): the midpoint of each image's pixels.
+    """Pools (batch, channels, height, width) to (batch, channels), the midpoint of each image's pixels.
 
     It is given as a tangent vector at the origin, which is what `LorentzHead` takes.
     """

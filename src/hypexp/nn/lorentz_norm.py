@@ -100,7 +100,7 @@ class LorentzBatchNorm2d(nn.Module):
 
 
 def _centred(squares: Tensor, on_mu: Tensor, mu: Tensor) -> tuple[Tensor, Tensor]:
-    """From ‖D‖² and ⟨D, μ⟩: ‖Z‖, and the k for which Z = D + kμ."""
+    """Return ‖Z‖ and the k for which Z = D + kμ, given ‖D‖² and ⟨D, μ⟩."""
     mu_time = time_part(mu)
     growth = squares + 2 * on_mu  # X₀² − μ₀²
     time_sum = (growth + mu_time.square()).clamp_min(1).sqrt() + mu_time

@@ -15,7 +15,7 @@ from hypexp.nn.curvature import Curvature, as_curvature
 
 
 class ConvolutionStage(NamedTuple):
-    """A convolution's part in the fused operation. Without filters there is none."""
+    """The convolution in the fused operation. Without filters there is none."""
 
     weight: Tensor | None = None
     offset: Tensor | None = None
@@ -25,7 +25,7 @@ class ConvolutionStage(NamedTuple):
 
 
 class NormStage(NamedTuple):
-    """A norm's part. Without a mean and a variance it takes the batch's, and hands them to `track`."""
+    """The norm in the fused operation. Without a mean and variance, it hands the batch's to `track`."""
 
     gamma: Tensor | None = None
     bias: Tensor | None = None
@@ -61,7 +61,7 @@ class PoincareModule(nn.Module):
         shortcut: Tensor | None = None,
         relu: bool = False,
     ) -> Tensor:
-        """Convolution → norm → ⊕ shortcut → ReLU on (batch, channels, height, width), as one operation."""
+        """Run convolution, norm, ⊕ shortcut and ReLU as one, on (batch, channels, height, width)."""
         weight, offset, stride, padding, dilation = convolution
         operands = Operands(
             inputs,

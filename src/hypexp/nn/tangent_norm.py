@@ -44,7 +44,7 @@ class TangentBatchNorm2d(nn.Module):
         )
 
     def _standardised_over_ranks(self, input: Tensor) -> Tensor:
-        """PyTorch's own synchronised norm runs on CUDA only."""
+        """Standardise by the statistics of all ranks. PyTorch's own synchronised norm runs on CUDA only."""
         count = SumOverRanks.apply(input.new_full((), input[:, 0].numel()))
         mean = SumOverRanks.apply(input.sum((0, 2, 3))) / count
         centred = input - mean[:, None, None]

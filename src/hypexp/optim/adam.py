@@ -104,7 +104,7 @@ class RiemannianAdam(torch.optim.Optimizer):
             parameter.copy_(moved)
 
     def state_dict(self) -> dict[str, Any]:
-        """Without the balls: they belong to the model, and `weights_only` would not load them."""
+        """Return the state without the balls, which belong to the model and which `weights_only` refuses."""
         state = super().state_dict()
         for group in state["param_groups"]:
             del group["ball"]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def class_weights(labels: Tensor, num_classes: int) -> Tensor:
-    """(classes,), as scikit-learn's "balanced": they average 1 over the images, so `lr` keeps its meaning."""
+    """Return scikit-learn's "balanced" weights, which average 1 over the images and so leave `lr` alone."""
     counts = labels.bincount(minlength=num_classes)
     return torch.where(counts > 0, len(labels) / (counts.count_nonzero() * counts.double()), 0)
 
@@ -20,6 +20,6 @@ def weigh(labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def balanced_sample(labels: Tensor, num_classes: int, seed: int) -> np.ndarray:
-    """As many indices as labels, drawn with replacement, with every class equally likely."""
+    """Draw as many indices as there are labels, with replacement and with every class equally likely."""
     chances = class_weights(labels, num_classes)[labels].cpu().numpy() / len(labels)
     return np.random.default_rng(seed).choice(len(labels), len(labels), p=chances)

@@ -1,4 +1,4 @@
-"""Which images make each update. It depends on the seed and the epoch, never on what came before."""
+"""Chooses the images of each update, from the seed and the epoch alone."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from hypexp.checks import require
 
 
 def batch_sizes(images: int, batch_size: int, ranks: int) -> list[int]:
-    """An epoch's batches, each of which the ranks share."""
+    """Return the size of each of an epoch's batches, counted over all ranks."""
     require(
         min(images, batch_size) >= ranks,
         f"A batch of {min(images, batch_size)} images is too small for {ranks} ranks. "

@@ -28,7 +28,7 @@ _PROJECTION = "backbone.projection"
 
 
 def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
-    """A layer is taken whole or not at all, and so is the head. The job says which were."""
+    """Build a model from the weights of `config.init`. Each layer, and the head, is taken whole or not."""
     assert config.init
     source, model = open_trained_run(config.init), build_model(config, info, fetch_weights=False)
     theirs, ours = _layers(source.model), _layers(model)
@@ -72,12 +72,13 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
 
 
 def leak_warning(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str:
-    """Other settings, or one image more, draw other images to hold out."""
+    """Return a warning if the starting weights may have seen images that are held out here, or else ""."""
     then, now = asdict(source.config.dataset), asdict(config.dataset)
     keys = ["test_fraction", "split_seed", "group", "group_pattern"]
     if now["val_fraction"]:
-        # A smaller share of validation images is a part of the larger one.
-        keys += ["limit", "classes", *["val_fraction"] * (now["val_fraction"] > then["val_fraction"])]
+        keys += ["limit", "classes"]
+        if now["val_fraction"] > then["val_fraction"]:  # A smaller share lies within the one held out then.
+            keys.append("val_fraction")
     same_place = (then["name"], then["path"]) == (now["name"], now["path"])
     if same_place and (changed := [f"dataset.{key}" for key in keys if then.get(key) != now.get(key)]):
         return (
@@ -96,7 +97,7 @@ def leak_warning(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str
 
 
 def _layers(model: Classifier) -> Layers:
-    """Without the normalisation and the curvature, which the settings decide."""
+    """Return the state by layer, without the normalisation and curvature, which the settings decide."""
     layers: Layers = {}
     modules = dict(model.named_modules(remove_duplicate=False))
     for key, value in model.state_dict().items():
@@ -147,13 +148,13 @@ def _why_a_new_head(source: TrainedRun, config: TrainConfig, info: DataInfo) -> 
 
 
 def _class_layers(model: Classifier, config: TrainConfig, info: DataInfo) -> list[str]:
-    """A user's network may be one module. Its head is then whatever changes shape with one class more."""
+    """Return the head of a network that is one module: the layers that change shape with one class more."""
     if not (isinstance(model.head, ModuleHead) and isinstance(model.head.module, torch.nn.Identity)):
         return []
-    part = registry.get("network", config.model.network)
+    network = registry.get("network", config.model.network)
     require(
-        part.takes("num_classes") or part.takes("info"),
-        f"To give {part} a new head, let it take num_classes, or return its body and its head.",
+        network.takes("num_classes") or network.takes("info"),
+        f"To give {network} a new head, let it take num_classes, or return its body and its head.",
     )
     ours = _layers(model)
     wider = _layers(build_model(config, replace(info, classes=(*info.classes, "")), fetch_weights=False))
@@ -161,7 +162,7 @@ def _class_layers(model: Classifier, config: TrainConfig, info: DataInfo) -> lis
 
 
 def _take_curvature(source: TrainedRun, model: Classifier, config: TrainConfig) -> str:
-    """A learnt c goes on from where it was, unless the settings ask for another. Returns what to say."""
+    """Carry a learnt c over, unless the settings ask for another, and return a line for the log."""
     theirs, ours = source.model.head.curvature, model.head.curvature
     if theirs is None or ours is None or theirs.log_ratio is None:
         return ""

@@ -42,7 +42,7 @@ class FrozenBackbone:
         self.inputs = {"weights": digest_of_weights(backbone.network.state_dict())}
 
     def features_of(self, images: Images, digest: str) -> FeatureSet:
-        """`digest` stands for the content of the images."""
+        """Return the images' features, from the cache if it has them. `digest` stands for their content."""
         model, name = self.model, job_digest("features", self.settings, self.inputs | {"images": digest})
         return cached_features(
             Path(self.config.data_dir) / "cache" / "features" / f"{name}.npz",
@@ -66,7 +66,7 @@ class FrozenBackbone:
 
 
 def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> FrozenBackbone | None:
-    """None where the backbone runs on every batch. The job says which it is."""
+    """Return the backbone if its features can be cached, or else None, and log which it is."""
     backbone = model.backbone
     if not (isinstance(backbone, Backbone) and backbone.freeze):
         return None

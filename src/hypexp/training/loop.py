@@ -35,7 +35,7 @@ SECONDS_BETWEEN_SAVES = 30
 
 
 class Trainer:
-    """`whole` is the model to save, where `model` is only its head and `splits` holds features."""
+    """Trains `model`. If that is only a head and `splits` holds features, `whole` is the model to save."""
 
     def __init__(
         self,
@@ -91,12 +91,12 @@ class Trainer:
             self._save()
             log(_summary(row, self.config))
         if self.config.keep_best:
-            stopped = f"Stopped early, after epoch {self.epoch}. " * (self.epoch < self.config.epochs)
+            stopped = f"Stopped early, after epoch {self.epoch}. " if self.epoch < self.config.epochs else ""
             log(f"{stopped}Kept epoch {self.results['epoch']}, which has the best {self.config.objective}.")
         return self.results
 
     def _keep(self, row: dict[str, float]) -> None:
-        """Validation accuracies often tie, and the lower loss then wins. No test image has a say."""
+        """Keep this epoch or, with keep_best, the best on validation images. The lower loss wins a tie."""
 
         def merit(metrics: dict[str, float]) -> tuple[float, float]:
             return metrics[self.config.objective], -metrics["val/loss"]
@@ -129,7 +129,7 @@ class Trainer:
         return metrics | {"train/lr": self.optimizer.lr.item(), "train/seconds": time.perf_counter() - start}
 
     def _batches(self, count: int) -> Iterator[tuple[RawBatch, int]]:
-        """This rank's share of the epoch's first batches, each with its size over all ranks."""
+        """Yield this rank's share of the epoch's first batches, each with its size over all ranks."""
         seed, rank, ranks = self.config.seed, distributed.rank(), distributed.world_size()
         shares = [batch.tensor_split(ranks)[rank] for batch in shuffled_batches(self.sizes, seed, self.epoch)]
         images = self.splits.train
@@ -155,7 +155,7 @@ class Trainer:
         return metrics
 
     def _calibrate(self) -> dict[str, Any]:
-        """Before the last checkpoint, which keeps the temperature for later jobs."""
+        """Fit the temperature on the validation images, in time for the last checkpoint to keep it."""
         config, validation = self.config, self.splits.validation
         if validation is None or not distributed.is_main():
             return {}
@@ -186,16 +186,17 @@ class Trainer:
             raise self._diverged("The loss", step + 1)
 
     def _require_finite_model(self, row: dict[str, float]) -> None:
-        """The last update of an epoch has no next loss to give it away."""
+        """Refuse a model that has diverged in an epoch's last update, which no later loss would show."""
         weights = torch.stack([weight.isfinite().all() for weight in self.model.parameters()])
         if not (weights.all() and math.isfinite(row["test/loss" if self.config.test else "val/loss"])):
             raise self._diverged("The model", self.epoch * len(self.sizes))
 
     def _diverged(self, what: str, step: int) -> UserError:
         kept = f"The checkpoint of epoch {self.saved_epoch} is kept. " if self.saved_epoch else ""
+        other_remedy = ", or warmup=1" if self.config.warmup < 1 else ""
         return UserError(
             f"{what} stopped being finite at step {step}, in epoch {self.epoch}. {kept}"
-            f"Try an lr below {self.config.lr:g}{', or warmup=1' * (self.config.warmup < 1)}."
+            f"Try an lr below {self.config.lr:g}{other_remedy}."
         )
 
 

@@ -26,7 +26,7 @@ class EpochMetrics:
 
     @torch.no_grad()
     def add(self, losses: Tensor, correct: Tensor, features: Tensor, gradient: Tensor, step: Tensor) -> None:
-        """`gradient` holds, for each image, the gradient of its own loss at its features."""
+        """Add a batch to the sums. `gradient` holds the gradient of each image's own loss at its features."""
         columns = (
             losses,
             100 * correct,
@@ -42,7 +42,7 @@ class EpochMetrics:
         )
 
     def first_bad_step(self) -> int | None:
-        """The first step, from 0, at which any rank's loss was not finite."""
+        """Return the first step, from 0, at which any rank's loss was not finite."""
         step = int(distributed.reduce(self.first_bad, "MIN"))
         return None if step == _NEVER else step
 

@@ -12,7 +12,7 @@ from hypexp.models.backbones.backbone import Backbone
 
 
 def learning_rates(config: TrainConfig, steps_per_epoch: int) -> Tensor:
-    """The rate at every step of the run."""
+    """Return the rate at every step of the run."""
     total = config.epochs * steps_per_epoch
     steps = torch.arange(total, dtype=torch.float64)
     factor = torch.ones_like(steps)
@@ -29,7 +29,7 @@ def learning_rates(config: TrainConfig, steps_per_epoch: int) -> Tensor:
 def parameters_by_lr_factor(
     model: nn.Module, backbone_factor: float = 1.0
 ) -> dict[float, list[nn.Parameter]]:
-    """A module may give some of its parameters a share of the rate, as `lr_factors`, by their names."""
+    """Group the parameters by their share of the rate, which a module sets by name in `lr_factors`."""
     factors = {
         module.get_parameter(name): factor
         for module in model.modules()
@@ -44,7 +44,7 @@ def parameters_by_lr_factor(
 
 
 def _backbone_parameters(model: nn.Module) -> set[nn.Parameter]:
-    """Not the layer that sizes the embedding, nor a curvature that is shared with the head."""
+    """Return the backbone's parameters, without the embedding's layer or a curvature that the head shares."""
     body, head = model.get_submodule("backbone"), model.get_submodule("head")
     found = {*(body.network if isinstance(body, Backbone) else body).parameters()} - {*head.parameters()}
     require(
@@ -55,7 +55,7 @@ def _backbone_parameters(model: nn.Module) -> set[nn.Parameter]:
 
 
 class ScheduledOptimizer:
-    """Reads each step's rate from a table, so that a step needs nothing from the host."""
+    """An optimiser that reads each step's rate from a table, and so needs nothing from the host."""
 
     def __init__(self, model: nn.Module, config: TrainConfig, steps_per_epoch: int) -> None:
         # On cached features, the model is only what follows the backbone.
@@ -82,8 +82,9 @@ class ScheduledOptimizer:
                 groups, momentum=config.momentum, nesterov=config.nesterov, **shared
             )
             # Fused SGD leaves these uninitialised if the loss scaler skips its first step.
-            for parameter in parameters if config.momentum else []:
-                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            if config.momentum:
+                for parameter in parameters:
+                    self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
             kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
             self.optimizer = kind(groups, capturable=device.type == "cuda", **shared)

@@ -89,7 +89,7 @@ def synchronise_norms(model: Classifier) -> None:
 
 
 def share_running_statistics(model: Classifier) -> None:
-    """Give every rank the first one's, so that all evaluate the model that is saved."""
+    """Give every rank the first rank's statistics, so that all evaluate the model that is saved."""
     if distributed.world_size() > 1:
         for norm in batch_norms(model):
             for buffer in norm.buffers(recurse=False):

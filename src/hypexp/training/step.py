@@ -71,7 +71,7 @@ class Step:
         self.optimizer.step()
 
     def inputs(self, batch: RawBatch, total: int) -> Iterator[Tensor]:
-        """What the model would be shown for this batch, piece by piece."""
+        """Yield what the model would be shown for this batch, piece by piece."""
         return (self._attacked(*piece) for piece in self._pieces(batch, total))
 
     def _over_ranks(self, last: bool) -> AbstractContextManager[None]:
@@ -120,23 +120,23 @@ class Step:
 
 
 def _chosen_loss(config: TrainConfig, info: DataInfo | None, model: Classifier) -> Callable[..., Tensor]:
-    part = registry.get("loss", config.loss.name)
-    function, taxonomy = part.bind(config.loss, config), taxonomy_for_components(config, info)
-    if not part.takes("logits"):
-        with blamed_on(part):
+    component = registry.get("loss", config.loss.name)
+    function, taxonomy = component.bind(config.loss, config), taxonomy_for_components(config, info)
+    if not component.takes("logits"):
+        with blamed_on(component):
             made = function(info=info, taxonomy=taxonomy)
         function = registry.call_by_name(made.to(model.mean.device) if isinstance(made, nn.Module) else made)
 
     def loss(logits: Tensor, labels: Tensor, features: Tensor) -> Tensor:
-        with blamed_on(part):
+        with blamed_on(component):
             losses = function(
                 logits=logits, labels=labels, features=features, info=info, taxonomy=taxonomy, head=model.head
             )
-        return require_shape(part, losses, (len(logits),), "each image's loss, as a tensor")
+        return require_shape(component, losses, (len(logits),), "each image's loss, as a tensor")
 
     return loss
 
 
 def _classes(labels: Tensor) -> Tensor:
-    """A mixed image counts as its likeliest class."""
+    """Return each image's class, which for a mixed image is its likeliest."""
     return labels if labels.dim() == 1 else labels.argmax(1)

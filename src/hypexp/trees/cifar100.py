@@ -45,7 +45,7 @@ _SUPERCLASSES = {
 
 
 def links(superclasses_only: bool) -> list[tuple[str, str]]:
-    """Child, parent."""
+    """Return the (child, parent) links of the five levels, or of the superclasses alone."""
     lineages = (
         [ROOT, *([] if superclasses_only else path.split("/")), superclass, name]
         for path, group in _SUPERCLASSES.items()

@@ -49,7 +49,7 @@ class Hierarchy:
 
 
 def build_hierarchy(links: Iterable[tuple[str, str]]) -> Hierarchy:
-    """The result depends on the set of links alone, not on their order or repeats."""
+    """Build the hierarchy of (child, parent) links. Their order and any repeats make no difference."""
     parents: dict[str, list[str]] = {}
     for child, parent in sorted(set(links)):
         parents.setdefault(child, []).append(parent)

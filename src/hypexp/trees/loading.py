@@ -42,7 +42,7 @@ def check_source(settings: LinkSettings) -> None:
 
 
 def with_taxonomy(info: DataInfo, settings: TaxonomySettings, data_dir: Path) -> DataInfo:
-    """`info` with the tree over its classes, if the settings choose one."""
+    """Return `info` with the tree over its classes, if the settings choose one."""
     if settings.name == "none":
         return info
     classes = info.classes
@@ -73,7 +73,7 @@ def with_taxonomy(info: DataInfo, settings: TaxonomySettings, data_dir: Path) ->
 
 
 def find_classes(classes: Sequence[str], names: Sequence[str], source: str, remedy: str) -> list[int]:
-    """Each class's place among the names. Failing its own name, one that is spelt alike will do."""
+    """Return each class's place among the names. Failing its own name, one that is spelt alike will do."""
     exact, alike = {name: [place] for place, name in enumerate(names)}, defaultdict(list)
     for place, name in enumerate(names):
         alike[loose_name(name)].append(place)

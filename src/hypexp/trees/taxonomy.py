@@ -18,7 +18,7 @@ Lineage = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Taxonomy:
-    """Each class is a leaf. Nodes are numbered depth first, from the root at 0."""
+    """A tree whose leaves are the classes. Nodes are numbered depth first, from the root at 0."""
 
     lineages: tuple[Lineage, ...]  # of the classes, in the order of the logits
 
@@ -34,7 +34,7 @@ class Taxonomy:
 
     @cached_property
     def parents(self) -> np.ndarray:
-        """(nodes,). The root is its own."""
+        """(nodes,): each node's parent. The root is its own."""
         return np.array([self.nodes.get(path[:-1], 0) for path in self.nodes])
 
     @cached_property
@@ -76,12 +76,12 @@ class Taxonomy:
         return self.depths[:, None] + self.depths - 2 * self.depths[common]
 
     def shuffled(self, seed: int) -> "Taxonomy":
-        """The same tree, with the classes dealt to its leaves at random."""
+        """Return the same tree, with the classes dealt to its leaves at random."""
         order = np.random.default_rng(seed).permutation(len(self.lineages))
         return Taxonomy(tuple(self.lineages[label] for label in order))
 
     def with_inner_nodes(self, points: np.ndarray) -> np.ndarray:
-        """(classes, dim) → (nodes, dim): each node on the way from the origin to its classes' mean."""
+        """Extend the classes' points to all nodes, each on the way from the origin to its classes' mean."""
         nodes, labels = self.memberships
         sums = np.zeros((len(self.nodes), points.shape[1]))
         np.add.at(sums, nodes, points[labels])
@@ -104,7 +104,7 @@ def write_taxonomy(folder: Path, taxonomy: Taxonomy) -> None:
 
 
 def read_taxonomy(folder: Path) -> Taxonomy | None:
-    """The tree that the run's mistakes were measured in, if any."""
+    """Return the tree that the run's mistakes were measured in, if any."""
     try:
         return Taxonomy(tuple(map(tuple, json.loads((folder / TAXONOMY).read_bytes()))))
     except FileNotFoundError:

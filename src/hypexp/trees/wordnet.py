@@ -16,7 +16,7 @@ UPWARD_POINTERS = ("@", "@i")
 
 
 def database_in(folder: Path) -> Path | None:
-    """The folder itself or its `dict`, whichever holds the nouns."""
+    """Return the folder itself or its `dict`, whichever holds the nouns."""
     for each in (folder, folder / "dict"):
         if (each / "data.noun").is_file() and (each / "index.noun").is_file():
             return each
@@ -40,7 +40,7 @@ def require_database(folder: Path, key: str) -> Path:
 
 
 def read_nouns(database: Path) -> tuple[dict[str, str], list[tuple[str, str]]]:
-    """The name of each id, such as n02084071, and the links from child to parent."""
+    """Return the name of each id, such as n02084071, and the links from child to parent."""
     try:
         senses = {fields[0]: fields[-int(fields[2]) :] for fields in _records(database / "index.noun")}
         names, links = {}, []
@@ -77,7 +77,7 @@ def links_under(root: str, links: list[tuple[str, str]]) -> list[tuple[str, str]
 
 
 def _records(path: Path) -> Iterator[list[str]]:
-    """The licence's lines begin with a space, and a gloss follows a bar."""
+    """Return the fields of each line, without the licence (indented) or the gloss (after a bar)."""
     text = path.read_text(encoding="utf-8")
     if not text.endswith("\n"):
         raise ValueError("the last line is incomplete")

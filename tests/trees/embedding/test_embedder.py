@@ -8,6 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from hypexp.config.embed import GEOMETRIES
+from hypexp.runs.migrate import migrate_checkpoint
+from hypexp.trees.embedding.chart import BALL
 from hypexp.trees.embedding.embedder import BETAS, EPSILON, MAX_RADIUS, Embedder, stage_at
 from hypexp.trees.embedding.metrics import reconstruction
 from hypexp.trees.hierarchy import build_hierarchy
@@ -128,6 +130,18 @@ def test_the_tables_keep_the_layout_that_vectorises(geometry):
     embedder = trained(random_hierarchy(12), geometry=geometry, epochs=1, steps_per_epoch=2)
     assert embedder.points.is_contiguous()
     assert embedder.momentum.is_contiguous()
+
+
+def test_a_checkpoint_with_points_on_the_hyperboloid_restores_them_in_the_ball():
+    hierarchy = random_hierarchy(30)
+    first = trained(hierarchy, geometry="lorentz")
+    state = first.state()
+    state["points"] = BALL.to_lorentz(state.pop("coordinates").T).T[1:]
+    state["rivals"] = state.pop("hard_negatives")
+    saved = migrate_checkpoint({"kind": "embedding", "settings": {"geometry": "lorentz"}, "state": state})
+    second = Embedder(hierarchy, first.config, CPU)
+    second.restore(saved["state"])
+    torch.testing.assert_close(second.state(), first.state(), rtol=0, atol=1e-12)
 
 
 def test_the_seed_decides_the_result():

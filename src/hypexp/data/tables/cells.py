@@ -1,4 +1,4 @@
-"""A text table, a spreadsheet or a Parquet file → its cells, as text."""
+"""Reads the cells of a text table, a spreadsheet or a Parquet file, as text."""
 
 import io
 import re
@@ -53,7 +53,7 @@ def naming(path: Path | str) -> Iterator[None]:
 
 
 def read_cells(file: TableFile) -> pd.DataFrame:
-    """The rows and columns that hold anything. Rows count from 1, and columns from 0.
+    """Return the rows and columns that hold anything. Rows count from 1, and columns from 0.
 
     A Parquet file's headings are its row 0.
     """
@@ -71,7 +71,7 @@ def read_cells(file: TableFile) -> pd.DataFrame:
 
 
 def tidied(cells: Iterable[object]) -> list[str]:
-    """An accent is the same whether it was typed as one character or two."""
+    """Return the cells as stripped text, in which an accent is the same however it was typed."""
     return [normalize("NFC", str(cell).strip()) for cell in cells]
 
 
@@ -84,7 +84,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 
 def _parquet_column(parquet: pq.ParquetFile, field: pa.Field) -> list[str]:
-    """A file's bytes are not read: its path or its row stands for them. Lists and records count as empty."""
+    """Read a column as text. A file's path or row stands for its bytes; lists and records count as empty."""
     blanks = [""] * parquet.metadata.num_rows
     if not holds_bytes(field.type):
         return blanks if pa.types.is_nested(field.type) else _as_texts(parquet.read([field.name])[0])
@@ -98,7 +98,7 @@ def _as_texts(column: pa.ChunkedArray) -> list[str]:
 
 
 def holds_bytes(kind: pa.DataType) -> bool:
-    """Hugging Face keeps a file as a record of its bytes and its path."""
+    """Tell whether a column holds files, as bytes or as Hugging Face's records of bytes and a path."""
     return _members(kind).get("bytes", kind) in (pa.binary(), pa.large_binary())
 
 
@@ -146,7 +146,7 @@ def _text(file: TableFile) -> pd.DataFrame:
 
 
 def _separator(text: str, prefix: str) -> str:
-    """The one that splits most rows. A space could be part of any name, so it has to be asked for."""
+    """Return the separator that splits most rows. A space could be in any name, so it must be asked for."""
     sample = "\n".join(text.lstrip("\n").split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS])
     lines = re.sub(r'"[^"\t\n]*"', "quoted", sample).split("\n")
     splits = {

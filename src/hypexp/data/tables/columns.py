@@ -1,4 +1,4 @@
-"""A table's cells → the columns that a caller asked for, without the header, a title or comments."""
+"""Finds the wanted columns in a table's cells, and leaves out the header, a title and comments."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ class ColumnChoice:
 
 @dataclass(frozen=True)
 class LabelTable:
-    """`table[role]` is a column of text, indexed by the rows' numbers in the file. An empty cell is ""."""
+    """A table in which `table[role]` is a column of text, indexed by the rows' numbers in the file."""
 
     rows: pd.DataFrame  # every column, by position
     headings: pd.Series  # by position; empty if there is no header
@@ -45,7 +45,7 @@ class LabelTable:
 
 
 def read_table(file: TableFile, columns: Mapping[str, ColumnChoice]) -> LabelTable:
-    """Each role in `columns` is also the name of the setting that chooses it, after the file's prefix."""
+    """Read a table and find its `columns`. Each role, after the file's prefix, names its setting."""
     check_file(file)
     with naming(file.path):
         cells = read_cells(file)
@@ -63,7 +63,7 @@ def read_table(file: TableFile, columns: Mapping[str, ColumnChoice]) -> LabelTab
 
 
 def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnChoice]) -> int | None:
-    """The number of the row that holds the headings."""
+    """Return the number of the row that holds the headings."""
     if is_parquet(Path(file.path)):
         return 0
     if file.header is False:
@@ -73,10 +73,12 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnCh
     named = [name for name in chosen if not name.isdecimal()]
     top = cells.head(TITLE_ROWS)
     for number, row in top.iterrows():
-        if set(named) <= set(row) if named else all(_known(row, column) for column in needed):
-            return number
         if named:
+            if set(named) <= set(row):
+                return number
             continue
+        if all(_known(row, column) for column in needed):
+            return number
         # pandas heads its columns 0, 1, …, but rows of ids hold such numbers too.
         if chosen and set(chosen) <= set(row) and not _is_data(number, cells.loc[:, row.isin(chosen)], {}):
             return number
@@ -89,9 +91,10 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnCh
     row = cells.loc[first]
     for role, column in columns.items():
         if absent := set(tidied([column.chosen])) & set(named) - set(row):
+            other_remedy = ", or leave its value empty" if column.optional else ""
             raise UserError(
                 f"no header has {absent.pop()!r}: row {first} holds {listed(row, positions=True)}. "
-                f"Correct {file.prefix}{role}{', or leave its value empty' * column.optional}."
+                f"Correct {file.prefix}{role}{other_remedy}."
             )
     if file.header:
         return first
@@ -123,7 +126,7 @@ def _is_data(number: int, cells: pd.DataFrame, columns: Mapping[str, ColumnChoic
 
 
 def _are_data(rows: pd.DataFrame, cells: pd.DataFrame, columns: Mapping[str, ColumnChoice]) -> pd.Series:
-    """A row of data nearly always shares a name with a different row. A header or a comment does not."""
+    """Tell which rows are data. Unlike a header or a comment, data nearly always shares a name with a row."""
     names = list(set(rows.to_numpy().ravel()) - {""})
     sharing = cells[cells.isin(names).any(axis=1)].drop_duplicates()
     counts = pd.Series([name for row in sharing.to_numpy() for name in set(row) if name]).value_counts()
@@ -141,7 +144,7 @@ def _is_hashed(rows: pd.DataFrame) -> np.ndarray:
 def _without_comments(
     rows: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnChoice]
 ) -> pd.DataFrame:
-    """A name may begin with # too, so neither reading of such a row is silent."""
+    """Drop the rows that are # comments. A name may begin with # too, so either reading is logged."""
     hashed = rows[_is_hashed(rows)]
     if hashed.empty or is_parquet(Path(file.path)):
         return rows
@@ -172,7 +175,7 @@ def _places(
     require(
         len(present) >= len(needed),
         f"it needs columns for the {' and the '.join(needed)}, but {shown}. "
-        f"Add what is missing or, if spaces part the columns, {file.prefix}separator=space.",
+        f"Add what is missing or, if spaces separate the columns, {file.prefix}separator=space.",
     )
 
     def choose(*roles: str) -> str:
@@ -196,10 +199,8 @@ def _places(
     if len(missing) == len(spare):
         found |= {role: [place] for role, place in zip(missing, spare, strict=True)}
     elif missing:
-        quote = "" if len(headings) else "Quote names that hold the separator, or add"
-        raise UserError(
-            f"{shown}. Which is the {' and the '.join(missing)}? {quote or 'Add'} {choose(*missing)}."
-        )
+        add = "Add" if len(headings) else "Quote names that hold the separator, or add"
+        raise UserError(f"{shown}. Which is the {' and the '.join(missing)}? {add} {choose(*missing)}.")
     for role, each in found.items():
         if len(each) > 1:
             raise UserError(
@@ -215,7 +216,7 @@ def _places(
 
 
 def _checked_against_header(table: LabelTable) -> LabelTable:
-    """Joined files repeat the header, which is no row of data."""
+    """Drop the repeats of the header that joined files have, and refuse rows that do not fit it."""
     rows, headings = table.rows, table.headings
     words = [heading.casefold() for heading in headings]
     suspects = rows[rows[headings.index[0]].str.casefold().isin(words)][headings.index].map(str.casefold)
@@ -237,7 +238,7 @@ def _checked_against_header(table: LabelTable) -> LabelTable:
 
 
 def _require_names(column: pd.Series) -> None:
-    """A quote that is left open would swallow the rows below it."""
+    """Refuse a cell that is too long for a name, as when an open quote swallows the rows below it."""
     for place, cell in enumerate(column.tolist()):
         if "\n" in cell or len(cell) > MAX_NAME_LENGTH:
             raise UserError(
@@ -247,5 +248,8 @@ def _require_names(column: pd.Series) -> None:
 
 
 def listed(cells: pd.Series, positions: bool = False) -> str:
-    names = [f"{cell[:40]!r}{f' ({place})' * positions}" for place, cell in cells.items() if cell]
-    return ", ".join(names[:SHOWN_CELLS]) + ", ..." * (len(names) > SHOWN_CELLS)
+    filled = [(place, repr(cell[:40])) for place, cell in cells.items() if cell]
+    names = [f"{name} ({place})" if positions else name for place, name in filled]
+    if len(names) > SHOWN_CELLS:
+        names[SHOWN_CELLS:] = ["..."]
+    return ", ".join(names)

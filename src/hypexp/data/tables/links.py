@@ -14,7 +14,7 @@ PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|no
 
 
 def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
-    """(child, parent) pairs, in the table's order."""
+    """Return the (child, parent) pairs, in the table's order."""
     file, child, parent = settings.table(), settings.child, settings.parent
     columns = {
         "child": ColumnChoice(child, (CHILD_HEADING,)),
@@ -43,13 +43,13 @@ def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
 
 
 def _is_numbering(table: LabelTable, chosen: set[str | None]) -> bool:
-    """Whether the first row is 0, 1, … and the chosen columns could be meant as its headings."""
+    """Tell whether the first row is 0, 1, … and the chosen columns could be meant as its headings."""
     first = [cell for cell in table.rows.iloc[0] if cell]
     return first == [*map(str, range(len(first)))] and chosen <= {*first}
 
 
 def _require_parents_among_children(table: LabelTable, prefix: str) -> None:
-    """Under category_id, name and parent_id, the known heading is not the one that parents refer to."""
+    """Refuse a child column that the parents do not refer to, as under category_id, name and parent_id."""
     others = table.headings.index.difference(list(table.places.values()))
     if others.empty:
         return
@@ -69,7 +69,7 @@ def _require_parents_among_children(table: LabelTable, prefix: str) -> None:
 
 
 def _links(table: LabelTable) -> list[tuple[str, str]]:
-    """A row with no parent, or that links a node to itself as gensim's files do, only declares the node."""
+    """Return the links. A row with no parent, or from a node to itself as in gensim, only declares it."""
     rows = list(zip(table.rows.index, table["child"].tolist(), table["parent"].tolist(), strict=True))
     links = [(child, parent) for _, child, parent in rows if child and parent and child != parent]
     linked = {name for link in links for name in link}

@@ -1,1 +1,1 @@
-"""A model and images → robust accuracy."""
+"""Measures a model's accuracy under attack."""

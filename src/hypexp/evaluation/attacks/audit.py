@@ -1,4 +1,4 @@
-"""Is the model robust, or does it only hide its gradient?"""
+"""Checks whether a model is robust, or only hides its gradient from the attack."""
 
 import math
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ class Audit:
 def suspects_masking(
     setup: AttackSetup, settings: AttackSettings, outcome: AttackOutcome, reported: Mapping[Eps, Tensor]
 ) -> bool:
-    """Whether a brief audit finds a sign. It takes the largest eps whose figure could be far too high."""
+    """Tell whether a brief audit finds a sign of masking, at the largest eps whose result is in doubt."""
     in_doubt = [eps for eps, flags in reported.items() if eps.value > 0 and _exceeds(flags)]
     if not in_doubt:
         return False
@@ -107,7 +107,7 @@ def run_audit(setup: AttackSetup, settings: AttackSettings, reported: Mapping[Ep
 def survive_every_attack(
     setup: AttackSetup, settings: AttackSettings, eps: Eps, reported: Tensor, audit: Audit | None
 ) -> Tensor:
-    """Which of the images that survived the chosen attack also survive all of the audit's."""
+    """Return which of the images that survived the chosen attack also survive all of the audit's."""
     if eps.value == 0:
         return reported
     survivors, audited = reported.clone(), 0
@@ -137,7 +137,7 @@ def _attacks(setup: AttackSetup, settings: AttackSettings) -> dict[str, list[Att
 
 
 def _unbounded(setup: AttackSetup, norm: str) -> Budget:
-    """A budget within which any image can become any other."""
+    """Return a budget within which any image can become any other."""
     pixels, _ = next(setup.images.batches(1, torch.tensor([0])))
     return Budget(norm, 1.0 if norm == "linf" else math.sqrt(pixels.numel()))
 

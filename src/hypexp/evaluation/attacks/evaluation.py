@@ -31,7 +31,7 @@ class Evaluation:
     indices: Tensor  # of the attacked images, in the test set
 
     def results(self, curve: bool) -> Results:
-        """The points of a curve each have their keys under "attack/eps=<label>/"."""
+        """Return the keys of results.json. Each point of a curve has its own, under "attack/eps=<label>/"."""
         results: Results = {
             "attack/reported": WORST_CASE if self.worst_case else "chosen",
             "attack/count": len(self.outcome.correct),
@@ -54,7 +54,7 @@ class Evaluation:
         return results
 
     def columns(self, curve: bool, images: int) -> dict[str, np.ndarray]:
-        """For each of the test images, 1 if it is classified rightly, 0 if not, and NaN if not attacked."""
+        """Return columns with 1 for a test image classified rightly, 0 if not, and NaN if not attacked."""
         robust = {f"{_stem(eps, curve)}/robust_top1": flags for eps, flags in self.robust.items()}
         columns = {}
         for key, flags in {"attack/clean_top1": self.outcome.correct, **robust}.items():
@@ -64,7 +64,7 @@ class Evaluation:
 
 
 def attack_model(tested: ModelUnderTest, settings: AttackSettings, eps: object) -> tuple[Evaluation, Results]:
-    """The outcome, and the keys of results.json. `eps` is a number, a fraction, or a list of them."""
+    """Return the outcome, and the keys of results.json. `eps` is a number, a fraction, or a list of them."""
     count = min(settings.limit or len(tested.test), len(tested.test))
     setup = AttackSetup(
         tested.model,

@@ -27,27 +27,27 @@ class Round(NamedTuple):
 class AttackPlan:
     budget: Budget
     attempts: list[Attempt]
-    part: registry.Component | None = None  # to be named if an attempt breaks its limits
+    component: registry.Component | None = None  # to be named if an attempt breaks its limits
 
 
 def plan_attack(settings: AttackSettings, eps: float, num_classes: int, batch_statistics: bool) -> AttackPlan:
-    part, attempts = settings.part, []
-    for restart in range(1 if part.traits["deterministic"] else settings.restarts):
-        if part.takes("pixels"):
+    component, attempts = settings.part, []
+    for restart in range(1 if component.traits["deterministic"] else settings.restarts):
+        if component.takes("pixels"):
             attempts.append(single_attempt(settings))
         else:
-            attempts += part.bind(settings)(round=Round(num_classes, restart, batch_statistics))
-    return AttackPlan(Budget(settings.norm, eps), attempts, part)
+            attempts += component.bind(settings)(round=Round(num_classes, restart, batch_statistics))
+    return AttackPlan(Budget(settings.norm, eps), attempts, component)
 
 
 def single_attempt(settings: AnyAttackSettings) -> Attempt:
-    part = settings.part
-    attack = part.bind(settings)
+    component = settings.part
+    attack = component.bind(settings)
 
     def attempt(model: nn.Module, pixels: Tensor, labels: Tensor, budget: Budget) -> Tensor:
         # A copy, since an attack may well write to its input or have it require a gradient.
-        with blamed_on(part):
+        with blamed_on(component):
             found = attack(model=model, pixels=pixels.clone(), labels=labels, budget=budget, eps=budget.eps)
-        return require_shape(part, found, pixels.shape).detach()
+        return require_shape(component, found, pixels.shape).detach()
 
     return attempt

@@ -34,12 +34,12 @@ class AttackSetup:
     batch_statistics: bool = False
 
     def order(self) -> Tensor:
-        """Under batch statistics, further images fill the last batch; they are not counted."""
+        """Return the images' order. Under batch statistics, uncounted images fill the last batch."""
         full_batches_of = self.batch_size if self.batch_statistics else None
         return shuffled_order(len(self.images), self.count, self.seed, full_batches_of)
 
     def among(self, places: Tensor) -> "AttackSetup":
-        """The setup for only some of these images, given by their places in the order."""
+        """Return the setup for only some of these images, given by their places in the order."""
         return replace(self, images=Selection(self.images, self.order()[places]), count=len(places))
 
 
@@ -64,7 +64,7 @@ class AttackOutcome:
 
 
 def run_plans(setup: AttackSetup, plans: Sequence[AttackPlan], title: str = "Attacking") -> AttackOutcome:
-    """A plan's result depends on the seed and batch size, but not on the other plans."""
+    """Run each plan on the images. Its result depends on the seed and batch size, but on no other plan."""
     device = device_of(setup.model)
     target = Target(setup.model, device)
     order = setup.order()
@@ -102,9 +102,11 @@ def worst_case(
     predictions: Tensor,
     batch_statistics: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Each image's first version that is misclassified, the clean one included, and its prediction."""
+    """Return each image's first version that is misclassified, the clean one included, and its prediction."""
     worst, predictions = pixels.clone(), predictions.clone()
-    for attempt in plan.attempts if plan.budget.eps > 0 else []:
+    if plan.budget.eps == 0:
+        return worst, predictions
+    for attempt in plan.attempts:
         standing = predictions == labels
         if not standing.any():
             break
@@ -115,8 +117,10 @@ def worst_case(
             judged = target(adversarial).argmax(1)
         _require_finite(target)
         if not plan.budget.admits(pixels[rows], adversarial).all():
-            name = plan.part.name if plan.part else "of the audit"
-            raise (UserError if plan.part and not plan.part.built_in else RuntimeError)(
+            attack = plan.component
+            name = attack.name if attack else "of the audit"
+            error_type = UserError if attack and not attack.built_in else RuntimeError
+            raise error_type(
                 f"The attack {name} returned an image outside [0, 1], or beyond eps={plan.budget.eps:g} "
                 f"in {plan.budget.norm}. Clamp its result to both."
             )
@@ -129,13 +133,13 @@ def percent(flags: Tensor) -> float:
 
 
 def confidence_interval(flags: Tensor) -> tuple[float, float]:
-    """Wilson's 95% interval for the share that is true, in percent."""
+    """Return Wilson's 95% interval for the share that is true, in percent."""
     low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(0.95, method="wilson")
     return 100 * float(low), 100 * float(high)
 
 
 def _probe(target: Target, pixels: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The clean predictions, and where the gradient that FGSM follows is exactly zero."""
+    """Return the clean predictions, and where the gradient that FGSM follows is exactly zero."""
     pixels = pixels.detach().requires_grad_()
     logits = target(pixels)
     (gradient,) = torch.autograd.grad(nn.functional.cross_entropy(logits, labels), pixels)

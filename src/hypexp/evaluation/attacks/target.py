@@ -20,7 +20,7 @@ class Budget(NamedTuple):
         return self.norm.capitalize()
 
     def admits(self, pixels: Tensor, adversarial: Tensor) -> Tensor:
-        """For each image, whether it lies in [0, 1] and within eps, up to float32 rounding. NaN does not."""
+        """Tell for each image whether it lies in [0, 1] and within eps, up to rounding. NaN does not."""
         change = (adversarial - pixels).flatten(1).double()
         rounding = torch.finfo(torch.float32).eps
         if self.norm == "linf":
@@ -32,7 +32,7 @@ class Budget(NamedTuple):
 
 
 class Target(nn.Module):
-    """Notes in `finite` whether every logit and input gradient so far was finite, with no host sync."""
+    """Wraps a model, and notes in `finite` whether every logit and input gradient so far was finite."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Target(nn.Module):
 
 @contextmanager
 def frozen(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode, which gives the true gradient, and no weight gradients. Both are undone exactly."""
+    """Put the model in evaluation mode, which gives the true gradient, with no gradients for its weights."""
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     for parameter in learning:
         parameter.requires_grad_(False)

@@ -1,1 +1,1 @@
-"""A model and images → out-of-distribution metrics."""
+"""Measures how well a model detects out-of-distribution images."""

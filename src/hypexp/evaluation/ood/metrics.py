@@ -12,13 +12,13 @@ def draw_size(test_count: int) -> int:
 
 
 def roc(positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """False and true positive rates at every threshold."""
+    """Return the false and true positive rates at every threshold."""
     false_rate, true_rate, _ = roc_curve(*_labelled(positive, negative), drop_intermediate=False)
     return false_rate, true_rate
 
 
 def protocol_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, float]:
-    """The test images are the positive class.
+    """Return FPR95, AUROC and AUPR, with the test images as the positive class.
 
     AUPR depends on the ratio of the classes, so a set too small for a whole draw is weighted up to one.
     """
@@ -33,7 +33,7 @@ def protocol_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, 
 
 
 def ood_positive_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, float]:
-    """The OOD images are the positive class, as in OpenOOD."""
+    """Return FPR95 and AUPR with the OOD images as the positive class, as in OpenOOD."""
     return {
         "fpr95_ood_positive": _fpr95(*roc(-ood, -in_distribution)),
         "aupr_ood_positive": 100 * float(average_precision_score(*_labelled(-ood, -in_distribution))),
@@ -46,5 +46,5 @@ def _labelled(positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _fpr95(false_rate: np.ndarray, true_rate: np.ndarray) -> float:
-    """At the strictest threshold that keeps 95% of the positives. Negatives that tie with it pass."""
+    """Return the false positive rate where 95% of the positives pass. Negatives that tie there pass too."""
     return 100 * float(false_rate[np.searchsorted(true_rate, 0.95)])

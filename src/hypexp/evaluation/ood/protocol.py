@@ -89,7 +89,7 @@ def compare_mixed(
 
 
 def summarise(comparisons: Mapping[str, OodResult]) -> dict[str, float]:
-    """Every metric as "<set>/<score>/<metric>", with the mean over sets last."""
+    """Return every metric as "<set>/<score>/<metric>", with the mean over sets last."""
     by_draw = {name: _measure(comparison) for name, comparison in comparisons.items()}
     measured = list(by_draw.values())
     by_draw[MEAN] = {
@@ -105,7 +105,7 @@ def summarise(comparisons: Mapping[str, OodResult]) -> dict[str, float]:
 
 
 def score_arrays(comparisons: Mapping[str, OodResult], mixed: bool) -> Scores:
-    """The scores to save. In mixed batches the test images score differently beside each set."""
+    """Return the scores to save. In mixed batches the test images score differently beside each set."""
     arrays = {}
     for name, comparison in comparisons.items():
         in_distribution, ood = comparison.whole

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hypexp.checks import require
 from hypexp.config.ood import OodSettings
 from hypexp.console import progress_bar
-from hypexp.data.images import Images
+from hypexp.data.images import Images, shuffled_order
 from hypexp.data.selection import Selection, select
 from hypexp.errors import DIVERGED, UserError
 from hypexp.models.classifier import Classifier
@@ -20,6 +20,7 @@ from hypexp.registry import Component, call_by_name
 from hypexp.registry.outputs import blamed_on, require_shape, require_type
 
 Scores = dict[str, np.ndarray]
+Batch = tuple[Tensor, Tensor]  # pixels and labels
 
 
 class Outputs(NamedTuple):
@@ -31,7 +32,7 @@ class Outputs(NamedTuple):
 
 
 class Scorer:
-    """Every chosen score that applies to the model, from one forward pass.
+    """Computes every chosen score that applies to the model, from one forward pass.
 
     `features` maps pixels to the embedding, for a model that is not one of hypexp's classifiers.
     """
@@ -51,19 +52,19 @@ class Scorer:
             _shifts_logits(model) if settings.centre_logits is None else settings.centre_logits
         )
         self.scores: dict[str, Callable[..., Any]] = {}
-        self.parts = [part for part in settings.score_components() if self._applies(part)]
+        self.components = [score for score in settings.score_components() if self._applies(score)]
 
-    def _applies(self, part: Component) -> bool:
-        if part.traits["hyperbolic"] and self.inputs["curvature"] is None:
+    def _applies(self, score: Component) -> bool:
+        if score.traits["hyperbolic"] and self.inputs["curvature"] is None:
             lack = "a hyperbolic head"
-        elif part.takes("train") and not self.settings.bank:
+        elif score.takes("train") and not self.settings.bank:
             lack = "training images"
-        elif (part.takes("train") or part.takes("embedding")) and not (self.head or self.features):
+        elif (score.takes("train") or score.takes("embedding")) and not (self.head or self.features):
             lack = "the model's features"
         else:
             return True
         require(
-            not self.settings.named_scores, f"The score {part.name} needs {lack}. Take it out of ood.scores."
+            not self.settings.named_scores, f"The score {score.name} needs {lack}. Take it out of ood.scores."
         )
         return False
 
@@ -71,10 +72,10 @@ class Scorer:
     def fit(self, training_images: Callable[[], Images] | None, seed: int) -> None:
         """Set the scores up, on a seeded choice of training images if any of them takes those."""
         train = None
-        if any(part.takes("train") for part in self.parts):
+        if any(score.takes("train") for score in self.components):
             assert training_images
             bank = select(training_images(), self.settings.bank, seed)
-            batches = self._batches([bank], _shuffled(len(bank), seed), "Training images")
+            batches = self._batches([bank], shuffled_order(len(bank), len(bank), seed), "Training images")
             outputs = (self._outputs(pixels, labels) for pixels, labels in batches)
             train = Outputs(*map(torch.cat, zip(*outputs, strict=True)))
             train = train._replace(logits=self._centred(train.logits))
@@ -83,16 +84,16 @@ class Scorer:
                 f"The model's features are not finite on some training images. {DIVERGED}",
             )
         if self.settings.scores is None:
-            self.parts = [part for part in self.parts if not _misleads(part, self.head, train)]
-        for part in self.parts:
-            self.scores[part.name] = part.bind(self.settings)
-            if part.takes("train"):
-                with blamed_on(part):
-                    fitted = self.scores[part.name](train=train, **self.inputs)
+            self.components = [score for score in self.components if not _misleads(score, self.head, train)]
+        for score in self.components:
+            self.scores[score.name] = score.bind(self.settings)
+            if score.takes("train"):
+                with blamed_on(score):
+                    fitted = self.scores[score.name](train=train, **self.inputs)
                 require_type(
-                    part, fitted, Callable, "a function of logits or embedding, since it takes train"
+                    score, fitted, Callable, "a function of logits or embedding, since it takes train"
                 )
-                self.scores[part.name] = call_by_name(fitted)
+                self.scores[score.name] = call_by_name(fitted)
 
     def _outputs(self, pixels: Tensor, labels: Tensor, dtype: torch.dtype | None = None) -> Outputs:
         embedding: Tensor | None
@@ -113,29 +114,29 @@ class Scorer:
 
     def score_outputs(self, logits: Tensor, embedding: Tensor | None) -> dict[str, Tensor]:
         scores, logits = {}, self._centred(logits)
-        for part in self.parts:
-            with blamed_on(part):
-                values = self.scores[part.name](logits=logits, embedding=embedding, **self.inputs)
-            scores[part.name] = require_shape(part, values, (len(logits),)).double()
+        for score in self.components:
+            with blamed_on(score):
+                values = self.scores[score.name](logits=logits, embedding=embedding, **self.inputs)
+            scores[score.name] = require_shape(score, values, (len(logits),)).double()
         return scores
 
     @torch.no_grad()
     def score(self, selections: Sequence[Selection], seed: int, title: str) -> list[Scores]:
         """Score the selections shuffled together, and return each one's scores in its own order."""
         sizes = [len(selection) for selection in selections]
-        order = _shuffled(sum(sizes), seed)
+        order = shuffled_order(sum(sizes), sum(sizes), seed)
         batches = [self.score_batch(pixels) for pixels, _ in self._batches(selections, order, title)]
         results: list[Scores] = [{} for _ in selections]
         for name in batches[0]:
             values = torch.cat([batch[name] for batch in batches]).cpu()[order.argsort()]
             if not values.isfinite().all():
                 raise UserError(f"The {name} score is not finite on some images ({title}). {DIVERGED}")
-            for result, part in zip(results, values.split(sizes), strict=True):
-                result[name] = part.numpy()
+            for result, own in zip(results, values.split(sizes), strict=True):
+                result[name] = own.numpy()
         return results
 
-    def _batches(self, selections: Sequence[Selection], order: Tensor, title: str) -> Iterator[list[Tensor]]:
-        """Pixels and labels, in batches of near-equal size: a small last one has poor batch statistics."""
+    def _batches(self, selections: Sequence[Selection], order: Tensor, title: str) -> Iterator[Batch]:
+        """Yield pixels and labels in batches of near-equal size, since a small one has poor statistics."""
         sizes = torch.tensor([len(selection) for selection in selections])
         owners = torch.repeat_interleave(sizes)[order]
         indices = torch.cat([selection.indices for selection in selections])[order]
@@ -146,17 +147,16 @@ class Scorer:
         with progress_bar() as bar:
             batches = owners.tensor_split(math.ceil(len(order) / self.batch_size))
             for batch in bar.track(batches, description=title):
-                yield [
-                    *map(torch.stack, zip(*(next(streams[owner]) for owner in batch.tolist()), strict=True))
-                ]
+                pixels, labels = zip(*(next(streams[owner]) for owner in batch.tolist()), strict=True)
+                yield torch.stack(pixels), torch.stack(labels)
 
-    def _one_by_one(self, images: Images, indices: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _one_by_one(self, images: Images, indices: Tensor) -> Iterator[Batch]:
         for pixels, labels in images.batches(self.batch_size, indices):
             yield from zip(pixels, labels, strict=True)
 
 
 def _misleads(score: Component, head: Head | None, train: Outputs | None) -> bool:
-    """Whether a score is known to rank unfamiliar images above familiar ones, for such a model."""
+    """Tell whether a score is known to rank unfamiliar images above familiar ones, for such a model."""
     if score.name == "origin":
         # Clipped features all tie. Others lie farther out on some unfamiliar sets, and nearer on others.
         return True
@@ -175,7 +175,3 @@ def _misleads(score: Component, head: Head | None, train: Outputs | None) -> boo
 
 def _shifts_logits(model: nn.Module) -> bool:
     return any(module.shifts_logits for module in model.modules() if isinstance(module, Head))
-
-
-def _shuffled(count: int, seed: int) -> Tensor:
-    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))

@@ -38,13 +38,13 @@ class OodSets:
         return name_folders(self.settings.path, self.named)
 
     def sources(self) -> dict[str, str]:
-        """Where each set comes from, so that a folder called svhn is not taken for SVHN."""
+        """Return where each set comes from, so that a folder called svhn is not taken for SVHN."""
         return {name: name for name in self.named} | {
             name: f"{'file' if path.is_file() else 'folder'} at {path}" for name, path in self.folders.items()
         }
 
     def read(self, name: str) -> DatasetSource | DrawnSource:
-        """The whole set, with no image decoded yet."""
+        """Return the whole set, with no image decoded yet."""
         if name not in self.named:
             return read_ood_path(self.folders[name], self.settings, self.data_dir)
         try:
@@ -62,14 +62,14 @@ class OodSets:
         )
 
     def digest_of_loaded(self, name: str) -> str:
-        """Of the images that `load` gives. Seeds share it where a set is taken whole."""
+        """Return the digest of the images that `load` gives. Seeds share it where a set is taken whole."""
         source = self.read(name)
         if isinstance(source, DrawnSource):
             return digest_of(name, str(self.seed), cap(source, self.settings.limit, self.seed).numbers)
         return cap(source, self.settings.limit, self.seed).digest()
 
     def digests(self) -> dict[str, str]:
-        """Of whole sets, since each seed takes another subset. A drawn set has no content but its name."""
+        """Return each whole set's digest, since seeds take different subsets. A drawn set has only a name."""
         try:
             sets = {name: self.read(name) for name in self.sources()}
         except UserError:
@@ -87,8 +87,8 @@ class OodSets:
         missing = {}
         drawn = [
             name
-            for name, part in registry.components("dataset").items()
-            if part.built_in and part.takes("seed")
+            for name, component in registry.components("dataset").items()
+            if component.built_in and component.takes("seed")
         ]
         for name in (name for name in self.named if name not in drawn):
             try:
@@ -107,7 +107,7 @@ class OodSets:
 
 
 def name_folders(folders: Sequence[str], named_sets: Collection[str]) -> dict[str, Path]:
-    """A folder goes by its own name. Where that is taken, its parent's is put first, then a number last."""
+    """Name each folder by its own name. If that is taken, add its parent's, and then a number."""
     paths = [Path(os.path.normpath(folder)) for folder in folders]
     own_names = [_printable(path.name) for path in paths]
     taken = {"", MEAN, IN_DISTRIBUTION, *named_sets}

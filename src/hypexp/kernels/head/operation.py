@@ -25,6 +25,6 @@ def hyperbolic_logits(
     """
     dtype = torch.promote_types(torch.promote_types(features.dtype, weight.dtype), torch.float32)
     features, weight, position, c = (tensor.to(dtype) for tensor in (features, weight, position, c))
-    form = triton.logits if uses_triton(features.device) else plain.logits
+    logits = triton.logits if uses_triton(features.device) else plain.logits
     with torch.autocast(features.device.type, enabled=False):
-        return form(features, weight, position, c, clip_radius, riemannian)
+        return logits(features, weight, position, c, clip_radius, riemannian)

@@ -1,4 +1,4 @@
-"""The head under plain autograd: what the CPU runs, and the oracle for the Triton form.
+"""The head under plain autograd: what the CPU runs, and the oracle for the Triton backend.
 
 On the unit hyperboloid a class is a hyperplane with a unit normal (b, W), ‖W‖² − b² = 1, and a point
 (X₀, X) lies at the signed distance asinh(⟨X, W⟩ − X₀b)/√c from it. Ganea's head and the HNN++ head differ
@@ -33,13 +33,13 @@ def _plane_through_point(unit: Tensor, point: Tensor, two_s: Tensor) -> tuple[Te
 
 
 def _plane_at_distance(unit: Tensor, bias: Tensor, two_s: Tensor) -> tuple[Tensor, Tensor]:
-    """The HNN++ hyperplane: it crosses the line along `unit` squarely, at exp₀(bias·unit)."""
+    """Return the HNN++ hyperplane: it crosses the line along `unit` squarely, at exp₀(bias·unit)."""
     theta = two_s * bias
     return unit * theta.cosh().unsqueeze(-1), theta.sinh()
 
 
 def with_riemannian_gradient(features: Tensor, theta: Tensor) -> Tensor:
-    """The same values, whose gradient is scaled by the inverse metric at θ on its way back."""
+    """Return the same values, whose gradient is scaled by the inverse metric at θ on its way back."""
     return torch.lerp(features.detach(), features, (1 + theta.detach().cosh()) ** -2)
 
 

@@ -1,4 +1,4 @@
-"""The head's Triton form: launchers as custom operators, which `torch.compile` takes whole.
+"""The head's Triton backend: launchers as custom operators, which `torch.compile` takes whole.
 
 The matrix products go to cuBLAS, written through `out=` so that autocast leaves them in float32.
 """
@@ -24,7 +24,7 @@ def logits(
 
 
 def _tiling(count: int, weight: Tensor) -> tuple[tuple[int], dict[str, int]]:
-    """The grid over `count` rows, and the constants that all the kernels share."""
+    """Return the grid over `count` rows, and the constants that all the kernels share."""
     classes, features = weight.shape
     block = 1 << (features - 1).bit_length()
     rows = min(max(_TILE // block, 1), _MAX_ROWS)
@@ -54,7 +54,7 @@ def _forward_buffers(features: Tensor, weight: Tensor, *_: Any) -> list[Tensor]:
 def _forward(
     features: Tensor, weight: Tensor, position: Tensor, c: Tensor, clip_radius: float | None, riemannian: bool
 ) -> list[Tensor]:
-    """The logits, then what the backward pass keeps."""
+    """Return the logits, then what the backward pass keeps."""
     from hypexp.kernels.head import triton_kernels as kernels
 
     result, dots, normals, offsets, scales = _forward_buffers(features, weight)
@@ -77,7 +77,7 @@ def _forward(
 def _backward(
     grad_logits: Tensor, saved: list[Tensor], clip_radius: float | None, riemannian: bool, wanted: int
 ) -> list[Tensor]:
-    """The first `wanted` of the gradients of features, weight, position and c."""
+    """Return the first `wanted` of the gradients of features, weight, position and c."""
     from hypexp.kernels.head import triton_kernels as kernels
 
     features, weight, position, c, dots, normals, offsets, scales = saved

@@ -57,7 +57,7 @@ def planes_kernel(
     CLASSES: tl.constexpr, FEATURES: tl.constexpr, THROUGH_POINT: tl.constexpr,
     ROWS: tl.constexpr, BLOCK_FEATURES: tl.constexpr,
 ):  # fmt: skip
-    """Each class's parameters → its W, b and S."""
+    """Turn each class's parameters into its W, b and S."""
     row, row_exists = _rows(CLASSES, ROWS)
     _, cell, exists = _cells(row, row_exists, 0, FEATURES, BLOCK_FEATURES)
     two_s = 2.0 * tl.sqrt(tl.load(c))
@@ -84,7 +84,7 @@ def planes_backward_kernel(
     CLASSES: tl.constexpr, FEATURES: tl.constexpr, THROUGH_POINT: tl.constexpr,
     ROWS: tl.constexpr, BLOCK_FEATURES: tl.constexpr,
 ):  # fmt: skip
-    """The gradients of W, b and S → those of the parameters, and each class's share of c's."""
+    """Turn the gradients of W, b and S into those of the parameters, and each class's share of c's."""
     row, row_exists = _rows(CLASSES, ROWS)
     _, cell, exists = _cells(row, row_exists, 0, FEATURES, BLOCK_FEATURES)
     two_s = 2.0 * tl.sqrt(tl.load(c))
@@ -127,7 +127,7 @@ def logits_kernel(
     CLIP: tl.constexpr, CLASSES: tl.constexpr, FEATURES: tl.constexpr,
     ROWS: tl.constexpr, BLOCK_FEATURES: tl.constexpr, BLOCK_CLASSES: tl.constexpr,
 ):  # fmt: skip
-    """⟨v, W⟩ → logits."""
+    """Turn ⟨v, W⟩ into logits."""
     row, row_exists = _rows(batch, ROWS)
     _, cell, exists = _cells(row, row_exists, 0, FEATURES, BLOCK_FEATURES)
     _unit, norm, _varies = _polar(tl.load(features + cell, exists, 0.0))
@@ -151,7 +151,7 @@ def logits_backward_kernel(
     CLIP: tl.constexpr, CLASSES: tl.constexpr, FEATURES: tl.constexpr,
     ROWS: tl.constexpr, BLOCK_FEATURES: tl.constexpr, BLOCK_CLASSES: tl.constexpr,
 ):  # fmt: skip
-    """The logits' gradient → that of ⟨v, W⟩, the part of v's that comes through ‖v‖, and 1/λ².
+    """Turn the logits' gradient into that of ⟨v, W⟩, the part of v's that comes through ‖v‖, and 1/λ².
 
     Unless the `_terms` are None, also each row's share of the gradients of b, S and c.
     """

@@ -1,4 +1,4 @@
-"""What the fused layer takes and gives, in every form."""
+"""What the fused layer takes and gives, in every backend."""
 
 import math
 from typing import NamedTuple
@@ -67,7 +67,7 @@ def output_shape(operands: Operands, options: Options) -> tuple[int, ...]:
 
 
 def filter_layout(weight: Tensor) -> torch.memory_format:
-    """The filters' own layout: reading them and writing their gradient in it saves two copies."""
+    """Return the filters' own layout: reading them and writing their gradient in it saves two copies."""
     last = weight.is_contiguous(memory_format=torch.channels_last) and not weight.is_contiguous()
     return torch.channels_last if last else torch.contiguous_format
 

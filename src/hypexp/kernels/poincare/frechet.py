@@ -1,4 +1,4 @@
-"""The linear system behind the Fréchet mean's gradient, which both fast forms solve alike."""
+"""The linear system behind the Fréchet mean's gradient, which both fast backends solve alike."""
 
 import torch
 from torch import Tensor

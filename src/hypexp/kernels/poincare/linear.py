@@ -1,4 +1,4 @@
-"""The backward pass of the ordinary convolution that gives ⟨p, z⟩, for the fast forms."""
+"""The backward pass of the ordinary convolution that gives ⟨p, z⟩, for the fast backends."""
 
 import torch
 from torch import Tensor

@@ -18,14 +18,14 @@ _COUNT = len(Operands._fields)
 _LAYOUTS = {"cpu": torch.contiguous_format, "triton": torch.channels_last}
 
 
-class FastForm(Protocol):
-    """What a form's `chain` module offers: the function of `plain.forward`, with its gradients by hand."""
+class FastBackend(Protocol):
+    """What a backend's `chain` module offers: the function of `plain.forward`, with its gradients by hand."""
 
     def forward(self, operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The output, the norm's statistics, and the tensors that `backward` needs besides."""
+        """Return the output, the norm's statistics, and the tensors that `backward` needs besides."""
 
     def describe_saved(self, operands: Operands, options: Options) -> list[Tensor]:
-        """Empty tensors like those, for the compiler."""
+        """Return empty tensors like those that `forward` saves, for the compiler."""
 
     def backward(
         self,
@@ -36,7 +36,7 @@ class FastForm(Protocol):
         for_inputs: bool,
         for_parameters: bool,
     ) -> Gradients:
-        """`results` are those of `forward`, in one list. The operands lack the running statistics."""
+        """Return the gradients. `results` are those of `forward`; the operands lack running statistics."""
 
 
 @recordable
@@ -46,24 +46,24 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     Also returns the statistics that the norm used: the mean's tangent vector, then the variance. A
     convolution takes its input pixels as they are; every other point is capped at `max_theta`.
     """
-    form = chosen_backend(operands.inputs.device)
-    if form == "torch":
+    backend = chosen_backend(operands.inputs.device)
+    if backend == "torch":
         return plain.forward(operands, options)
-    layout = _LAYOUTS[form]
+    layout = _LAYOUTS[backend]
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
     inputs = inputs.contiguous(memory_format=layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=layout)
-    arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, form)
+    arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, backend)
     # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
     output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
     # The backward pass reads the output. Only after a ReLU does torch.nn forbid changing it in place.
     return output.clone() if output.requires_grad and not options.relu else output, statistics
 
 
-def _unpack(arguments: tuple[Any, ...]) -> tuple[FastForm, Operands, Options]:
-    # Each form imports its compiler, which may be absent where the other form runs.
-    form = cast(FastForm, import_module(f"hypexp.kernels.poincare.{arguments[-1]}.chain"))
-    return form, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
+def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]:
+    # Each backend imports its compiler, which may be absent where the other backend runs.
+    backend = cast(FastBackend, import_module(f"hypexp.kernels.poincare.{arguments[-1]}.chain"))
+    return backend, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 
 def _own_precision(tensor: Tensor) -> AbstractContextManager[Any]:
@@ -72,21 +72,21 @@ def _own_precision(tensor: Tensor) -> AbstractContextManager[Any]:
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    form, operands, options = _unpack(arguments)
+    backend, operands, options = _unpack(arguments)
     with _own_precision(operands.inputs), torch.cuda.device_of(operands.inputs):
-        output, statistics, saved = form.forward(operands, options)
+        output, statistics, saved = backend.forward(operands, options)
     return [output, statistics, *saved]
 
 
 def _backward(
     grad_output: Tensor, results: list[Tensor], wanted: list[bool], *arguments: Any
 ) -> list[Tensor]:
-    """The gradients of the `wanted` operands. An attack, which wants no parameter's, pays for none."""
-    form, operands, options = _unpack(arguments)
+    """Return the gradients of the `wanted` operands. An attack, which wants no parameter's, pays for none."""
+    backend, operands, options = _unpack(arguments)
     for_inputs, for_c, *for_parameters = wanted[:6]
     grad_output = grad_output.contiguous(memory_format=_LAYOUTS[arguments[-1]])
     with _own_precision(grad_output), torch.cuda.device_of(grad_output):
-        gradients = form.backward(
+        gradients = backend.backward(
             grad_output, results, operands, options, for_inputs or for_c, any(for_parameters) or for_c
         )
         found = gradients._asdict()
@@ -98,7 +98,7 @@ def _backward(
 def _curvature_gradient(
     gradients: Gradients, grad_output: Tensor, results: list[Tensor], operands: Operands, options: Options
 ) -> Tensor:
-    """By Euler's theorem: √c only scales the tangent vectors that come in, and unscales those that go out."""
+    """Return c's gradient by Euler's theorem: √c only scales the vectors that come in and go out."""
     output, statistics = results[:2]
     scaling = -(grad_output * output).sum()
     for name in ("inputs", "offset", "bias", "shortcut"):
@@ -146,7 +146,7 @@ class _Eager(torch.autograd.Function):
 
 
 def _first_derivatives(grad_output: Tensor, results: list[Tensor], *rest: Any) -> list[Tensor]:
-    """Under `create_graph`. Through the output, these depend on all that the true ones depend on."""
+    """Return the gradients under `create_graph`, as tensors that refuse to be differentiated again."""
     with torch.no_grad():
         gradients = _backward(grad_output, results, *rest)
     return [_NoSecondDerivative.apply(gradient, grad_output, results[0]) for gradient in gradients]
@@ -166,11 +166,11 @@ class _NoSecondDerivative(torch.autograd.Function):
 
 
 def _describe_forward(*arguments: Any) -> list[Tensor]:
-    form, operands, options = _unpack(arguments)
+    backend, operands, options = _unpack(arguments)
     shape, like = output_shape(operands, options), operands.inputs
     output = torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAYOUTS[arguments[-1]])
     statistics = like.new_empty(0 if operands.gamma is None else shape[1] + 1)
-    return [output, statistics, *form.describe_saved(operands, options)]
+    return [output, statistics, *backend.describe_saved(operands, options)]
 
 
 def _describe_backward(
@@ -191,7 +191,7 @@ _ARGUMENTS = (
     "Tensor inputs, Tensor c, Tensor? weight, Tensor? offset, Tensor? gamma, Tensor? bias, Tensor? shortcut, "
     "Tensor? mean, Tensor? variance, int[] stride, int[] padding, int[] dilation, "
     "ScalarType convolution_dtype, str statistics, float eps, bool synchronise, bool relu, float max_theta, "
-    "str form"
+    "str backend"
 )
 _operator = torch.library.custom_op(
     "hypexp::poincare_layer", _forward, mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor[]"

@@ -1,4 +1,4 @@
-"""The Poincaré layer as its formulas, under autograd: the oracle for the fast forms.
+"""The Poincaré layer as its formulas, under autograd: the oracle for the fast backends.
 
 It runs on any device, has second derivatives and can be exported. Inside, channels are the last axis, and
 points lie on the unit hyperboloid.
@@ -23,7 +23,7 @@ from hypexp.kernels.ranks import SumOverRanks
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
-    """The output, and the norm's statistics."""
+    """Return the output, and the norm's statistics."""
     c, max_theta, statistics = operands.c, options.max_theta, operands.c.new_empty(0)
     if operands.weight is None:
         points = expmap0(operands.inputs.movedim(1, -1), c, max_theta)
@@ -38,7 +38,7 @@ def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
 
 
 def _convolve(operands: Operands, options: Options) -> Tensor:
-    """For a patch p that is lifted to (P₀, P), a filter z and φ = 2√c times its offset:
+    """Return the points X, for a patch p lifted to (P₀, P), a filter z and φ = 2√c times its offset:
 
     X = sinh(2‖z‖·asinh(⟨P, z⟩/‖z‖·cosh φ − P₀·sinh φ))
     """

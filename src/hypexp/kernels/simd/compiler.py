@@ -1,4 +1,4 @@
-"""LLVM IR → machine code for this CPU, through a cache on disk."""
+"""Compiles LLVM IR to machine code for this CPU, through a cache on disk."""
 
 import hashlib
 import os
@@ -34,7 +34,9 @@ def processor() -> Processor:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
-    width = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+    width = 32 if features.get("avx") else 16
+    if features.get("avx512f"):
+        width = 64
     count = 32 if width == 64 or not llvm.get_process_triple().startswith("x86") else 16
     return Processor(llvm.get_host_cpu_name(), features.flatten(), width, count)
 
@@ -44,7 +46,7 @@ def cache_folder() -> Path:
 
 
 def load_function(ir: str, name: str) -> int:
-    """The address of the function `name` that `ir` defines."""
+    """Return the address of the function `name` that `ir` defines."""
     with _lock:
         identity = f"{llvmlite.__version__} {llvm.get_process_triple()} {processor()}\n{ir}"
         path = cache_folder() / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.o"
@@ -101,5 +103,5 @@ def _write(path: Path, code: bytes) -> None:
 
 @cache
 def _announce(message: str) -> None:
-    """Once a process, and not on standard output, which belongs to the program that uses the layers."""
+    """Print a message once a process, on standard error: the output belongs to the calling program."""
     print(message, file=sys.stderr, flush=True)

@@ -27,7 +27,7 @@ BLOCK_ROWS = 4
 
 
 def block_columns() -> int:
-    """Of a block of `correlate`, which fills half the registers."""
+    """Return the columns in a block of `correlate`, which fills half the registers."""
     return processor().register_count // (2 * BLOCK_ROWS)
 
 
@@ -50,13 +50,13 @@ class Unfolded:
 
 
 def planes_at(unfolded: Unfolded, offset: Value) -> Planes:
-    """One plane of each channel, as a feature map."""
+    """Return one plane of each channel, as a feature map."""
     tile_stride = constant(INDEX, tile_lanes(real_type()))
     return Planes(unfolded.of(0) + offset, unfolded.image_stride, tile_stride, unfolded.channel_stride, True)
 
 
 def _block(first: Value, size: int, count: Value) -> list[Value]:
-    """A last block that is not full repeats its last member."""
+    """Return a block's members. A last block that is not full repeats its last member."""
     return [at_most(first + member, count - 1) for member in range(size)]
 
 

@@ -27,7 +27,7 @@ class Geometry(NamedTuple):
     dilation: Sequence[int]
 
     def is_narrow(self) -> bool:
-        """Whether these kernels suit it. The backward pass takes two for each phase of the stride."""
+        """Tell whether these kernels suit the layer. Backward takes two for each phase of the stride."""
         channels = max(self.weight[:2])
         small = channels * math.prod(self.inputs[2:]) <= MAX_IMAGE_ELEMENTS
         return small and channels <= MAX_CHANNELS and max(self.stride) <= 2
@@ -59,7 +59,7 @@ class _Phase(NamedTuple):
 
 
 class DirectConvolution:
-    """Of the buffers "inputs" and "weight". The `plan` is the output's, in whole images."""
+    """Convolves the buffers "inputs" and "weight". The `plan` is the output's, in whole images."""
 
     def __init__(self, geometry: Geometry, plan: ChunkPlan) -> None:
         self.geometry, self.plan, self.axes = geometry, plan, geometry.axes()
@@ -96,7 +96,9 @@ class DirectConvolution:
             )
         ]
         pixels, strided = rows.outputs * columns.outputs, len(phases) > 1
-        kernels = [grads.kernel, *[inputs.kernel] * (strided or filters is not None)]
+        kernels = [grads.kernel]
+        if strided or filters is not None:
+            kernels.append(inputs.kernel)
         jobs: list[Pipeline] = []
         if filters is not None:
             products, jobs = self._filter_gradient(grads.planes, inputs.planes, phases, pixels, filters)
@@ -109,7 +111,8 @@ class DirectConvolution:
                 into, times = (own, own) if strided else (result, self.inputs)
                 weights = phase.weights.swapaxes(0, 1)
                 kernels.append(self._convolve(grads.planes, phase.gradients, weights, pixels, into, times))
-            kernels += [self._interleave(inputs, columns.outputs, result)] * strided
+            if strided:
+                kernels.append(self._interleave(inputs, columns.outputs, result))
         return kernels, jobs
 
     def _unfold(self, source: Bound, channels: int, axes: list[Axis], with_squares: bool) -> _Unfolded:
@@ -153,7 +156,7 @@ class DirectConvolution:
         into: Bound,
         times: Bound | None,
     ) -> Bound:
-        """`weights` is (rows, channels, taps): where each lies."""
+        """Return a kernel that convolves. `weights` (rows, channels, taps) holds where each weight lies."""
         return bind(
             convolution.convolve,
             unfolded=planes,

@@ -62,13 +62,13 @@ def sinh_and_versine(x: Value) -> tuple[Value, Value]:
 
 
 def sinh_and_cosh(x: Value) -> tuple[Value, Value]:
-    """For any x. Past ±80 they stay as they are there."""
+    """Return sinh x and cosh x for any x. Past ±80 they stay as they are there."""
     sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
     return copysign(sinh, x), versine + 1
 
 
 def hyperbolic_angle(sinh: Value, cosh: Value) -> Value:
-    """The x ≥ 0 of this sinh and cosh: n·ln 2 + 2 artanh s, with s = (eˣ − 2ⁿ)/(eˣ + 2ⁿ) small."""
+    """Return the x ≥ 0 of this sinh and cosh: n·ln 2 + 2 artanh s, with s = (eˣ − 2ⁿ)/(eˣ + 2ⁿ) small."""
     real, growth = sinh.type.element, sinh + cosh
     mantissa, bias, terms = _MANTISSA_BITS[real], *((127, 5) if real == "float" else (1023, 11))
     exponent = _bits(growth * math.sqrt(2)).bitwise("lshr", mantissa)

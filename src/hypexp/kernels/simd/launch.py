@@ -131,7 +131,7 @@ class Pipeline:
         self._words.append(0)
 
     def __call__(self, buffers: Mapping[str, Tensor]) -> None:
-        """The tensors must be contiguous, and of the sizes and dtypes that the job was laid out for."""
+        """Run the kernels on contiguous tensors, of the sizes and dtypes that the job was laid out for."""
         words = self._words[:]
         for place, name in self._places:
             words[place] += buffers[name].data_ptr()

@@ -40,7 +40,7 @@ class Arena:
 
 
 class ChunkPlan:
-    """For feature maps of one `shape`. Given `images_per_chunk`, a chunk is that many whole images."""
+    """Cuts feature maps of one `shape` into chunks, of `images_per_chunk` whole images if that is given."""
 
     def __init__(self, shape: Sequence[int], work: Arena, threads: int, images_per_chunk: int = 0) -> None:
         self.batch, self.channels, self.pixels = shape[0], shape[1], math.prod(shape[2:])
@@ -65,14 +65,14 @@ class ChunkPlan:
         return Pipeline(kernels, self.dtype, self.chunks, self.workers)
 
     def scratch(self, size: int) -> Bound:
-        """A pointer to this many numbers of each thread's own."""
+        """Return a pointer to this many numbers of each thread's own."""
         return bind(tiles.worker_part, start=self.work.take(self.workers * size), size=size)
 
     def buffer(self, name: str) -> Buffer:
         return Buffer(name, self.dtype)
 
     def planes(self, start: str | Buffer, channels: int | None = None, pixels: int | None = None) -> Bound:
-        """A contiguous tensor (batch, channels, pixels), by default of the plan's shape."""
+        """Return a contiguous tensor (batch, channels, pixels), by default of the plan's shape."""
         channels, pixels = channels or self.channels, pixels or self.pixels
         start = self.buffer(start) if isinstance(start, str) else start
         return _planes(start, channels * pixels, self.lanes, pixels, False)
@@ -81,7 +81,7 @@ class ChunkPlan:
         return self.batch, channels, self.tiles_per_image * self.lanes + CACHE_LINE
 
     def padded_planes(self, name: str, channels: int) -> Bound:
-        """A tensor of the `padded_shape`, whose tiles are all whole."""
+        """Return a tensor of the `padded_shape`, whose tiles are all whole."""
         stride = self.padded_shape(channels)[-1]
         return _planes(self.buffer(name), channels * stride, self.lanes, stride, True)
 

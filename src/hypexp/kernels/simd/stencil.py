@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Axis(NamedTuple):
-    """Output position p meets the input at p·`stride` + tap, if that is in range."""
+    """One axis of a convolution: output p meets the input at p·`stride` + tap, if that is in range."""
 
     inputs: int
     outputs: int

@@ -36,12 +36,12 @@ def register_lanes(element: str) -> int:
 
 
 def tile_lanes(element: str) -> int:
-    """Several registers side by side, whose independent chains of arithmetic hide each other's latency."""
+    """Return the lanes of several registers side by side, whose arithmetic hides each other's latency."""
     return register_lanes(element) * processor().register_count // 8
 
 
 def worker_part(start: Pointer, size: Value) -> Pointer:
-    """This thread's part of a buffer."""
+    """Return this thread's part of a buffer."""
     return start + WORKER * size
 
 
@@ -77,7 +77,7 @@ class Planes:
         return first + self.channel_stride * channel
 
     def prefetch_next(self, tile: Tile, channel: Value) -> None:
-        """The following tile's memory then arrives during this tile's arithmetic."""
+        """Start to fetch the next tile's memory, so that it arrives during this tile's arithmetic."""
         step = where(tile.is_last, self.image_stride - tile.index * self.tile_stride, self.tile_stride)
         following = self.address(tile, channel) + step
         for lane in range(0, tile.lanes, CACHE_LINE_BITS // BITS[self.start.element]):
@@ -115,7 +115,7 @@ class Pixels(Tile, Channels):
         self._scratch, self._kept = scratch, 0
 
     def keep(self, vector: Vector) -> Vector:
-        """The same vector, which the first loop that needs it stores for the later ones."""
+        """Return the same vector, which the first loop that needs it stores for the later ones."""
         assert self._kept < SCRATCH_VECTORS
         slot, stored = self._scratch + self.channels * (self._kept * self.lanes), False
         self._kept += 1
@@ -148,7 +148,7 @@ class Pixels(Tile, Channels):
         return self.read_once(planes) if planes.padded else self.keep(self.read_once(planes))
 
     def written(self, planes: Planes, vector: Vector) -> Vector:
-        """The same vector, which is written to the planes when it is evaluated."""
+        """Return the same vector, which is written to the planes when it is evaluated."""
 
         def formula(at: Channel) -> Value:
             planes.prefetch_next(self, at.index)
@@ -160,7 +160,7 @@ class Pixels(Tile, Channels):
 
 @dataclass
 class Tiles:
-    """Iterating gives the tiles of this thread's chunk."""
+    """The tiles of this thread's chunk, to iterate over."""
 
     channels: Value
     pixels: Value
@@ -187,7 +187,7 @@ class Totals:
     chunks: Value
 
     def take(self, row: Value) -> Value:
-        """A row's sum over the chunks, which start again from 0."""
+        """Return a row's sum over the chunks, which start again from 0."""
         total = Variable(zeros(SUM_LANES, "double"))
         for chunk in loop(self.chunks):
             address = self.start + (chunk * self.rows + row) * SUM_LANES
@@ -202,7 +202,7 @@ class Totals:
         address.store(address.load(total.type.lanes) + total)
 
     def added(self, tile: Tile, first_row: Value | int, vector: Vector) -> Vector:
-        """The same vector, whose channels are added to these rows when it is evaluated."""
+        """Return the same vector, whose channels are added to these rows when it is evaluated."""
 
         def formula(at: Channel) -> Value:
             self.add(tile, at.index + first_row, at.of(vector))

@@ -138,7 +138,7 @@ class Value:
         return emit(type, f"{instruction} {self} to {type}")
 
     def to(self, element: str) -> "Value":
-        """In another floating-point precision."""
+        """Convert to another floating-point precision."""
         return self.cast("fpext" if element == "double" else "fptrunc", element)
 
     def broadcast(self, lanes: int) -> "Value":
@@ -179,7 +179,7 @@ def integers(numbers: Sequence[int]) -> Value:
 
 
 def alike(*numbers: Number, lanes: int = 1) -> list[Value]:
-    """The numbers as values of one type, of at least these `lanes`."""
+    """Return the numbers as values of one type, of at least these `lanes`."""
     types = [number.type for number in numbers if isinstance(number, Value)]
     type = Type(types[0].element if types else real_type(), max([lanes, *(type.lanes for type in types)]))
     return [
@@ -220,7 +220,7 @@ def _call(result: Type | None, name: str, *arguments: Value) -> Value:
 
 
 def intrinsic(name: str, *numbers: Number) -> Value:
-    """One of LLVM's elementwise functions."""
+    """Return one of LLVM's elementwise functions."""
     values = alike(*numbers)
     return _call(values[0].type, f"{name}.{values[0].type.suffix}", *values)
 
@@ -233,7 +233,7 @@ class Pointer:
         self._alignment = constant(Type("i32"), BITS[element] // 8)
 
     def __add__(self, offset: Value | int) -> "Pointer":
-        """A vector of offsets gives a vector of addresses, which `load` gathers."""
+        """Offset the address. A vector of offsets gives a vector of addresses, which `load` gathers."""
         offset = offset if isinstance(offset, Value) else constant(INDEX, offset)
         type = Type("ptr", offset.type.lanes)
         return Pointer(self.element, emit(type, f"getelementptr {self.element}, {self.address}, {offset}"))
@@ -245,7 +245,7 @@ class Pointer:
         (self + index).store(value.to(self.element))
 
     def load(self, lanes: int, mask: Value | None = None) -> Value:
-        """Lanes outside the `mask` read as 0, and their memory is not touched."""
+        """Read a vector. Lanes outside the `mask` read as 0, and their memory is not touched."""
         type = Type(self.element, lanes)
         if mask is None:
             return emit(type, f"load {type}, {self.address}, align {self._alignment.name}")
@@ -292,7 +292,7 @@ def when(condition: Value, then_go_to: str | None = None) -> Iterator[None]:
 
 
 def loop(stop: Value, start: Value | int = 0, step: int = 1) -> Iterator[Value]:
-    """A run-time `range`. The body of the `for` is traced once."""
+    """Yield a run-time `range`. The body of the `for` is traced once."""
     counter, head = Variable(alike(start, stop)[0]), _name()
     statement(f"br label %{head}\n{head}:")
     index = counter.get()

@@ -45,12 +45,12 @@ def elementwise(function: Callable[..., Value], *operands: Operand) -> Vector:
 
 
 def per_channel(numbers: Pointer) -> Vector:
-    """The vector that is the same for every pixel."""
+    """Return the vector that is the same for every pixel."""
     return Vector(lambda at: numbers[at.index].to(real_type()))
 
 
 def stored(numbers: Pointer, vector: Vector) -> Vector:
-    """The same vector, of one lane, which is stored when it is evaluated."""
+    """Return the same vector, of one lane, which is stored when it is evaluated."""
 
     def formula(at: Channel) -> Value:
         numbers[at.index] = at.of(vector)

@@ -1,4 +1,4 @@
-"""The hierarchy on the device, cut into runs of consecutive nodes."""
+"""Cuts a hierarchy into batches of consecutive nodes, on the device."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,7 +14,7 @@ VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**26}
 
 
 class PairBatch(NamedTuple):
-    """Every shape is known on the host, so using a batch never waits for the device."""
+    """Consecutive nodes and their edges. The host knows every shape, so nothing waits for the device."""
 
     span: slice
     nodes: Tensor
@@ -39,10 +39,10 @@ def make_batches(hierarchy: Hierarchy, dim: int, negatives: int, device: torch.d
 
 
 def gather_columns(table: Tensor, nodes: Tensor) -> Tensor:
-    """table[:, nodes], by the quicker route."""
+    """Return table[:, nodes], faster than indexing does."""
     return table.gather(1, nodes.reshape(1, -1).expand(len(table), -1)).view(len(table), *nodes.shape)
 
 
 def add_to_columns(table: Tensor, nodes: Tensor, values: Tensor) -> None:
-    """The transpose of `gather_columns`."""
+    """Add `values` to table[:, nodes] in place, as the transpose of `gather_columns`."""
     table.scatter_add_(1, nodes.reshape(1, -1).expand(len(table), -1), values.flatten(1))

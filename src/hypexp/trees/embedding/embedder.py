@@ -30,7 +30,7 @@ class Stage(NamedTuple):
 
 
 def stage_at(config: EmbedConfig, step: int) -> Stage:
-    """Far out, a step barely changes a point's direction: a radius that grows slowly lets branches settle."""
+    """Return a step's rate and radius. Far out, directions barely change, so the radius grows slowly."""
     done = step / (config.epochs * config.steps_per_epoch)
     radius = 2 * config.r if config.geometry == "clipped" else math.inf
     if done < config.growth:
@@ -42,7 +42,7 @@ def stage_at(config: EmbedConfig, step: int) -> Stage:
 
 
 def first_offsets(hierarchy: Hierarchy, config: EmbedConfig) -> np.ndarray:
-    """From the origin. `tree` adds a radial drawing: each branch in its own wedge, its leaves outermost."""
+    """Return the starting offsets from the origin. `init=tree` gives each branch a wedge of its own."""
     size = len(hierarchy)
     offsets = np.random.default_rng(config.seed).uniform(-1, 1, (config.dim, size)) * START_SPREAD
     if config.init == "tree":
@@ -79,13 +79,13 @@ class Embedder:
         return chart_of(self.points, self.curved)
 
     def radii(self) -> Tensor:
-        """Each point's distance from the origin."""
+        """Return each point's distance from the origin."""
         if not self.curved:
             return self.points.norm(dim=0)
         return BALL.dist(self.points.T, torch.zeros_like(self.points.T)) / self.config.unit
 
     def train_epoch(self) -> float:
-        """The mean loss. An epoch's draws follow from the seed and its number, so resuming repeats them."""
+        """Train one epoch and return its mean loss. Its number seeds its draws, so resuming repeats them."""
         seed = np.random.SeedSequence([self.config.seed, self.epochs_done]).generate_state(1)
         self.sampler.generator.manual_seed(int(seed[0]))
         first = self.steps + 1
@@ -100,7 +100,7 @@ class Embedder:
         return losses.mean().item()
 
     def step(self) -> Tensor:
-        """One update from every edge. Nothing here waits for the device."""
+        """Update the points from every edge, and return the loss. Nothing here waits for the device."""
         config, sampler = self.config, self.sampler
         stage = stage_at(config, self.steps)
         objective = Objective(self.points, self.curved, cast(float, config.temperature) * config.unit)
@@ -117,7 +117,7 @@ class Embedder:
         return objective.loss / self.ranked_nodes
 
     def update(self, gradient: Tensor, lr: float, radius: float) -> None:
-        """A step of Riemannian Adam that ends within `radius` of the origin."""
+        """Take a step of Riemannian Adam that ends within `radius` of the origin."""
         self.steps += 1
         moments = self.momentum, self.variance
         step = adam_update(moments, gradient, dot(gradient, gradient), self.steps, lr, BETAS, EPSILON)

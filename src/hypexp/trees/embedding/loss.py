@@ -89,7 +89,7 @@ class Objective:
 
 
 def _pairs(own: Tensor, ends: Tensor) -> Pairs:
-    """The offsets overwrite the coordinates in `ends`."""
+    """Measure each pair of points. The offsets overwrite the coordinates in `ends`."""
     offsets, scales = ends[:-1].sub_(own[:-1]), ends[-1] * own[-1]
     return Pairs(offsets, scales, dot(offsets, offsets) * scales)
 

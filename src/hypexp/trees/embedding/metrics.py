@@ -24,7 +24,7 @@ class Reconstruction(NamedTuple):
 
 
 def reconstruction(hierarchy: Hierarchy, chart: Chart, nodes: np.ndarray | None = None) -> Reconstruction:
-    """Exact figures for `nodes` (default: all that have an ancestor). A tie counts against the ancestor.
+    """Rank the ancestors of `nodes`, by default of all nodes. A tie counts against the ancestor.
 
     An ancestor's rank is 1 + n, with n the non-ancestors at least as close; the k-th has precision k/(k + n).
     """
@@ -51,7 +51,7 @@ def _check(chart: Chart) -> None:
 
 
 def _blocks(hierarchy: Hierarchy, nodes: np.ndarray, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-    """Some nodes, and a row of ancestors for each, padded with the node itself."""
+    """Yield a few nodes at a time, with a row of ancestors for each, padded with the node itself."""
     size = max(1, PAIRS_AT_ONCE[device.type] // len(hierarchy))
     for first in range(0, len(nodes), size):
         block = nodes[first : first + size, None]
@@ -62,7 +62,7 @@ def _blocks(hierarchy: Hierarchy, nodes: np.ndarray, device: torch.device) -> It
 
 
 def _screening_columns(chart: Chart) -> Tensor:
-    """Times a row (x, ‖x‖², 1, t), these give a lower bound of λ_y‖x − y‖² − t for every y."""
+    """Return columns whose product with a row (x, ‖x‖², 1, t) is a lower bound of λ_y‖x − y‖² − t."""
     points, scale = chart
     shrunk = (1 - SLACK) * scale
     return torch.vstack([-2 * scale * points, shrunk, shrunk * dot(points, points), -torch.ones_like(scale)])
@@ -71,7 +71,7 @@ def _screening_columns(chart: Chart) -> Tensor:
 def _non_ancestors_ahead(
     chart: Chart, columns: Tensor, nodes: Tensor, ancestors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """n for each node's ancestors, nearest first, and which of those entries are not padding.
+    """Count the non-ancestors ahead of each ancestor, nearest first, and mark what is not padding.
 
     λ_y‖x − y‖² orders the y as their distance from x does. A matrix product cancels on near pairs, so it only
     rules out the nodes beyond every ancestor; the rest are measured by their differences.

@@ -27,7 +27,7 @@ MAX_THETA = 12.0
 
 
 def embed_tree(taxonomy: Taxonomy, dim: int, c: float | None) -> Tensor:
-    """(nodes, dim), with the root at 0: points of flat space or, with a c, tangent vectors of that ball.
+    """Return (nodes, dim) with the root at 0: flat points or, given c, tangent vectors of that ball.
 
     An edge has the length 1, or less if the tree would reach past MAX_THETA.
     """
@@ -49,7 +49,7 @@ def _embed_tree(lineages: tuple[Lineage, ...], dim: int, c: float | None) -> Ten
 
 
 def _from_offsets(taxonomy: Taxonomy, add: Callable[[Tensor, Tensor], Tensor], offsets: Tensor) -> Tensor:
-    """Each node is its parent plus an offset, so a branch moves as one: node by node, it would stall."""
+    """Place each node at its parent plus an offset, so that a branch moves as one and does not stall."""
     points = torch.zeros_like(offsets)
     for depth in range(1, taxonomy.levels + 1):
         nodes = np.flatnonzero(taxonomy.depths == depth)
@@ -83,19 +83,19 @@ def fit(
 
 
 def ball_distances(x: Tensor, y: Tensor) -> Tensor:
-    """In the unit ball. `BALL.cdist` measures near pairs again, for digits that float64 has to spare here."""
+    """Return all distances in the unit ball. In float64, near pairs do not need `BALL.cdist`'s care."""
     c = x.new_ones(())
     return dist_from_euclidean(torch.cdist(x, y), boundary_gap(x, c) * boundary_gap(y, c).T, c)
 
 
 def distortion(distances: Tensor, wanted: Tensor) -> float:
-    """The mean of |distance − wanted|/wanted, once the median pair is brought to scale."""
+    """Return the mean of |distance − wanted|/wanted, once the median pair is brought to scale."""
     ratios = (distances / wanted)[wanted > 0]
     return float((ratios / ratios.median() - 1).abs().mean())
 
 
 def directions(taxonomy: Taxonomy, dim: int) -> Tensor:
-    """(nodes, dim), of length 1: fanned out in two axes, since branches cannot untangle in a plane."""
+    """Return a unit vector for each node, fanned out in two axes: branches cannot untangle in a plane."""
     nodes, labels = taxonomy.memberships
     turns = taxonomy.leaves.argsort().argsort() / len(taxonomy.leaves)
     angles = 2 * np.pi * np.bincount(nodes, turns[labels]) / np.bincount(nodes)

@@ -22,7 +22,7 @@ class Sampler:
         self.hard_negatives = torch.arange(size, device=generator.device).repeat(slots, 1)
 
     def uniform(self, batch: PairBatch, slots: int) -> Tensor:
-        """slots × nodes, every non-ancestor equally likely.
+        """Draw slots × nodes negatives, with every non-ancestor equally likely.
 
         Each slot takes one random shift along the numbering, so that memory is read in order.
         """

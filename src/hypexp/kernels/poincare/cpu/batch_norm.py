@@ -92,7 +92,7 @@ def sum_points(tiles: Tiles, record: Planes, ball: BallConstants, totals: Totals
 
 
 def sum_distances(tiles: Tiles, record: Planes, ball: BallConstants, frame: Frame, totals: Totals) -> None:
-    """With w = δ/sinh δ: Σ wY and Σ w·cosh δ, which point to a better Fréchet mean, and then Σ δ²."""
+    """Sum wY and w·cosh δ, with w = δ/sinh δ, which point to a better Fréchet mean; and then δ²."""
     for tile in tiles:
         centred = Centred(tile, read_points(tile, record, ball), frame)
         tile.evaluate(totals.added(tile, 0, centred.space * centred.ratio))
@@ -108,7 +108,7 @@ def centring_backward(
     response: Response | None,
     gradients: Planes,
 ) -> None:
-    """In `gradients`, Y's becomes that of the points and their versines."""
+    """Turn Y's gradient, in `gradients`, into that of the points and their versines."""
     for tile in tiles:
         grad, m = tile.read(gradients), per_channel(frame.centre)
         if response is not None:

@@ -99,7 +99,7 @@ class _Backward:
 
 
 def _single_pixels(operands: Operands, options: Options) -> bool:
-    """Such a batch, as a linear layer has, runs as one image, so that its pixels fill the lanes."""
+    """Tell whether each image is one pixel. Such a batch runs as one image, to fill the lanes."""
     pointwise = operands.weight is None or (operands.weight.shape[2:] == (1, 1) and not any(options.padding))
     return pointwise and operands.inputs.shape[2:] == (1, 1) and operands.inputs.shape[0] > 0
 
@@ -115,7 +115,7 @@ def _as_one_image(operands: Operands, options: Options) -> tuple[Operands, Optio
 
 
 def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
-    """Empty tensors like those that `forward` saves."""
+    """Return empty tensors like those that `forward` saves."""
     if _single_pixels(operands, options):
         operands, options = _as_one_image(operands, options)
     shapes = saved_shapes(operands, options).values()
@@ -123,7 +123,7 @@ def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The output, the norm's statistics, and what `backward` needs."""
+    """Return the output, the norm's statistics, and what `backward` needs."""
     if not _single_pixels(operands, options):
         return _Forward(Case.of(operands, options))(operands)
     image, options = _as_one_image(operands, options)

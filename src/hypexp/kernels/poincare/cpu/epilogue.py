@@ -34,7 +34,7 @@ def _lowered_sinh(exponent: Value, excess: Value) -> Value:
 
 
 def _shrink(versine: Value, ball: BallConstants) -> Value:
-    """The factor that draws a point back to the cap."""
+    """Return the factor that draws a point back to the cap."""
     return where(versine < ball.max_versine, 1.0, ball.max_sinh / sinh_of(versine))
 
 
@@ -46,7 +46,7 @@ def epilogue(
     ball: BallConstants,
     record: Planes,
 ) -> None:
-    """`linear` is ⟨p, z⟩. It and `patch_squares` may lie in the record, which replaces them."""
+    """Make points of `linear`, which is ⟨p, z⟩. It and `patch_squares` may lie in the record they fill."""
     for tile in tiles:
         squares = patch_squares.load(tile, 0)
         patch = Exponential(squares, ball.two_s * filters.rho, ball)
@@ -70,7 +70,7 @@ def epilogue_backward(
     gradients: Planes,
     totals: Totals | None,
 ) -> None:
-    """In `gradients`, the points' become that of `linear`, and then the patch's multiple in its own gradient.
+    """Turn the points' `gradients` into that of `linear`, then the patch's multiple in its own gradient.
 
     `totals` gains the gradient of 2‖z‖, that of −sinh φ over 2‖z‖, and last ⟨inputs, their gradient⟩.
     """
@@ -111,7 +111,7 @@ def epilogue_backward(
 
 
 def _exponent(sinh: Value, cosh: Value, excess: Value) -> Value:
-    """The inverse of `_lowered_sinh`. What that took to 0 is too small a part of its point to matter."""
+    """Invert `_lowered_sinh`. What that took to 0 is too small a share of its point to matter."""
     size = abs(sinh)
     return copysign(hyperbolic_angle(size, cosh) + where(size > 0, excess, 0.0), sinh)
 

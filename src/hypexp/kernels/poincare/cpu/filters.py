@@ -54,7 +54,7 @@ def filter_gradients(
     grad_weight: Planes,
     grad_offset: Pointer,
 ) -> None:
-    """`grad_weight` comes as the ordinary convolution's. `totals` are those of `epilogue_backward`."""
+    """Finish the filters' gradients, from the ordinary convolution's and `epilogue_backward`'s `totals`."""
     for index in _filters(tiles):
         grad_power, grad_negative_sinh = (
             totals.take(row).to(grad_offset.element) for row in (index, index + table.count)

@@ -36,7 +36,7 @@ class Case(NamedTuple):
 
 
 def saved_shapes(operands: Operands, options: Options) -> dict[str, tuple[Sequence[int], torch.dtype]]:
-    """The buffers that the forward pass leaves for the backward pass."""
+    """Return the buffers that the forward pass leaves for the backward pass."""
     (batch, channels, height, width), dtype = output_shape(operands, options), operands.inputs.dtype
     lanes = tile_lanes(dtype)
     record = (batch, ceil_div(height * width, lanes), channels + EXTRA_ROWS, lanes)
@@ -80,7 +80,7 @@ class MemoryLayout:
         )
 
     def buffers(self, operands: Operands) -> dict[str, Tensor]:
-        """The operands by name, and room to work in."""
+        """Return the operands by name, and room to work in."""
         buffers = {
             name: tensor.contiguous()
             for name, tensor in zip(operands._fields, operands, strict=True)
@@ -95,7 +95,7 @@ class MemoryLayout:
         return buffers
 
     def _check_shapes(self) -> None:
-        """The kernels check no bounds."""
+        """Refuse operands of the wrong shape, since the kernels check no bounds."""
         inputs, weight, vector = self.operands.inputs, self.operands.weight, self.shape[1:2]
         expected = dict.fromkeys(("offset", "bias", "mean"), vector) | dict.fromkeys(
             ("c", "gamma", "variance"), ()

@@ -36,13 +36,13 @@ class _Norm:
         self.frechet = self.options.statistics == "frechet"
 
     def _bind(self, kernel: Callable[..., None], *names: str, **arguments: object) -> Bound:
-        """A kernel of `statistics`, on the buffers of these `names`."""
+        """Return a kernel of `statistics`, on the buffers of these `names`."""
         buffers = {name: TOTAL if name == "total" else self.plan.buffer(name) for name in names}
         return bind(kernel, moments=self.moments, **buffers, **arguments)
 
 
 class NormForward(_Norm):
-    """`source` fills the record. What is left of it afterwards, to run with the output, is `pending`."""
+    """The norm's forward jobs. `source` fills the record, and `pending` is left to run with the output."""
 
     def __init__(self, layout: MemoryLayout, source: list[Bound]) -> None:
         super().__init__(layout)
@@ -77,7 +77,7 @@ class NormForward(_Norm):
 
 
 class NormBackward(_Norm):
-    """`centring` follows the kernel that adds to the `totals`; with batch statistics, after `respond`."""
+    """The norm's backward jobs. `centring` follows the kernel that adds to the `totals`, and `respond`."""
 
     def __init__(self, layout: MemoryLayout, for_parameters: bool) -> None:
         super().__init__(layout)
@@ -88,7 +88,8 @@ class NormBackward(_Norm):
         if self.totals is not None:
             gather = bind(gather_totals, totals=self.totals, into=TOTAL)
             names = ("total", "gamma", "bias", "grad_gamma", "grad_bias", "grad_centre")
-            self.gather = _serial(gather, *[self._bind(statistics.norm_gradients, *names)] * for_parameters)
+            finish = [self._bind(statistics.norm_gradients, *names)] if for_parameters else []
+            self.gather = _serial(gather, *finish)
         if self.from_batch:
             start = plan.buffer("response")
             response = bind(statistics.Response, start=start, channels=plan.channels, frechet=self.frechet)

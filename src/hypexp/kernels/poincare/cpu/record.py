@@ -17,5 +17,5 @@ def read_points(tile: Pixels, record: Planes, ball: BallConstants) -> Points:
 
 
 def read_gradient(tile: Pixels, gradients: Planes) -> Points:
-    """Between kernels, the points' gradient has one more channel, for the versine's."""
+    """Read the points' gradient, which between kernels has one more channel, for the versine's."""
     return Points(tile.read(gradients), gradients.load(tile, tile.channels))

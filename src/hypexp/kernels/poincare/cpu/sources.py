@@ -42,7 +42,7 @@ class PixelSource:
     def backward(self, for_inputs: bool, for_parameters: bool) -> list[Bound]:
         planes = {"tangents": self.plan.planes("inputs"), "into": self.plan.planes("grad_inputs")}
         kernel = bind(epilogue.expmap_backward, **self.shared, **planes, gradients=self.layout.gradients)
-        return [kernel] * for_inputs
+        return [kernel] if for_inputs else []
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
         buffers["grad_inputs"] = torch.empty_like(buffers["inputs"])

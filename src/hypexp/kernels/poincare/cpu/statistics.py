@@ -41,7 +41,7 @@ class Moments(Channels):
         self.factor[0] = self.frame.centre_factor[0] = factor
 
     def set_mean_of(self, space: Vector, time: Value) -> None:
-        """The mean in the direction of this sum of points."""
+        """Set the mean to the point in the direction of this sum of points."""
         # Rounding can leave the sum of equal points outside the cone; the mean never lies past the cap.
         least = time / (self.ball.max_versine + 1)
         self.length[0] = length = sqrt(at_least(time * time - self.dot(space, space), least * least))
@@ -93,13 +93,13 @@ def given_mean(moments: Moments, mean: Pointer, variance: Pointer, statistics: P
 
 
 def midpoint(moments: Moments, total: Pointer) -> None:
-    """From the `total` of `sum_points`."""
+    """Find the midpoint from the `total` of `sum_points`."""
     moments.size[0] = total[moments.channels + 1]
     moments.set_mean_of(per_channel(total), total[moments.channels])
 
 
 def frechet_step(moments: Moments, total: Pointer) -> None:
-    """From the `total` of `sum_distances`, which is as seen from the mean, where nothing cancels."""
+    """Step towards the Fréchet mean. The `total` of `sum_distances` is seen from the mean."""
     m, factor, time = per_channel(moments.centre), moments.factor[0], total[moments.channels]
     along = moments.dot(per_channel(total), m) * factor
     moments.set_mean_of(per_channel(total) + m * (factor * time + along), (factor - 1) * time + along)
@@ -128,7 +128,7 @@ def norm_gradients(
     grad_bias: Pointer,
     grad_centre: Pointer,
 ) -> None:
-    """From this rank's `total` of `output_backward`."""
+    """Find the gradients of the norm's parameters from this rank's `total` of `output_backward`."""
     sign, grad_t = gamma[0].to("double"), total[moments.channels * 2]
     grad_size = grad_t / (moments.t[0] * moments.spread[0] * 2)
     grad_gamma[0] = grad_size * copysign(where(abs(sign) > 0, 1.0, 0.0), sign)
@@ -148,7 +148,7 @@ def norm_gradients(
 
 
 def batch_response(moments: Moments, total: Pointer, response: Response) -> None:
-    """From all ranks' `total` of `output_backward`. The `vector` is the midpoint's."""
+    """Find the `Response` from all ranks' `total` of `output_backward`. The `vector` is the midpoint's."""
     rate = total[moments.channels * 2] * moments.t[0] / (moments.size[0] * moments.spread[0] * moments.ball.c)
     response.rate[0] = rate
     pull = per_channel(total) + per_channel(moments.logarithms) * rate

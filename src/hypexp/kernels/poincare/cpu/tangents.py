@@ -44,7 +44,7 @@ class Exponential:
         self.gain = self.sinh * self.inverse * scale
 
     def radial_gradient(self, projection: Value, grad_versine: Value) -> Value:
-        """The multiple of v in v's gradient, besides gain·∇X. `projection` is ⟨∇X, v⟩."""
+        """Return the multiple of v in v's gradient, besides gain·∇X. `projection` is ⟨∇X, v⟩."""
         along = projection * self.inverse
         grad_theta = along * self.scale * (self.versine + 1) + grad_versine * self.sinh
         grad_theta = where(self.theta < self.ball.max_theta, grad_theta, 0.0)
@@ -79,7 +79,7 @@ class Logmap:
         return elementwise(lambda g, x: where(x <= 0, 0.0, g), grad, self.space) if self.relu else grad
 
     def backward(self, grad: Vector) -> Points:
-        """Follows `through_relu`."""
+        """Return the points' gradients, from a `grad` that has been `through_relu`."""
         slope = where(self.theta < self.ball.max_theta, 1 / self.theta, 0.0) - self.cosh * self.inverse
         return Points(grad * self.gain, self.tile.dot(grad, self.space) * self.gain * slope * self.inverse)
 
@@ -101,7 +101,7 @@ class MobiusSum:
         self.output = Points(total + left.space * (self.shrink * versine), versine)
 
     def backward(self, grad: Points) -> tuple[Points, Points]:
-        """The gradients of X and Z, through κ = λ_X·(Z₀ + ⟨x, Z⟩)."""
+        """Return the gradients of X and Z, through κ = λ_X·(Z₀ + ⟨x, Z⟩)."""
         tile, kappa = self.tile, self.output.versine + self.right_factor
         along, crossed = tile.sums(grad.space * self.left, self.right * self.left)
         grad_kappa = along * self.shrink + grad.versine

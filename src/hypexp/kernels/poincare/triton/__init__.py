@@ -1,1 +1,1 @@
-"""The layer's Triton form."""
+"""The layer's Triton backend."""

@@ -50,7 +50,7 @@ def output_backward_kernel(
     EPS: tl.constexpr, RELU: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
     MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
-    """The output's gradient → the shortcut's, and that of the points (centred, if there is a norm)."""
+    """Turn the output's gradient into the shortcut's, and the points' (centred, if there is a norm)."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
     if gamma is not None:
         frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)

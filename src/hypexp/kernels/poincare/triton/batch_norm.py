@@ -1,4 +1,4 @@
-"""Batch norm on a tile. The CPU form explains the formulas.
+"""Batch norm on a tile. The CPU backend explains the formulas.
 
 A row of `sums` holds Σ wX, then Σ wX₀, Σ δ² and the count. Each row is taken at the mean that the row before
 it gives, and the kernels get the last two. Every program derives the few shared vectors for itself, which is
@@ -41,7 +41,7 @@ def load_frame(
     sums, mean, bias, two_s,
     CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
-    """With the batch's mean, or with the given `mean` if there are no `sums`."""
+    """Load the frame of the batch's mean, or of the given `mean` if there are no `sums`."""
     if sums is None:
         m, m_factor = _load_ball_point(mean, two_s, CHANNELS, BLOCK, MAX_THETA)
     else:
@@ -101,7 +101,7 @@ def normalise(points, versine, frame, t):
 
 @triton.jit
 def normalise_backward(grad, grad_versine, points, versine, frame, t):
-    """With the statistics held fixed: Y's gradient, and the terms for t and for unit steps of β and μ."""
+    """Return Y's gradient at fixed statistics, and the terms for t and for unit steps of β and μ."""
     m, m_factor, b, b_factor, mm, mb, bb, inverse = frame
     centred, delta, sinh_delta, cosh_delta = centre_points(points, versine, m, m_factor)
     stretch, sinh_tau, cosh_tau = _scaled_distance(delta, sinh_delta, t)
@@ -121,7 +121,7 @@ def normalise_backward(grad, grad_versine, points, versine, frame, t):
 
 @triton.jit
 def bias_gradient(step_gradient, tangent, frame, two_s, MAX_THETA: tl.constexpr):
-    """From the gradient for a unit step of the bias point, as seen from the mean."""
+    """Return the bias's gradient, from that for a unit step of its point as seen from the mean."""
     rotated = _rotate(step_gradient, frame)
     length = at_least(tl.sqrt(dot(tangent, tangent)), 1e-15)
     theta = at_most(two_s * length, MAX_THETA)

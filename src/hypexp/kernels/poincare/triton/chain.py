@@ -36,7 +36,7 @@ MAX_WARPS = 2112
 
 
 def _tiling(channels: int) -> dict[str, int]:
-    """Four elements a thread or more. Up to 512 channels a pixel stays in one warp, and needs no barrier."""
+    """Choose a tiling of four elements a thread or more. Up to 512 channels, a pixel stays in one warp."""
     if channels > MAX_CHANNELS:
         raise UserError(
             f"The Triton kernels take up to {MAX_CHANNELS} channels, not {channels}. Pass kernels=torch."
@@ -57,7 +57,7 @@ def _walk(shape: tuple[int, ...], options: Options) -> tuple[tuple[int], dict[st
 def _patches(
     operands: Operands, options: Options, filter_count: int, count: int
 ) -> tuple[tuple[int], dict[str, Any]]:
-    """The same for a kernel that takes `filter_count` filters and then `count` pixels or patches."""
+    """Return the grid and arguments for `filter_count` filters and then `count` pixels or patches."""
     assert operands.weight is not None
     tiling = _tiling(operands.inputs.shape[1])
     pairs = {
@@ -109,7 +109,7 @@ def _sum_rows(rows: int, channels: int, like: Tensor) -> Tensor:
 
 
 def _convolution_buffers(operands: Operands, options: Options) -> list[Tensor]:
-    """For the patches' squared norms, the filters' table, and the backward pass's filters."""
+    """Allocate the patches' squared norms, the filters' table, and the backward pass's filters."""
     assert operands.weight is not None
     batch, channels, height, width = output_shape(operands, options)
     filters = _empty(operands.weight.shape, operands.weight, options.convolution_dtype)
@@ -122,7 +122,7 @@ def _forward_sums(operands: Operands, options: Options) -> Tensor:
 
 
 def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
-    """Empty tensors like those that `forward` saves."""
+    """Return empty tensors like those that `forward` saves."""
     saved = []
     if operands.weight is not None:
         linear = _empty(output_shape(operands, options), operands.inputs, options.convolution_dtype)
@@ -131,7 +131,7 @@ def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The output, the norm's statistics, and what `backward` needs."""
+    """Return the output, the norm's statistics, and what `backward` needs."""
     operands, shape = _dense(operands), output_shape(operands, options)
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
     grid, shared = _walk(shape, options)

@@ -51,7 +51,7 @@ def prepare_kernel(
     KERNEL_HEIGHT: tl.constexpr, KERNEL_WIDTH: tl.constexpr, RHO: tl.constexpr, CHANNELS_LAST: tl.constexpr,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """The filters for both passes, the table of 2‖z‖ and sinh φ, and ρ²‖p‖² for each of `count` patches."""
+    """Write the filters for both passes, the table of 2‖z‖ and sinh φ, and ρ²‖p‖² for `count` patches."""
     TAPS: tl.constexpr = KERNEL_HEIGHT * KERNEL_WIDTH
     program = tl.program_id(0)
     if program < filter_count:
@@ -92,7 +92,7 @@ def finish_kernel(
     KERNEL_HEIGHT: tl.constexpr, KERNEL_WIDTH: tl.constexpr, RHO: tl.constexpr, CHANNELS_LAST: tl.constexpr,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """cuDNN's gradients → those of the parameters and of `count` input pixels. Either may be None."""
+    """Turn cuDNN's gradients into those of the parameters and of `count` input pixels. Either may be None."""
     TAPS: tl.constexpr = KERNEL_HEIGHT * KERNEL_WIDTH
     program = tl.program_id(0)
     if program < filter_count:

@@ -1,4 +1,4 @@
-"""exp₀, log₀ and the Möbius residual on a tile. The CPU form explains the formulas.
+"""exp₀, log₀ and the Möbius residual on a tile. The CPU backend explains the formulas.
 
 A point is its space part X and its versine X₀ − 1, whose gradients are taken as if they were independent.
 MAX_VERSINE is cosh(MAX_THETA) − 1. Backward functions call forward ones again; the compiler merges the two.

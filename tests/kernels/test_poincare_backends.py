@@ -1,4 +1,4 @@
-"""One parity suite: each form of the Poincaré layer against the plain formulas in float64."""
+"""One parity suite: each backend of the Poincaré layer against the plain formulas in float64."""
 
 import math
 
@@ -10,7 +10,7 @@ from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.poincare import arguments, operation
 from hypexp.kernels.poincare.arguments import Operands, Options
 from tests.kernels.harness import (
-    assert_forms_agree,
+    assert_backends_agree,
     device_of,
     outputs_and_gradients,
     recorded_cpu_kernels,
@@ -20,39 +20,39 @@ from tests.kernels.layer_cases import BLOCK, CHAINS, EDGES, FAR_OUT, layer_input
 
 TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
 SLOW_TRITON = pytest.param("triton", marks=pytest.mark.slow)
-fast_forms = pytest.mark.parametrize("kernels", ["cpu", "triton"])
-all_forms = pytest.mark.parametrize("kernels", ["torch", "cpu", "triton"])
+fast_backends = pytest.mark.parametrize("kernels", ["cpu", "triton"])
+all_backends = pytest.mark.parametrize("kernels", ["torch", "cpu", "triton"])
 
 
-@fast_forms
+@fast_backends
 @pytest.mark.parametrize("chain", [chain for chain in CHAINS if "frechet" not in chain])
 def test_each_chain(kernels, chain):
-    assert_forms_agree(run_layer, layer_inputs(**CHAINS[chain]), TOLERANCE[torch.float64], kernels)
+    assert_backends_agree(run_layer, layer_inputs(**CHAINS[chain]), TOLERANCE[torch.float64], kernels)
 
 
 @pytest.mark.parametrize("kernels", ["torch", "cpu"])
 @pytest.mark.parametrize("chain", CHAINS)
 def test_each_chain_in_float32(kernels, chain):
     inputs = layer_inputs(dtype=torch.float32, **CHAINS[chain])
-    assert_forms_agree(run_layer, inputs, TOLERANCE[torch.float32], kernels)
+    assert_backends_agree(run_layer, inputs, TOLERANCE[torch.float32], kernels)
 
 
 @pytest.mark.parametrize("kernels", ["cpu", SLOW_TRITON])
 @pytest.mark.parametrize(("chain", "dtype"), [("frechet block", torch.float32), ("frechet", torch.float64)])
 def test_the_frechet_mean(kernels, chain, dtype):
-    assert_forms_agree(run_layer, layer_inputs(dtype=dtype, **CHAINS[chain]), TOLERANCE[dtype], kernels)
+    assert_backends_agree(run_layer, layer_inputs(dtype=dtype, **CHAINS[chain]), TOLERANCE[dtype], kernels)
 
 
-@fast_forms
+@fast_backends
 @pytest.mark.parametrize("edge", EDGES)
 def test_the_edges(kernels, edge):
-    assert_forms_agree(run_layer, EDGES[edge](), 1e-8, kernels)
+    assert_backends_agree(run_layer, EDGES[edge](), 1e-8, kernels)
 
 
-@all_forms
+@all_backends
 @pytest.mark.parametrize("edge", ["zeros", "a zero filter", "at the mean", "long filters", "tiny variance"])
 def test_edges_neither_overflow_nor_cancel_in_float32(kernels, edge):
-    assert_forms_agree(run_layer, EDGES[edge](), 1e-3, kernels, torch.float32)
+    assert_backends_agree(run_layer, EDGES[edge](), 1e-3, kernels, torch.float32)
 
 
 @pytest.mark.parametrize("kernels", ["torch", "cpu", SLOW_TRITON])
@@ -80,24 +80,24 @@ def test_float32_does_not_cancel_far_out(kernels, case):
     ids=str,
 )
 def test_awkward_shapes(kernels, case):
-    assert_forms_agree(
+    assert_backends_agree(
         run_layer, layer_inputs(dtype=torch.float32, **case), TOLERANCE[torch.float32], kernels
     )
 
 
-@fast_forms
+@fast_backends
 def test_a_single_channel(kernels):
-    assert_forms_agree(run_layer, layer_inputs((3, 1, 2, 3), **BLOCK), TOLERANCE[torch.float64], kernels)
+    assert_backends_agree(run_layer, layer_inputs((3, 1, 2, 3), **BLOCK), TOLERANCE[torch.float64], kernels)
 
 
-@fast_forms
+@fast_backends
 def test_channels_last_filters_without_offsets(kernels):
     inputs = layer_inputs(channels=4, kernel=(3, 2)) | {"offset": None}
     inputs["weight"] = inputs["weight"].contiguous(memory_format=torch.channels_last)
-    assert_forms_agree(run_layer, inputs, TOLERANCE[torch.float64], kernels)
+    assert_backends_agree(run_layer, inputs, TOLERANCE[torch.float64], kernels)
 
 
-@all_forms
+@all_backends
 def test_bfloat16_convolutions_leave_the_geometry_in_float32(kernels):
     inputs = layer_inputs(dtype=torch.float32, convolution_dtype=torch.bfloat16, **BLOCK | {"relu": False})
     actual = outputs_and_gradients(run_layer, inputs, kernels)
@@ -107,7 +107,7 @@ def test_bfloat16_convolutions_leave_the_geometry_in_float32(kernels):
     assert all(relative_error(actual[name], expected[name]) < 5e-2 for name in expected)
 
 
-@all_forms
+@all_backends
 @pytest.mark.parametrize("learned", [{"inputs"}, {"weight", "bias"}, {"c"}, {"shortcut"}], ids=min)
 def test_the_filters_gradient_is_computed_only_if_asked_for(kernels, learned):
     inputs = layer_inputs(**CHAINS["evaluated block"])
@@ -120,11 +120,11 @@ def test_the_filters_gradient_is_computed_only_if_asked_for(kernels, learned):
     torch.testing.assert_close(actual, {name: expected[name] for name in actual}, check_device=False)
     backward = [event for event in profiler.events() if event.name == "aten::convolution_backward"]
     computed = "correlate" in compiled or any(event.concrete_inputs[-1][1] for event in backward)
-    # The fast forms take c's gradient from all the others.
+    # The fast backends take c's gradient from all the others.
     assert computed == ("weight" in learned or ("c" in learned and kernels != "torch"))
 
 
-@all_forms
+@all_backends
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_a_non_finite_input_is_not_capped_away(kernels, bad):
@@ -143,7 +143,7 @@ def test_a_nan_in_any_operand_reaches_the_output(kernels, name):
     assert outputs_and_gradients(run_layer, inputs, kernels)["output"].isnan().any()
 
 
-@fast_forms
+@fast_backends
 def test_a_second_derivative_is_refused_with_a_remedy(kernels):
     inputs = layer_inputs(shortcut=True)
     tensors = {name: inputs[name].to(device_of(kernels)) for name in ("inputs", "c", "shortcut")}
@@ -154,7 +154,7 @@ def test_a_second_derivative_is_refused_with_a_remedy(kernels):
         (output.sum() + gradient.square().sum()).backward()
 
 
-@fast_forms
+@fast_backends
 @pytest.mark.parametrize(
     "case",
     [CHAINS["residual"], BLOCK, CHAINS["evaluated block"], BLOCK | {"shape": (3, 2, 1, 1), "kernel": (1, 1)}],
