@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hypexp.config.embed import EmbedConfig
 from hypexp.errors import UserError
+from hypexp.geometry import maps, mobius
 from hypexp.optim.adam import adam_update
 from hypexp.trees.embedding.batches import make_batches
 from hypexp.trees.embedding.chart import BALL, Chart, chart_of, dot
@@ -123,9 +124,11 @@ class Embedder:
         step = adam_update(moments, gradient, dot(gradient, gradient), self.steps, lr, BETAS, EPSILON)
         if self.curved:
             # x ⊕ exp₀(step/2), since λ is 2 at the origin. The frame turns by the gyration of the two.
-            start, offset = self.points.T, BALL.expmap0(step.T / 2)
-            self.momentum = BALL.gyration(start, offset, self.momentum.T).T
-            moved, limit = BALL.mobius_add(start, offset), math.tanh(min(radius, MAX_RADIUS) / 2)
+            # BALL's own methods would project each result, which slows training by half.
+            start, c = self.points.T, self.points.new_ones(())
+            offset = maps.expmap0(step.T / 2, c)
+            self.momentum = mobius.gyration(start, offset, self.momentum.T, c).T
+            moved, limit = mobius.add(start, offset, c), math.tanh(min(radius, MAX_RADIUS) / 2)
         else:
             moved, limit = (self.points + step).T, radius
         self.points = moved.T if limit == math.inf else BALL.clip(moved, limit).T
