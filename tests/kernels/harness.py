@@ -46,13 +46,13 @@ def recorded_launches():
 @contextmanager
 def recorded_cpu_kernels():
     """Yield a list that grows by the name of each compiled CPU kernel that runs in the block."""
-    names, run = [], launch.Job.__call__
+    names, run = [], launch.Pipeline.__call__
 
     def recording_run(job, buffers):
         names.extend(kernel.signature.function.__name__ for kernel in job.kernels)
         run(job, buffers)
 
-    with patch.object(launch.Job, "__call__", recording_run):
+    with patch.object(launch.Pipeline, "__call__", recording_run):
         yield names
 
 
