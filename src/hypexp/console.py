@@ -62,7 +62,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def progress_bar() -> Progress:
-    """A bar that appears on a terminal only, and leaves nothing behind."""
+    """Return a bar that appears on a terminal only, and leaves nothing behind."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -61,7 +61,7 @@ def destroy_groups() -> None:
 
 
 def broadcast(value: T) -> T:
-    """The first rank's value, on every rank."""
+    """Return the first rank's value, on every rank."""
     if _control is None:
         return value
     import torch.distributed as dist
@@ -104,7 +104,7 @@ def synchronised() -> Iterator[None]:
 
 
 def reduce(values: Tensor, operation: str = "SUM") -> Tensor:
-    """Every rank's values combined, on the host."""
+    """Return every rank's values combined, on the host."""
     values = values.to("cpu", copy=True)
     if world_size() > 1:
         import torch.distributed as dist

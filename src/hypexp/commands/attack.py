@@ -59,7 +59,8 @@ def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistic
     survivors = {Eps("clean", 0.0): evaluation.outcome.correct} | evaluation.robust
     rows = [(*eps, percent(flags), *confidence_interval(flags)) for eps, flags in survivors.items()]
     job.log_table("attack/table", ["label", "eps", "top1", "low", "high"], [list(row) for row in rows])
-    count, remark = len(evaluation.outcome.correct), ", with batch statistics" * (statistics == "batch")
+    count = len(evaluation.outcome.correct)
+    remark = ", with batch statistics" if statistics == "batch" else ""
     title = (
         f"The worst case of {settings.title} and the audit's attacks"
         if evaluation.worst_case

@@ -25,7 +25,7 @@ HEADINGS = {"training": "train", "evaluation": "eval", "attack": "attack"}
 
 
 class CheckReport:
-    """What the file will hold. A part that fails is noted there, and the others go on."""
+    """Collects the content of check.json. A step that fails is noted, and the others go on."""
 
     def __init__(self, machine: dict[str, Any]) -> None:
         self.content: dict[str, Any] = {"machine": machine, "failures": [], "errors": []}
@@ -98,7 +98,7 @@ def _check_operations(config: CheckConfig, device: torch.device, outcome: CheckR
             cells[name, path] = "failed"
             with outcome.attempt(part):
                 cells[name, path] = _judge(rows[name](path, device), name, part, outcome)
-    log("\nThe largest relative error of any output or gradient, against the plain form in float64:")
+    log("\nThe largest relative error of any output or gradient, against the reference in float64:")
     headings = [f"{HEADINGS[path.purpose]}\n{path.precision}" for path in PASSES]
     print_table("", ["", *headings], [[name, *(cells.get((name, p), "") for p in PASSES)] for name in rows])
 

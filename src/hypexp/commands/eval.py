@@ -42,7 +42,7 @@ def run(config: EvalConfig, job: Job) -> None:
 
 
 def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Columns:
-    """The temperature is the run's own, so no other image than the test images is read."""
+    """Measure a saved model on the test images, with the temperature that its run fitted."""
     fitted = trained.progress["results"]
     if TEMPERATURE in fitted and tested.statistics == trained.config.statistics:
         job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
@@ -81,12 +81,12 @@ def _show_mistakes(results: Mapping[str, Any], levels: int) -> None:
 
 
 def show_accuracy(results: Mapping[str, Any]) -> None:
-    rows = [
-        [split + ", calibrated" * (stem != split), f"{results[f'data/{split}_count']:,}"]
-        + [_cell(results, f"{stem}/{metric}", digits) for metric, (_, digits) in COLUMNS.items()]
-        for split, stem in (("val", "val"), ("test", "test"), ("test", "test/calibrated"))
-        if f"{stem}/loss" in results
-    ]
+    rows = []
+    for stem in ("val", "test", "test/calibrated"):
+        if f"{stem}/loss" in results:
+            count = results[f"data/{stem.partition('/')[0]}_count"]
+            cells = [_cell(results, f"{stem}/{metric}", digits) for metric, (_, digits) in COLUMNS.items()]
+            rows.append([stem.replace("/", ", "), f"{count:,}", *cells])
     print_table("", ["split", "images", *(heading for heading, _ in COLUMNS.values())], rows)
     if TEMPERATURE in results:
         fitted = f"The validation images give a temperature of {results[TEMPERATURE]:.3g}."

@@ -57,7 +57,7 @@ def run(config: ExportConfig, job: Job) -> None:
 
 
 def _made_up_images(image_format: ImageFormat) -> Tensor:
-    """Noise from flat to fine-grained, so that the check needs none of the run's data."""
+    """Return noise from flat to fine-grained, so that the check needs none of the run's data."""
     channels, size = image_format.channels, image_format.size
     grids = (torch.rand(1, channels, cells, cells) for cells in (1, 2, 3, 4, 6, 8, 16, size))
     return torch.cat([F.interpolate(grid, size, mode="bilinear") for grid in grids])

@@ -84,12 +84,12 @@ def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSet
 
 def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
     """A run on folders can be evaluated on a table, and a run on a table on folders."""
-    part = registry.find("dataset", trained_on.name)
-    if not (part and part.built_in):
+    reader = registry.find("dataset", trained_on.name)
+    if not (reader and reader.built_in):
         return trained_on.name
     if reader := reader_of(path):
         return reader.name
-    if part.traits["files"] and path.is_dir():
+    if reader.traits["files"] and path.is_dir():
         return "table" if holds_split_tables(path) else "folder"
     return trained_on.name
 
@@ -148,7 +148,7 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
         inputs |= _tree_inputs(config, trained.info)
     if isinstance(config, OodConfig):
         inputs |= _ood_inputs(config, trained.info, dataset)
-        if config.ood.bank and any(part.takes("train") for part in config.ood.score_components()):
+        if config.ood.bank and any(score.takes("train") for score in config.ood.score_components()):
             with suppress(UserError):  # The command says how to do without the training images.
                 bank = describe_splits(dataset, data_dir)[1]["train"]
                 inputs["bank"] = "" if same_content(bank, inputs["train"]) else bank

@@ -41,7 +41,7 @@ def prepare(config: OodConfig) -> None:
 def run(config: OodConfig, job: Job) -> None:
     tested, trained = open_saved(config, job)
     require(
-        not (config.ood.bank and any(part.takes("train") for part in config.ood.score_components()))
+        not (config.ood.bank and any(score.takes("train") for score in config.ood.score_components()))
         or job.results["data/test_split"] != WHOLE_FOLDER,
         "dataset.path holds test images only, so a score would be fitted on the images that it is tested on. "
         "Point it at a copy with train/ and test/, or omit such scores with ood.bank=0.",
@@ -57,7 +57,7 @@ def run(config: OodConfig, job: Job) -> None:
 
 
 def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job, load: Callable[[str], Images]) -> Columns:
-    """`load` gives a set in the form that the model takes."""
+    """Score every OOD set, and return the test images' scores. `load` reads a set as the model takes it."""
     loaded = ((name, load(name)) for name in sets.sources())
     comparisons, results = score_model(tested, sets.settings, loaded, sets.sources())
     job.add_results(results)
@@ -69,8 +69,8 @@ def run_ood(tested: ModelUnderTest, sets: OodSets, job: Job, load: Callable[[str
     _show_caveats(comparisons, draw_size(count))
     arrays = score_arrays(comparisons, batches == "mixed")
     _show_figures(arrays, job)
-    keys = ((key, *key.split("/", 1)) for key in arrays)
-    return {f"ood/{score}": arrays[key] for key, name, score in keys if name == IN_DISTRIBUTION}
+    prefix = f"{IN_DISTRIBUTION}/"
+    return {f"ood/{key.removeprefix(prefix)}": arrays[key] for key in arrays if key.startswith(prefix)}
 
 
 def _show_table(comparisons: Mapping[str, OodResult], results: Mapping[str, Any], job: Job) -> None:
@@ -88,7 +88,7 @@ def _show_table(comparisons: Mapping[str, OodResult], results: Mapping[str, Any]
 
 
 def _with_deviation(mean: float, deviation: float) -> str:
-    """A deviation of 0 would read as certainty, where nothing was varied."""
+    """Format a mean and its deviation. A deviation of 0 is left out, since nothing was varied."""
     return f"{mean:.2f} ± {deviation:.2f}".removesuffix(" ± 0.00")
 
 

@@ -83,7 +83,7 @@ def _readable(
     workers: int | None,
     unreadable: dict[int, str],
 ) -> Iterator[ReadImages]:
-    """The others are added to `unreadable`, each with its cause."""
+    """Yield batches of the images that can be read. The others go into `unreadable` with their causes."""
     count = len(source.labels)
     batches = np.split(np.arange(count), range(batch_size, count, batch_size))
     with progress_bar() as bar:
@@ -114,12 +114,13 @@ class _Labeller:
         self.scorer.fit(None, config.seed)
         pixels = to_pixels(first.images[:MAX_IMAGES].to(model.mean.device))
         if uses_triton(pixels.device):
-            verify_kernels(model, pixels, [Pass("evaluation"), *[Pass("attack")] * config.gradcam])
+            passes = [Pass("evaluation"), Pass("attack")] if config.gradcam else [Pass("evaluation")]
+            verify_kernels(model, pixels, passes)
         self.feature_map = gradcam.last_feature_map(model, pixels) if config.gradcam else None
 
     @torch.no_grad()
     def label(self, batch: ReadImages, names: list[str]) -> tuple[dict[str, Any], np.ndarray]:
-        """The batch's columns of predictions.csv, and its embeddings."""
+        """Return the batch's columns of predictions.csv, and its embeddings."""
         pixels = to_pixels(batch.images.to(self.model.mean.device))
         features = self.model.features(pixels)
         logits, embeddings = self.model.classify(features).double(), self.model.head.embedding(features)

@@ -39,14 +39,14 @@ def open_model(config: TrainedModelConfig, job: Job) -> TrainedRun:
 
 
 def temperature_for_new_images(trained: TrainedRun) -> float:
-    """What divides the logits before the softmax: the run's own fit where that holds, or else 1."""
+    """Return the temperature that the run fitted, or 1 if that does not hold for new images."""
     fitted = trained.progress["results"]
     if trained.config.statistics == "batch":
         reason = "the run was tested with statistics=batch, and new images get the running statistics"
     elif TEMPERATURE not in fitted:
         reason = "the run fitted no temperature. A run with dataset.val_fraction=0.1 fits one as it ends"
     elif fitted[BOUND] == "upper":
-        reason = f"the search for the run's temperature hit its {fitted[BOUND]} bound"
+        reason = "the search for the run's temperature hit its upper bound"
     else:
         log(f"Probabilities are calibrated with the run's temperature, {fitted[TEMPERATURE]:.3g}.")
         return fitted[TEMPERATURE]
@@ -60,8 +60,8 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, Traine
     test, record = load_test(dataset, data_dir, job.device, trained.info)
     job.add_results(record)
     if not same_content(str(record["data/fingerprint"]), trained.info.fingerprint):
-        _require_chosen(config, trained, "these are not the test images that the run was trained beside")
-        log(f"These are not the test images that the run was trained beside: {record['data/source']}.")
+        _require_chosen(config, trained, "these are not the run's own test images")
+        log(f"These are not the run's own test images: {record['data/source']}.")
 
     model = trained.model.to(job.device)
     note_plain_layers(model, job)

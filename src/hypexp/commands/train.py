@@ -29,7 +29,7 @@ from hypexp.trees.load_taxonomy import with_taxonomy
 
 
 def prepare(config: TrainConfig) -> None:
-    # What else a set's path may be, such as a file, is for its part to say.
+    # What else a set's path may be, such as a file, is for its reader to say.
     if (path := config.dataset.path) and not Path(path).exists():
         is_file = registry.get("dataset", config.dataset.name).traits["files"]
         require(not is_file, f"There is no file {path}. Say where it is with dataset.path=FILE.")
@@ -130,9 +130,9 @@ def _tested(model: Classifier, splits: Splits, config: TrainConfig) -> ModelUnde
 
 
 def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | None, job: Job) -> None:
-    """Attacks go through the `whole` network; the rest takes cached features if the training did.
+    """Test, attack and score the model. Only attacks need the `whole` network of a frozen backbone.
 
-    Each part is imported only if it runs: matplotlib and torchattacks take seconds.
+    Each evaluation is imported only if it runs: matplotlib and torchattacks take seconds.
     """
     config, info = trainer.config, trainer.splits.info
     tested = _tested(trainer.model, trainer.splits, config)

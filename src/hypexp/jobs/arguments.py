@@ -20,6 +20,7 @@ from hypexp.jobs.choices import choices_of, store_choices
 
 MULTIRUN_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_A_VALUE = ("-c", "--cfg", "-p", "--package", "-cd", "--config-dir", "-cn", "--config-name")
+_QUOTES = "'\""
 _PATH_LISTS = ("runs", "ood.path")
 _PATHS = (
     "run",
@@ -40,9 +41,9 @@ _HEADINGS = re.compile(r"(dataset|ood|hierarchy|taxonomy)\.(image|label|split|gr
 
 
 def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:
-    """Hydra wants the overrides in one unbroken row, and quotes around a path that holds = ( , or é.
+    """Load the plugins that the words name, and return the words as Hydra can parse them.
 
-    It must also know the plugins' parts before it composes anything.
+    Hydra wants the overrides in one unbroken row, and quotes around a path that holds = ( , or é.
     """
     if issubclass(COMMANDS[command].schema, ClassifierConfig):
         registry.load_plugins([name for word in words for name in _plugins_in(word)])
@@ -56,7 +57,7 @@ def for_hydra(words: Sequence[str], job_name: str, command: str) -> list[str]:
             raise UserError(f"{word} is not a setting. Write settings as key=value, with no space around =.")
         else:
             _check_choice(word, command)
-            overrides.append(_with_quoted_paths(word, sweeping, command))
+            overrides.append(_with_quotes(word, sweeping, command))
     _check_folder(words, sweeping)
     return overrides + flags
 
@@ -77,13 +78,13 @@ def _check_folder(words: Sequence[str], sweeping: bool) -> None:
 
 
 def _plugins_in(override: str) -> list[str]:
-    """Commas make a list, even in a sweep."""
+    """Return the modules that a plugins= word names. Its commas make a list, even in a sweep."""
     items = override.partition("=")[2].strip("[]'\"").split(",") if key_of(override) == "plugins" else []
     return [name for item in items if (name := item.strip(" '\"")) not in ("", "null")]
 
 
 def _check_choice(override: str, command: str) -> None:
-    """Hydra would merge a list of choices into one, and crash on one that reads as a number or a boolean."""
+    """Refuse a list of choices, which Hydra would merge, and a number or a boolean, on which it crashes."""
     key, _, value = override.partition("=")
     if key == "wandb" and not value.startswith("{"):
         raise UserError("wandb is a group of settings. To turn it off, pass wandb.mode=disabled.")
@@ -100,40 +101,57 @@ def _check_choice(override: str, command: str) -> None:
             )
 
 
-def _with_quoted_paths(override: str, sweeping: bool, command: str) -> str:
+def _with_quotes(override: str, sweeping: bool, command: str) -> str:
+    """Quote the values that are the user's own text: paths, headings, class names and lists of models."""
     key, _, value = override.partition("=")
     if key == "plugins":
         return f"plugins=[{','.join(map(quoted, _plugins_in(override)))}]"
-    if key in ("models", "baseline") and "=" in value and value[0] not in "'\"":
-        # An entry may hold settings of its own.
-        listed = value[0] == "[" and value[-1] == "]"
-        entries = [entry.strip() for entry in words_of(value[1:-1], ",")] if listed else [value]
-        joined = ",".join(entry if entry[:1] in "'\"" else quoted(entry) for entry in entries)
-        return f"{key}=[{joined}]" if listed else f"{key}={joined}"
+    if value in ("", "null"):
+        return override
+    if key in (*_PATHS, *_PATH_LISTS) or (key == "init" and is_location(command, key)):
+        return f"{key}={_quoted_paths(value, sweeping, is_list=key in _PATH_LISTS)}"
+    if value[0] in _QUOTES:
+        return override
+    if key in ("models", "baseline") and "=" in value:
+        return f"{key}={_quoted_models(value)}"
     hydras_syntax = r"\\|\$\{|[,(]" if sweeping else r"\\|\$\{"
-    is_heading = _HEADINGS.fullmatch(key) and not re.search(hydras_syntax, value)
-    if (is_heading or key == "dataset.group_pattern") and value not in ("", "null") and value[0] not in "'\"":
+    if key == "dataset.group_pattern" or (_HEADINGS.fullmatch(key) and not re.search(hydras_syntax, value)):
         return f"{key}={quoted(value)}"
-    if key == "dataset.classes" and re.fullmatch(r"\[[^]'\"]+]" if sweeping else "[^'\"]+,[^'\"]+", value):
+    plain_list = r"\[[^]'\"]+]" if sweeping else "[^'\"]+,[^'\"]+"
+    if key == "dataset.classes" and re.fullmatch(plain_list, value):
         return f"{key}=[{','.join(quoted(name.strip()) for name in value.strip('[]').split(','))}]"
-    is_path = key in (*_PATHS, *_PATH_LISTS) or (key == "init" and is_location(command, key))
-    if not is_path or value in ("", "null"):
-        return override
+    return override
+
+
+def _quoted_models(value: str) -> str:
+    """Quote each model of a comparison, since it may hold settings of its own."""
+    if not _is_bracketed(value):
+        return quoted(value)
+    entries = [entry.strip() for entry in words_of(value[1:-1], ",")]
+    return f"[{','.join(entry if entry[:1] in _QUOTES else quoted(entry) for entry in entries)}]"
+
+
+def _quoted_paths(value: str, sweeping: bool, is_list: bool) -> str:
+    """Quote a path, or each of several. A path that exists is taken whole, whatever characters it holds."""
     if Path(absolute(value)).exists():
-        return f"{key}={quoted(value)}"
-    if value[0] in "'\"" or "${" in value or (value[0] == "[" and any(mark in value for mark in "'\"")):
-        return override
-    listed = value[0] == "[" and value[-1] == "]"
-    if not (listed or sweeping or key in _PATH_LISTS):
-        return f"{key}={quoted(value)}"
-    items = [item.strip() for item in (value[1:-1] if listed else value).split(",")]
-    paths = ",".join(
-        path if path == "null" else quoted(path) for item in items if item for path in _expanded(item)
-    )
-    return f"{key}=[{paths}]" if listed or not sweeping else f"{key}={paths}"
+        return quoted(value)
+    has_quoted_items = value[0] == "[" and any(mark in value for mark in _QUOTES)
+    if value[0] in _QUOTES or "${" in value or has_quoted_items:
+        return value
+    bracketed = _is_bracketed(value)
+    if not (bracketed or sweeping or is_list):
+        return quoted(value)
+    items = [item.strip() for item in (value[1:-1] if bracketed else value).split(",")]
+    paths = [path for item in items if item for path in _expanded(item)]
+    joined = ",".join(path if path == "null" else quoted(path) for path in paths)
+    return f"[{joined}]" if bracketed or not sweeping else joined
+
+
+def _is_bracketed(value: str) -> bool:
+    return value[0] == "[" and value[-1] == "]"
 
 
 def _expanded(pattern: str) -> list[str]:
-    """The shell does not expand the star in run=SWEEP/*."""
+    """Return the folders that match, since the shell does not expand the star in run=SWEEP/*."""
     matches = glob(absolute(pattern)) if "*" in pattern else []  # noqa: PTH207
     return sorted(match for match in matches if Path(match).is_dir()) or [pattern]

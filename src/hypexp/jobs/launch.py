@@ -22,7 +22,7 @@ class Launch:
 
 
 def restore_visible_gpus(launch: Launch) -> None:
-    """submitit's local executor overwrites the user's GPUs with 0 to gpus_per_node − 1, or with none."""
+    """Give a job back the user's GPUs, which submitit's local executor renumbers from 0 or hides."""
     if os.environ.get("SUBMITIT_EXECUTOR") != "local":
         return
     granted = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -34,7 +34,7 @@ def restore_visible_gpus(launch: Launch) -> None:
 
 
 def resume_command(launch: Launch, folder: Path) -> str:
-    """It repeats what a run's folder does not hold: where code and configs lie, and the launcher."""
+    """Return the command that resumes a run. It repeats the plugins, the config folder and the launcher."""
     words, flags = ["hypexp", launch.command, f"resume={folder}"], ("-cd", "--config-dir")
     for previous, word in zip(["", *launch.words], launch.words, strict=False):
         if previous in flags or word.lstrip("+").startswith(

@@ -20,11 +20,11 @@ DECODER_KILLED = "An image decoder was killed, most often for memory. Lower data
 
 
 class LostJobsError(RuntimeError):
-    """Some of a command's jobs were killed. It is no refusal: the command can be resumed."""
+    """Some of a command's jobs were killed. Unlike after a `UserError`, the command can be resumed."""
 
 
 def short_message(error: BaseException, schema: type) -> str | None:
-    """The cause and the remedy, or None for a bug, which deserves its traceback."""
+    """Return the cause and the remedy, or None for a bug, which deserves its traceback."""
     # First, since whatever met the full disk may have blamed a download or a model for it.
     if is_full_disk(error) and "Free some space" not in str(error):
         return "The disk is full. What was saved before is intact: free some space, then go on."

@@ -144,7 +144,7 @@ def _finish_wandb(request: Request, job: Job, failed: bool) -> None:
 
 @contextmanager
 def _undoing_refusal(job: Job, resumed: bool) -> Iterator[None]:
-    """A command that is refused before it has done any work leaves the folder as it was."""
+    """Put the folder back as it was, if the command is refused before it has done any work."""
     paths = [job.folder / name for name in (RECORD, CONFIG, LOG)]
     before = {path: path.read_bytes() for path in paths if path.exists()}
     try:

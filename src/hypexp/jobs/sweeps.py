@@ -1,4 +1,4 @@
-"""A sweep's closing lines. Its jobs may run anywhere, so their folders are what is read."""
+"""Prints a sweep's closing lines. Its jobs may run anywhere, so they are read from their folders."""
 
 import shlex
 from pathlib import Path
@@ -15,7 +15,7 @@ from hypexp.runs.folder import LOG, RunFolder
 
 
 class SweepListener(Callback):
-    """Hydra tells only a callback where a sweep goes."""
+    """Learns the sweep's folder, which Hydra tells only to a callback."""
 
     folder: ClassVar[Path | None] = None
     # The jobs that died before they had a folder: their overrides, and the cause.
@@ -47,7 +47,7 @@ def repeat_command(launch: Launch, folder: Path) -> str:
 
 
 def runs_of_launch(folder: Path, name: str) -> list[RunFolder]:
-    """The runs under `folder` whose latest attempt belongs to the launch of this name."""
+    """Return the runs under `folder` whose latest attempt belongs to the launch of this name."""
     return [run for run in readable_runs(folder) if run.record.get("launch") == name]
 
 

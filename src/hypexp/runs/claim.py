@@ -34,7 +34,7 @@ def folder_in_sweep(
     stub: Mapping[str, Any],
     find_same: Callable[[Iterable[RunFolder]], RunFolder | None],
 ) -> Path:
-    """The folder in which this job ran before, wherever in the grid it stood, or else a free one.
+    """Return the folder in which this job ran before, wherever in the grid it stood, or else a free one.
 
     `stub` is the start of its run.json. Within one launch, each point of the grid has a folder of its own.
     """
@@ -71,7 +71,7 @@ def readable_runs(sweep: Path) -> list[RunFolder]:
 
 
 def require_usable(folder: Path, is_same: Callable[[RunFolder], bool]) -> None:
-    """A single job may take an empty folder, its own unfinished one, or one whose job achieved nothing."""
+    """Refuse a folder, unless it is empty, holds this same job unfinished, or holds no progress."""
     remedy = "Choose another hydra.run.dir, or leave that out."
     if not is_run(folder):
         for name in (CONFIG, METRICS, RESULTS, CHECKPOINT):

@@ -89,21 +89,22 @@ def has_progress(folder: Path) -> bool:
 
 
 def find_runs(paths: Iterable[str | PathLike[str]]) -> list[RunFolder]:
-    """Every run at or under the paths, once each, with numbered folders in numeric order."""
+    """Return every run at or under the paths, once each, with numbered folders in numeric order."""
     found: dict[Path, RunFolder] = {}
     for path in (Path(given).expanduser() for given in paths):
         if not path.is_dir():
             raise UserError(f"There is no folder {path}. Give a folder that hypexp printed.")
-        folders = _folders_of_runs(path)
-        for folder in sorted(
-            folders, key=lambda each: [part.zfill(12 * part.isdigit()) for part in each.parts]
-        ):
+        for folder in sorted(_folders_of_runs(path), key=_numeric_order):
             found.setdefault(folder.resolve(), RunFolder(folder))
     return list(found.values())
 
 
+def _numeric_order(path: Path) -> list[str]:
+    return [name.zfill(12) if name.isdigit() else name for name in path.parts]
+
+
 def _folders_of_runs(root: Path) -> Iterator[Path]:
-    """Links are followed, as people gather runs with them, but none that leads back up the tree."""
+    """Yield the runs' folders. People gather runs with links, so those are followed, unless they lead up."""
     seen = set()
     for name, inner, files in os.walk(root, followlinks=True):
         folder = Path(name)

@@ -23,7 +23,7 @@ _NEEDS_APOSTROPHE = re.compile(r"['=+\-@\s]|(?!(0|[1-9]\d{0,10})$)[$(.]?\d[\d.,:
 def write_image_table(
     folder: Path, files: Sequence[str], classes: Sequence[str], columns: Mapping[str, np.ndarray]
 ) -> None:
-    """Every column has a value for each test image. With predictions, the classes get their table too."""
+    """Write a row for each test image and, if there are predictions, a table of the classes."""
     table = pd.DataFrame({"index": range(len(files)), "file": text_cells(files)})
     if "label_index" in columns:
         names, labels = text_cells(classes), columns["label_index"]
@@ -38,19 +38,19 @@ def write_image_table(
 
 
 def read_image_table(folder: Path) -> pd.DataFrame:
-    """A row for each test image, in the set's own order."""
+    """Return a row for each test image, in the set's own order."""
     return _read(folder / IMAGE_TABLE)
 
 
 def read_class_table(folder: Path) -> pd.DataFrame:
-    """A row for each class, in the order of the logits. One with no test image has no `top1`."""
+    """Return a row for each class, in the order of the logits. One with no test image has no `top1`."""
     return _read(folder / CLASS_TABLE)
 
 
 def text_cells(names: Sequence[str]) -> np.ndarray:
-    """Bytes of a file's name that are not UTF-8 are spelt out."""
+    """Return the names as cells that a spreadsheet keeps as text. Bytes that are not UTF-8 are spelt out."""
     spelt = (name.encode(errors="backslashreplace").decode() for name in names)
-    return np.array(["'" * bool(_NEEDS_APOSTROPHE.match(name)) + name for name in spelt], object)
+    return np.array([f"'{name}" if _NEEDS_APOSTROPHE.match(name) else name for name in spelt], object)
 
 
 def as_csv(table: pd.DataFrame, header: bool = True) -> str:

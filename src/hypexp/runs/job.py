@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """What a command writes to. On every rank but the first, it keeps its values in memory only."""
+    """Records a command's work. On every rank but the first, it keeps the values in memory only."""
 
     device: torch.device
 
@@ -82,7 +82,7 @@ class Job:
 
 
 def _as_json_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN."""
+    """Replace NaN and infinity, which JSON lacks, with None."""
     return {
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in values.items()

@@ -39,7 +39,7 @@ def choose_mode(requested: str, outage: Outage) -> str:
 
 
 class WandbLogger:
-    """If an online run fails, all that was logged is written again as an offline run with the same id."""
+    """Logs one job. If its online run fails, all of it is written again as an offline run with that id."""
 
     def __init__(self, outage: Outage, agent_run: AgentRun | None = None) -> None:
         self.outage = outage

@@ -10,7 +10,7 @@ from hypexp.files import write_text
 
 @dataclass(frozen=True)
 class Outage:
-    """It is recorded in a file, because the jobs may run in other processes and on other machines."""
+    """Records the outage in a file, because the jobs may run in other processes and on other machines."""
 
     folder: Path  # of the whole command: a job's, a sweep's or a comparison's
     launch: str  # so that the next command in this folder tries the server again

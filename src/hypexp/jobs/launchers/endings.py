@@ -19,7 +19,7 @@ KILLED = "It was killed, most often for lack of memory."
 def settle(
     config: DictConfig, job_overrides: Sequence[Sequence[str]], outcomes: Mapping[int, JobReturn | str]
 ) -> list[JobReturn]:
-    """What the sweeper gets, once every job has ended. The outcome of a job that died is the cause."""
+    """Return the jobs' results for the sweeper. For a job that died, the outcome is the cause."""
     jobs = [tuple(filter_overrides(overrides)) for overrides in job_overrides]
     causes = {jobs[index]: outcome for index, outcome in outcomes.items() if isinstance(outcome, str)}
     if causes:

@@ -20,7 +20,7 @@ logger = logging.getLogger("hydra_plugins.hypexp")
 
 
 class ParallelLauncher(JoblibLauncher):
-    """A job that dies costs its own worker, which is replaced. joblib would end all the others too."""
+    """Runs jobs in workers, and replaces one whose job dies. joblib would end all the others too."""
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         from hydra_plugins.hydra_joblib_launcher._core import execute_job

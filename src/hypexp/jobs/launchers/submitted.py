@@ -75,7 +75,7 @@ class _WaitingLauncher(BaseSubmititLauncher):
         return executor.map_array(self, *zip(*calls, strict=True))
 
     def _outcome(self, job: Job) -> JobReturn | str:
-        """What the job returned, or else a sentence on how it died."""
+        """Return what the job returned, or else a sentence on how it died."""
         from submitit.core.utils import UncompletedJobError
 
         try:

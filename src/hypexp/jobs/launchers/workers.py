@@ -32,11 +32,11 @@ class Worker:
             _send(self.connection, job)
 
     def has_ended(self) -> bool:
-        """Whether its job has. A dead job's image decoders keep the pipe open for some seconds."""
+        """Whether its job has ended. A dead job's image decoders keep the pipe open for some seconds."""
         return self.connection.poll() or not self.process.is_alive()
 
     def outcome(self) -> Any:
-        """What the job returned, or else a sentence on how the process died."""
+        """Return what the job returned, or else a sentence on how the process died."""
         with suppress(EOFError, OSError):
             if self.connection.poll():
                 return self.connection.recv()
