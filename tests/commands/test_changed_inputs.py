@@ -65,7 +65,7 @@ def test_a_run_that_recorded_only_a_sample_is_recognised(large, monkeypatch):
     assert train("sweep", "-m", "epochs=1", "seed=0,1").out.count("Already finished") == 1
     assert counts("sweep") == [["2"]]
     evaluated = run_cli("eval", "run=sweep/0", folder=Path("eval"))
-    assert evaluated.code == 0 and "not the test images" not in evaluated.out
+    assert evaluated.code == 0 and "own test images" not in evaluated.out
     assert run_cli("train", "resume=stopped").code == 0
 
 

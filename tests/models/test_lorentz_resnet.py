@@ -62,6 +62,6 @@ def test_the_remedy_for_a_depth_that_does_not_fit_works_and_the_job_names_its_fo
     refused = run_cli(*words, folder=tmp_path / "refused")
     refused.assert_refused("model.depth must be 6n + 2")
     remedy = shlex.split(re.search(r"shape is (.*)\.", refused.out)[1])
-    assert "plain form" in run_cli(*words, *remedy, folder=tmp_path / "run").out
+    assert "no fast kernel" in run_cli(*words, *remedy, folder=tmp_path / "run").out
     run = RunFolder(tmp_path / "run")
     assert run.finished and run.record["plain_layers"] == ["LorentzBatchNorm2d", "LorentzConv2d"]
