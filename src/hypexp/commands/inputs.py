@@ -83,12 +83,12 @@ def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSet
 
 def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
     """A run on folders can be evaluated on a table, and a run on a table on folders."""
-    reader = registry.find("dataset", trained_on.name)
-    if not (reader and reader.built_in):
+    own = registry.find("dataset", trained_on.name)
+    if not (own and own.built_in):
         return trained_on.name
     if reader := reader_of(path):
         return reader.name
-    if reader.traits["files"] and path.is_dir():
+    if own.traits["files"] and path.is_dir():
         return "table" if holds_split_tables(path) else "folder"
     return trained_on.name
 
