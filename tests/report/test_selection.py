@@ -21,6 +21,7 @@ def test_each_models_rate_is_chosen_on_validation_data_whatever_the_test_data_sa
         ("clipped_hnn", "0.01", "70.00 ± 1.41"),
     ]
     assert [row["difference"][:6] for row in records(table(report, "differences"))] == ["−10.00"]
+    assert len(report.runs.rows) == 12
     candidates = records(table(report, "search"))
     assert [row["chosen"] for row in candidates] == ["", "yes", "", "yes", "", ""]
     assert "test/top1" not in candidates[0]

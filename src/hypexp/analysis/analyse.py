@@ -30,6 +30,11 @@ class SectionAnalysis:
     def section(self) -> Section:
         return self.comparison.section
 
+    @property
+    def whole(self) -> Section:
+        """The section with the groups that `select=` passed over still in it."""
+        return self.selection.whole if self.selection else self.section
+
 
 @dataclass(frozen=True)
 class Analysis:

@@ -65,7 +65,7 @@ class Report:
 
 def compose(analysis: Analysis) -> Report:
     runs, left_out = analysis.runs, analysis.left_out
-    sections = [each.section for each in analysis.sections]
+    sections = [each.whole for each in analysis.sections]
     chapters = [_chapter(each, analysis.config.x) for each in analysis.sections]
     _tell_apart(chapters, analysis.sections)
 
@@ -93,8 +93,7 @@ def _title(sections: Sequence[Section], folders: Sequence[str]) -> str:
 
 
 def _chapter(analysis: SectionAnalysis, x: str | None) -> Chapter:
-    section, comparison = analysis.section, analysis.comparison
-    whole = analysis.selection.whole if analysis.selection else section
+    section, whole, comparison = analysis.section, analysis.whole, analysis.comparison
     command = "compare" if analysis.tuning else section.first.command
     chapter = Chapter(
         f"{slug(section.data_name)}_{command}",
