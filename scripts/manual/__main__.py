@@ -1,24 +1,26 @@
-"""Run from the repository's root: `python -m scripts.manual`."""
+"""Rewrites the manual's generated text. Run it from the repository's root: `python -m scripts.manual`."""
 
 import re
 from functools import partial
 from pathlib import Path
 
 from scripts.manual.conf_tables import experiments, recipes
-from scripts.manual.defaults import with_defaults
+from scripts.manual.reference import reference
 from scripts.results.studies import STUDIES
 from scripts.results.tables import claims_table, study_table
 
 DOCS = Path(__file__).parents[2] / "docs"
-TABLES = {"experiments": experiments, "recipes": recipes, "claims": claims_table}
+TABLES = {"reference": reference, "experiments": experiments, "recipes": recipes, "claims": claims_table}
 TABLES |= {name: partial(study_table, name) for name in STUDIES}
 
 
 def refreshed(page: str) -> str:
+    """Return the page with the text between each `<!-- table:NAME -->` and `<!-- /table -->` made anew."""
+
     def block(match: re.Match[str]) -> str:
         return f"<!-- table:{match[1]} -->\n{TABLES[match[1]]()}\n<!-- /table -->"
 
-    return with_defaults(re.sub(r"<!-- table:(\w+) -->.*?<!-- /table -->", block, page, flags=re.DOTALL))
+    return re.sub(r"<!-- table:(\w+) -->.*?<!-- /table -->", block, page, flags=re.DOTALL)
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from hypexp.config.reference import as_typed
 from hypexp.jobs.catalogue import CONF
 from hypexp.jobs.choices import store_choices
-from scripts.manual.defaults import as_typed
 from scripts.markdown import table
 
 RECIPES = (
@@ -33,7 +33,7 @@ def recipes() -> str:
 
 
 def experiments() -> str:
-    """Each is described by the first sentence of its file."""
+    """Return the table of experiments. Each is described by the first sentence of its file."""
     rows = []
     for path in sorted((CONF / "experiment").glob("*.yaml")):
         text = path.read_text(encoding="utf-8")
