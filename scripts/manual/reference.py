@@ -30,9 +30,12 @@ def settings_of(command: str) -> dict[str, Setting]:
     values = flatten(OmegaConf.to_container(composed))  # type: ignore[arg-type]
     settings = {}
     for group in COMMANDS[command].groups:
-        choices = ", ".join(f"`{choice}`" for choice in choices_of(group, command))
+        choices = choices_of(group, command)
         chosen = composed.hydra.runtime.choices.get(group)
-        settings[group] = Setting(chosen, f"{GROUPS[group]} Choose from {choices}.")
+        listed = ", ".join(f"`{choice}`" for choice in choices)
+        # The recipe that the data set and the model bring is no choice that a user could type.
+        default = chosen if chosen in choices else None
+        settings[group] = Setting(default, f"{GROUPS[group]} Choose from {listed}.")
     for key, (default, text) in describe_settings(COMMANDS[command].schema).items():
         value = default if values.get(key) in (None, "") else values[key]
         settings[key] = Setting(value, text)
@@ -43,7 +46,9 @@ def _section(command: str, settings: dict[str, Setting], shared: dict[str, Setti
     """Return a command's section. It only names the settings that it has in common with `shared`."""
     examples = "\n".join(f"hypexp {command} {example}" for example in COMMANDS[command].examples)
     blocks = [f"## hypexp {command}", COMMANDS[command].summary, f"```sh\n{examples}\n```"]
-    own = {key: setting for key, setting in settings.items() if _row(key, setting) != _shared_row(key, shared)}
+    own = {
+        key: setting for key, setting in settings.items() if _row(key, setting) != _shared_row(key, shared)
+    }
     if command == FIRST:
         for prefix in dict.fromkeys(map(_prefix, own)):
             heading = f"`{prefix}.` settings" if prefix else "General settings"
