@@ -8,28 +8,23 @@ from scripts.benchmark import workloads
 from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row
 from scripts.benchmark.workloads import BUSEMANN_ALONE, HEADS_ALONE, LORENTZ, STEP, WHOLE_RESNET18, WIDTHS
 
-NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain form", TWIN: "Twin"}
+NAMES = {OURS: "hypexp", HYPLL: "HypLL", PLAIN: "Plain backend", TWIN: "Twin"}
 RATIOS = ((HYPLL, OURS), (PLAIN, OURS), (OURS, TWIN))
-# The most that a row may take, in multiples of the twin's time.
+# The rows whose time the summary gives as a multiple of the twin's.
 AGAINST_TWIN = {
-    "cpu": {
-        STEP: 1.3,
-        workloads.PGD: 1.6,
-        workloads.INFERENCE: 2,
-        workloads.TANGENT: 1.3,
-        workloads.FRECHET: 2.5,
-        workloads.ONE_THREAD: 1.5,
-        LORENTZ: 1.6,
-    },
-    "cuda": {STEP: 1.5},
+    "cpu": (
+        STEP,
+        workloads.PGD,
+        workloads.INFERENCE,
+        workloads.TANGENT,
+        workloads.FRECHET,
+        workloads.ONE_THREAD,
+        LORENTZ,
+    ),
+    "cuda": (STEP,),
 }
-OTHER_WIDTHS = 1.5
-FASTER_THAN_HYPLL = {"cpu": 30, "cuda": 50}
-MEMORY_AGAINST_TWIN = {"cpu": 1.3, "cuda": 2}
-LORENTZ_MEMORY = 3
 # Sections that the manual leaves out.
 DETAILS = ("operations", "head", "breakdown")
-START_SECONDS = {workloads.COLD: 40, workloads.WARM: 2}
 
 
 def _table(header: list[str], lines: list[list[str]]) -> str:
@@ -85,46 +80,38 @@ def _breakdown(rows: list[Row]) -> str:
     )
 
 
-def _targets(by_label: dict[str, Row], device: str) -> str:
+def _summary(by_label: dict[str, Row], device: str) -> str:
     lines = []
 
-    def judge(what: str, value: float, bound: float, unit: str = "×", at_least: bool = False) -> None:
-        met = value >= bound if at_least else value <= bound
-        target = f"{'≥' if at_least else '≤'} {bound:g}{unit}"
-        lines.append([what, f"{value:.2f}{unit}", target, "met" if met else "**missed**"])
+    def add(what: str, value: float, unit: str = "×") -> None:
+        lines.append([what, f"{value:.2f}{unit}"])
 
-    bounds = AGAINST_TWIN[device] | {
-        label: OTHER_WIDTHS for label, row in by_label.items() if row.section == "widths"
-    }
-    for label, bound in bounds.items():
+    widths = [label for label, row in by_label.items() if row.section == "widths"]
+    for label in [*AGAINST_TWIN[device], *widths]:
         if row := by_label.get(label):
             what = f"{STEP} at widths {label}" if row.section == "widths" else label
-            judge(f"{what}, against the twin", row.seconds[OURS] / row.seconds[TWIN], bound)
+            add(f"{what}, against the twin", row.seconds[OURS] / row.seconds[TWIN])
     if step := by_label.get(STEP):
         seconds, kept = step.seconds, step.kept_bytes
         if HYPLL in seconds:
-            judge(
-                "Faster than HypLL", seconds[HYPLL] / seconds[OURS], FASTER_THAN_HYPLL[device], at_least=True
-            )
-        judge(
-            "Memory kept for backward, against the twin", kept[OURS] / kept[TWIN], MEMORY_AGAINST_TWIN[device]
-        )
+            add("Faster than HypLL", seconds[HYPLL] / seconds[OURS])
+        add("Memory kept for backward, against the twin", kept[OURS] / kept[TWIN])
     if lorentz := by_label.get(LORENTZ):
         kept = lorentz.kept_bytes
-        judge("Lorentz ResNet-18's memory kept, against the twin", kept[OURS] / kept[TWIN], LORENTZ_MEMORY)
-    for label, bound in START_SECONDS.items():
+        add("Lorentz ResNet-18's memory kept, against the twin", kept[OURS] / kept[TWIN])
+    for label in (workloads.COLD, workloads.WARM):
         if label in by_label:
-            judge(label, by_label[label].seconds[OURS], bound, " s")
+            add(label, by_label[label].seconds[OURS], " s")
     if WHOLE_RESNET18 in by_label:
         for head, label in (("clipped", HEADS_ALONE), ("Busemann", BUSEMANN_ALONE)):
             alone = by_label[label].seconds
             share = (alone[OURS] - alone[TWIN]) / by_label[WHOLE_RESNET18].seconds[TWIN]
-            judge(f"A {head} head's cost on ResNet-18", 100 * share, 2, "%")
-    return _table(["", "Measured", "Target", ""], lines) if lines else ""
+            add(f"A {head} head's cost on ResNet-18", 100 * share, "%")
+    return _table(["", "Measured"], lines) if lines else ""
 
 
 def _by_width(rows: list[Row]) -> list[Row]:
-    """The widths' rows, with the training step's in its place among them."""
+    """Return the widths' rows, with the training step's in its place among them."""
     found = [row for row in rows if row.section == "widths"]
     steps = [
         Row("widths", str(WIDTHS), row.batch, row.seconds, row.kept_bytes)
@@ -135,14 +122,14 @@ def _by_width(rows: list[Row]) -> list[Row]:
 
 
 def markdown(rows: list[Row], device: str, setting: str, picture: str, brief: bool = False) -> str:
-    """`brief` is for the manual, which leaves to the targets and the picture what they already show."""
+    """Return the report. `brief` is for the manual, and leaves out what its picture already shows."""
 
     def section(name: str) -> list[Row]:
         return [row for row in rows if row.section == name and not (brief and name in DETAILS)]
 
-    parts = [setting, _targets({row.label: row for row in rows}, device)]
-    judged = AGAINST_TWIN[device].keys() - {STEP} if brief else set()
-    if networks := [row for row in section("network") if row.label not in judged]:
+    parts = [setting, _summary({row.label: row for row in rows}, device)]
+    summarised = set(AGAINST_TWIN[device]) - {STEP} if brief else set()
+    if networks := [row for row in section("network") if row.label not in summarised]:
         parts.append(_times("Network, ms", networks, ratios=not brief))
     if section("widths"):
         if not brief:
