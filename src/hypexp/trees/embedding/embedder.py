@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hypexp.config.embed import EmbedConfig
 from hypexp.errors import UserError
+from hypexp.geometry import maps, mobius
 from hypexp.optim.adam import adam_update
 from hypexp.trees.embedding.batches import make_batches
 from hypexp.trees.embedding.chart import BALL, Chart, chart_of, dot
@@ -30,7 +31,7 @@ class Stage(NamedTuple):
 
 
 def stage_at(config: EmbedConfig, step: int) -> Stage:
-    """Far out, a step barely changes a point's direction: a radius that grows slowly lets branches settle."""
+    """Return a step's rate and radius. Far out, directions barely change, so the radius grows slowly."""
     done = step / (config.epochs * config.steps_per_epoch)
     radius = 2 * config.r if config.geometry == "clipped" else math.inf
     if done < config.growth:
@@ -42,7 +43,7 @@ def stage_at(config: EmbedConfig, step: int) -> Stage:
 
 
 def first_offsets(hierarchy: Hierarchy, config: EmbedConfig) -> np.ndarray:
-    """From the origin. `tree` adds a radial drawing: each branch in its own wedge, its leaves outermost."""
+    """Return the starting offsets from the origin. `init=tree` gives each branch a wedge of its own."""
     size = len(hierarchy)
     offsets = np.random.default_rng(config.seed).uniform(-1, 1, (config.dim, size)) * START_SPREAD
     if config.init == "tree":
@@ -79,13 +80,13 @@ class Embedder:
         return chart_of(self.points, self.curved)
 
     def radii(self) -> Tensor:
-        """Each point's distance from the origin."""
+        """Return each point's distance from the origin."""
         if not self.curved:
             return self.points.norm(dim=0)
         return BALL.dist(self.points.T, torch.zeros_like(self.points.T)) / self.config.unit
 
     def train_epoch(self) -> float:
-        """The mean loss. An epoch's draws follow from the seed and its number, so resuming repeats them."""
+        """Train one epoch and return its mean loss. Its number seeds its draws, so resuming repeats them."""
         seed = np.random.SeedSequence([self.config.seed, self.epochs_done]).generate_state(1)
         self.sampler.generator.manual_seed(int(seed[0]))
         first = self.steps + 1
@@ -100,7 +101,7 @@ class Embedder:
         return losses.mean().item()
 
     def step(self) -> Tensor:
-        """One update from every edge. Nothing here waits for the device."""
+        """Update the points from every edge, and return the loss. Nothing here waits for the device."""
         config, sampler = self.config, self.sampler
         stage = stage_at(config, self.steps)
         objective = Objective(self.points, self.curved, cast(float, config.temperature) * config.unit)
@@ -117,15 +118,17 @@ class Embedder:
         return objective.loss / self.ranked_nodes
 
     def update(self, gradient: Tensor, lr: float, radius: float) -> None:
-        """A step of Riemannian Adam that ends within `radius` of the origin."""
+        """Take a step of Riemannian Adam that ends within `radius` of the origin."""
         self.steps += 1
         moments = self.momentum, self.variance
         step = adam_update(moments, gradient, dot(gradient, gradient), self.steps, lr, BETAS, EPSILON)
         if self.curved:
             # x ⊕ exp₀(step/2), since λ is 2 at the origin. The frame turns by the gyration of the two.
-            start, offset = self.points.T, BALL.expmap0(step.T / 2)
-            self.momentum = BALL.gyration(start, offset, self.momentum.T).T
-            moved, limit = BALL.mobius_add(start, offset), math.tanh(min(radius, MAX_RADIUS) / 2)
+            # BALL's own methods would project each result, which slows training by half.
+            start, c = self.points.T, self.points.new_ones(())
+            offset = maps.expmap0(step.T / 2, c)
+            self.momentum = mobius.gyration(start, offset, self.momentum.T, c).T
+            moved, limit = mobius.add(start, offset, c), math.tanh(min(radius, MAX_RADIUS) / 2)
         else:
             moved, limit = (self.points + step).T, radius
         self.points = moved.T if limit == math.inf else BALL.clip(moved, limit).T
