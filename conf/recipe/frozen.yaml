@@ -1,5 +1,5 @@
 # @package _global_
-# A head on a pretrained backbone's cached features. Chosen on validation images: see docs/configuration.md.
+# A head on a pretrained backbone's cached features. The values were chosen on validation images.
 model:
   freeze: true
 dataset:

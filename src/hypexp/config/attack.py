@@ -85,7 +85,10 @@ class AnyAttackSettings(ComponentSettings):
 
     kinds = ("attack",)
 
-    name: str = setting("none", "The attack, or none.")
+    name: str = setting(
+        "none",
+        "The name of the attack. Choose it with attack=NAME or adversarial=NAME, to get its defaults.",
+    )
     norm: str = setting("linf", "The norm in which eps is measured: linf or l2.")
     steps: int | None = setting(
         None,

@@ -168,6 +168,9 @@ class CopySettings(LabelTableOptions):
 class SavedRunConfig(TrainedModelConfig):
     """A job on a saved run and its data. Its seed, batch size, statistics and data_dir are that run's."""
 
+    seed: int = setting(
+        0, "The seed of the attacks and of the draws of images. If left out, it is the run's."
+    )
     batch_size: int = setting(
         128, "The number of images that are evaluated at a time. If left out, it is the run's."
     )

@@ -39,7 +39,7 @@ GROUPS = {
     "attack": "An attack on the test images.",
     "adversarial": "An attack on every training batch.",
     "ood": "Where the unfamiliar images come from.",
-    "experiment": "A paper's settings, whose grid -m runs.",
+    "experiment": "The settings of a paper's experiment. Add -m to run all of its jobs.",
     "hierarchy": "The graph to embed.",
     "geometry": "The space to embed it in.",
 }
