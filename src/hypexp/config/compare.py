@@ -31,8 +31,8 @@ class SearchSettings:
     )
     scale: list[float] = setting(
         [0.125, 8.0],
-        "The smallest and largest size of the logits to try, where 1 is the size of a plain linear head's. "
-        "Give model.temperature= to fix it instead.",
+        "The smallest and largest scale of the logits to try. For most heads, 1 gives logits as large as an "
+        "unclipped linear head's. Give model.temperature= to fix it instead.",
     )
     r: list[float] = setting(
         [0.25, 4.0],

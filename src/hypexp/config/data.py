@@ -99,11 +99,13 @@ class DatasetSettings(ComponentSettings):
     )
     val_fraction: float = setting(
         0.0,
-        "The share of each class's training images that is held out for validation, in place of any val "
-        "split beside test. 0 holds none out.",
+        "The share of each class's training images that is held out for validation. If the data has both a "
+        "val and a test split, these images replace its val split. 0 holds none out.",
     )
     test_fraction: float = setting(
-        0.2, "The share of each class that is held out for testing, if the data set has no test split."
+        0.2,
+        "The share of each class that is held out for testing, if the data set has neither a test split nor "
+        "a val split.",
     )
     group_pattern: str | None = setting(
         None,

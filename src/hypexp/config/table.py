@@ -52,8 +52,8 @@ class ImageTableOptions(TableOptions):
     )
     root: AbsolutePath | None = setting(
         None,
-        "The folder in which the table's image paths start, or the one that replaces the folder that another "
-        "machine's paths share. null means the table's own folder.",
+        "The folder that the table's image paths are relative to. If the paths come from another machine, it "
+        "replaces the folder that they have in common. null means the table's own folder.",
     )
 
 
@@ -69,7 +69,7 @@ class LabelTableOptions(ImageTableOptions):
     split: str | None = setting(
         None,
         "The table's column that says train, val or test for each image. null looks for a usual heading, "
-        "such as split. Without such a column, test images are held out.",
+        "such as split.",
     )
     group: str | None = setting(
         None,

@@ -99,7 +99,11 @@ class TrainConfig(ClassifierConfig):
     nesterov: bool = setting(
         False, "Whether optimizer=sgd uses Nesterov's momentum.", switch=only_with("optimizer", "sgd")
     )
-    weight_decay: float = setting(0.0, "The weight decay, which applies to every parameter. 0 means none.")
+    weight_decay: float = setting(
+        0.0,
+        "How strongly every parameter, a learned curvature too, is pulled towards its zero at each step. 0 "
+        "means none.",
+    )
     schedule: str = setting(
         "cosine",
         "How the learning rate changes: constant, cosine (it falls smoothly to 0) or step (it drops at the "
