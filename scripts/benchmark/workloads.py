@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from hypexp import nn as layers
 from hypexp.config.data import DatasetSettings
 from hypexp.config.train import TrainConfig
-from hypexp.data.augment import Augmentation
-from hypexp.data.resident import ResidentImages
-from hypexp.data.sources import ArraySource
+from hypexp.data.images.augment import Augmentation
+from hypexp.data.images.sources import ArraySource
+from hypexp.data.loading.resident import ResidentImages
 from hypexp.kernels.allocator import keeping_freed_memory
 from hypexp.kernels.backend import use_kernels
 from hypexp.models import PoincareResNet

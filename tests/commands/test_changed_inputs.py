@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hypexp.data import file_source, index
+from hypexp.data.readers import file_source, index
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import TINY, run_cli
 from tests.commands.test_identity import counts, files, fill, interrupt, project, train  # noqa: F401

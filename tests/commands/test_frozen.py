@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import hypexp
-from hypexp.data.features import CHECKED_IMAGES, cached_features
+from hypexp.data.loading.features import CHECKED_IMAGES, cached_features
 from hypexp.models import reuse
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.runs.image_table import read_image_table

@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.metrics import recall_score
 
 import hypexp
-from hypexp.data import decoding
+from hypexp.data.images import decoding
 from hypexp.runs.image_table import read_class_table, read_image_table
 from tests.cli import TINY, run_cli
 from tests.data.helpers import make_classes

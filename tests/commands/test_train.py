@@ -120,7 +120,7 @@ def test_refreshed_statistics_are_those_of_the_final_weights(tmp_path):
 
 
 def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_checkpoint(tmp_path, monkeypatch):
-    from hypexp.data import augment
+    from hypexp.data.images import augment
 
     steps = []
 

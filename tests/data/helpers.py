@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 from hypexp.config.data import DatasetSettings
-from hypexp.data.download import Download
+from hypexp.data.datasets.download import Download
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
 

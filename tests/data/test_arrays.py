@@ -4,9 +4,9 @@ import pytest
 from hypexp.config.data import DatasetSettings
 from hypexp.config.ood import OodSettings
 from hypexp.config.plain import from_plain
-from hypexp.data import placement
+from hypexp.data.loading import placement
 from hypexp.data.ood_sets import read_ood_path
-from hypexp.data.sets import arrays
+from hypexp.data.readers import arrays
 from hypexp.data.splits import load_splits
 from tests.data.helpers import SIZE, contents, noise, refused
 

@@ -7,8 +7,7 @@ from torchvision.transforms import functional, v2
 
 from hypexp.config.data import DatasetSettings
 from hypexp.config.plain import from_plain
-from hypexp.data.augment import Augmentation
-from hypexp.data.images import RawBatch
+from hypexp.data.images.augment import Augmentation, RawBatch
 from tests.data.helpers import noise
 
 CPU = torch.device("cpu")

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hypexp.data import cache, file_source
+from hypexp.data import cache
 from hypexp.data.cache import cached, read_arrays, write_arrays
+from hypexp.data.readers import file_source
 from tests.data.helpers import (
     assert_same_splits,
     contents,

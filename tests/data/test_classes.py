@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from hypexp.config.ood import OodSettings
-from hypexp.data.classes import Classes
+from hypexp.data.readers.classes import Classes
 from hypexp.data.splits import load_test
 from hypexp.evaluation.ood.sets import OodSets
 from tests.data.helpers import as_set, contents, load, make_classes, make_splits, refused, settings_for

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torchvision.datasets import ImageFolder
 
-from hypexp.data import contents, file_source, index, torch_source
-from hypexp.data.features import cached_features
-from hypexp.data.file_source import FileSource
-from hypexp.data.pixels import ImageFormat
-from hypexp.data.torch_source import TorchSource
+from hypexp.data.images.pixels import ImageFormat
+from hypexp.data.loading.features import cached_features
+from hypexp.data.readers import contents, file_source, index, torch_source
+from hypexp.data.readers.file_source import FileSource
+from hypexp.data.readers.torch_source import TorchSource
 from tests.data.helpers import contents as pixels_of
 from tests.data.helpers import encode, load, make_classes, make_splits, next_clock_tick, noise, write
 from tests.evaluation.attacks.toys import TensorImages

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from hypexp.data import download
-from hypexp.data.download import fetch, fetch_folder
+from hypexp.data.datasets import download
+from hypexp.data.datasets.download import fetch, fetch_folder
 from tests.data.helpers import disk_full_after, files_below, noise, refused, tar_of, wait_for, write
 
 CONTENT = noise("content", 600_000).tobytes()

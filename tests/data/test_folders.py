@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hypexp.data import file_source, index
+from hypexp.data.readers import file_source, index
 from hypexp.data.splits import load_splits
 from tests.data import helpers
 from tests.data.helpers import contents, encode, load, make_classes, make_splits, noise, refused, write

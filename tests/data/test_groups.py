@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from hypexp.data.groups import grouped_by_name
-from hypexp.data.images import file_names
-from hypexp.data.sources import ArraySource
+from hypexp.data.images.sources import ArraySource
+from hypexp.data.interface import file_names
+from hypexp.data.readers.torch_source import TorchSource
 from hypexp.data.splits import load_test
 from hypexp.data.subsets import held_out_mask, hold_out
-from hypexp.data.torch_source import TorchSource
 from tests.data.helpers import as_set, encode, load, noise, overview, refused, settings_for, write
 
 

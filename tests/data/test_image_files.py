@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, features
 
-from hypexp.data import image_files
-from hypexp.data.image_files import is_image, open_image
+from hypexp.data.images import image_files
+from hypexp.data.images.image_files import is_image, open_image
 from hypexp.errors import UserError
 from tests.data.helpers import encode, noise, refused, write
 

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from hypexp.data import index
-from hypexp.data.file_source import FileSource
+from hypexp.data.readers import index
+from hypexp.data.readers.file_source import FileSource
 from tests.data.helpers import as_set, encode, load, make_classes, next_clock_tick, noise, refused, write
 
 CLASSES = ["cat", "dog"]

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 from torchvision import datasets
 
 from hypexp.config.data import DatasetSettings
-from hypexp.data.sets import mnist, ood_archives
+from hypexp.data.datasets import mnist, ood_archives
 from hypexp.data.splits import load_splits, load_test
 from tests.data.helpers import as_set, assert_same_images, contents, md5, noise, refused, tar_of, write
 

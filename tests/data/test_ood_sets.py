@@ -8,11 +8,11 @@ from torchvision.datasets import DTD, Places365
 from hypexp import registry
 from hypexp.config.data import training_sets
 from hypexp.config.ood import OodSettings, ood_sets
-from hypexp.data.images import DataInfo
-from hypexp.data.sets import ood_archives
-from hypexp.data.sets.ood_archives import ARCHIVES
-from hypexp.data.sources import ArraySource
-from hypexp.data.streaming import StreamedImages
+from hypexp.data.datasets import ood_archives
+from hypexp.data.datasets.ood_archives import ARCHIVES
+from hypexp.data.images.sources import ArraySource
+from hypexp.data.interface import DataInfo
+from hypexp.data.loading.streaming import StreamedImages
 from hypexp.evaluation.ood.sets import OodSets
 from tests.data import helpers
 from tests.data.helpers import as_set, assert_same_images, contents, encode, noise, refused, write

@@ -5,11 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
-from hypexp.data import file_source, index
 from hypexp.data.duplicates import identical_images
-from hypexp.data.file_source import FileSource
-from hypexp.data.sources import ArraySource
-from hypexp.data.torch_source import TorchSource
+from hypexp.data.images.sources import ArraySource
+from hypexp.data.readers import file_source, index
+from hypexp.data.readers.file_source import FileSource
+from hypexp.data.readers.torch_source import TorchSource
 from tests.data.helpers import encode, make_classes, make_splits, noise, overview, write
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from torchvision import transforms
 
-from hypexp.data.pixels import ImageFormat
+from hypexp.data.images.pixels import ImageFormat
 from tests.data.helpers import noise
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hypexp.config.data import DatasetSettings
-from hypexp.data import file_source
+from hypexp.data.readers import file_source
 from hypexp.data.splits import load_splits, load_test
 from tests.data.helpers import (
     as_set,

@@ -7,7 +7,7 @@ import signal
 import pytest
 import torch
 
-from hypexp.data import placement
+from hypexp.data.loading import placement
 from hypexp.data.splits import load_splits
 from tests.data.helpers import (
     assert_same_splits,

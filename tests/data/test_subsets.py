@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hypexp.data.sources import ArraySource
+from hypexp.data.images.sources import ArraySource
 from hypexp.data.subsets import cap, hold_out
 
 

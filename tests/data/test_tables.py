@@ -13,9 +13,10 @@ from hypexp.config.data import DatasetSettings
 from hypexp.config.ood import OodSettings
 from hypexp.config.plain import from_plain
 from hypexp.config.table import TableFile
-from hypexp.data import file_source, placement
-from hypexp.data.image_tables import read_images
+from hypexp.data.loading import placement
 from hypexp.data.ood_sets import read_ood_path
+from hypexp.data.readers import file_source
+from hypexp.data.readers.image_tables import read_images
 from hypexp.data.splits import load_splits
 from tests.cli import PLAIN, run_cli
 from tests.data.helpers import SIZE, assert_same_splits, contents, encode, noise, refused, write

@@ -3,9 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from hypexp.data import torch_source
-from hypexp.data.classes import Classes
-from hypexp.data.torch_source import TorchSource
+from hypexp.data.readers import torch_source
+from hypexp.data.readers.classes import Classes
+from hypexp.data.readers.torch_source import TorchSource
 from tests.data.helpers import noise, refused
 
 PIXELS = noise(0, (5, 6, 3))

@@ -6,7 +6,7 @@ from safetensors.torch import save_file
 import hypexp
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.models.build import build_model
 from hypexp.models.modes import use_statistics
 from hypexp.runs.folder import RunFolder

@@ -7,7 +7,7 @@ from torch import nn
 from hypexp import registry
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
 from hypexp.models.export import to_onnx, to_pt2

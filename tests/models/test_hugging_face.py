@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import hypexp
-from hypexp.data.pixels import ImageFormat
+from hypexp.data.images.pixels import ImageFormat
 from hypexp.errors import UserError
 from hypexp.models.backbones.hugging_face import _preprocessing, hugging_face_model
 from hypexp.runs.folder import RunFolder

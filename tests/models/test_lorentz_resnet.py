@@ -8,7 +8,7 @@ from torchvision.models import resnet18
 
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.models.build import build_model
 from hypexp.nn import Curvature, LorentzBatchNorm2d
 from hypexp.runs.folder import RunFolder

@@ -14,7 +14,7 @@ from torchvision import transforms
 
 import hypexp
 from hypexp.config.pretrained import UnknownPreprocessing
-from hypexp.data.pixels import ImageFormat
+from hypexp.data.images.pixels import ImageFormat
 from hypexp.models import reuse
 from hypexp.models.backbones.probing import settings_like
 from hypexp.runs.folder import RunFolder, find_runs

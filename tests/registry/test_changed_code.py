@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import hypexp
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.errors import UserError
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe

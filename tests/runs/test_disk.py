@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.evaluation import disk
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier

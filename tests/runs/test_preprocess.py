@@ -7,8 +7,8 @@ import torch
 from PIL import ExifTags, Image
 
 import hypexp
+from hypexp.data.readers.torch_source import picture_and_label
 from hypexp.data.splits import load_test
-from hypexp.data.torch_source import picture_and_label
 from hypexp.models.trained import open_trained_run
 from tests.cli import TINY, run_cli
 from tests.data.helpers import make_classes, noise

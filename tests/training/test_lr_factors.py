@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.errors import UserError
 from hypexp.models import PoincareResNet
 from hypexp.models.build import build_model

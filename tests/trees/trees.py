@@ -2,7 +2,7 @@ from pathlib import Path
 
 from hypexp import registry
 from hypexp.config.taxonomy import TaxonomySettings
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.trees.loading import with_taxonomy
 from hypexp.trees.taxonomy import Taxonomy
 

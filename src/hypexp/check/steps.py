@@ -13,9 +13,9 @@ from torch.nn.utils import parameters_to_vector
 from hypexp.config.check import CheckConfig
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo
-from hypexp.data.resident import ResidentImages
-from hypexp.data.sources import ArraySource
+from hypexp.data.images.sources import ArraySource
+from hypexp.data.interface import DataInfo
+from hypexp.data.loading.resident import ResidentImages
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.build import build_model
 from hypexp.models.verify import Disagreement, Pass, measure_kernels

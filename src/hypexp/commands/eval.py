@@ -10,7 +10,7 @@ from hypexp.analysis.metrics import get_metric
 from hypexp.commands.saved import open_saved
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log, print_table
-from hypexp.data.images import DataInfo, file_names
+from hypexp.data.interface import DataInfo, file_names
 from hypexp.evaluation.disk import save_disk
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys, tree_results

@@ -12,7 +12,7 @@ from hypexp.checks import require
 from hypexp.commands.saved import open_model, temperature_for_new_images
 from hypexp.config.export import ExportConfig
 from hypexp.console import log
-from hypexp.data.pixels import ImageFormat
+from hypexp.data.images.pixels import ImageFormat
 from hypexp.errors import DIVERGED
 from hypexp.files import atomic_write
 from hypexp.kernels.cuda import flags_for_export

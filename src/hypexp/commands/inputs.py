@@ -19,10 +19,10 @@ from hypexp.config.predict import PredictConfig
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
+from hypexp.data.readers.table_folders import holds_split_tables
+from hypexp.data.readers.unlabelled import find_images
 from hypexp.data.splits import describe_splits, digest_of_test
-from hypexp.data.table_folders import holds_split_tables
-from hypexp.data.unlabelled import find_images
 from hypexp.errors import UserError
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.models.changes import changes_to_model, require_same_code

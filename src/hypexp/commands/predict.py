@@ -17,12 +17,12 @@ from hypexp.config.ood import OodSettings
 from hypexp.config.plain import from_plain
 from hypexp.config.predict import PredictConfig
 from hypexp.console import log, print_table, progress_bar
-from hypexp.data.augment import to_pixels
-from hypexp.data.decoding import Decoder, decode_batches
-from hypexp.data.file_source import FileSource
-from hypexp.data.listing import first_few
-from hypexp.data.pixels import ImageFormat
-from hypexp.data.unlabelled import find_images
+from hypexp.data.images.augment import to_pixels
+from hypexp.data.images.decoding import Decoder, decode_batches
+from hypexp.data.images.pixels import ImageFormat
+from hypexp.data.readers.file_source import FileSource
+from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.unlabelled import find_images
 from hypexp.errors import DIVERGED, UserError
 from hypexp.evaluation.ood.scoring import Scorer
 from hypexp.kernels.backend import uses_triton

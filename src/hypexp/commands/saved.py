@@ -11,7 +11,7 @@ from hypexp.config.job import SavedRunConfig, TrainedModelConfig
 from hypexp.config.overrides import overrides_of
 from hypexp.config.unused import plugin_components
 from hypexp.console import log
-from hypexp.data.images import Images
+from hypexp.data.interface import Images
 from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE

@@ -11,8 +11,8 @@ from hypexp.config.identity import require_unedited
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, plugin_components
 from hypexp.console import log
-from hypexp.data.folders import require_folder
-from hypexp.data.images import Images, Splits
+from hypexp.data.interface import Images, Splits
+from hypexp.data.readers.folders import require_folder
 from hypexp.data.splits import load_splits
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.models.build import build_model

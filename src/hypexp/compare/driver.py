@@ -23,7 +23,7 @@ from hypexp.config.compare import CompareConfig
 from hypexp.config.report import ReportConfig
 from hypexp.config.unused import plugin_components
 from hypexp.console import log
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.data.splits import load_splits
 from hypexp.jobs.folders import own_folder
 from hypexp.jobs.launch import Launch, resume_command

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from hypexp.data.index import evenly_spaced
-from hypexp.data.sources import UNREAD, DatasetSource
+from hypexp.data.images.sources import UNREAD, DatasetSource
+from hypexp.data.readers.index import evenly_spaced
 
 
 def identical_images(sources: Mapping[str, DatasetSource]) -> pd.DataFrame:

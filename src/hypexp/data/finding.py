@@ -10,14 +10,14 @@ from hypexp import registry
 from hypexp.checks import require
 from hypexp.config.data import DatasetSettings
 from hypexp.console import log_once
-from hypexp.data.advice import offering_other_readers
 from hypexp.data.cache import read_once
-from hypexp.data.classes import Classes, absent_classes
 from hypexp.data.groups import grouped_by_name, groups_of
-from hypexp.data.images import DataInfo
-from hypexp.data.layout import layout_of
-from hypexp.data.listing import first_few
-from hypexp.data.sources import DatasetSource, Source
+from hypexp.data.images.sources import DatasetSource, Source
+from hypexp.data.interface import DataInfo
+from hypexp.data.readers.advice import offering_other_readers
+from hypexp.data.readers.classes import Classes, absent_classes
+from hypexp.data.readers.layout import layout_of
+from hypexp.data.readers.listing import first_few
 from hypexp.data.subsets import held_out_mask, split_by_mask
 from hypexp.errors import UserError
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hypexp.checks import require
-from hypexp.data.listing import as_text, first_few
-from hypexp.data.sources import DatasetSource, Source
+from hypexp.data.images.sources import DatasetSource, Source
+from hypexp.data.readers.listing import as_text, first_few
 from hypexp.errors import UserError
 
 

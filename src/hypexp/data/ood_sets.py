@@ -10,12 +10,12 @@ from hypexp import registry
 from hypexp.config.data import reader_of
 from hypexp.config.ood import OodSettings
 from hypexp.data.cache import read_once
-from hypexp.data.file_source import FileSource
-from hypexp.data.folders import require_folder
-from hypexp.data.images import DataInfo, Images
-from hypexp.data.layout import Layout, call_for_layout, is_read_by_split, read_component
-from hypexp.data.placement import Placement, too_big_for_device
-from hypexp.data.sources import DatasetSource, DrawnSource, Source
+from hypexp.data.images.sources import DatasetSource, DrawnSource, Source
+from hypexp.data.interface import DataInfo, Images
+from hypexp.data.loading.placement import Placement, too_big_for_device
+from hypexp.data.readers.file_source import FileSource
+from hypexp.data.readers.folders import require_folder
+from hypexp.data.readers.layout import Layout, call_for_layout, is_read_by_split, read_component
 from hypexp.errors import UserError
 
 

@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 
 from hypexp.console import log, logger, printable
-from hypexp.data.classes import absent_classes
 from hypexp.data.duplicates import identical_images
 from hypexp.data.finding import Found
 from hypexp.data.groups import groups_of
-from hypexp.data.listing import SHOWN_NAMES, as_text, first_few
+from hypexp.data.readers.classes import absent_classes
+from hypexp.data.readers.listing import SHOWN_NAMES, as_text, first_few
 
 MOST_LISTED = 20  # classes
 

@@ -10,16 +10,16 @@ from hypexp import registry
 from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import same_content, short_digest
 from hypexp.console import log
-from hypexp.data.augment import Augmentation
-from hypexp.data.classes import absent_classes
 from hypexp.data.finding import HELD_OUT, WHOLE_FOLDER, Found, find_images, find_test, mask_for_split
 from hypexp.data.groups import groups_of
-from hypexp.data.images import DataInfo, Images, Splits
-from hypexp.data.listing import first_few
+from hypexp.data.images.augment import Augmentation
+from hypexp.data.images.pixels import ImageFormat
+from hypexp.data.images.sources import DatasetSource, Source
+from hypexp.data.interface import DataInfo, Images, Splits
+from hypexp.data.loading.placement import Placement, too_big_for_device
 from hypexp.data.overview import show_overview
-from hypexp.data.pixels import ImageFormat
-from hypexp.data.placement import Placement, too_big_for_device
-from hypexp.data.sources import DatasetSource, Source
+from hypexp.data.readers.classes import absent_classes
+from hypexp.data.readers.listing import first_few
 from hypexp.data.subsets import cap, split_by_mask
 from hypexp.errors import UserError
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from hypexp.data.groups import groups_of
-from hypexp.data.sources import Source
+from hypexp.data.images.sources import Source
 
 S = TypeVar("S", bound=Source)
 

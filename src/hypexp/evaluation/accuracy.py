@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from hypexp import distributed
-from hypexp.data.images import Images
+from hypexp.data.interface import Images
 from hypexp.evaluation.predictions import balanced_accuracy, evaluation_batches, judge
 from hypexp.models.modes import device_of, use_statistics
 

@@ -13,7 +13,7 @@ from hypexp.config.job import STATISTICS
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, OodSettings
 from hypexp.config.plain import from_plain, nested
 from hypexp.config.unused import unused_settings
-from hypexp.data.selection import select
+from hypexp.data.loading.selection import select
 from hypexp.evaluation.predictions import TEMPERATURE, calibrate, predict, summarise
 from hypexp.evaluation.users_images import UsersImages, class_names, require_apart
 from hypexp.evaluation.users_model import are_probabilities, first_logits

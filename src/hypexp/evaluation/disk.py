@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypexp.data.images import DataInfo, Images, shuffled_order
+from hypexp.data.interface import DataInfo, Images, shuffled_order
 from hypexp.files import atomic_write
 from hypexp.geometry import PoincareBall
 from hypexp.models.classifier import Classifier

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hypexp import distributed, registry
 from hypexp.checks import require
-from hypexp.data.images import Images, shuffled_order
+from hypexp.data.interface import Images, shuffled_order
 from hypexp.errors import DIVERGED
 from hypexp.evaluation.calibration import expected_calibration_error, fit_temperature
 from hypexp.evaluation.metrics import metric_columns, metric_results

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.utils.data import ConcatDataset, Subset
 
 from hypexp.checks import require
-from hypexp.data.classes import Classes, LayoutError
-from hypexp.data.listing import first_few
-from hypexp.data.torch_source import Indexable, TorchImages
+from hypexp.data.readers.classes import Classes, LayoutError
+from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.torch_source import Indexable, TorchImages
 from hypexp.errors import UserError
 from hypexp.evaluation.users_model import example_parameter
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hypexp.checks import require
-from hypexp.data.images import Images
+from hypexp.data.interface import Images
 from hypexp.errors import UserError
 from hypexp.models.modes import device_of
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hypexp import registry
 from hypexp.checks import require
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone

@@ -7,8 +7,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from hypexp import checks
-from hypexp.data.image_files import as_picture
-from hypexp.data.pixels import ImageFormat
+from hypexp.data.images.image_files import as_picture
+from hypexp.data.images.pixels import ImageFormat
 from hypexp.nn.heads import Head
 
 

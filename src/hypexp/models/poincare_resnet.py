@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from hypexp import checks, register
 from hypexp.checks import Positive
 from hypexp.config.model import STEMS, ResNetDepth, StageWidths, is_resnet_depth
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.models.classifier import Classifier
 from hypexp.nn.batch_norm import PoincareBatchNorm

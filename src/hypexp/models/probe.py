@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hypexp.data.features import rows_agree
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
+from hypexp.data.loading.features import rows_agree
 from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.cuda import use_tf32
 from hypexp.models.classifier import Classifier

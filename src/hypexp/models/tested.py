@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from hypexp.data.images import Images
+from hypexp.data.interface import Images
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from hypexp.config.plain import from_plain, from_saved
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, require_loaded
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.errors import UserError
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import Images
+from hypexp.data.interface import Images
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels, uses_triton
 from hypexp.kernels.launch import precompile

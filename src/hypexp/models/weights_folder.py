@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hypexp.config.identity import digest_of
 from hypexp.config.train import TrainConfig
-from hypexp.data.contents import content_hashes
-from hypexp.data.file_source import cache_for
+from hypexp.data.readers.contents import content_hashes
+from hypexp.data.readers.file_source import cache_for
 
 _SUFFIXES = (".safetensors", ".bin", ".json")
 

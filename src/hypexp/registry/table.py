@@ -21,8 +21,9 @@ Recorded = Sequence[Mapping[str, Any]]
 # The modules, and the packages of modules, that register the built-in components. Every job imports them
 # all, so one that needs a slow library, such as timm or torchattacks, imports it inside its function.
 BUILT_IN_MODULES = (
-    "hypexp.data.augmentations",
-    "hypexp.data.sets",
+    "hypexp.data.datasets",
+    "hypexp.data.images.augmentations",
+    "hypexp.data.readers",
     "hypexp.evaluation.attacks.methods",
     "hypexp.evaluation.ood.scores",
     "hypexp.models.backbones",

@@ -11,8 +11,8 @@ from hypexp.config.plain import flatten
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import chosen_components
 from hypexp.console import log
-from hypexp.data.images import DataInfo
-from hypexp.data.listing import first_few
+from hypexp.data.interface import DataInfo
+from hypexp.data.readers.listing import first_few
 from hypexp.errors import UserError
 from hypexp.models.build import build_model, taxonomy_for_components
 from hypexp.models.classifier import Classifier

@@ -10,9 +10,9 @@ from hypexp import registry
 from hypexp.config.identity import Inputs, job_digest, result_settings
 from hypexp.config.train import TrainConfig
 from hypexp.console import log
-from hypexp.data.features import FeatureSet, cached_features
-from hypexp.data.images import DataInfo, Images, Splits
-from hypexp.data.placement import MAX_RESIDENT_BYTES
+from hypexp.data.interface import DataInfo, Images, Splits
+from hypexp.data.loading.features import FeatureSet, cached_features
+from hypexp.data.loading.placement import MAX_RESIDENT_BYTES
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
 from hypexp.models.weights_folder import digest_of_weights

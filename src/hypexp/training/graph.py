@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from hypexp.data.images import RawBatch
+from hypexp.data.images.augment import RawBatch
 from hypexp.errors import UserError
 
 # Real steps, not extra ones. They compile the kernels and create the optimiser's state.

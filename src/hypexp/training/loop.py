@@ -10,7 +10,8 @@ import torch
 from hypexp import distributed
 from hypexp.config.train import OBJECTIVES, TrainConfig
 from hypexp.console import log, progress_bar
-from hypexp.data.images import RawBatch, Splits
+from hypexp.data.images.augment import RawBatch
+from hypexp.data.interface import Splits
 from hypexp.errors import UserError
 from hypexp.evaluation.accuracy import measure_accuracy
 from hypexp.evaluation.predictions import calibrate

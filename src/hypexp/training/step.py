@@ -10,7 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 from hypexp import distributed, registry
 from hypexp.checks import require
 from hypexp.config.train import TrainConfig
-from hypexp.data.images import DataInfo, RawBatch, TrainingImages
+from hypexp.data.images.augment import RawBatch
+from hypexp.data.interface import DataInfo, TrainingImages
 from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE
 from hypexp.evaluation.attacks.training import perturb
 from hypexp.models.build import taxonomy_for_components

@@ -9,11 +9,11 @@ from hypexp.checks import require
 from hypexp.config.table import LinkSettings
 from hypexp.config.taxonomy import TaxonomySettings
 from hypexp.data.cache import read_once
-from hypexp.data.classes import loose_name
-from hypexp.data.images import DataInfo
-from hypexp.data.listing import first_few
-from hypexp.data.tables.cells import check_file
-from hypexp.data.tables.links import read_links
+from hypexp.data.interface import DataInfo
+from hypexp.data.readers.classes import loose_name
+from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.tables.cells import check_file
+from hypexp.data.readers.tables.links import read_links
 from hypexp.trees import cifar100, wordnet
 from hypexp.trees.hierarchy import Hierarchy, build_hierarchy
 from hypexp.trees.taxonomy import Lineage

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hypexp.data.images import DataInfo
+from hypexp.data.interface import DataInfo
 from hypexp.errors import UserError
 from hypexp.files import write_text
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hypexp.data.download import Download, fetch_folder
+from hypexp.data.datasets.download import Download, fetch_folder
 from hypexp.errors import UserError
 
 SYSTEM_FOLDER = Path("/usr/share/wordnet")  # Debian's and Ubuntu's wordnet-base

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from hypexp.config.embed import HierarchySettings
-from hypexp.data.tables import cells
-from hypexp.data.tables.links import read_links
+from hypexp.data.readers.tables import cells
+from hypexp.data.readers.tables.links import read_links
 from hypexp.errors import UserError
 from tests.trees.embedding.graphs import ANIMALS
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from hypexp.config.ood import OodSettings
-from hypexp.data import download
-from hypexp.data.images import DataInfo
-from hypexp.data.streaming import StreamedImages
+from hypexp.data.datasets import download
+from hypexp.data.interface import DataInfo
+from hypexp.data.loading.streaming import StreamedImages
 from hypexp.errors import UserError
 from hypexp.evaluation.ood.protocol import compare_apart, compare_mixed
 from hypexp.evaluation.ood.sets import OodSets, name_folders

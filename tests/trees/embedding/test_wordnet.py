@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hypexp.config.embed import HierarchySettings
-from hypexp.data.download import Download
+from hypexp.data.datasets.download import Download
 from hypexp.errors import UserError
 from hypexp.trees import wordnet
 from hypexp.trees.loading import load_hierarchy

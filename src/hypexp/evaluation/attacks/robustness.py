@@ -11,8 +11,8 @@ from scipy.stats import binomtest
 from torch import Tensor, nn
 
 from hypexp.console import progress_bar
-from hypexp.data.images import Images, shuffled_order
-from hypexp.data.selection import Selection
+from hypexp.data.interface import Images, shuffled_order
+from hypexp.data.loading.selection import Selection
 from hypexp.errors import UserError
 from hypexp.evaluation.attacks.plans import AttackPlan
 from hypexp.evaluation.attacks.target import Target, frozen

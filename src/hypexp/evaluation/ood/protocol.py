@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, OodSettings
-from hypexp.data.images import Images
-from hypexp.data.selection import select
+from hypexp.data.interface import Images
+from hypexp.data.loading.selection import select
 from hypexp.evaluation.ood.metrics import draw_size, ood_positive_metrics, protocol_metrics
 from hypexp.evaluation.ood.scoring import Scorer, Scores
 from hypexp.models.modes import use_statistics

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from hypexp.checks import require
 from hypexp.config.ood import OodSettings
 from hypexp.console import progress_bar
-from hypexp.data.images import Images, shuffled_order
-from hypexp.data.selection import Selection, select
+from hypexp.data.interface import Images, shuffled_order
+from hypexp.data.loading.selection import Selection, select
 from hypexp.errors import DIVERGED, UserError
 from hypexp.models.classifier import Classifier
 from hypexp.nn.heads import Head

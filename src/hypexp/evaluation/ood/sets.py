@@ -12,9 +12,9 @@ from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import digest_of, short_digest
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, OTHER_CLASSES, OodSettings
 from hypexp.data.finding import find_other_classes
-from hypexp.data.images import DataInfo, Images
+from hypexp.data.images.sources import DatasetSource, DrawnSource, Source
+from hypexp.data.interface import DataInfo, Images
 from hypexp.data.ood_sets import like_test_images, read_ood_path, read_ood_set
-from hypexp.data.sources import DatasetSource, DrawnSource, Source
 from hypexp.data.subsets import cap
 from hypexp.errors import UserError
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from hypexp.config.data import INTERPOLATIONS, RESIZES
 from hypexp.config.pretrained import UnknownPreprocessing
-from hypexp.data.pixels import ImageFormat
+from hypexp.data.images.pixels import ImageFormat
 
 # A picture → the model's input, (channels, height, width).
 Processor = Callable[[Image.Image], Any]

@@ -1,0 +1,36 @@
+"""The Caltech-UCSD Birds-200-2011, with its published split."""
+
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from hypexp import register
+from hypexp.checks import require
+from hypexp.data.datasets.published import UNPACK_AGAIN, listed_files, published_root, read_pairs
+from hypexp.data.readers.layout import Layout
+from hypexp.data.readers.named_classes import ImagesAndClasses, named_layout
+
+
+@register.dataset("cub", "CUB-200", size=224, channels=3, augment="imagenet", recipe={"backbone": "resnet18"})
+def cub(path: str | None, data_dir: Path, section: str) -> Layout:
+    root = published_root(path, data_dir, section, "CUB_200_2011", "image_class_labels.txt")
+    classes, files, labels, in_train = (
+        read_pairs(root / f"{name}.txt", "space")
+        for name in ("classes", "images", "image_class_labels", "train_test_split")
+    )
+    rows = pd.DataFrame(
+        {"file": files, "class": labels.map(classes), "split": in_train.map({"1": "train", "0": "test"})}
+    )
+    require(
+        bool(rows.notna().to_numpy().all()),
+        f"The lists in {root} do not give each image a file, a class and a split. {UNPACK_AGAIN}",
+    )
+
+    def read(taken: pd.DataFrame) -> ImagesAndClasses:
+        return ImagesAndClasses(
+            listed_files(root / "images", [*taken["file"]], data_dir), taken["class"].to_numpy()
+        )
+
+    splits = {split: partial(read, taken) for split, taken in rows.groupby("split")}
+    return named_layout("cub", root, section, splits, [*classes])

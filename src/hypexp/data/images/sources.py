@@ -1,0 +1,88 @@
+"""Labelled pictures on the host, before they get a run's size and channels."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Any, Protocol, Self
+
+import numpy as np
+from PIL import Image
+
+from hypexp.config.identity import digest_of
+from hypexp.data.images.pixels import ImageFormat
+
+UNREAD = 0  # in the place of a hash
+
+
+class Source(Protocol):
+    @property
+    def labels(self) -> np.ndarray: ...
+
+    def picture(self, index: int) -> Image.Image:
+        """Return one picture at its own size, in mode L or RGB."""
+
+    def take(self, indices: np.ndarray) -> Self: ...
+
+
+class DatasetSource(Source, Protocol):
+    """A source that is a frozen dataclass, and may have each picture's file name, size and group."""
+
+    def digest(self) -> str:
+        """Identify the pictures and their labels, wherever they are kept."""
+
+    def hashes(self, piece: bool) -> np.ndarray:
+        """Return `hashes_of` each picture or, if `piece`, of any piece of it that is quick to read."""
+
+
+def hashes_of(contents: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(sha256(each).digest()[:8] for each in contents), np.int64)
+
+
+def take_rows(source: Any, indices: np.ndarray, *fields: str) -> Any:
+    """Return a dataclass with only some rows of those fields, of which any may be None."""
+    arrays = {name: getattr(source, name) for name in fields}
+    return replace(source, **{name: each[indices] for name, each in arrays.items() if each is not None})
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    images: np.ndarray  # uint8, (count, channels, height, width)
+    labels: np.ndarray
+    names: np.ndarray | None = None  # of the files that they were read from
+    groups: np.ndarray | None = None  # such as each image's patient, as text or numbers
+
+    def picture(self, index: int) -> Image.Image:
+        pixels = self.images[index]
+        return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+
+    def take(self, indices: np.ndarray) -> "ArraySource":
+        return take_rows(self, indices, "images", "labels", "names", "groups")
+
+    def digest(self) -> str:
+        return digest_of(self.images, self.labels)
+
+    def hashes(self, piece: bool) -> np.ndarray:
+        parts = self.images[:, 0, self.images.shape[2] // 2] if piece else self.images
+        return hashes_of(part.tobytes() for part in parts)
+
+    def fits(self, image_format: ImageFormat) -> bool:
+        return self.images.shape[1:] == image_format.shape and image_format.crop_fraction == 1
+
+
+@dataclass(frozen=True)
+class DrawnSource:
+    """Pictures made on demand, each from the seed and its own number."""
+
+    draw: Callable[[np.random.Generator], Image.Image]
+    seed: int
+    numbers: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.zeros(len(self.numbers), np.int64)
+
+    def picture(self, index: int) -> Image.Image:
+        return self.draw(np.random.default_rng([self.seed, self.numbers[index]]))
+
+    def take(self, indices: np.ndarray) -> "DrawnSource":
+        return DrawnSource(self.draw, self.seed, self.numbers[indices])

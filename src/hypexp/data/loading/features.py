@@ -1,0 +1,87 @@
+"""Sets whose images have been replaced by a frozen network's features, and the cache that keeps those."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hypexp.console import log, progress_bar
+from hypexp.data.cache import Arrays, cached
+from hypexp.data.images.augment import RawBatch
+from hypexp.data.interface import Images
+
+CHECKED_IMAGES = 4
+# Of a feature vector's length. On a GPU, TF32 rounds each convolution's factors to ten bits.
+CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 1e-2
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """A set that stands wherever images do, with features in the place of pixels."""
+
+    features: Tensor  # float32, (images, dim), on the device
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: np.ndarray) -> "FeatureSet":
+        return FeatureSet(self.features[indices], self.labels[indices])
+
+    def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        order = (torch.arange(len(self)) if indices is None else indices).to(self.labels.device)
+        for batch in order.split(batch_size) if len(order) else ():
+            yield self.features[batch], self.labels[batch]
+
+    def training_batches(self, index_batches: Sequence[Tensor], seed: int, epoch: int) -> Iterator[RawBatch]:
+        order = torch.cat(list(index_batches)).to(self.labels.device)
+        for batch in order.split([len(each) for each in index_batches]):
+            yield RawBatch(self.features[batch], self.labels[batch], batch.new_empty(len(batch), 0))
+
+    @staticmethod
+    def augment(batch: RawBatch) -> tuple[Tensor, Tensor]:
+        return batch.images, batch.labels
+
+
+def rows_agree(one: Tensor, other: Tensor, tolerance: float) -> bool:
+    """Tell whether each row of one matrix is within `tolerance` times its length of the other's row."""
+    if one.shape != other.shape:
+        return False
+    return bool(((one - other).norm(dim=1) <= tolerance * other.norm(dim=1)).all())
+
+
+def cached_features(
+    path: Path, images: Images, encode: Callable[[Tensor], Tensor], batch_size: int, device: torch.device
+) -> FeatureSet:
+    """Compute the features in one job, while any others that want them wait.
+
+    Those in the cache are used only if `encode` gives the same again for a few images across the set.
+    """
+    on_gpu = device.type != "cpu"
+
+    @torch.no_grad()
+    def is_current(arrays: Arrays) -> bool:
+        rows = torch.from_numpy(np.linspace(0, len(images) - 1, CHECKED_IMAGES, dtype=np.int64))
+        fresh = torch.cat([encode(pixels).float().cpu() for pixels, _ in images.batches(batch_size, rows)])
+        kept = torch.from_numpy(arrays["features"])[rows]
+        tolerance = GPU_TOLERANCE if on_gpu or arrays.get("on_gpu") else CPU_TOLERANCE
+        return rows_agree(fresh, kept, tolerance)
+
+    @torch.no_grad()
+    def compute() -> Arrays:
+        log(f"Computing the features of {len(images):,} images, once, into {path}")
+        batches = []
+        with progress_bar() as bar:
+            task = bar.add_task("Features", total=len(images))
+            for pixels, labels in images.batches(batch_size):
+                # A copy, since a view of a transformer's first token would keep all the others alive.
+                batches.append((encode(pixels).to("cpu", torch.float32, copy=True), labels.cpu()))
+                bar.advance(task, len(labels))
+        features, labels = map(torch.cat, zip(*batches, strict=True))
+        return {"features": features.numpy(), "labels": labels.numpy(), "on_gpu": np.array(on_gpu)}
+
+    arrays = cached(path, compute, is_current)
+    return FeatureSet(*(torch.from_numpy(arrays[name]).to(device) for name in ("features", "labels")))

@@ -1,0 +1,107 @@
+"""When files last changed, and hashes of their content, which is read once for each change."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from hypexp.console import log, progress_bar
+from hypexp.data.cache import read_arrays, write_arrays, write_lock
+from hypexp.data.images.sources import hashes_of
+from hypexp.errors import UserError
+
+_THREADS = 16
+_FILES_AT_ONCE = 128
+# Files that take longer than this wait for a disk or a network. Threads would only slow quicker ones down.
+_SLOW_SECONDS_A_FILE = 1e-4
+_FILES_BETWEEN_SAVES = 100_000
+
+
+def sizes_and_times(root: Path, names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each file's size, and a time that changes whenever the file is written."""
+    facts = _for_each_file(_size_and_time, root, names, "Checking files")
+    sizes, times = np.concatenate([np.empty((0, 2), np.int64), *facts]).T.copy()
+    return sizes, times
+
+
+def content_hashes(root: Path, names: np.ndarray, cache: Path) -> np.ndarray:
+    """Return a hash of each file's bytes. The folder `cache` keeps them, so only changed files are read."""
+    sizes, times = sizes_and_times(root, names)
+    stamps = hashes_of(b"%s %d %d" % facts for facts in zip(names, sizes, times, strict=True))
+    path = cache / "contents.npz"
+    with write_lock(path):
+        known = read_arrays(path) or dict.fromkeys(("stamps", "hashes"), np.empty(0, np.int64))
+        new = np.flatnonzero(~np.isin(stamps, known["stamps"]))
+        if len(new) > _FILES_AT_ONCE:
+            log(f"Reading {len(new):,} files ({sizes[new].sum() / 2**30:,.1f} GiB) for their digest, once")
+        for start in range(0, len(new), _FILES_BETWEEN_SAVES):
+            rows = new[start : start + _FILES_BETWEEN_SAVES]
+            description = f"Reading files {start + 1:,} to {start + len(rows):,} of {len(new):,}"
+            hashes = _for_each_file(_hash, root, names[rows], description)
+            known["hashes"] = np.concatenate([known["hashes"], *hashes])
+            known["stamps"] = np.concatenate([known["stamps"], stamps[rows]])
+            write_arrays(path, known)
+    order = np.argsort(known["stamps"])
+    return known["hashes"][order[np.searchsorted(known["stamps"], stamps, sorter=order)]]
+
+
+def _size_and_time(path: bytes) -> tuple[int, int]:
+    stat = os.stat(path)  # noqa: PTH116 (a Path is slow)
+    # Copying and unpacking can keep a file's old modification time, but not its change time.
+    # A later modification time counts too: some file systems give the time of creation as the change time.
+    changed, modified = stat.st_ctime_ns, stat.st_mtime_ns
+    return stat.st_size, changed if modified <= changed else changed + modified
+
+
+def _hash(path: bytes) -> int:
+    digest = sha256()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        while chunk := file.read(2**16):
+            digest.update(chunk)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)
+
+
+def _for_each_file(
+    read: Callable[[bytes], object], root: Path, names: np.ndarray, description: str
+) -> list[np.ndarray]:
+    """Return the integers that `read` gives for each file, in pieces."""
+    prefix = os.fsencode(root) + b"/"
+
+    def read_piece(piece: np.ndarray) -> np.ndarray:
+        values = []
+        for name in piece.tolist():
+            try:
+                values.append(read(name if name.startswith(b"/") else prefix + name))
+            except OSError as error:
+                raise UserError(
+                    f"Cannot read {root / os.fsdecode(name)}: {error.strerror}. Check its permissions."
+                ) from error
+        return np.array(values, np.int64)
+
+    pieces = [names[start : start + _FILES_AT_ONCE] for start in range(0, len(names), _FILES_AT_ONCE)]
+    if len(pieces) <= _THREADS:
+        return [read_piece(piece) for piece in pieces]
+    results = []
+    with progress_bar() as bar:
+        task = bar.add_task(description, total=len(names))
+        for result in _in_threads_if_slow(read_piece, pieces):
+            results.append(result)
+            bar.advance(task, len(result))
+    return results
+
+
+def _in_threads_if_slow(
+    read_piece: Callable[[np.ndarray], np.ndarray], pieces: list[np.ndarray]
+) -> Iterator[np.ndarray]:
+    start, done = time.perf_counter(), 0
+    while done < len(pieces):
+        yield read_piece(pieces[done])
+        done += 1
+        if time.perf_counter() - start > max(done, _THREADS) * _FILES_AT_ONCE * _SLOW_SECONDS_A_FILE:
+            break
+    with ThreadPoolExecutor(_THREADS) as pool:
+        yield from pool.map(read_piece, pieces[done:])

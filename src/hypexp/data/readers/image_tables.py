@@ -1,0 +1,169 @@
+"""Tables with a row for each image, which names its file or holds its bytes."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import pandas as pd
+
+from hypexp.checks import require
+from hypexp.config.table import TableFile
+from hypexp.console import log_once
+from hypexp.data.images.image_files import EXTENSIONS
+from hypexp.data.readers import parquet
+from hypexp.data.readers.file_lookup import Paths, find_files
+from hypexp.data.readers.file_source import FileSource
+from hypexp.data.readers.folders import require_folder
+from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.table_folders import split_tables
+from hypexp.data.readers.tables.cells import is_parquet
+from hypexp.data.readers.tables.columns import ColumnChoice, LabelTable, plain_heading, read_table
+from hypexp.errors import UserError
+
+IMAGE_HEADINGS = (
+    r"image|img",
+    r"(image|img)?(file(name|path)?|path)s?|(image|img)(s|name)|fname|photo|picture",
+    r"(image|img|file)(id|index)",
+    r"id|name",
+)
+
+
+@dataclass(frozen=True)
+class ImageRows:
+    """A table's rows, indexed by table and row, with the text of each role and two more columns.
+
+    "name" is the image's path from `root`, or as it was typed; "matches" is how many files that could mean.
+    """
+
+    path: Path
+    root: Path
+    rows: pd.DataFrame
+    class_order: list[str]
+    image_columns: dict[str, int]  # the position in each table, if the images are inside
+
+    def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
+        """Return the images of some of the rows, unlabelled."""
+        names = _encoded(rows)
+        if self.image_columns:
+            shards = [
+                (Path(table), self.image_columns[table], each.index.get_level_values("row").to_numpy() - 1)
+                for table, each in rows.groupby(level="table", sort=False)
+            ]
+            return parquet.images_in_rows(self.root, shards, names, data_dir)
+        return FileSource.listed(self.root, names, data_dir, f"{self.path} {split}")
+
+
+def read_images(
+    file: TableFile, data_dir: Path, image: str | None = None, root: Path | None = None
+) -> FileSource:
+    """An unlabelled image for each row. A missing file is refused only when its picture is asked for."""
+    listed = read_rows(file, image, root, {})
+    rows, found = listed.rows, listed.rows["matches"] == 1
+    source = listed.source(rows[found], data_dir)
+    if found.all():
+        return source
+    names = _encoded(rows)
+    return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
+
+
+def read_rows(
+    file: TableFile, image: str | None, root: Path | None, others: Mapping[str, ColumnChoice]
+) -> ImageRows:
+    """Read a table's rows and find their images. `file` may be a folder of tables named after splits."""
+    path = Path(file.path)
+    columns = {
+        "image": ColumnChoice(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
+        **others,
+    }
+    splits = split_tables(path, file.prefix) if path.is_dir() else {path: ""}
+    frames: dict[str, pd.DataFrame] = {}
+    order, inside = [], {}
+    for each, split in splits.items():
+        table = read_table(replace(file, path=str(each)), columns)
+        if not frames:
+            _announce(table, path)
+            columns = _headed_as_in(table, columns)
+        frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
+        if split:
+            frame["split"] = split
+        if is_parquet(each) and parquet.holds_images(each, table.places["image"]):
+            inside[str(each)] = table.places["image"]
+        if is_parquet(each) and "label" in table:
+            names = parquet.class_names(each, table.places["label"])
+            frame["label"], order = [names.get(cell, cell) for cell in frame["label"]], [*names.values()]
+    rows = pd.concat(frames, names=["table", "row"]).fillna("")
+    require(len(rows) > 0, f"{path} has no rows below its header. Give it one for each image.")
+    if inside:
+        require(len(inside) == len(frames), f"Only some tables in {path} hold images. Move the others away.")
+        return ImageRows(path, path, rows.assign(name=_names_inside(rows, path), matches=1), order, inside)
+    home = root or Path(os.path.commonpath([each.parent for each in splits]))
+    require_folder(home, f"{file.prefix}root")
+    found = _files(rows["image"], home)
+    if root and not any(found):
+        found = _files(_from_shared_folder(rows["image"]), root)
+    return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {})
+
+
+def _headed_as_in(first: LabelTable, columns: dict[str, ColumnChoice]) -> dict[str, ColumnChoice]:
+    """Return column choices that hold a folder's other tables to the headings of its first.
+
+    Kaggle's test.csv has no labels, and no other column may pass for them.
+    """
+    headings = {
+        role: first.headings[place] for role, place in first.places.items() if place in first.headings
+    }
+    return columns | {
+        role: replace(columns[role], chosen=None, known=(plain_heading(heading),), optional=role != "image")
+        for role, heading in headings.items()
+    }
+
+
+def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
+    """Return the paths that were stored with the images or, if those do not tell them apart, their places."""
+    if rows["image"].is_unique:
+        return rows["image"]
+    home = path if path.is_dir() else path.parent
+    shards = {table: Path(table).relative_to(home) for table in rows.index.unique("table")}
+    return [f"{shards[table]}/row {row}" for table, row in rows.index]
+
+
+def _files(images: pd.Series, root: Path) -> list[Paths]:
+    """Find the files of each name. Where train/ and test/ both have it, train.csv means the first."""
+    tables = images.groupby(level="table", sort=False)
+    return [paths for table, names in tables for paths in find_files(root, names.tolist(), Path(table).stem)]
+
+
+def _from_shared_folder(images: pd.Series) -> pd.Series:
+    """Strip from absolute paths, which may be another machine's, the folder that they share."""
+    shared = os.path.commonprefix(images.tolist()).replace("\\", "/")  # noqa: RUF071 (cut at a slash below)
+    return images.str[shared.rfind("/") + 1 :] if PureWindowsPath(shared).root else images
+
+
+def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, prefix: str) -> pd.DataFrame:
+    typed = rows["image"].tolist()
+    if not any(len(paths) == 1 for paths in found):
+        if found[0]:
+            raise UserError(
+                f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
+                f"Name the images' folder with {prefix}root=FOLDER, or give the names their extensions."
+            )
+        raise UserError(
+            f"No image that {path} names, such as {typed[0]!r}, is in {root}. "
+            f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
+        )
+    names = [paths[0] if len(paths) == 1 else name for paths, name in zip(found, typed, strict=True)]
+    return rows.assign(name=pd.Series(names, rows.index, object), matches=[*map(len, found)])
+
+
+def _encoded(rows: pd.DataFrame) -> np.ndarray:
+    return np.array([*map(os.fsencode, rows["name"].tolist())], np.bytes_)
+
+
+def _announce(table: LabelTable, path: Path) -> None:
+    columns = (
+        f"the {role} is {repr(table.headings[place]) if place in table.headings else f'column {place}'}"
+        for role, place in table.places.items()
+    )
+    log_once(f"In {path}, {', '.join(columns)}.")

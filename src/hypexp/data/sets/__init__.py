@@ -1,1 +1,0 @@
-"""The built-in data sets. Each is found under data_dir in torchvision's layout, or downloaded."""
