@@ -17,6 +17,9 @@ from PIL import Image
 
 from hypexp.config.data import DatasetSettings
 from hypexp.data.datasets.download import Download
+from hypexp.data.draws import held_out_mask
+from hypexp.data.leaks import clusters_of
+from hypexp.data.manifest import Manifest
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
 
@@ -158,3 +161,10 @@ def wait_for(condition):
 def next_clock_tick():
     """File times come from a clock that moves every few milliseconds."""
     time.sleep(0.02)
+
+
+def hold_out(source, fraction, seed):
+    """The rest of a source, and what is held out of it."""
+    clusters = clusters_of(Manifest.of({"train": source}, ()), copies=False)
+    held = held_out_mask(source.labels, clusters, fraction, seed)
+    return source.take(np.flatnonzero(~held)), source.take(np.flatnonzero(held))

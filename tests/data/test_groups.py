@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hypexp.data.groups import grouped_by_name
 from hypexp.data.images.sources import ArraySource
 from hypexp.data.interface import file_names
+from hypexp.data.manifest import Manifest
 from hypexp.data.readers.torch_source import TorchSource
 from hypexp.data.splits import load_test
-from hypexp.data.subsets import held_out_mask, hold_out
-from tests.data.helpers import as_set, encode, load, noise, overview, refused, settings_for, write
+from tests.data.helpers import as_set, encode, hold_out, load, noise, overview, refused, settings_for, write
 
 
 def make_patients(folder, patients):
@@ -20,6 +19,10 @@ def make_patients(folder, patients):
     ):
         write(folder / name, encode(noise((folder.name, name))))
     return folder
+
+
+def grouped_by_name(source, pattern):
+    return Manifest.of({"train": source}, (), pattern).rows["group"].tolist()
 
 
 def patients_of(images):
@@ -40,7 +43,7 @@ def test_groups_go_whole_and_every_class_is_on_both_sides(seed, mixed):
 
 
 def test_a_seed_gives_the_same_groups_in_every_release():
-    """Groups 0 to 4 count under class 0, and the others under the rarer class 1. See test_subsets."""
+    """Groups 0 to 4 count under class 0, and the others under the rarer class 1. See test_draws."""
     groups, labels = np.r_[0:10, 5:10], np.repeat([0, 1], [10, 5])
     _, held = hold_out(ArraySource(groups, labels, groups=groups), 0.4, seed=0)
     assert held.groups.tolist() == [2, 4, 8, 9, 8, 9]
@@ -48,12 +51,7 @@ def test_a_seed_gives_the_same_groups_in_every_release():
 
 def test_groups_of_one_image_are_drawn_as_images_are():
     source = ArraySource(np.arange(10), np.repeat([0, 1], 5))
-    assert np.flatnonzero(held_out_mask(replace(source, groups=np.arange(10)), 0.4, 0)).tolist() == [
-        2,
-        4,
-        8,
-        9,
-    ]
+    assert hold_out(replace(source, groups=np.arange(10)), 0.4, 0)[1].images.tolist() == [2, 4, 8, 9]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +65,7 @@ def test_groups_of_one_image_are_drawn_as_images_are():
 )
 def test_a_pattern_sees_the_folders_only_if_it_has_a_slash(pattern, groups):
     names = np.array(["a/é/p1_0.png".encode(), b"b/y/p1_1.png"])
-    assert grouped_by_name(ArraySource(names, names, names), pattern).groups.tolist() == groups
+    assert grouped_by_name(ArraySource(names, names, names), pattern) == groups
 
 
 @pytest.mark.parametrize("augment", ["none", "imagenet"], ids=["device", "streamed"])
@@ -82,28 +80,28 @@ def test_patients_are_held_out_whole_and_found_again(root, data_dir, augment):
     )
 
 
-def test_a_group_in_two_given_splits_is_pointed_out(root, data_dir, capsys):
+def test_a_group_in_two_given_splits_is_left_out_of_the_test(root, data_dir, capsys):
     make_patients(root / "train", [1, 2, 3])
     make_patients(root / "test", [3, 4])
     out = overview(root, data_dir, capsys, group_pattern="(.+)_")
-    assert "4 groups (3/2): p1, p2, p3, p4" in out
-    assert "both the train and the test split, which can flatter the results: p3." in out
+    assert "4 groups (3/1): p1, p2, p3, p4" in out
+    assert "Leaving out 4 test images, such as a/p3_0.png." in out
+    assert patients_of(load(root, data_dir, group_pattern="(.+)_").test) == {"p4"}
 
 
 def test_other_groups_make_other_training_data(root, data_dir):
     """A resume would otherwise validate on images that it has trained on."""
     make_patients(root / "train", [1, 2])
     make_patients(root / "test", [3])
-    prints = [
-        load(root, data_dir, group_pattern=each).info.fingerprint.split("-") for each in ("(.+)_", "_.", None)
-    ]
+    found = (load(root, data_dir, group_pattern=each, allow_leaks=True) for each in ("(.+)_", "_.", None))
+    prints = [splits.info.fingerprint.split("-") for splits in found]
     assert [len({*each}) for each in zip(*prints, strict=True)] == [3, 1]
 
 
 @pytest.mark.parametrize(
     ("pattern", "words"),
     [
-        ("(", "no regular expression"),
+        ("(", "not a regular expression"),
         ("p1_", "finds no group in p2_0.png"),
         ("png", "No class has two groups"),
     ],

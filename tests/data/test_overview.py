@@ -2,14 +2,8 @@
 
 import shutil
 
-import numpy as np
 import pytest
 
-from hypexp.data.duplicates import identical_images
-from hypexp.data.images.sources import ArraySource
-from hypexp.data.readers import file_source, index
-from hypexp.data.readers.file_source import FileSource
-from hypexp.data.readers.torch_source import TorchSource
 from tests.data.helpers import encode, make_classes, make_splits, noise, overview, write
 
 
@@ -51,43 +45,10 @@ def test_a_nested_copy_is_pointed_out(root, tmp_path, data_dir, capsys):
     assert "10 images have identical copies in two classes" in overview(root, data_dir, capsys)
 
 
-@pytest.mark.parametrize("size", ["small", "heavy", "long"])
-def test_a_test_split_that_repeats_the_training_images_is_pointed_out(
-    root, data_dir, capsys, monkeypatch, size
-):
-    if size != "small":
-        monkeypatch.setattr(file_source, "READ_WHOLE_BYTES", 0)
-        monkeypatch.setattr(index, "SAMPLE_FILES", 4)
-    if size == "long":
-        monkeypatch.setattr(index, "CACHED_ABOVE", 5)
-    shutil.copytree(make_classes(root / "train"), root / "test")
-    out = overview(root, data_dir, capsys)
-    assert f"{4 if size == 'long' else 10} images have identical copies in two splits" in out
-    assert "two classes" not in out
-
-
-def test_a_copy_counts_once_it_is_held_out_or_has_another_label(root, data_dir, capsys):
+def test_a_copy_with_another_label_is_pointed_out(root, data_dir, capsys):
     for path in (make_splits(root) / "train/cat").iterdir():
         path.write_bytes(encode(noise("same")))
     assert "identical" not in overview(root, data_dir, capsys)
-    assert "One image has identical copies in two splits" in overview(
-        root, data_dir, capsys, val_fraction=0.2
-    )
     write(root / "train/dog/x.png", encode(noise("same")))
     out = overview(root, data_dir, capsys)
     assert "in two classes. For example, cat/000.png (train, cat) is dog/x.png (train, dog)." in out
-
-
-@pytest.mark.parametrize("kind", ["files", "arrays", "torch"])
-def test_images_that_differ_in_one_pixel_are_no_copies(root, data_dir, kind):
-    images = np.stack([noise(0, (3, 48, 48))] * 3)
-    images[1, 0, -1, 0] += 1  # A BMP begins with the last row, so the files end alike.
-    labels = np.zeros(3, np.int64)
-    for number, image in enumerate(images):
-        write(root / f"{number}.bmp", encode(image.transpose(1, 2, 0), "BMP"))
-    source = {
-        "files": lambda: FileSource.below(root, data_dir),
-        "arrays": lambda: ArraySource(images, labels),
-        "torch": lambda: TorchSource.of([*zip(images, labels, strict=True)], "it"),
-    }[kind]()
-    assert identical_images({"train": source})["row"].tolist() == [0, 2]

@@ -92,6 +92,9 @@ def show_accuracy(results: Mapping[str, Any]) -> None:
             count = results[f"data/{stem.partition('/')[0]}_count"]
             cells = [_cell(results, f"{stem}/{metric}", digits) for metric, (_, digits) in COLUMNS.items()]
             rows.append([stem.replace("/", ", "), f"{count:,}", *cells])
+    if not rows:
+        log("The model trained on every image, so none is left to measure it on.")
+        return
     print_table("", ["split", "images", *(heading for heading, _ in COLUMNS.values())], rows)
     if TEMPERATURE in results:
         fitted = f"The validation images give a temperature of {results[TEMPERATURE]:.3g}."

@@ -7,9 +7,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from hypexp import registry
+import numpy as np
+
 from hypexp.checks import require
-from hypexp.config.data import DatasetSettings, reader_of
+from hypexp.config.data import DatasetSettings
 from hypexp.config.embed import EmbedConfig
 from hypexp.config.identity import OOD, Inputs, digest_of, locations, same_content
 from hypexp.config.job import ClassifierConfig, JobConfig, ModelUseConfig, SavedRunConfig
@@ -19,10 +20,11 @@ from hypexp.config.predict import PredictConfig
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
-from hypexp.data.interface import DataInfo
-from hypexp.data.readers.table_folders import holds_split_tables
+from hypexp.data.interface import NO_HASHES, DataInfo, History
+from hypexp.data.readers.layout import settings_at
 from hypexp.data.readers.unlabelled import find_images
-from hypexp.data.splits import describe_splits, digest_of_test
+from hypexp.data.splits import describe_splits
+from hypexp.data.splitting import partition_of_run
 from hypexp.errors import UserError
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.models.changes import changes_to_model, require_same_code
@@ -30,6 +32,7 @@ from hypexp.models.trained import TrainedRun, open_trained_run
 from hypexp.models.weights_folder import digest_of_weights, digest_of_weights_folder
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.folder import RunFolder, has_progress, is_run
+from hypexp.training.ancestry import barred_images
 from hypexp.trees.embedding.saved import read_embed_run
 from hypexp.trees.loading import load_hierarchy, with_taxonomy
 
@@ -70,27 +73,23 @@ def model_inputs(config: TrainConfig) -> Read:
 
 def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSettings:
     """The run's data set, where it lies now. Nothing is augmented, so no augmentation's plugin is needed."""
-    own, path = trained.config.dataset, config.dataset.path
-    changes: dict[str, Any] = {"augment": "none", "crop_fraction": trained.info.crop_fraction}
-    if path and absolute(path) != own.path:
+    settings = replace(trained.config.dataset, augment="none", crop_fraction=trained.info.crop_fraction)
+    if config.dataset.path and absolute(config.dataset.path) != settings.path:
         # Under the run's root, another table's 0001.jpg would be the run's own image.
-        changes |= {"name": _reader_name(Path(absolute(path)), own), "root": None}
-        if changes["name"] != own.name:  # A table's headings are no keys of arrays.
-            changes |= dict.fromkeys(("image", "label", "group"))
-    typed = {key: value for key, value in asdict(config.dataset).items() if value is not None}
-    return replace(own, **changes | typed)
+        settings = settings_at(Path(absolute(config.dataset.path)), settings, root=None)
+    return replace(
+        settings, **{key: value for key, value in asdict(config.dataset).items() if value is not None}
+    )
 
 
-def _reader_name(path: Path, trained_on: DatasetSettings) -> str:
-    """A run on folders can be evaluated on a table, and a run on a table on folders."""
-    own = registry.find("dataset", trained_on.name)
-    if not (own and own.built_in):
-        return trained_on.name
-    if reader := reader_of(path):
-        return reader.name
-    if own.traits["files"] and path.is_dir():
-        return "table" if holds_split_tables(path) else "folder"
-    return trained_on.name
+def evaluated_history(config: SavedRunConfig, trained: TrainedRun) -> History | None:
+    """Return the record of the images that the run may not be tested on."""
+    return History(NO_HASHES, NO_HASHES, NO_HASHES) if config.dataset.allow_leaks else trained.history
+
+
+def seen_by(trained: TrainedRun) -> np.ndarray:
+    """Return the hashes that, when barred, draw a run's splits as it drew them."""
+    return trained.history.trained if trained.history and trained.config.init else NO_HASHES
 
 
 def relocated_config(run: RunFolder) -> dict[str, Any]:
@@ -103,7 +102,7 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
 
     for key, paths in locations(config).items():
         section, _, name = key.partition(".")
-        if began_in and name in ("path", "root"):
+        if began_in and name in ("path", "val_path", "test_path", "root"):
             config[section][name] = [*map(found, paths)] if isinstance(paths, list) else found(paths)
     return config
 
@@ -125,9 +124,13 @@ def _require_finished(trained: TrainedRun, config: ModelUseConfig) -> None:
     )
 
 
+def describe_training_data(config: TrainConfig) -> tuple[DataInfo, dict[str, str]]:
+    return describe_splits(config.dataset, Path(config.data_dir), barred_images(config))
+
+
 def _training_inputs(config: TrainConfig) -> Read:
-    info, splits = describe_splits(config.dataset, Path(config.data_dir))
     own, changes = model_inputs(config)
+    info, splits = describe_training_data(config)
     others = _ood_inputs(config, info, config.dataset) | own | _tree_inputs(config, info)
     return {"validation": ""} | splits | others, changes
 
@@ -141,7 +144,9 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
     inputs |= {
         "weights": digest_of_weights(trained.model.state_dict()),
         "train": trained.info.fingerprint.partition("-")[0],
-        "test": digest_of_test(dataset, data_dir, trained.info),
+        "test": partition_of_run(dataset, data_dir, trained.info, evaluated_history(config, trained)).digests[
+            "test"
+        ],
     }
     if isinstance(config, EvalConfig):
         inputs |= _tree_inputs(config, trained.info)
@@ -149,7 +154,7 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
         inputs |= _ood_inputs(config, trained.info, dataset)
         if config.ood.bank and any(score.takes("train") for score in config.ood.score_components()):
             with suppress(UserError):  # The command says how to do without the training images.
-                bank = describe_splits(dataset, data_dir)[1]["train"]
+                bank = describe_splits(dataset, data_dir, seen_by(trained))[1]["train"]
                 inputs["bank"] = "" if same_content(bank, inputs["train"]) else bank
     return inputs
 

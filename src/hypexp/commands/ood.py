@@ -12,9 +12,9 @@ from hypexp.commands.inputs import evaluated_dataset
 from hypexp.commands.saved import open_saved
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, SCORES_FILE, OodConfig
 from hypexp.console import log, print_table
-from hypexp.data.finding import WHOLE_FOLDER
 from hypexp.data.interface import Images
 from hypexp.data.readers.folders import require_folder
+from hypexp.data.splitting import WHOLE_FOLDER
 from hypexp.evaluation.ood.metrics import draw_size
 from hypexp.evaluation.ood.protocol import OodResult, score_arrays, score_model
 from hypexp.evaluation.ood.sets import OodSets

@@ -18,7 +18,7 @@ from hypexp.config.plain import from_plain
 from hypexp.config.predict import PredictConfig
 from hypexp.console import log, print_table, progress_bar
 from hypexp.data.images.augment import to_pixels
-from hypexp.data.images.decoding import Decoder, decode_batches
+from hypexp.data.images.decoding import Decoder, batches_of, decode_batches
 from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.listing import first_few
@@ -85,7 +85,7 @@ def _readable(
 ) -> Iterator[ReadImages]:
     """Yield batches of the images that can be read. The others go into `unreadable` with their causes."""
     count = len(source.labels)
-    batches = np.split(np.arange(count), range(batch_size, count, batch_size))
+    batches = batches_of(count, batch_size)
     with progress_bar() as bar:
         task = bar.add_task("Predicting", total=count)
         decoded = decode_batches(Decoder(source, image_format), batches, workers)

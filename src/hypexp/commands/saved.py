@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hypexp.commands.backends import note_plain_layers
-from hypexp.commands.inputs import evaluated_dataset
+from hypexp.commands.inputs import evaluated_dataset, evaluated_history, seen_by
 from hypexp.config.identity import same_content
 from hypexp.config.job import SavedRunConfig, TrainedModelConfig
 from hypexp.config.overrides import overrides_of
@@ -57,7 +57,7 @@ def temperature_for_new_images(trained: TrainedRun) -> float:
 def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, TrainedRun]:
     trained = open_model(config, job)
     dataset, data_dir = evaluated_dataset(config, trained), Path(config.data_dir)
-    test, record = load_test(dataset, data_dir, job.device, trained.info)
+    test, record = load_test(dataset, data_dir, job.device, trained.info, evaluated_history(config, trained))
     job.add_results(record)
     if not same_content(str(record["data/fingerprint"]), trained.info.fingerprint):
         _require_chosen(config, trained, "these are not the run's own test images")
@@ -69,7 +69,7 @@ def open_saved(config: SavedRunConfig, job: Job) -> tuple[ModelUnderTest, Traine
 
     def train() -> Images:
         try:
-            splits = load_splits(dataset, data_dir, job.device, with_test=False)
+            splits = load_splits(dataset, data_dir, job.device, with_test=False, seen=seen_by(trained))
         except UserError as error:
             raise UserError(
                 f"{error} Only fitted scores need training images: ood.bank=0 omits them."

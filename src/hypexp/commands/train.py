@@ -11,7 +11,7 @@ from hypexp.config.identity import require_unedited
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, plugin_components
 from hypexp.console import log
-from hypexp.data.interface import Images, Splits
+from hypexp.data.interface import NO_HASHES, Images, Splits
 from hypexp.data.readers.folders import require_folder
 from hypexp.data.splits import load_splits
 from hypexp.evaluation.ood.sets import OodSets
@@ -22,6 +22,7 @@ from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun, is_probed, open_trained_run
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.job import Job
+from hypexp.training.ancestry import seen_images
 from hypexp.training.fine_tuning import initial_model
 from hypexp.training.frozen import FrozenBackbone, frozen_backbone
 from hypexp.training.loop import Trainer
@@ -47,6 +48,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     )
     job.describe(parts=plugin_components(asdict(config)), probed=is_probed(config))
     with distributed.synchronised():
+        seen = seen_images(config)
         splits = load_splits(
             config.dataset,
             Path(config.data_dir),
@@ -54,6 +56,13 @@ def run(config: TrainConfig, job: Job) -> float | None:
             config.test,
             lazily=config.on_cached_features,
             overview=distributed.is_main(),
+            seen=NO_HASHES if seen is None else seen,
+        )
+        if seen is None:
+            splits = replace(splits, history=None)
+        require(
+            not config.test or splits.test is not None or config.attack.name == config.ood.name == "none",
+            "dataset.test_fraction=0 leaves no test images to attack or to score. Add attack=none ood=none",
         )
         require(
             config.test or splits.validation is not None,
@@ -98,7 +107,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     job.describe(cuda_graph=config.cuda_graph)
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
-    if not config.test:
+    if splits.test is None:
         show_accuracy(job.results)
     elif distributed.is_main():
         _evaluate(_tested(model, splits, config), trainer, frozen, job)

@@ -13,6 +13,7 @@ from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.search import Search, Tuning
 from hypexp.checks import require
 from hypexp.commands import train
+from hypexp.commands.inputs import describe_training_data
 from hypexp.compare.candidates import Candidate, choose_candidates
 from hypexp.compare.earlier import as_they_began
 from hypexp.compare.launcher import JobLauncher
@@ -30,13 +31,12 @@ from hypexp.jobs.launch import Launch, resume_command
 from hypexp.jobs.recording import record_inputs, recording, start_wandb
 from hypexp.jobs.request import Request
 from hypexp.models.build import build_model
-from hypexp.models.trained import open_trained_run
 from hypexp.report.build import print_report, write_report
 from hypexp.report.contents import compose
 from hypexp.report.summaries import difference_table
 from hypexp.runs.job import Job
 from hypexp.text import counted
-from hypexp.training.fine_tuning import leak_warning
+from hypexp.training.ancestry import barred_images
 from hypexp.trees.loading import with_taxonomy
 
 
@@ -76,6 +76,7 @@ def _train(config: CompareConfig, job: Job, jobs: JobLauncher) -> tuple[list[Sea
     candidates = as_they_began(candidates, config, job, jobs)
     if changes := job.record.get("changed_code"):
         notes.append(f"The code changed, and allow_changed_code=true pools the jobs anyway: {changes[0]}.")
+    _require_same_splits(candidates)
     trials: dict[str, Sequence[Values]] = {}
     for candidate in candidates:
         if candidate.entry in trials:
@@ -84,10 +85,6 @@ def _train(config: CompareConfig, job: Job, jobs: JobLauncher) -> tuple[list[Sea
         torch.manual_seed(candidate.config.seed)
         head = build_model(candidate.config, info, fetch_weights=False).head
         trials[candidate.entry] = sample_trials(candidate, head, config.trials)
-        if init := candidate.config.init:
-            leak = leak_warning(open_trained_run(init), candidate.config, info)
-            if leak and leak not in notes:
-                notes.append(leak)
     procedure = Procedure(
         config, candidates, trials, job.folder, config.wandb.group or job.record["wandb_group"]
     )
@@ -103,10 +100,30 @@ def _train(config: CompareConfig, job: Job, jobs: JobLauncher) -> tuple[list[Sea
         return procedure.run(jobs, count), notes
 
 
+def _require_same_splits(candidates: Sequence[Candidate]) -> None:
+    """Refuse models whose starting weights bar different images from testing, and any without a test set."""
+    require(
+        bool(candidates[0].config.dataset.test_fraction or candidates[0].config.dataset.folds)
+        or bool(describe_training_data(candidates[0].config)[1]["test"]),
+        "A comparison needs test images. Leave dataset.test_fraction=0 out.",
+    )
+    by_start = {candidate.config.init: candidate for candidate in candidates}
+    if len(by_start) > 1:
+        digests = [describe_training_data(each.config)[1] for each in by_start.values()]
+        require(
+            all(each == digests[0] for each in digests),
+            "The models' starting weights were trained on different ones of these images, so the models "
+            "would be tested on different ones.\nName images that none has seen with dataset.val_path and "
+            "dataset.test_path, or accept results that are too good with dataset.allow_leaks=true",
+        )
+
+
 def _describe_data(candidate: Candidate, overview: bool) -> DataInfo:
     config = candidate.config
     settings, data_dir = replace(config.dataset, workers=0), Path(config.data_dir)
-    splits = load_splits(settings, data_dir, "cpu", with_test=False, lazily=True, overview=overview)
+    splits = load_splits(
+        settings, data_dir, "cpu", with_test=False, lazily=True, overview=overview, seen=barred_images(config)
+    )
     return with_taxonomy(splits.info, config.taxonomy, data_dir)
 
 

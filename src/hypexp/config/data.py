@@ -52,6 +52,16 @@ class DatasetSettings(ComponentSettings):
         "Where your images are: a folder of class folders, a table or an .npz file. For a published set, it "
         "names a copy to read in place of the one under data_dir.",
     )
+    val_path: str | None = setting(
+        None,
+        "Validation images that lie apart from dataset.path: class folders, a table or an .npz file. They "
+        "replace any val split there.",
+    )
+    test_path: str | None = setting(
+        None,
+        "Test images that lie apart from dataset.path: class folders, a table or an .npz file. They replace "
+        "any test split there.",
+    )
     classes: Any = setting(
         None,
         "Train on these classes only: a list such as [cat,dog], or a number of classes to draw. The others "
@@ -105,8 +115,14 @@ class DatasetSettings(ComponentSettings):
     test_fraction: float = setting(
         0.2,
         "The share of each class that is held out for testing, if the data set has neither a test split nor "
-        "a val split.",
+        "a val split. 0 trains on every image, and tests on none.",
     )
+    folds: int = setting(
+        0,
+        "Divide a data set that has no test split into this many folds, and test on dataset.fold. Each class "
+        "is spread evenly, and groups and copies stay whole. 0 holds out dataset.test_fraction instead.",
+    )
+    fold: int = setting(0, "The fold that is held out for testing, from 0 to dataset.folds minus 1.")
     group_pattern: str | None = setting(
         None,
         "A regular expression that finds an image's group, such as its patient, in its file name: (.+)_ "
@@ -115,16 +131,28 @@ class DatasetSettings(ComponentSettings):
     limit: int = setting(
         0, "Use at most this many images of each split, from every class in proportion. 0 means all of them."
     )
+    shots: int = setting(
+        0,
+        "Train on at most this many images of each class. The validation and test images stay the same, and "
+        "a smaller draw lies within a larger one. 0 means all of them.",
+    )
+    allow_leaks: bool = setting(
+        False,
+        "Validate and test even on images that are copies of training images, share a group with one in your "
+        "own splits, or were seen by the run behind init=. The results are then too good.",
+    )
     split_seed: int = setting(
         0,
-        "The seed that draws the held-out images, dataset.classes and dataset.limit. It is separate from "
-        "seed, so runs with different seeds share one split.",
+        "The seed that draws the held-out images, the folds, dataset.classes, dataset.shots and "
+        "dataset.limit. It is separate from seed, so runs with different seeds share one split.",
     )
     workers: int | None = setting(None, WORKERS_TEXT)
 
     def __post_init__(self) -> None:
         component = registry.get("dataset", self.name, "dataset.name", training_sets())
-        self.path = absolute(self.path) if self.path else None
+        self.path, self.val_path, self.test_path = (
+            absolute(path) if path else None for path in (self.path, self.val_path, self.test_path)
+        )
         if component.traits.get("files") and self.path and (reader := reader_of(Path(self.path))):
             require(reader.name == component.name, f"{self.path} is read with dataset={reader.name}.")
         self._fill_image_format(component.traits)
@@ -148,7 +176,18 @@ class DatasetSettings(ComponentSettings):
                 "For files such as p07_left.png, write 'dataset.group_pattern=(.+)_'"
             ) from error
         fraction("dataset.val_fraction", self.val_fraction)
-        positive("dataset.test_fraction", self.test_fraction)
+        require(
+            not (self.val_path and self.val_fraction),
+            "dataset.val_path and dataset.val_fraction cannot go together. Add dataset.val_fraction=0",
+        )
+        require(
+            self.folds == 0 or self.folds > 1, f"dataset.folds must be 0, or 2 or more, not {self.folds}."
+        )
+        require(
+            0 <= self.fold < max(self.folds, 1),
+            f"dataset.fold={self.fold} needs more folds than dataset.folds={self.folds}. Folds count from 0.",
+        )
+        at_least("dataset.shots", self.shots, 0)
         fraction("dataset.test_fraction", self.test_fraction)
         at_least("dataset.limit", self.limit, 0)
         at_least("dataset.workers", self.workers or 0, 0)

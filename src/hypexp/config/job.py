@@ -154,6 +154,17 @@ class CopySettings(LabelTableOptions):
         "Other images to test on, or a copy of the run's own: class folders, a table or an .npz file. null "
         "means the images that the run was tested on.",
     )
+    test_path: str | None = setting(
+        None, "Images to test on, whatever split they are called. null means the test images at dataset.path."
+    )
+    group_pattern: str | None = setting(
+        None,
+        "A regular expression that finds an image's group in its file name. null means the run's, and '' "
+        "means no groups.",
+    )
+    allow_leaks: bool | None = setting(
+        None, "Test even on images that the run was trained or validated on. Otherwise they are left out."
+    )
     workers: int | None = setting(None, WORKERS_TEXT)
     encoding: str | None = setting(
         None, "The encoding of a text table, such as cp1252. null means the run's."

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from hypexp.data.images.augment import RawBatch
 from hypexp.data.images.pixels import ImageFormat
+
+NO_HASHES = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,22 @@ def shuffled_order(images: int, count: int, seed: int, full_batches_of: int | No
     return order.repeat(2)[: math.ceil(count / size) * size]
 
 
+class History(NamedTuple):
+    """The hashes of the images that a run has used. Its checkpoint keeps them."""
+
+    trained: np.ndarray  # by the run, or by any run that its weights came from
+    validated: np.ndarray
+    left_out: np.ndarray  # of its test split, as leaks
+
+
+class Pool(NamedTuple):
+    """The images from which those for training were drawn, and the positions of each draw."""
+
+    images: Images
+    train: np.ndarray
+    validation: np.ndarray  # empty unless they were drawn too
+
+
 @dataclass(frozen=True)
 class Splits:
     info: DataInfo
@@ -84,5 +102,5 @@ class Splits:
     validation: Images | None
     test: Images | None
     record: dict[str, str | int]  # for results.json: data/source, data/fingerprint, data/train_count, ...
-    # Of a streamed set: the training and validation images as one, and whether each is held out.
-    before_hold_out: tuple[Images, np.ndarray] | None = None
+    history: History | None = None  # None if the starting weights' is unknown
+    pool: Pool | None = None  # of a streamed set

@@ -15,7 +15,13 @@ from hypexp.data.interface import DataInfo, Images
 from hypexp.data.loading.placement import Placement, too_big_for_device
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.folders import require_folder
-from hypexp.data.readers.layout import Layout, call_for_layout, is_read_by_split, read_component
+from hypexp.data.readers.layout import (
+    Layout,
+    call_for_layout,
+    is_read_by_split,
+    read_component,
+    with_val_as_test,
+)
 from hypexp.errors import UserError
 
 
@@ -41,6 +47,7 @@ def read_ood_path(path: Path, settings: OodSettings, data_dir: Path) -> DatasetS
 
 def _test_images(layout: Layout) -> DatasetSource:
     """Read a set's test images, or all its images if it has no test split."""
+    layout = with_val_as_test(layout)
     return (layout.splits.get("test") or layout.training_split()).read(layout.classes())
 
 

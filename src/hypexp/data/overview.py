@@ -1,38 +1,47 @@
 """Logs a job's images before it trains: the classes, their counts, and whatever looks wrong."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import combinations
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from hypexp.console import log, logger, printable
-from hypexp.data.duplicates import identical_images
-from hypexp.data.finding import Found
-from hypexp.data.groups import groups_of
+from hypexp.data.leaks import clusters_of
+from hypexp.data.manifest import Manifest
 from hypexp.data.readers.classes import absent_classes
-from hypexp.data.readers.listing import SHOWN_NAMES, as_text, first_few
+from hypexp.data.readers.listing import SHOWN_NAMES, first_few
+from hypexp.data.splitting import Partition
+from hypexp.text import counted
 
 MOST_LISTED = 20  # classes
 
 
-def show_overview(found: Found, held: np.ndarray | None) -> None:
-    """Log the classes, groups and duplicates. `held` marks the training images kept for validation."""
-    _show_classes(found, _by_split({name: each.labels for name, each in found.splits.items()}, held))
-    groups = {name: each for name, source in found.splits.items() if (each := groups_of(source)) is not None}
-    if groups:
-        _show_groups(_by_split(groups, held))
-    for line in filter(None, (found.all_classes.doubt, *_on_duplicates(found, held))):
-        log(line)
+def show_overview(found: Partition) -> None:
+    manifest = found.manifest
+    splits = {name: part for name in ("train", "validation", "test") if (part := manifest.only(name))}
+    _show_classes(found, {name: part.labels for name, part in splits.items()})
+    if manifest.has_groups:
+        counts = _slashed(part.rows["group"].nunique() for part in splits.values())
+        names = manifest.only(*splits).rows["group"].dropna().unique().tolist()
+        log(f"{len(names):,} groups ({counts}): {first_few(names)}")
+    if found.all_classes.doubt:
+        log(found.all_classes.doubt)
+    show_leaks(manifest)
+    _show_disputed_labels(manifest)
 
 
-def _by_split(values: dict[str, np.ndarray], held: np.ndarray | None) -> dict[str, np.ndarray]:
-    if held is not None:
-        values = values | {"train": values["train"][~held], "validation": values["train"][held]}
-    return {name: values[name] for name in ("train", "validation", "test") if name in values}
+def show_leaks(manifest: Manifest) -> None:
+    """Log the images that are left out of an evaluation."""
+    for split in ("validation", "test"):
+        if leaks := manifest.only(f"{split} leak"):
+            log(
+                f"Leaving out {counted(len(leaks), f'{split} image')}, such as "
+                f"{printable(manifest.name_of(leaks.rows.index[0]))}. Each is a copy of an image that the "
+                "model sees elsewhere, or shares a group with one."
+            )
 
 
-def _show_classes(found: Found, labels: Mapping[str, np.ndarray]) -> None:
-    names, total = found.classes, len(found.all_classes.names)
+def _show_classes(found: Partition, labels: Mapping[str, np.ndarray]) -> None:
+    names, total = found.manifest.classes, len(found.all_classes.names)
     counts = np.stack([np.bincount(each, minlength=len(names)) for each in labels.values()])
     items = [f"{printable(name)} ({_slashed(each)})" for name, each in zip(names, counts.T, strict=True)]
     count = f"{len(names):,} of {total:,}" if total > len(names) else f"{len(names):,}"
@@ -48,37 +57,17 @@ def _show_classes(found: Found, labels: Mapping[str, np.ndarray]) -> None:
             log(f"The {split} split has no image of {first_few(absent)}.")
 
 
-def _show_groups(groups: Mapping[str, np.ndarray]) -> None:
-    names = {split: {*map(str, np.unique(each))} for split, each in groups.items()}
-    every = set.union(*names.values())
-    log(f"{len(every):,} groups ({_slashed(map(len, names.values()))}): {first_few(every)}")
-    for one, other in combinations(names, 2):
-        if shared := names[one] & names[other]:
-            log(
-                f"These groups are in both the {one} and the {other} split, which can flatter the results: "
-                f"{first_few(shared)}. Move each into one, or give no splits, and whole groups are held out."
-            )
-
-
-def _on_duplicates(found: Found, held: np.ndarray | None) -> Iterator[str]:
-    copies = identical_images(found.splits).sort_values("content", kind="stable")
-    copies["place"] = copies["split"]
-    if held is not None:
-        is_held = (copies["split"] == "train") & copies["row"].isin(np.flatnonzero(held))
-        copies.loc[is_held, "place"] = "validation"
-
-    def named(split: str, row: int, label: int, place: str) -> str:
-        names = getattr(found.splits[split], "names", None)
-        name = f"image {row}" if names is None else as_text(names[row])
-        return printable(f"{name} ({place}, {found.classes[label]})")
-
-    for column, where in (("place", "splits, which can flatter the results"), ("label", "classes")):
-        apart = copies.drop_duplicates(["content", column])
-        apart = apart[apart.duplicated("content", keep=False)]
-        if count := apart["content"].nunique():
-            one, other = (named(*each) for each in apart[["split", "row", "label", "place"]].to_numpy()[:2])
-            images = f"{count:,} images have" if count > 1 else "One image has"
-            yield f"{images} identical copies in two {where}. For example, {one} is {other}."
+def _show_disputed_labels(manifest: Manifest) -> None:
+    rows = manifest.rows.assign(content=clusters_of(manifest, groups=False))
+    labellings = rows[rows.duplicated("content", keep=False)].drop_duplicates(["content", "label"])
+    disputed = labellings[labellings.duplicated("content", keep=False)].sort_values("content", kind="stable")
+    if count := disputed["content"].nunique():
+        one, other = (
+            printable(f"{manifest.name_of(index)} ({row['split']}, {manifest.classes[row['label']]})")
+            for index, row in disputed[:2].iterrows()
+        )
+        images = f"{count:,} images have" if count > 1 else "One image has"
+        log(f"{images} identical copies in two classes. For example, {one} is {other}.")
 
 
 def _slashed(counts: Iterable[int]) -> str:

@@ -28,6 +28,8 @@ _PATHS = (
     "resume",
     "data_dir",
     "dataset.path",
+    "dataset.val_path",
+    "dataset.test_path",
     "dataset.root",
     "ood.root",
     "hierarchy.path",

@@ -10,7 +10,7 @@ import torch
 from hypexp.config.plain import from_plain, from_saved
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, require_loaded
-from hypexp.data.interface import DataInfo
+from hypexp.data.interface import DataInfo, History
 from hypexp.errors import UserError
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
@@ -29,6 +29,7 @@ class TrainedRun:
     epoch: int
     progress: dict[str, Any]  # what training needs in order to go on
     outputs: list[list[float]] = field(default_factory=list)  # as `probe` gave them when it was saved
+    history: History | None = None  # None if it is unknown
 
     @property
     def finished(self) -> bool:
@@ -43,7 +44,12 @@ def is_probed(config: TrainConfig) -> bool:
 
 def save_trained_run(folder: Path, run: TrainedRun) -> None:
     outputs = probe(run.model, run.info) if is_probed(run.config) else []
-    content = {"config": asdict(run.config), "data": asdict(run.info), "model": run.model.state_dict()}
+    content: dict[str, Any] = {
+        "config": asdict(run.config),
+        "data": asdict(run.info),
+        "model": run.model.state_dict(),
+    }
+    content["history"] = run.history and [torch.tensor(hashes) for hashes in run.history]
     save_checkpoint(
         folder, KIND, content | {"epoch": run.epoch, "progress": run.progress, "outputs": outputs}
     )
@@ -60,13 +66,16 @@ def open_trained_run(run: str | PathLike[str]) -> TrainedRun:
             model = build_model(config, info, restoring=True)
         _load_weights(model, content["model"], config, folder)
         model.classes, model.image_format = info.classes, info.image_format
-        return TrainedRun(
-            config, info, model.eval(), content["epoch"], content["progress"], content["outputs"]
-        )
+        epoch, progress, outputs = content["epoch"], content["progress"], content["outputs"]
+        return TrainedRun(config, info, model.eval(), epoch, progress, outputs, history_in(content))
     except (KeyError, RuntimeError) as error:
         raise UserError(
             f"{folder / CHECKPOINT} does not hold the model that it describes. Copy the run again."
         ) from error
+
+
+def history_in(checkpoint: dict[str, Any]) -> History | None:
+    return History(*(hashes.numpy() for hashes in checkpoint["history"])) if checkpoint["history"] else None
 
 
 def _load_weights(model: Classifier, state: dict[str, Any], config: TrainConfig, folder: Path) -> None:

@@ -31,6 +31,7 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
             migrated[section] = {**config[section], **missing}
     if "model" in config:
         migrated.setdefault("objective", "val/top1")
+        migrated["dataset"] = {"allow_leaks": True, **config.get("dataset", {})}  # So it keeps its splits.
     return migrated
 
 
@@ -60,7 +61,13 @@ def migrate_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:
     if results.get("calibration/temperature", 1) <= _LOWEST_TEMPERATURE:
         results = {key: value for key, value in results.items() if "calibrat" not in key}
     progress = content["progress"] | {"results": results}
-    return {"outputs": [], **content, "config": migrate_config(content["config"]), "progress": progress}
+    return {
+        "outputs": [],
+        "history": None,
+        **content,
+        "config": migrate_config(content["config"]),
+        "progress": progress,
+    }
 
 
 def _embedder_state(state: Mapping[str, Any], geometry: str) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import torch
 
 from hypexp import registry
 from hypexp.checks import require
-from hypexp.config.identity import same_content
 from hypexp.config.plain import flatten
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import chosen_components
@@ -66,34 +65,9 @@ def initial_model(config: TrainConfig, info: DataInfo, job: Job) -> Classifier:
     log(f"{taken}. The head is new, since {why_new}." if why_new else f"{taken}, the head included.")
     if misfits := [name for name in misfits if name not in head]:
         log(f"These are new, since their shapes differ: {first_few(misfits)}.")
-    for note in filter(None, (_take_curvature(source, model, config), leak_warning(source, config, info))):
+    if note := _take_curvature(source, model, config):
         log(note)
     return model
-
-
-def leak_warning(source: TrainedRun, config: TrainConfig, info: DataInfo) -> str:
-    """Return a warning if the starting weights may have seen images that are held out here, or else ""."""
-    then, now = asdict(source.config.dataset), asdict(config.dataset)
-    keys = ["test_fraction", "split_seed", "group", "group_pattern"]
-    if now["val_fraction"]:
-        keys += ["limit", "classes"]
-        if now["val_fraction"] > then["val_fraction"]:  # A smaller share lies within the one held out then.
-            keys.append("val_fraction")
-    same_place = (then["name"], then["path"]) == (now["name"], now["path"])
-    if same_place and (changed := [f"dataset.{key}" for key in keys if then.get(key) != now.get(key)]):
-        return (
-            f"The starting weights were trained on this data with another {' and '.join(changed)}, so they "
-            "may have seen images that are held out here, whose results would then be too good."
-        )
-    same_draw = same_content(source.info.fingerprint, info.fingerprint) or (
-        same_place and (then["limit"], then["classes"]) != (now["limit"], now["classes"])
-    )
-    if info.held_out and not same_draw and {*info.classes} & {*source.info.classes}:
-        return (
-            "The test images are drawn afresh. If the starting weights were trained on any of them, the "
-            "results are too good. A test split of your own rules that out."
-        )
-    return ""
 
 
 def _layers(model: Classifier) -> Layers:

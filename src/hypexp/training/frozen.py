@@ -3,14 +3,13 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor
 
 from hypexp import registry
 from hypexp.config.identity import Inputs, job_digest, result_settings
 from hypexp.config.train import TrainConfig
 from hypexp.console import log
-from hypexp.data.interface import DataInfo, Images, Splits
+from hypexp.data.interface import DataInfo, Images, Splits, groups_of
 from hypexp.data.loading.features import FeatureSet, cached_features
 from hypexp.data.loading.placement import MAX_RESIDENT_BYTES
 from hypexp.models.backbones.backbone import Backbone
@@ -54,15 +53,18 @@ class FrozenBackbone:
 
     def splits(self, images: Splits, digests: Inputs) -> Splits:
         """Return the splits with features in place of images. `digests` stands for their content."""
-        whole, held = images.before_hold_out or (images.train, None)
-        train = self.features_of(whole, digests["train"])
-        if held is not None:  # So that another val_fraction finds the same features.
-            train, validation = train.take(np.flatnonzero(~held)), train.take(np.flatnonzero(held))
-            features = replace(images, train=train, validation=validation, before_hold_out=None)
+        assert images.pool
+        pool = self.features_of(images.pool.images, digests["train"])  # So that other draws share them.
+        if len(images.pool.validation):
+            validation: Images | None = pool.take(images.pool.validation)
         else:
-            own = images.validation and self.features_of(images.validation, digests["validation"])
-            features = replace(images, train=train, validation=own)
-        return replace(features, test=images.test and self.features_of(images.test, digests["test"]))
+            validation = images.validation and self.features_of(images.validation, digests["validation"])
+        test = None
+        if images.test:
+            test = replace(self.features_of(images.test, digests["test"]), groups=groups_of(images.test))
+        return replace(
+            images, train=pool.take(images.pool.train), validation=validation, test=test, pool=None
+        )
 
 
 def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> FrozenBackbone | None:

@@ -175,9 +175,10 @@ class Trainer:
             last = copy_weights(model)
             load_weights(model, self.best_weights)
         progress = self.optimizer.state_dict() | {"results": self.results, "last_weights": last}
-        save_trained_run(
-            self.job.folder, TrainedRun(self.config, self.splits.info, model, self.epoch, progress)
+        run = TrainedRun(
+            self.config, self.splits.info, model, self.epoch, progress, history=self.splits.history
         )
+        save_trained_run(self.job.folder, run)
         if last:
             load_weights(model, last)
 
@@ -189,7 +190,7 @@ class Trainer:
     def _require_finite_model(self, row: dict[str, float]) -> None:
         """Refuse a model that has diverged in an epoch's last update, which no later loss would show."""
         weights = torch.stack([weight.isfinite().all() for weight in self.model.parameters()])
-        if not (weights.all() and math.isfinite(row["test/loss" if self.config.test else "val/loss"])):
+        if not (weights.all() and math.isfinite(row.get("test/loss", row.get("val/loss", 0.0)))):
             raise self._diverged("The model", self.epoch * len(self.sizes))
 
     def _diverged(self, what: str, step: int) -> UserError:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hypexp import register
+from hypexp.data.draws import held_out_mask
 from hypexp.data.images.sources import ArraySource
-from hypexp.data.subsets import hold_out
 
 
 @register.dataset(
@@ -16,5 +16,6 @@ def digits(split: str) -> ArraySource:
 
     data = load_digits()
     images = np.round(data.images * (255 / 16)).astype(np.uint8)[:, None]
-    train, test = hold_out(ArraySource(images, data.target.astype(np.int64)), 0.2, seed=0)
-    return train if split == "train" else test
+    labels = data.target.astype(np.int64)
+    held = held_out_mask(labels, np.arange(len(labels)), 0.2, seed=0)
+    return ArraySource(images, labels).take(np.flatnonzero(held if split == "test" else ~held))

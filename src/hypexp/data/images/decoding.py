@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from hypexp.console import progress_bar
 from hypexp.data.images.pixels import ImageFormat
-from hypexp.data.images.sources import Source
+from hypexp.data.images.sources import UNREAD, Source, pixel_hash
 from hypexp.errors import UserError
 
 MAX_DEFAULT_WORKERS = 8
+DECODED_AT_ONCE = 128
 
 
 class Decoded(NamedTuple):
@@ -59,10 +62,47 @@ class Decoder(Dataset):
 def decode_batches(
     decoder: Decoder, index_batches: Sequence[np.ndarray], workers: int | None, pin_memory: bool = False
 ) -> Iterator[Decoded]:
+    for batch in _loader(decoder, index_batches, workers, pin_memory):
+        if batch is None:
+            raise UserError(
+                "The processes that decode images ran out of shared memory. Lower dataset.workers (0 needs "
+                "none) or batch_size, or enlarge /dev/shm (in Docker, with --shm-size)."
+            )
+        yield batch
+
+
+def pixel_hashes(source: Source, workers: int | None) -> np.ndarray:
+    """Decode every picture and hash its pixels. One that cannot be read is named when it is loaded."""
+    batches = batches_of(len(source.labels), DECODED_AT_ONCE)
+    with progress_bar() as bar:
+        loader = _loader(_Hasher(source), batches, workers)
+        found = bar.track(loader, len(batches), description="Looking for copies")
+        return np.array([each for batch in found for each in batch], np.int64)
+
+
+def batches_of(count: int, size: int) -> list[np.ndarray]:
+    return np.split(np.arange(count), range(size, count, size))
+
+
+@dataclass(frozen=True)
+class _Hasher(Dataset):
+    source: Source
+
+    def __getitem__(self, indices: np.ndarray) -> list[int]:
+        hashes = [UNREAD] * len(indices)
+        for place, index in enumerate(indices.tolist()):
+            with suppress(UserError):
+                hashes[place] = pixel_hash(np.asarray(self.source.picture(index)))
+        return hashes
+
+
+def _loader(
+    dataset: Dataset, index_batches: Sequence[np.ndarray], workers: int | None, pin_memory: bool = False
+) -> DataLoader:
     workers = _default_workers() if workers is None else workers
     workers = min(workers, len(index_batches)) if len(index_batches) > 1 else 0
-    loader = DataLoader(
-        decoder,
+    return DataLoader(
+        dataset,
         batch_size=None,
         sampler=index_batches,
         num_workers=workers,
@@ -72,13 +112,6 @@ def decode_batches(
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # Otherwise each pass would move the global generator.
     )
-    for batch in loader:
-        if batch is None:
-            raise UserError(
-                "The processes that decode images ran out of shared memory. Lower dataset.workers (0 needs "
-                "none) or batch_size, or enlarge /dev/shm (in Docker, with --shm-size)."
-            )
-        yield batch
 
 
 def _default_workers() -> int:

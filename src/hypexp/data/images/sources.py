@@ -11,6 +11,8 @@ from PIL import Image
 from hypexp.config.identity import digest_of
 from hypexp.data.images.pixels import ImageFormat
 
+# An image is recognised by its file's bytes and by its pixels. A source may know only one of them.
+HASH_KINDS = ("bytes", "pixels")
 UNREAD = 0  # in the place of a hash
 
 
@@ -30,12 +32,30 @@ class DatasetSource(Source, Protocol):
     def digest(self) -> str:
         """Identify the pictures and their labels, wherever they are kept."""
 
-    def hashes(self, piece: bool) -> np.ndarray:
-        """Return `hashes_of` each picture or, if `piece`, of any piece of it that is quick to read."""
+    def hashes(self, workers: int | None = None) -> np.ndarray:
+        """Return a row of HASH_KINDS for each picture. `workers` decode them, if that is needed."""
 
 
 def hashes_of(contents: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(sha256(each).digest()[:8] for each in contents), np.int64)
+
+
+def pixel_hash(pixels: np.ndarray) -> int:
+    """Hash a uint8 picture of shape (height, width) or (height, width, channels), at its own size."""
+    if pixels.ndim == 3:
+        middle = pixels[len(pixels) // 2].tobytes()  # It tells most colour pictures from grey ones at once.
+        if pixels.shape[2] == 1 or (middle[::3] == middle[1::3] and (pixels == pixels[..., :1]).all()):
+            pixels = pixels[..., 0]
+    digest = sha256(b"%d %d" % pixels.shape[:2])
+    digest.update(np.ascontiguousarray(pixels).data)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)
+
+
+def hash_table(count: int, of_bytes: Any = UNREAD, of_pixels: Any = UNREAD) -> np.ndarray:
+    """Return what a source's `hashes` does, from the kinds that it knows."""
+    table = np.empty((count, len(HASH_KINDS)), np.int64)
+    table[:, 0], table[:, 1] = of_bytes, of_pixels
+    return table
 
 
 def take_rows(source: Any, indices: np.ndarray, *fields: str) -> Any:
@@ -61,9 +81,9 @@ class ArraySource:
     def digest(self) -> str:
         return digest_of(self.images, self.labels)
 
-    def hashes(self, piece: bool) -> np.ndarray:
-        parts = self.images[:, 0, self.images.shape[2] // 2] if piece else self.images
-        return hashes_of(part.tobytes() for part in parts)
+    def hashes(self, workers: int | None = None) -> np.ndarray:
+        pictures = self.images.transpose(0, 2, 3, 1)
+        return hash_table(len(pictures), of_pixels=[pixel_hash(picture) for picture in pictures])
 
     def fits(self, image_format: ImageFormat) -> bool:
         return self.images.shape[1:] == image_format.shape and image_format.crop_fraction == 1

@@ -24,6 +24,7 @@ class FeatureSet:
 
     features: Tensor  # float32, (images, dim), on the device
     labels: Tensor
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -84,4 +85,6 @@ def cached_features(
         return {"features": features.numpy(), "labels": labels.numpy(), "on_gpu": np.array(on_gpu)}
 
     arrays = cached(path, compute, is_current)
-    return FeatureSet(*(torch.from_numpy(arrays[name]).to(device) for name in ("features", "labels")))
+    return FeatureSet(
+        torch.from_numpy(arrays["features"]).to(device), torch.from_numpy(arrays["labels"]).to(device)
+    )

@@ -14,7 +14,7 @@ from hypexp.config.identity import digest_of
 from hypexp.console import progress_bar
 from hypexp.data.cache import Arrays, write_lock
 from hypexp.data.images.augment import Augmentation
-from hypexp.data.images.decoding import Decoder, decode_batches
+from hypexp.data.images.decoding import DECODED_AT_ONCE, Decoder, batches_of, decode_batches
 from hypexp.data.images.image_files import open_image
 from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import ArraySource, Source
@@ -27,7 +27,6 @@ from hypexp.errors import UserError
 from hypexp.files import write_text
 
 MAX_RESIDENT_BYTES = 2**30
-_DECODED_AT_ONCE = 128
 
 
 class _Unreadable(Exception):
@@ -86,7 +85,7 @@ class Placement:
     def _read_all(self, source: Source, image_format: ImageFormat) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield indices and their pixels. Go on past a bad file, so that one message names them all."""
         count = len(source.labels)
-        batches = np.split(np.arange(count), range(_DECODED_AT_ONCE, count, _DECODED_AT_ONCE))
+        batches = batches_of(count, DECODED_AT_ONCE)
         workers = self.workers if isinstance(source, FileSource) else 0
         failures: dict[int, str] = {}
         with progress_bar() as bar:

@@ -5,7 +5,7 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +18,9 @@ from hypexp import register
 from hypexp.checks import require
 from hypexp.config.identity import digest_of
 from hypexp.console import log_once
-from hypexp.data.images.sources import ArraySource, hashes_of, take_rows
+from hypexp.data.cache import cached
+from hypexp.data.images.decoding import pixel_hashes
+from hypexp.data.images.sources import ArraySource, hash_table, take_rows
 from hypexp.data.readers.folders import SPLIT_WORDS
 from hypexp.data.readers.layout import Layout
 from hypexp.data.readers.listing import first_few
@@ -49,9 +51,11 @@ class MappedSource:
     def take(self, indices: np.ndarray) -> "MappedSource":
         return take_rows(self, indices, "rows", "labels", "groups")
 
-    def hashes(self, piece: bool) -> np.ndarray:
-        parts = self.images[:, 0, self.images.shape[2] // 2] if piece else self.images
-        return hashes_of(_as_bytes(parts[row], self.scale).tobytes() for row in self.rows)
+    def hashes(self, workers: int | None = None) -> np.ndarray:
+        path = Path(self.images.filename).with_suffix(".npz")  # type: ignore[attr-defined]
+        every = replace(self, rows=np.arange(len(self.images)), labels=np.zeros(len(self.images), np.int64))
+        hashes = cached(path, lambda: {"pixels": pixel_hashes(every, workers)})["pixels"]
+        return hash_table(len(self.rows), of_pixels=hashes[self.rows])
 
     def digest(self) -> str:
         return digest_of(self.checksum, self.rows, self.labels)

@@ -13,13 +13,13 @@ from PIL import Image
 
 from hypexp.config.identity import WHOLE, digest_of
 from hypexp.data.cache import Arrays, cached
+from hypexp.data.images.decoding import pixel_hashes
 from hypexp.data.images.image_files import open_image, unreadable
-from hypexp.data.images.sources import hashes_of, take_rows
+from hypexp.data.images.sources import UNREAD, hash_table, take_rows
 from hypexp.data.readers.contents import content_hashes, sizes_and_times
 from hypexp.data.readers.index import CACHED_ABOVE, evenly_spaced, index_images
 
 READ_WHOLE_BYTES = 256 * 2**20
-_PIECE_BYTES = 4096
 _CACHE_FORMAT = "2"  # Raise it whenever the index changes its arrays, or a file would decode to other pixels.
 _WHOLE_TREE = ["."]
 
@@ -91,17 +91,14 @@ class FileSource:
         whole = self.derived("whole", lambda: {"digest": np.array(digest_of(self._content_hashes()))})
         return f"{digest}{WHOLE}{whole['digest']}"
 
-    def hashes(self, piece: bool) -> np.ndarray:
-        """Hash each file or, if `piece`, only its size and its end, where no header lies."""
+    def hashes(self, workers: int | None = None) -> np.ndarray:
+        """Hash each file's bytes, and its pixels if the set is small enough to be decoded whole anyway."""
 
-        def contents() -> Iterator[bytes]:
-            for index in range(len(self.labels)):
-                with self._open(index) as file:
-                    size = file.seek(0, os.SEEK_END)
-                    file.seek(max(0, size - _PIECE_BYTES) if piece else 0)
-                    yield b"%d " % size + file.read()
+        def compute() -> Arrays:
+            pixels = pixel_hashes(self, workers) if self.affordable() is self else UNREAD
+            return {"hashes": hash_table(len(self.labels), self._content_hashes(), pixels)}
 
-        return self.derived("hashes", lambda: {"hashes": hashes_of(contents())}, str(piece))["hashes"]
+        return self.derived("hashes", compute, "bytes and pixels")["hashes"]
 
     def _content_hashes(self) -> np.ndarray:
         return content_hashes(self.root, self.names, self.cache)

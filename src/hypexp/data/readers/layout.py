@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ import torch
 
 from hypexp import registry
 from hypexp.checks import require
-from hypexp.config.data import DatasetSettings
+from hypexp.config.data import DatasetSettings, reader_of
 from hypexp.data.images.sources import DatasetSource
 from hypexp.data.readers.advice import LayoutError
 from hypexp.data.readers.classes import Classes, classes_in, read_split
 from hypexp.data.readers.folders import find_splits, require_folder, unwrapped
+from hypexp.data.readers.table_folders import holds_split_tables
 from hypexp.data.readers.torch_source import Indexable, TorchSource, picture_and_label
 from hypexp.registry.outputs import blamed_on, require_type
 
@@ -47,6 +48,63 @@ class Layout:
 
 
 def layout_of(settings: DatasetSettings, data_dir: Path) -> Layout:
+    """Return the splits that the settings name, at dataset.path and at the two paths beside it."""
+    layout = _layout_at_path(settings, data_dir)
+    if not settings.test_path:
+        layout = with_val_as_test(layout)
+    splits = dict(layout.splits)
+    for split, path in (("val", settings.val_path), ("test", settings.test_path)):
+        if path:
+            splits[split] = _split_at(Path(path), split, settings, data_dir)
+    return replace(layout, splits=splits)
+
+
+def layout_for_testing(settings: DatasetSettings, data_dir: Path) -> Layout:
+    """Return a layout with the test split of `layout_of`, without opening what lies apart from that."""
+    if not settings.test_path:
+        return with_val_as_test(_layout_at_path(settings, data_dir))
+    path = Path(settings.test_path)
+    splits = {"test": _split_at(path, "test", settings, data_dir)}
+    return Layout(f"test images at {path}", path, splits, lambda: Classes((), str(path)))
+
+
+def with_val_as_test(layout: Layout) -> Layout:
+    """Let the val split stand in for a missing test split."""
+    splits = dict(layout.splits)
+    if "val" in splits and "test" not in splits:
+        splits["test"] = splits.pop("val")
+    return replace(layout, splits=splits)
+
+
+def _split_at(path: Path, split: str, settings: DatasetSettings, data_dir: Path) -> Split:
+    """Return the images that dataset.val_path or dataset.test_path names."""
+    key = f"dataset.{split}_path"
+    require(path.exists(), f"There is nothing at {path}. Check {key}.")
+    # Only the user's own readers: a published set's or a plugin's would look for its whole layout there.
+    own = settings if settings.name in ("folder", "table", "arrays") else DatasetSettings("folder", str(path))
+    splits = _layout_at_path(settings_at(path, own), data_dir).splits
+    name = split if split in splits else next(iter(splits))
+    require(
+        name == split or len(splits) == 1,
+        f"{path} has several splits, and none is called {split}. Point {key} at one of them.",
+    )
+    return splits[name]._replace(origin=path.name)
+
+
+def settings_at(path: Path, settings: DatasetSettings, **changes: Any) -> DatasetSettings:
+    """Return the settings that read the images at another path, which may be kept in another way."""
+    name, own = settings.name, registry.find("dataset", settings.name)
+    if own and own.built_in:  # A plugin reads its paths itself.
+        if reader := reader_of(path):
+            name = reader.name
+        elif own.traits["files"] and path.is_dir():
+            name = "table" if holds_split_tables(path) else "folder"
+    if name != settings.name:  # A table's headings are no keys of arrays.
+        changes |= dict.fromkeys(("image", "label", "group", "root"))
+    return replace(settings, name=name, path=str(path), val_path=None, test_path=None, **changes)
+
+
+def _layout_at_path(settings: DatasetSettings, data_dir: Path) -> Layout:
     component = registry.get("dataset", settings.name)
     names = component.traits["classes"]
     published = Classes(tuple(names), component.name, published=True) if names else None
@@ -126,15 +184,15 @@ def class_folders(
     unlabelled_test: bool = False,
     leaves: bool = False,
 ) -> Layout:
-    """Read a folder of class folders, or of splits that hold them. `val` stands in for a missing `test`.
+    """Read a folder of class folders, or of splits that hold them.
 
     With `leaves`, the classes are the innermost folders, and are named by their paths.
     """
     require_folder(path, "dataset.path")
     root = unwrapped(path)
     folders = find_splits(root)
-    if "val" in folders and ("test" not in folders or unlabelled_test):
-        folders["test"] = folders.pop("val")
+    if "val" in folders and unlabelled_test:
+        folders.pop("test", None)
 
     def read(folder: Path, classes: Classes) -> DatasetSource:
         return read_split(unwrapped(folder, classes.names), classes, data_dir, leaves)

@@ -38,13 +38,11 @@ def named_layout(
     splits: Mapping[str, Callable[[], ImagesAndClasses]],
     order: Sequence[str] = (),
 ) -> Layout:
-    """Return the layout of `splits`, which are read on demand. `val` stands in for a missing `test`.
+    """Return the layout of `splits`, which are read on demand.
 
     Classes are labelled in `order`, or else in the order of their numbers or names.
     """
     readers = {split: cache(read) for split, read in splits.items()}
-    if "test" not in readers and "val" in readers:
-        readers["test"] = readers.pop("val")
 
     def read(split: str, classes: Classes) -> DatasetSource:
         source, names = readers[split]()
@@ -58,7 +56,7 @@ def named_layout(
             return Classes(("",), str(path))
         return _classes(readers["train" if "train" in readers else "all"]().classes, path, order)
 
-    found = {split: Split(split if split in splits else "val", partial(read, split)) for split in readers}
+    found = {split: Split(split, partial(read, split)) for split in readers}
     return _NamedLayout(f"{name} at {path}", path, found, classes)
 
 

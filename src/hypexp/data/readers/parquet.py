@@ -18,7 +18,7 @@ from PIL import Image
 
 from hypexp.config.identity import digest_of
 from hypexp.data.images.image_files import open_image
-from hypexp.data.images.sources import take_rows
+from hypexp.data.images.sources import hashes_of, take_rows
 from hypexp.data.readers.file_source import FileSource, cache_for
 from hypexp.data.readers.tables.cells import holds_bytes, naming, tidied
 from hypexp.data.readers.unpacking import unpacked
@@ -38,7 +38,7 @@ class ParquetSource(FileSource):
         return open_image(self.path(index), self.files[self.rows[index]].as_py())
 
     def _content_hashes(self) -> np.ndarray:
-        return self.hashes(piece=False)
+        return hashes_of(self.files[row].as_py() for row in self.rows)
 
     @contextmanager
     def _open(self, index: int) -> Iterator[BinaryIO]:

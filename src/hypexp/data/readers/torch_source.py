@@ -17,7 +17,7 @@ from hypexp.checks import require
 from hypexp.config.identity import WHOLE, digest_of
 from hypexp.console import progress_bar
 from hypexp.data.images.image_files import as_8_bit, as_picture
-from hypexp.data.images.sources import UNREAD, hashes_of, take_rows
+from hypexp.data.images.sources import UNREAD, hash_table, pixel_hash, take_rows
 from hypexp.data.readers.classes import Classes
 from hypexp.data.readers.contents import content_hashes
 from hypexp.data.readers.file_source import READ_WHOLE_BYTES, cache_for
@@ -44,8 +44,9 @@ class TorchSource:
     indices: np.ndarray
     labels: np.ndarray
     digests: np.ndarray  # of each image; empty for those that a large set's sample left out
+    pixel_hashes: np.ndarray  # likewise
     groups: np.ndarray | None = None
-    # Of a sampled set: hashes the images at some of the Dataset's indices.
+    # Of a sampled set: returns the `hashes` of the images at some of the Dataset's indices.
     hash_all: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
@@ -72,17 +73,19 @@ class TorchSource:
     ) -> "TorchSource | None":
         """Read the images at `indices`. Return None if `targets` are not the labels, as under a transform."""
         labels, digests = np.zeros(len(dataset), np.int64), np.zeros(len(dataset), "S16")
+        hashes = np.full(len(dataset), UNREAD, np.int64)
         with progress_bar() as bar:
             for index in bar.track(indices.tolist(), description="Reading labels"):
                 picture, labels[index] = picture_and_label(dataset, index, what)
-                digests[index] = _digest_of_picture(picture)
+                pixels = np.asarray(picture)
+                digests[index], hashes[index] = digest_of(str(picture.size), pixels)[:16], pixel_hash(pixels)
         if targets is not None and not np.array_equal(targets[indices], labels[indices]):
             return None
         labels = labels if targets is None else targets.astype(np.int64)
         if (groups := getattr(dataset, "groups", None)) is not None:
             require(len(groups) == len(dataset), f"The groups of {what} are not one for each image.")
             groups = np.asarray(groups).astype(str)
-        return cls(dataset, what, np.arange(len(dataset)), labels, digests, groups)
+        return cls(dataset, what, np.arange(len(dataset)), labels, digests, hashes, groups)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -106,14 +109,16 @@ class TorchSource:
         return picture_and_label(self.dataset, int(self.indices[index]), self.what)[0]
 
     def take(self, indices: np.ndarray) -> "TorchSource":
-        return take_rows(self, indices, "indices", "labels", "digests", "groups")
+        return take_rows(self, indices, "indices", "labels", "digests", "pixel_hashes", "groups")
 
     def digest(self) -> str:
         digest = digest_of(self.digests, self.labels)
         return f"{digest}{WHOLE}{digest_of(self.hash_all(self.indices))}" if self.hash_all else digest
 
-    def hashes(self, piece: bool) -> np.ndarray:
-        return np.where(self.digests == b"", UNREAD, hashes_of(self.digests))
+    def hashes(self, workers: int | None = None) -> np.ndarray:
+        if self.hash_all is None:
+            return hash_table(len(self.labels), of_pixels=self.pixel_hashes)
+        return self.hash_all(self.indices)
 
 
 @dataclass(frozen=True)
@@ -161,10 +166,6 @@ def picture_and_label(dataset: Indexable, index: int, what: str) -> tuple[Image.
     return Image.fromarray(pixels.numpy()), label
 
 
-def _digest_of_picture(picture: Image.Image) -> str:
-    return digest_of(str(picture.size), np.asarray(picture))[:16]
-
-
 def _file_hasher(dataset: Indexable, data_dir: Path | None) -> Callable[[np.ndarray], np.ndarray] | None:
     """Hash the files of a set that lists (path, label) pairs in `samples`, as torchvision's do."""
     try:
@@ -175,18 +176,18 @@ def _file_hasher(dataset: Indexable, data_dir: Path | None) -> Callable[[np.ndar
         return None
     root, names = Path.cwd(), np.array(paths)
     cache = cache_for(root / os.fsdecode(paths[0]), data_dir)
-    return lambda indices: content_hashes(root, names[indices], cache)
+    return lambda indices: hash_table(len(indices), of_bytes=content_hashes(root, names[indices], cache))
 
 
 def _image_hasher(dataset: Indexable, what: str) -> Callable[[np.ndarray], np.ndarray]:
     """Read each image that is asked for once, since nothing else tells whether it has changed."""
-    digests = np.zeros(len(dataset), "S16")
+    hashes = np.full(len(dataset), UNREAD, np.int64)
 
     def hash_images(indices: np.ndarray) -> np.ndarray:
         with progress_bar() as bar:
-            for index in bar.track(indices[digests[indices] == b""].tolist(), description="Reading images"):
-                digests[index] = _digest_of_picture(picture_and_label(dataset, index, what)[0])
-        return digests[indices]
+            for index in bar.track(indices[hashes[indices] == UNREAD].tolist(), description="Reading images"):
+                hashes[index] = pixel_hash(np.asarray(picture_and_label(dataset, index, what)[0]))
+        return hash_table(len(indices), of_pixels=hashes[indices])
 
     return hash_images
 

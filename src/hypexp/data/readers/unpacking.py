@@ -19,7 +19,7 @@ def unpacked(file: Path, member: str, size: int, data_dir: Path, write: Callable
     path = data_dir / "cache" / digest_of(str(file.resolve()), member)[:16] / f"{state}.unpacked"
 
     def unpack() -> None:
-        for outdated in path.parent.glob("*.unpacked"):
+        for outdated in path.parent.glob("[!.]*"):
             outdated.unlink()
         require(
             size < shutil.disk_usage(path.parent).free,

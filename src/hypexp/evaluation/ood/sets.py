@@ -11,11 +11,11 @@ from hypexp import registry
 from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import digest_of, short_digest
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, OTHER_CLASSES, OodSettings
-from hypexp.data.finding import find_other_classes
+from hypexp.data.draws import cap
 from hypexp.data.images.sources import DatasetSource, DrawnSource, Source
 from hypexp.data.interface import DataInfo, Images
 from hypexp.data.ood_sets import like_test_images, read_ood_path, read_ood_set
-from hypexp.data.subsets import cap
+from hypexp.data.splitting import other_classes
 from hypexp.errors import UserError
 
 
@@ -50,7 +50,7 @@ class OodSets:
         try:
             if name == OTHER_CLASSES:
                 assert self.dataset
-                return find_other_classes(self.dataset, self.data_dir, self.info)
+                return other_classes(self.dataset, self.data_dir, self.info).source()
             return read_ood_set(name, self.info, self.data_dir, self.seed)
         except UserError as error:
             raise UserError(f"OOD set {name}: {error}") from error

@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from hypexp.data.draws import cap, fold_numbers
 from hypexp.data.images.sources import ArraySource
-from hypexp.data.subsets import cap, hold_out
+from tests.data.helpers import hold_out
 
 
 def numbered(*class_sizes):
@@ -38,3 +40,15 @@ def test_cap_keeps_every_class_in_proportion(limit, expected):
 def test_a_smaller_cap_is_part_of_a_larger_one():
     source = numbered(80, 18, 2)
     assert set(cap(source, 10, 0).images) < set(cap(source, 40, 0).images) != set(cap(source, 40, 1).images)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_keep_clusters_whole_and_share_out_each_class(seed):
+    random = np.random.RandomState(seed)
+    clusters = random.permutation(np.repeat(np.arange(103), random.randint(1, 4, 103)))
+    table = pd.DataFrame({"cluster": clusters, "label": clusters % 7})
+    table["fold"] = fold_numbers(table["label"].to_numpy(), clusters, 5, seed)
+    assert (table.groupby("cluster")["fold"].nunique() == 1).all()
+    each = table.drop_duplicates("cluster")
+    counts = pd.crosstab(each["label"], each["fold"])
+    assert counts.shape == (7, 5) and np.ptp(counts.to_numpy(), axis=1).max() == np.ptp(counts.sum()) == 1

@@ -1,0 +1,28 @@
+"""ImageNet, in the class folders that torchvision reads."""
+
+from pathlib import Path
+
+from hypexp import register
+from hypexp.data.readers.layout import Layout, class_folders
+from hypexp.errors import UserError
+
+
+@register.dataset(
+    "imagenet",
+    "ImageNet",
+    size=224,
+    channels=3,
+    augment="imagenet",
+    eps={"linf": "4/255", "l2": "3"},
+    ood_sets=("textures", "places365"),
+    streamed=True,
+)
+def imagenet(path: str | None, data_dir: Path, section: str) -> Layout:
+    # torchvision's ImageNet keeps train/ and val/ in the root that it is given.
+    usual = data_dir if (data_dir / "train" / "n01440764").is_dir() else data_dir / "imagenet"
+    if not path and not usual.is_dir():
+        raise UserError(
+            f"ImageNet cannot be downloaded. Put its train/ and val/ folders, each with a folder for every "
+            f"class, in {usual}, or say where they are with {section}.path=FOLDER."
+        )
+    return class_folders(Path(path or usual), data_dir, f"imagenet at {path or usual}", unlabelled_test=True)

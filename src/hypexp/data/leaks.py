@@ -1,0 +1,87 @@
+"""Finds the images that must stay on one side of a split, and those that a model has seen."""
+
+import numpy as np
+import pandas as pd
+
+from hypexp.data.images.sources import HASH_KINDS, UNREAD
+from hypexp.data.manifest import Manifest
+
+
+def clusters_of(manifest: Manifest, copies: bool = True, groups: bool = True) -> np.ndarray:
+    """Number the images from 0, so that those linked by a group or as copies of each other share a number.
+
+    Without copies, the numbers follow the groups' names or else the rows, which saved runs' draws rely on.
+    """
+    numbers = np.arange(len(manifest))
+    if groups and manifest.has_groups:
+        codes = manifest.rows["group"].cat.codes.to_numpy(np.int64)
+        numbers = np.unique(np.where(codes >= 0, codes, codes.max() + 1 + numbers), return_inverse=True)[1]
+    if not copies:
+        return numbers
+    links = np.concatenate([_links(manifest.rows[kind].to_numpy(), numbers) for kind in HASH_KINDS], axis=1)
+    if not links.size:
+        return numbers
+
+    from scipy.sparse import coo_array, csgraph  # Most sets have no copies, and are spared this import.
+
+    count = numbers.max() + 1
+    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)[numbers]
+
+
+def _links(hashes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Return pairs of numbers, as two rows, that chain together the images with each hash."""
+    known = np.flatnonzero(hashes != UNREAD)
+    order = known[np.argsort(hashes[known])]
+    same = hashes[order[1:]] == hashes[order[:-1]]
+    return np.stack([numbers[order[1:][same]], numbers[order[:-1][same]]])
+
+
+def hashes_in(manifest: Manifest) -> np.ndarray:
+    """Return the hashes by which these images are recognised, of every kind."""
+    hashes = manifest.rows[list(HASH_KINDS)].to_numpy()
+    return hashes[hashes != UNREAD]
+
+
+def is_among(manifest: Manifest, hashes: np.ndarray) -> np.ndarray:
+    """Mark the images whose file or whose pixels have one of the hashes."""
+    return manifest.rows[list(HASH_KINDS)].isin(hashes).any(axis=1).to_numpy()
+
+
+def with_their_clusters(marked: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Extend a mask to every image that shares a cluster with a marked one."""
+    return np.bincount(clusters, marked).astype(bool)[clusters]
+
+
+def without_leaks(manifest: Manifest, seen: np.ndarray, published: bool) -> Manifest:
+    """Leave out of each evaluation the images that are linked to training images, or to `seen` ones.
+
+    Validation images also make way for test images. A `published` set keeps the links that it came with.
+    """
+    training, testing, is_seen = manifest.is_in("train"), manifest.is_in("test"), is_among(manifest, seen)
+    if published and not is_seen.any():
+        return manifest
+    clusters = clusters_of(manifest)
+    if published:
+        leaks = with_their_clusters(is_seen, clusters) & ~with_their_clusters(training, clusters)
+        barred = {"test": leaks, "validation": leaks}
+    else:
+        barred = {
+            "test": with_their_clusters(training | is_seen, clusters),
+            "validation": with_their_clusters(training | is_seen | testing, clusters),
+        }
+    for split, leaks in barred.items():
+        manifest = manifest.moved(f"{split} leak", manifest.rows.index[leaks & manifest.is_in(split)])
+    return manifest
+
+
+def independent_groups(manifest: Manifest, copies: bool) -> np.ndarray | None:
+    """Name each image's cluster after its first image, or return None if every image stands alone."""
+    clusters = clusters_of(manifest, copies)
+    firsts = np.unique(clusters, return_index=True)[1]
+    if not manifest.has_groups and len(firsts) == len(manifest):
+        return None
+    names = pd.Series([f"image {first}" for first in firsts])
+    if manifest.has_groups:
+        names = manifest.rows["group"].iloc[firsts].astype(object).reset_index(drop=True).fillna(names)
+    return names.to_numpy(str)[clusters]
