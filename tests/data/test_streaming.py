@@ -89,7 +89,7 @@ def test_writing_to_a_batch_does_not_change_the_set(root, data_dir, augment):
 
 
 def test_workers_decode_a_resident_set_to_the_same_pixels(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "_DECODED_AT_ONCE", 3)
+    monkeypatch.setattr(placement, "DECODED_AT_ONCE", 3)
     assert_same_splits(load(root, tmp_path / "one", workers=2), load(root, tmp_path / "other"))
 
 

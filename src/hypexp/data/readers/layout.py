@@ -100,7 +100,7 @@ def settings_at(path: Path, settings: DatasetSettings, **changes: Any) -> Datase
         elif own.traits["files"] and path.is_dir():
             name = "table" if holds_split_tables(path) else "folder"
     if name != settings.name:  # A table's headings are no keys of arrays.
-        changes |= dict.fromkeys(("image", "label", "group", "root"))
+        changes |= {key: None for key in ("image", "label", "group", "root") if hasattr(settings, key)}
     return replace(settings, name=name, path=str(path), val_path=None, test_path=None, **changes)
 
 
