@@ -10,7 +10,7 @@ from hypexp.config.identity import may_change_on_resume, result_settings
 from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import TINY, run_cli
 from tests.commands.test_resume import assert_same_run, stop_before_saving
-from tests.data.helpers import encode, make_classes, noise, write
+from tests.data.helpers import make_classes
 from tests.registry.conftest import forget_plugins, plugin  # noqa: F401
 from tests.report.made_up import records, report_on, table
 from tests.runs.test_saved import LOGITS, SAVED, ramps
@@ -102,15 +102,6 @@ def test_a_users_whole_network_gets_a_new_last_layer_for_the_same_classes_in_ano
 
 
 @pytest.mark.slow
-def test_a_grown_folder_may_hold_out_what_the_run_has_seen(pets, tmp_path):
-    first = run_cli("train", f"init={CLIPPED}", *pets, *TINY, folder=tmp_path / "first")
-    words = ("train", f"init={first.folder}", *pets, *TINY)
-    assert "too good" not in first.out + run_cli(*words, folder=tmp_path / "same").out
-    write(tmp_path / "pets" / "cat" / "new.png", encode(noise("new")))
-    assert "too good" in run_cli(*words, folder=tmp_path / "grown").out
-
-
-@pytest.mark.slow
 def test_a_network_with_a_recipe_of_its_own_keeps_its_optimiser(tmp_path):
     run_cli("train", f"init={POINCARE}", *TINY, "dataset.limit=16", folder=tmp_path)
     config = RunFolder(tmp_path).config
@@ -120,8 +111,8 @@ def test_a_network_with_a_recipe_of_its_own_keeps_its_optimiser(tmp_path):
 @pytest.mark.slow
 def test_a_head_trains_on_the_cached_features_of_the_runs_backbone(tmp_path):
     words = ("recipe=frozen", "new_head=true", "dataset.val_fraction=0.25", "keep_best=true", "epochs=2")
-    result = run_cli("train", f"init={CLIPPED}", *TINY, *words, folder=tmp_path)
-    assert "cached features" in result.out and "dataset.val_fraction, so they may have seen" in result.out
+    result = run_cli("train", f"init={CLIPPED}", *TINY, "dataset.limit=400", *words, folder=tmp_path)
+    assert "cached features" in result.out
     assert all(same == name.startswith("backbone.network") for name, same in taken(CLIPPED, tmp_path).items())
 
 

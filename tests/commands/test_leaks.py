@@ -114,12 +114,20 @@ def test_the_images_of_a_run_without_a_record_are_worked_out_or_it_is_refused():
     )
 
 
-def test_fine_tuning_does_not_inherit_leave_to_leak():
+def test_models_whose_starting_weights_saw_other_images_are_not_compared():
     scatter("data", range(60))
-    train("parent", "data", "epochs=1", "dataset.test_fraction=0", "dataset.allow_leaks=true")
-    run_cli(
-        "train", "init=parent", "epochs=1", "dataset.test_fraction=0.2", folder=Path("child")
-    ).assert_refused("only 0")
+    assert train("parent", "data", "epochs=1", "dataset.split_seed=1", "dataset.val_fraction=0.5").code == 0
+    words = (
+        "compare",
+        "dataset=folder",
+        "dataset.path=data",
+        *MEMORISE[1:],
+        "epochs=1",
+        "trials=1",
+        "seeds=2",
+    )
+    refused = run_cli(*words, "models=[euclidean,euclidean init=parent]", folder=Path("compared"))
+    refused.assert_refused("would be tested on different ones")
 
 
 def test_a_learning_curve_is_reported_as_one():

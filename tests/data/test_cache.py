@@ -138,8 +138,12 @@ def test_a_full_disk_is_named_and_the_next_run_works(root, data_dir):
     make_splits(root)
     with refused("Cannot write", "Free some space"), disk_full_after(400_000):
         load(root, data_dir, size=128)
-    # The splits' digests are small, and were saved whole before the disk filled up.
-    assert [name for name in files_below(data_dir) if not re.search(r"-digest-\w+\.npz$", name)] == []
+    # The splits' digests and hashes are small, and were saved whole before the disk filled up.
+    assert [
+        name
+        for name in files_below(data_dir)
+        if not re.search(r"(-(digest|hashes)-\w+|contents)\.npz$", name)
+    ] == []
     assert len(load(root, data_dir, size=128).train) == 10
 
 

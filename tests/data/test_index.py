@@ -61,8 +61,9 @@ def test_files_that_the_sample_missed_are_decoded_again(listed, root, data_dir, 
     load(root, data_dir)
     next_clock_tick()
     for path in (root / "dog").glob("*.png"):
-        path.write_bytes(encode(noise("new")))
-    assert noise("new").transpose(2, 0, 1).tobytes() in as_set(load(root, data_dir).train)
+        path.write_bytes(encode(noise(path.name)))
+    after = load(root, data_dir)
+    assert noise("001.png").transpose(2, 0, 1).tobytes() in as_set(after.train) | as_set(after.test)
 
 
 def test_a_long_lists_digest_survives_a_copy_but_not_a_swap(listed, root, tmp_path, data_dir, monkeypatch):

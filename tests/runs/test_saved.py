@@ -72,6 +72,7 @@ def test_a_saved_comparison_takes_more_seeds_with_its_own_settings(tmp_path):
             saved.record["started"]
             == RunFolder(SECOND / "comparison/seeds" / saved.path.name).record["started"]
         )
+        assert added.config["dataset"]["allow_leaks"]
         assert added.finished and added.config["lr"] == saved.config["lr"]
         for key in ("head", "temperature"):
             assert added.config["model"][key] == saved.config["model"][key]
