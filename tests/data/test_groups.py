@@ -103,7 +103,7 @@ def test_other_groups_make_other_training_data(root, data_dir):
 @pytest.mark.parametrize(
     ("pattern", "words"),
     [
-        ("(", "no regular expression"),
+        ("(", "not a regular expression"),
         ("p1_", "finds no group in p2_0.png"),
         ("png", "No class has two groups"),
     ],
