@@ -8,6 +8,7 @@ import sys
 import pytest
 import yaml
 
+from hypexp.config.reference import describe_settings
 from hypexp.jobs.catalogue import COMMANDS, CONF
 from tests.cli import HYPEXP, TINY, run_cli, run_process
 
@@ -32,7 +33,12 @@ def test_help_shows_examples_and_settings(command):
     result = run_cli(command, "--help")
     assert result.code == 0, result.out
     assert f"hypexp {command} {COMMANDS[command].examples[0]}" in result.out
-    assert "log_checkpoint: false" in result.out
+    lines = result.out.splitlines()
+    assert len(lines) <= 60 and max(map(len, lines)) <= 110
+    shown, explained = " ".join(result.out.split()), describe_settings(COMMANDS[command].schema)
+    everything = " ".join(run_cli(command, "--help-all").out.split())
+    for key in explained.keys() - COMMANDS[command].groups:
+        assert explained[key].text in (shown if key in COMMANDS[command].settings else everything), key
 
 
 @pytest.mark.slow

@@ -77,4 +77,6 @@ def _choices(command: str, key: str) -> list[str]:
 def _entry(typed: str, text: str) -> list[str]:
     """Lay out a setting and its explanation in two columns."""
     first, indent = f"  {typed} ".ljust(COLUMN), " " * COLUMN
-    return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=indent) or [first]
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
+    ) or [first]
