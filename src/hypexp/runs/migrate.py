@@ -121,3 +121,11 @@ def _unambiguous(pairs: Iterable[tuple[Any, str]]) -> dict[Any, str]:
     different = set(pairs)
     counts = Counter(key for key, _ in different)
     return {key: value for key, value in different if counts[key] == 1}
+
+
+def has_uncounted_groups(results: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    """Tell whether a run's test images have groups of which it saved nothing. The settings are flat."""
+    if "data/test_left_out" in results:  # It has data/test_groups too, if there are any.
+        return False
+    named = (settings[key] for key in settings if key.endswith(("dataset.group", "dataset.group_pattern")))
+    return any(named) or " by group" in results.get("data/test_split", "")
