@@ -10,6 +10,7 @@ import torch
 
 from tests.cli import run_cli
 from tests.data.helpers import encode, noise, write
+from tests.report.made_up import report_on
 
 MEMORISE = ("model=euclidean", "backbone=lenet", "dataset.size=8", "dataset.augment=none", "report=false")
 LONG = ("epochs=25", "lr=0.003", "batch_size=32", "warmup=0")
@@ -123,9 +124,13 @@ def test_fine_tuning_does_not_inherit_leave_to_leak():
 
 
 def test_a_learning_curve_is_reported_as_one():
-    words = ("dataset.shots=1,4", "model=euclidean", "epochs=1", "report=false")
+    words = ("dataset.shots=0,1,4", "model=euclidean", "epochs=1", "report=false")
     assert run_cli("train", "-m", *words, folder=Path("curve")).code == 0
-    report = run_cli("report", "runs=curve", folder=Path("report"))
-    assert "Varied: dataset.shots" in report.out
+    (chapter,) = report_on("curve").chapters
+    assert "differ in dataset.shots. They form a learning curve" in chapter.notes[0]
+    assert [row[0] for row in chapter.tables[0].rows] == ["1", "4", "0"]
+    (panel,) = chapter.pictures[0].source().axes
+    ticks = sorted(zip(panel.get_xticks(), panel.get_xticklabels(), strict=True))
+    assert [label.get_text() for _, label in ticks] == ["1", "4", "all"]
     counts = [np.loadtxt(f"curve/{job}/test_classes.csv", str, delimiter=",")[:, 1] for job in (0, 1)]
     assert counts[0].tolist() == counts[1].tolist()

@@ -50,7 +50,7 @@ def test_balanced_accuracy_is_scikit_learns():
 
 def test_its_variance_over_test_sets_is_the_binomial_one_of_each_class():
     correct = np.concatenate([np.arange(900) < 810, np.arange(90) < 45, np.arange(10) < 2])
-    influence, count = of_balanced_accuracy(pd.DataFrame({"label_index": LABELS, "correct": correct}))
+    influence, count, *_ = of_balanced_accuracy(pd.DataFrame({"label_index": LABELS, "correct": correct}))
     assert np.square(influence).sum() == pytest.approx((0.09 / 900 + 0.25 / 90 + 0.16 / 10) / 9)
     assert count == 30
 

@@ -58,19 +58,23 @@ def analyse(config: ReportConfig) -> Analysis:
     if tuned or untuned:
         _check_names(config, [*tuned.values(), *untuned])
 
-    sections = [_analyse_tuned(tuned[folder], tuning, folder, config) for folder, tuning in tunings.items()]
-    sections += [_analyse_untuned(section, config) for section in untuned]
+    sections = [
+        _analyse_tuned(tuned[folder], tuning, folder, config, runs) for folder, tuning in tunings.items()
+    ]
+    sections += [_analyse_untuned(section, config, runs) for section in untuned]
     return Analysis(config, sections, runs, left_out)
 
 
-def _analyse_tuned(section: Section, tuning: Tuning, folder: Path, config: ReportConfig) -> SectionAnalysis:
+def _analyse_tuned(
+    section: Section, tuning: Tuning, folder: Path, config: ReportConfig, runs: Sequence[Run]
+) -> SectionAnalysis:
     asked = config.metrics or tuning.metrics
     baseline = config.baseline if config.baseline in by_model(section) else printable(tuning.baseline)
-    comparison = _compare(section, asked, baseline, config.margin or tuning.margin)
+    comparison = _compare(section, asked, baseline, config.margin or tuning.margin, runs)
     return SectionAnalysis(comparison, asked, tuning=tuning, folder=folder)
 
 
-def _analyse_untuned(section: Section, config: ReportConfig) -> SectionAnalysis:
+def _analyse_untuned(section: Section, config: ReportConfig, runs: Sequence[Run]) -> SectionAnalysis:
     wanted = config.select
     if wanted is None:
         # Only training runs have validation results to choose by.
@@ -79,13 +83,15 @@ def _analyse_untuned(section: Section, config: ReportConfig) -> SectionAnalysis:
     if keys := [key for key in section.keys if setting_name(key) in wanted]:
         selection = select(section, keys, config.objective)
         section = selection.section
-    comparison = _compare(section, config.metrics, config.baseline, config.margin or MARGIN)
+    comparison = _compare(section, config.metrics, config.baseline, config.margin or MARGIN, runs)
     return SectionAnalysis(comparison, config.metrics, selection)
 
 
-def _compare(section: Section, asked: Sequence[str], baseline: str | None, margin: float) -> Comparison:
+def _compare(
+    section: Section, asked: Sequence[str], baseline: str | None, margin: float, runs: Sequence[Run]
+) -> Comparison:
     metrics = section.present(asked) if asked else compared_metrics(section)
-    return compare_models(section, metrics, baseline, margin)
+    return compare_models(section, metrics, baseline, margin, runs)
 
 
 def _check_names(config: ReportConfig, sections: Sequence[Section]) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Literal
 
-from hypexp.analysis.influence import Influences
+from hypexp.analysis.influence import Influences, saved_groups
 from hypexp.analysis.metrics import Metric, get_metric
-from hypexp.analysis.records import group_by
+from hypexp.analysis.records import Run, group_by
 from hypexp.analysis.sections import Group, Section, distinct, varying
 from hypexp.analysis.statistics import (
     Contrast,
@@ -27,10 +27,20 @@ GEOMETRY_KEYS = (*MODEL_KEYS, "model.network", "model.head", "model.clip", "c", 
 RIEMANNIAN_GRADIENT = "model.riemannian_gradient"
 # By whether a model is curved and whether it is clipped.
 FLAT, CLIPPED, CURVED = (False, False), (False, True), (True, True)
+# The results that are measured on the test images begin with these.
+TESTED = ("test/", "attack/", "ood/")
 
 Pair = tuple[Group, Group]
 # Why a difference is called undecided, whatever its interval says.
-Withheld = Literal["failed seeds", "masked gradients", "stronger attacks", "scale", "scale with more seeds"]
+Withheld = Literal[
+    "failed seeds",
+    "masked gradients",
+    "stronger attacks",
+    "scale",
+    "scale with more seeds",
+    "unknown groups",
+    "one group",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +99,19 @@ class Comparison:
 
 
 def compare_models(
-    section: Section, metrics: Sequence[str], baseline: str | None, margin: float
+    section: Section, metrics: Sequence[str], baseline: str | None, margin: float, others: Sequence[Run] = ()
 ) -> Comparison:
-    influences = Influences()
+    """Compare the section's models. `others` are runs that may know the groups of its test images."""
     pairs = _with_steps(section, list(_pairs(section, baseline)))
+    test_groups = None
+    no_interval: Withheld | None = None
+    if pairs and section.has_test_groups:
+        test_groups = saved_groups(section.runs, others)
+        if test_groups is None:
+            no_interval = "unknown groups"
+        elif test_groups.max() == 0:
+            no_interval = "one group"
+    influences = Influences(test_groups)
     contrasts = {}
     for metric, (model, base) in product(metrics, pairs):
         if model.values(metric) and base.values(metric) and _task(model, metric) == _task(base, metric):
@@ -103,9 +122,12 @@ def compare_models(
     findings = []
     for (metric, model, base), found in contrasts.items():
         definition = definitions[metric]
+        withheld = no_interval if metric.startswith(TESTED) else None
+        if withheld:
+            found = Contrast(found.value, ())
         difference = within_reach(found.difference(confidence), metric)
         own_margin = margin if definition.margin is None else definition.margin
-        finding = Finding(metric, model, base, found, difference, definition, own_margin)
+        finding = Finding(metric, model, base, found, difference, definition, own_margin, withheld=withheld)
         findings.append(_judged(finding, confidence) if definition.direction else finding)
     comparison = Comparison(section, findings, baseline, confidence, margin, metrics)
     return replace(comparison, findings=[_controlled(finding, comparison) for finding in findings])
@@ -201,6 +223,8 @@ def _judged(finding: Finding, confidence: float) -> Finding:
     favoured = {"better": [pair], "worse": [pair[::-1]]}.get(outcome, [pair, pair[::-1]])
     undecided = replace(finding, verdict="undecided")
 
+    if finding.withheld:
+        return undecided
     if any(winner.failed for winner, _ in favoured):  # The mean of the seeds that survived is too good.
         return replace(undecided, withheld="failed seeds")
     if finding.metric.endswith("/robust_top1"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 from zipfile import is_zipfile
 
 import numpy as np
@@ -12,34 +13,48 @@ from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.ood_scores import read_score_pairs
 from hypexp.analysis.records import Run
 from hypexp.analysis.statistics import Sample
+from hypexp.config.identity import same_content
 from hypexp.config.ood import MEAN, SCORES_FILE
 from hypexp.evaluation.calibration import BINS
+from hypexp.evaluation.groups import effective_count, group_influence, group_numbers
 from hypexp.runs.image_table import IMAGE_TABLE, read_image_table
 
 # Results that are the mean of a column over its filled cells. A column named as a result needs no entry.
 MEANS = {"test/top1": "correct", "test/loss": "loss", "test/calibrated/loss": "calibrated_loss"}
 CONFIDENCES = {"test/ece": "confidence", "test/calibrated/ece": "calibrated_confidence"}
 
-# The influences, and the number of images that the result rests on.
-Found = tuple[np.ndarray, int]
+
+class Found(NamedTuple):
+    influence: np.ndarray  # of the test images or their groups, and then of any OOD images
+    size: float  # the number of images or groups that the result rests on
+    # For each test image, which of the result's equally weighted means it is in, or −1 for none.
+    strata: np.ndarray
+    groups: float = 0.0  # their effective number
 
 
 class Influences:
-    """Gives samples of runs' results with each image's influence. It reads each run's table only once."""
+    """Gives samples of runs' results with each image's influence. It reads each run's table only once.
 
-    def __init__(self) -> None:
+    Given the number of each test image's group, it gives each group's influence instead.
+    """
+
+    def __init__(self, groups: np.ndarray | None = None) -> None:
+        self._groups = groups
         self._table = cache(_read_table)
         self._found = cache(self._find)
 
     def sample(self, runs: Sequence[Run], metric: str) -> Sample:
         values = np.array([run.number(metric) for run in runs], dtype=float)
         found = [each for run in runs if (each := self._found(run, metric))]
-        if len(found) < len(runs) or len({len(influence) for influence, _ in found}) > 1:
+        if len(found) < len(runs) or len({len(each.influence) for each in found}) > 1:
             return Sample(values)
-        influence = np.stack([influence for influence, _ in found])
+        if self._groups is not None:
+            found = [by_group(each, self._groups) for each in found]
+        influence = np.stack([each.influence for each in found])
+        groups = min(each.groups for each in found)
         if not get_metric(metric).percent:
-            return Sample(values, influence)
-        return Sample(values, 100 * influence, 100 / min(count for _, count in found))
+            return Sample(values, influence, groups=groups)
+        return Sample(values, 100 * influence, 100 / min(each.size for each in found), groups)
 
     def _find(self, run: Run, metric: str) -> Found | None:
         if ood := re.fullmatch(r"ood/([^/]+)/([^/]+)/auroc", metric):
@@ -47,13 +62,41 @@ class Influences:
         table = self._table(run)
         confidence = CONFIDENCES.get(metric)
         if confidence in table:
-            return of_ece(table[confidence].to_numpy(float), table["correct"].to_numpy(float)), len(table)
+            influence = of_ece(table[confidence].to_numpy(float), table["correct"].to_numpy(float))
+            return Found(influence, len(table), np.zeros(len(table), int))
         if metric == "test/balanced_top1" and "correct" in table:
             return of_balanced_accuracy(table)
         name = MEANS.get(metric, metric)
         if name in table and table[name].count():
-            return of_mean(table[name].to_numpy(float)), int(table[name].count())
+            strata = np.where(table[name].isna(), -1, 0)
+            return Found(of_mean(table[name].to_numpy(float)), int(table[name].count()), strata)
         return None
+
+
+def saved_groups(runs: Sequence[Run], others: Sequence[Run]) -> np.ndarray | None:
+    """Return the number of each test image's group, or None if no run saved them.
+
+    Groups belong to the images, so any of the `others` that was tested on the same images can tell them.
+    Where runs group the images differently, the fewest groups are the safe choice.
+    """
+    digest = runs[0].inputs.get("test", "")
+    same_images = [run for run in others if same_content(run.inputs.get("test", ""), digest)]
+    for candidates in (runs, same_images):
+        counted = [run for run in candidates if "data/test_groups" in run.results]
+        for run in sorted(counted, key=lambda run: run.results["data/test_groups"]):
+            if "group" in (table := _read_table(run)):
+                return group_numbers(table["group"].to_numpy(str))
+    return None
+
+
+def by_group(found: Found, groups: np.ndarray) -> Found:
+    """Replace the test images' influences with those of their groups."""
+    strata, images = found.strata, len(groups)
+    summed = group_influence(found.influence[:images], groups, strata)
+    weights = np.where(strata < 0, 0, 1 / np.bincount(strata + 1)[strata + 1])
+    count = effective_count(groups, weights)
+    # Many small groups must not make a result look finer than its images do.
+    return Found(np.concatenate([summed, found.influence[images:]]), min(count, found.size), strata, count)
 
 
 def of_mean(values: np.ndarray) -> np.ndarray:
@@ -68,7 +111,8 @@ def of_balanced_accuracy(table: pd.DataFrame) -> Found:
     """
     classes = table["correct"].astype(float).groupby(table["label_index"])
     influence = classes.transform(lambda correct: of_mean(correct.to_numpy())) / classes.ngroups
-    return influence.to_numpy(), classes.ngroups * int(classes.size().min())
+    size = classes.ngroups * int(classes.size().min())
+    return Found(influence.to_numpy(), size, table["label_index"].to_numpy(int))
 
 
 def of_ece(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
@@ -100,7 +144,8 @@ def _of_ood(run: Run, name: str, score: str) -> Found | None:
     if not chosen:
         return None
     tests, sets = zip(*(of_auroc(*pair) for pair in chosen), strict=True)
-    return np.concatenate([np.sum(tests, axis=0), *sets]) / len(chosen), len(tests[0])
+    influence = np.concatenate([np.sum(tests, axis=0), *sets]) / len(chosen)
+    return Found(influence, len(tests[0]), np.zeros(len(tests[0]), int))
 
 
 def _read_table(run: Run) -> pd.DataFrame:

@@ -54,7 +54,7 @@ METRICS = {
     "val/balanced_top1": _percent("validation balanced %", "balanced validation accuracy"),
     "val/loss": Metric("validation loss", 3),
     "epoch": Metric("kept epoch", 1),
-    "train/top1": _percent("training top-1 %"),
+    "train/top1": _percent("training top-1 %", "training accuracy"),
     "train/loss": Metric("training loss", 3),
     "train/lr": Metric("learning rate"),
     "train/seconds": Metric("seconds", 1),

@@ -13,7 +13,7 @@ from hypexp.config.identity import MODEL_INPUTS, OOD, Inputs, Settings, under
 from hypexp.errors import UserError
 from hypexp.registry import KINDS
 from hypexp.runs.folder import CONFIG, SEEDS, RunFolder, find_runs, is_run
-from hypexp.runs.migrate import migrate_together
+from hypexp.runs.migrate import has_uncounted_groups, migrate_together
 from hypexp.text import is_number
 
 T = TypeVar("T")
@@ -68,6 +68,11 @@ class Run:
     def row_key(self) -> frozenset[tuple[str, Any]]:
         """A key that is equal for those runs of a section that differ in nothing but the seed."""
         return frozenset((key, value) for key, value in self.settings.items() if value is not None)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether its test images come in groups, such as patients or copies of one image."""
+        return "data/test_groups" in self.results or has_uncounted_groups(self.results, self.settings)
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
         """Return the values of these settings."""

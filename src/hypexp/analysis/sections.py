@@ -1,5 +1,6 @@
 """Sorts runs into sections by their data, and then into groups that differ only in the seed."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ from hypexp.analysis.statistics import Estimate, estimate
 from hypexp.config.attack import TOLERATED_PERCENT, WORST_CASE
 from hypexp.config.identity import Settings, changed_inputs
 from hypexp.text import MODEL_KEYS, describe, is_number, printable, without_folders
+
+SHOTS = "dataset.shots"
 
 
 @dataclass(eq=False)
@@ -95,6 +98,10 @@ class Section:
         return self.first.experiment
 
     @property
+    def has_test_groups(self) -> bool:
+        return any(run.has_groups for run in self.runs)
+
+    @property
     def components(self) -> list[dict[str, Any]]:
         """What the runs recorded about their plugins' components."""
         return [component for run in self.runs for component in run.record.get("parts", [])]
@@ -177,7 +184,12 @@ def _in_order(groups: Sequence[Group], keys: Sequence[str]) -> list[Group]:
     """Sort the groups so that controls come before the models that they control for."""
     models = group_by(groups, lambda group: group.model)
     places = {model: (min(group.geometry for group in own), model) for model, own in models.items()}
-    return sorted(groups, key=lambda group: (places[group.model], [*map(_rank, group.at(keys))]))
+
+    def rank(group: Group, key: str) -> tuple[Any, ...]:
+        value = group.settings.get(key)
+        return _rank(math.inf if (key, value) == (SHOTS, 0) else value)  # 0 shots means all the images.
+
+    return sorted(groups, key=lambda group: (places[group.model], [rank(group, key) for key in keys]))
 
 
 def _same_section(failure: Run, finished: Run) -> bool:

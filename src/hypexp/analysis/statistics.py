@@ -2,6 +2,7 @@
 
 All seeds are tested on the same images, so their spread says nothing of the luck in those images, and more
 seeds do not average it away. That share is read from what the seeds have in common, image by image.
+Where the images come in groups, a group takes the place of an image throughout.
 """
 
 import math
@@ -12,6 +13,8 @@ from statistics import fmean, stdev
 from typing import Literal, NamedTuple
 
 import numpy as np
+
+from hypexp.evaluation.groups import degrees_of_freedom
 
 CONFIDENCE = 0.95
 MOST_SEEDS = 1000
@@ -39,6 +42,7 @@ class Sample(NamedTuple):
     # A row's sum of squares is the result's variance over test sets.
     influence: np.ndarray | None = None
     step: float = 0.0  # what one image is worth, where the result counts images
+    groups: float = 0.0  # their effective number, if `influence` and `step` are those of groups
 
 
 class _Spread(NamedTuple):
@@ -55,6 +59,7 @@ class Contrast:
     spreads: tuple[_Spread, ...]  # one if the seeds are paired, and else one for each side
     image_variance: float = 0.0
     images: int = 0  # 0 if their share is unknown
+    groups: float = 0.0  # their effective number, if the variance is over groups of images
 
     @property
     def seeds(self) -> int:
@@ -71,7 +76,8 @@ class Contrast:
         from scipy.special import ndtri, stdtrit  # One run's report does without SciPy's import.
 
         level = (1 + confidence) / 2
-        square = stdtrit(self.images - 1, level) ** 2 * self.image_variance if self.images else 0.0
+        degrees = degrees_of_freedom(self.groups or self.images)
+        square = stdtrit(degrees, level) ** 2 * self.image_variance if self.images else 0.0
         for spread in self.spreads:
             count = max(seeds or 0, spread.seeds)
             measured = stdtrit(count - 1, level) ** 2 * spread.variance
@@ -119,6 +125,8 @@ def contrast(first: Sample, second: Sample, paired: bool) -> Contrast:
     shared = np.square(ours.mean(0) - theirs.mean(0)).sum() - sum(each.least / each.seeds for each in spreads)
     # Bonett and Price add an imagined image won by each side, since it proves little if no image differed.
     unseen = 2 * max(first.step, second.step) ** 2
+    if groups := min(first.groups, second.groups):  # The jackknife has allowed for their small number.
+        return Contrast(value, spreads, max(0.0, float(shared)) + unseen, images, groups)
     return Contrast(value, spreads, max(0.0, float(shared)) * images / (images - 1) + unseen, images)
 
 

@@ -18,6 +18,7 @@ from hypexp.models.trained import open_trained_run
 from hypexp.report.figures.adversarial import draw_eps_curve, draw_examples
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
+from hypexp.text import counted
 
 AUDIT_HEADINGS = {
     "fgsm": "FGSM",
@@ -57,7 +58,8 @@ def run_attack(
 
 def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistics: str, job: Job) -> None:
     survivors = {Eps("clean", 0.0): evaluation.outcome.correct} | evaluation.robust
-    rows = [(*eps, percent(flags), *confidence_interval(flags)) for eps, flags in survivors.items()]
+    groups = evaluation.outcome.groups
+    rows = [(*eps, percent(flags), *confidence_interval(flags, groups)) for eps, flags in survivors.items()]
     job.log_table("attack/table", ["label", "eps", "top1", "low", "high"], [list(row) for row in rows])
     count = len(evaluation.outcome.correct)
     remark = ", with batch statistics" if statistics == "batch" else ""
@@ -72,6 +74,8 @@ def _show_accuracies(evaluation: Evaluation, settings: AttackSettings, statistic
         ["eps", "top-1 %", "95% interval"],
         [[label, f"{top1:.2f}", f"{low:.2f} to {high:.2f}"] for label, _, top1, low, high in rows],
     )
+    if groups is not None:
+        log(f"The intervals count the {counted(len(np.unique(groups)), 'group')} that these images come in.")
     zero = percent(evaluation.outcome.zero_gradient)
     log(f"{zero:.1f}% of the images have a zero gradient.")
 

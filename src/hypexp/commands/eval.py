@@ -10,7 +10,7 @@ from hypexp.analysis.metrics import get_metric
 from hypexp.commands.saved import open_saved
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log, print_table
-from hypexp.data.interface import DataInfo, file_names
+from hypexp.data.interface import DataInfo, file_names, groups_of
 from hypexp.evaluation.disk import save_disk
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys, tree_results
@@ -70,7 +70,7 @@ def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job) -> Columns:
 
 def save_table(tested: ModelUnderTest, info: DataInfo, columns: Columns, job: Job) -> None:
     per_image = {name: values for name, values in columns.items() if values.ndim}
-    write_image_table(job.folder, file_names(tested.test), info.classes, per_image)
+    write_image_table(job.folder, file_names(tested.test), info.classes, per_image, groups_of(tested.test))
 
 
 def _cell(results: Mapping[str, Any], key: str, digits: int) -> str:

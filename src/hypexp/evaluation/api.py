@@ -59,7 +59,8 @@ def evaluate(
     to (batch, dim), unless the model is hypexp's; those that are fitted need `train` too. `settings` takes
     the command line's other keys, such as {"attack.steps": 10, "statistics": "batch"}. A temperature is
     fitted on `validation`, if that is given. A data set that names its classes is matched by name to
-    `classes`, which defaults to the model's own, or else to those of `train`.
+    `classes`, which defaults to the model's own, or else to those of `train`. If `dataset` has `groups`, one
+    for each image, the intervals count groups.
     """
     require(isinstance(model, nn.Module), f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     require(isinstance(ood or {}, Mapping), 'ood maps names to data sets. Write it like ood={"svhn": svhn}.')
@@ -109,6 +110,8 @@ def evaluate(
             config.seed,
         )
         results: dict[str, Any] = {"data/test_count": len(test), "data/class_count": count}
+        if test.groups is not None:
+            results["data/test_groups"] = len(set(test.groups))
         if validation is not None:
             held = UsersImages(validation, "validation", model, classes).with_classes(count)
             results |= calibrate(model, held, config.batch_size, config.statistics, config.seed)

@@ -6,6 +6,7 @@ from functools import cache
 from hashlib import sha256
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -37,6 +38,7 @@ class UsersImages:
             f"not a {type(dataset).__name__}.",
         )
         require(len(dataset) > 0, f"There are no images in {what}.")
+        self.groups = _groups(dataset, what) if labelled else None
         if labelled and classes is not None:
             dataset = _labelled_by_name(dataset, Classes(tuple(classes), "the model"), what)
         if hasattr(model, "image_format"):
@@ -83,6 +85,24 @@ def class_names(dataset: Any) -> list[str] | None:
     if getattr(dataset, "classes", None) is None or getattr(dataset, "target_transform", None):
         return None
     return [str(name) for name in dataset.classes]
+
+
+def _groups(dataset: Any, what: str) -> np.ndarray | None:
+    """Return each image's group as text, if the data set, or any that it is made of, has `groups`."""
+    if (groups := getattr(dataset, "groups", None)) is not None:
+        require(len(groups) == len(dataset), f"The groups of {what} are not one for each image.")
+        return np.asarray(groups).astype(str)
+    if isinstance(dataset, Subset):
+        groups = _groups(dataset.dataset, what)
+        return None if groups is None else groups[np.asarray(dataset.indices)]
+    if isinstance(dataset, ConcatDataset):
+        named = [own for each in dataset.datasets if (own := _groups(each, what)) is not None]
+        require(
+            len(named) in (0, len(dataset.datasets)),
+            f"Only some of the data sets in {what} have groups. Give `groups` to all of them, or to none.",
+        )
+        return np.concatenate(named) if named else None
+    return None
 
 
 def _labelled_by_name(dataset: Any, classes: Classes, what: str) -> Any:

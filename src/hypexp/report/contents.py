@@ -11,10 +11,11 @@ from hypexp.analysis.comparison import Comparison
 from hypexp.analysis.metrics import CURVE_POINT, get_metric
 from hypexp.analysis.records import LeftOut, Run, group_by
 from hypexp.analysis.search import Tuning
-from hypexp.analysis.sections import Section
+from hypexp.analysis.sections import SHOTS, Section, varying
 from hypexp.analysis.selection import Selection
 from hypexp.analysis.usual import headline_metrics
 from hypexp.config.identity import changed_inputs
+from hypexp.config.report import ReportConfig
 from hypexp.report import gallery, sentences, summaries, tuning
 from hypexp.report.figures.forest import MAX_ROWS, draw_forest
 from hypexp.report.figures.search import draw_search
@@ -33,6 +34,8 @@ ACTIVITIES = {
     "embed": "Embedding of",
     "compare": "Comparison on",
 }
+# The settings that choose among a data set's images.
+DRAWS = [f"dataset.{name}" for name in ("classes", "limit", "folds", "fold", "test_fraction", "split_seed")]
 
 
 @dataclass
@@ -66,7 +69,7 @@ class Report:
 def compose(analysis: Analysis) -> Report:
     runs, left_out = analysis.runs, analysis.left_out
     sections = [each.whole for each in analysis.sections]
-    chapters = [_chapter(each, analysis.config.x) for each in analysis.sections]
+    chapters = [_chapter(each, analysis.config, alone=len(sections) == 1) for each in analysis.sections]
     _tell_apart(chapters, analysis.sections)
 
     paths = [run.path for run in runs] + [each.run.path for each in left_out]
@@ -92,13 +95,19 @@ def _title(sections: Sequence[Section], folders: Sequence[str]) -> str:
     return ", ".join(Path(folder).name for folder in folders)
 
 
-def _chapter(analysis: SectionAnalysis, x: str | None) -> Chapter:
+def _chapter(analysis: SectionAnalysis, config: ReportConfig, alone: bool) -> Chapter:
     section, whole, comparison = analysis.section, analysis.whole, analysis.comparison
     command = "compare" if analysis.tuning else section.first.command
     chapter = Chapter(
         f"{slug(section.data_name)}_{command}",
         f"{ACTIVITIES[command]} {section.source}",
-        [_what_varied(whole), *_missing_rows(whole), *_pooling_notes(whole), *context(whole)],
+        [
+            _what_varied(whole, alone),
+            *sentences.data_notes(whole),
+            *_missing_rows(whole),
+            *_pooling_notes(whole),
+            *context(whole),
+        ],
         caption=f"{ACTIVITIES[command]} {section.short_source}",
     )
     if analysis.selection:
@@ -120,10 +129,12 @@ def _chapter(analysis: SectionAnalysis, x: str | None) -> Chapter:
         chapter.tables += summaries.usual_tables(section)
     if comparison.findings:
         _add_verdicts(chapter, comparison)
+        if any(finding.withheld == "unknown groups" for finding in comparison.findings):
+            chapter.caveats.append(sentences.how_to_find_groups(section, config.runs))
     else:
         chapter.findings = sentences.overview(comparison)
     chapter.tables += summaries.settings_tables(section)
-    chapter.pictures += gallery.pictures(section, drawn, x)
+    chapter.pictures += gallery.pictures(section, drawn, config.x)
 
     if analysis.tuning:
         _add_tuning(chapter, analysis.tuning, comparison)
@@ -168,17 +179,20 @@ def _add_tuning(chapter: Chapter, tuned: Tuning, comparison: Comparison) -> None
         chapter.methods = tuning.methods(tuned, comparison)
 
 
-def _what_varied(section: Section) -> str:
+def _what_varied(section: Section, alone: bool) -> str:
     varied = [setting_name(key) for key in section.keys]
     if len({run.seed for run in section.runs}) > 1:
         varied.append("seed")
     if not varied:
-        return f"This is one run, with seed {section.first.seed}."
+        subject = "This is" if alone else "This section has"
+        return f"{subject} one run, with seed {section.first.seed}."
     if len(section.runs) == 1:
         return f"One run finished, of several that differ in {listed(varied)}."
     note = f"The {len(section.runs):,} runs differ in {listed(varied)}."
     if covarying := section.covarying():
         note += f" Other settings change along with those: {', '.join(map(setting_name, covarying))}."
+    if SHOTS in section.keys:
+        note += f" They form a learning curve on one test set, where {SHOTS}=0 means all the training images."
     return note
 
 
@@ -204,7 +218,9 @@ def _tell_apart(chapters: Sequence[Chapter], analyses: Sequence[SectionAnalysis]
     for namesakes in group_by(pairs, lambda pair: pair[0].name).values():
         if len(namesakes) == 1:
             continue
-        for number, (chapter, analysis) in enumerate(namesakes, 1):
+        keys = _data_settings([analysis.whole for _, analysis in namesakes])
+        labels = [describe(analysis.section.first.settings, keys) for _, analysis in namesakes]
+        for number, ((chapter, analysis), label) in enumerate(zip(namesakes, labels, strict=True), 1):
             chapter.name += f"_{number}"
             if analysis.section.experiment:
                 chapter.title += f": {printable(analysis.section.experiment)}"
@@ -212,9 +228,18 @@ def _tell_apart(chapters: Sequence[Chapter], analyses: Sequence[SectionAnalysis]
             changed = {
                 each for _, other in namesakes for each in changed_inputs(data, other.section.first.data)
             }
-            if changed:
+            if not changed:
+                continue
+            if label:
+                chapter.title += f", {label}"
+                chapter.caption += f", {label}"
+            if not label or labels.count(label) > 1:
                 chapter.title += f" (data {printable('-'.join(filter(None, data.values())))})"
-                what = " or ".join(sorted(changed))
+            what = " or ".join(sorted(changed))
+            if keys:
+                varied = listed(map(setting_name, keys))
+                chapter.notes.append(f"The sections differ in {varied}, and so in their {what}.")
+            else:
                 chapter.notes.append(
                     f"Other runs used different {what} under this name, and are shown apart."
                 )
@@ -222,6 +247,12 @@ def _tell_apart(chapters: Sequence[Chapter], analyses: Sequence[SectionAnalysis]
         if analysis.folder and len(pairs) > 1:
             overrides = " ".join(RunFolder(analysis.folder).record["overrides"])
             chapter.title += printable(f", in {analysis.folder.name}: {overrides}".rstrip(": "))
+
+
+def _data_settings(sections: Sequence[Section]) -> list[str]:
+    """Return the settings that draw the images and differ between the sections, but not within any."""
+    within = {key for section in sections for key in varying(section.groups, DRAWS)}
+    return [key for key in varying([section.groups[0] for section in sections], DRAWS) if key not in within]
 
 
 def _left_out_table(left_out: Sequence[LeftOut], root: Path) -> Table:

@@ -9,7 +9,7 @@ from zipfile import is_zipfile
 from matplotlib.figure import Figure
 
 from hypexp.analysis.metrics import curve_points
-from hypexp.analysis.sections import Group, Section, distinct, swept_numbers
+from hypexp.analysis.sections import SHOTS, Group, Section, distinct, swept_numbers
 from hypexp.analysis.usual import main_scores, ood_scores
 from hypexp.checks import require
 from hypexp.config.attack import EXAMPLES_FILE
@@ -109,6 +109,8 @@ def final_results(section: Section, metrics: Sequence[str], x: str | None) -> It
         if len(distinct([group for group in section.groups if group.values(metric)], axis)) > 1:
             heading = section.metric(metric).heading.removesuffix(" %")
             caption = f"{heading[0].upper()}{heading[1:]} against {setting_name(axis)}.{_bands(section)}"
+            if axis == SHOTS:
+                caption = f"A learning curve. {caption}"
             yield Picture(
                 f"{slug(metric)}_by_{slug(axis)}", caption, partial(draw_sweep, section, axis, metric)
             )
@@ -148,8 +150,14 @@ def _curves(section: Section, name: str, choices: Sequence[Sequence[str]]) -> It
 
 
 def _own_figures(group: Group, label: str = "", suffix: str = "") -> Iterator[Picture]:
-    for png in sorted((group.runs[0].path / "figures").glob("*.png")):
-        yield Picture(slug(png.stem) + suffix, f"{CAPTIONS.get(png.stem, png.stem)} {label}".strip(), png)
+    run = group.runs[0]
+    for png in sorted((run.path / "figures").glob("*.png")):
+        caption = CAPTIONS.get(png.stem, png.stem)
+        if png.stem == "attack_curve" and "data/test_groups" in run.results:
+            caption = caption.replace("test images", "test groups")
+        elif png.stem == "attack_curve" and run.has_groups:
+            caption += " It ignores their groups, so it is too narrow. `hypexp attack` counts them."
+        yield Picture(slug(png.stem) + suffix, f"{caption} {label}".strip(), png)
 
 
 def _of_predictions(runs: Sequence[tuple[str, Path]], remark: str = "") -> Iterator[Picture]:

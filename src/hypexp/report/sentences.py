@@ -1,10 +1,11 @@
 """Says in plain sentences what a section's runs show, and what they cannot show."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from hypexp.analysis.comparison import CURVED, FLAT, Comparison, Finding, Withheld, other_changes
+from hypexp.analysis.comparison import CURVED, FLAT, TESTED, Comparison, Finding, Withheld, other_changes
 from hypexp.analysis.sections import Group, Section
 from hypexp.analysis.statistics import CONFIDENCE
 from hypexp.analysis.usual import FAIR_KNN
@@ -13,7 +14,6 @@ from hypexp.text import MODEL_KEYS, counted, listed, printable, setting_name
 
 # With more comparisons than this, only the wins and losses get a sentence, and at most this many.
 MAX_SENTENCES = 24
-_TESTED = ("test/", "attack/", "ood/")
 _ATTACK_ALIKE = "To attack both models alike, add attack.worst_case=true."
 _WITHHELD: dict[Withheld, str] = {
     "failed seeds": "Some seeds failed, and a mean without them may look too good.",
@@ -22,6 +22,8 @@ _WITHHELD: dict[Withheld, str] = {
     "scale": "No such difference shows after temperature scaling, so the size of the logits may explain it.",
     "scale with more seeds": "More seeds would decide it only if a difference also showed after temperature "
     "scaling.",
+    "unknown groups": "An interval must count the groups of the test images, which these runs did not save.",
+    "one group": "The test images are all of one group, and an interval needs two groups or more.",
 }
 
 
@@ -48,9 +50,11 @@ def verdicts(comparison: Comparison) -> list[str]:
 
 def overview(comparison: Comparison) -> list[str]:
     """State the first metric's result, or its range, for runs that compare no models."""
-    if not comparison.compared:
+    section = comparison.section
+    # A run that trained on every image has no test results.
+    key = next(iter(comparison.compared or section.present(["val/top1", "train/top1"])), None)
+    if key is None:
         return []
-    section, key = comparison.section, comparison.compared[0]
     metric = section.metric(key)
     groups = [group for group in section.groups if group.values(key)]
     groups.sort(key=lambda group: fmean(group.values(key)))
@@ -71,11 +75,52 @@ def overview(comparison: Comparison) -> list[str]:
 
 def interval_note(comparison: Comparison) -> str:
     note = f"The {CONFIDENCE:.0%} intervals allow for chance in the seeds"
-    if any(finding.contrast.images for finding in comparison.findings):
+    if any(finding.contrast.groups for finding in comparison.findings):
+        note += " and in the choice of test groups, and count groups rather than images"
+    elif any(finding.contrast.images for finding in comparison.findings):
         note += " and in the choice of test images"
     if len(comparison.findings) > 1:
         note += f". They are widened so that all {len(comparison.findings)} hold together"
     return f"{note}."
+
+
+def data_notes(section: Section) -> Iterator[str]:
+    """State how many groups the test images come in, and how many images were left out as leaks."""
+
+    def counts(key: str) -> list[int]:
+        return sorted({int(count) for run in section.runs if (count := run.number(key))})
+
+    def span(numbers: Sequence[int], noun: str) -> str:
+        most = counted(numbers[-1], noun)
+        return most if len(numbers) == 1 else f"{numbers[0]:,} to {most}"
+
+    if groups := counts("data/test_groups"):
+        yield f"The test images come in {span(groups, 'group')}."
+    for split, name, elsewhere in (("test", "test", "training"), ("val", "validation", "training or test")):
+        if left_out := counts(f"data/{split}_left_out"):
+            yield (
+                f"The results leave out {span(left_out, f'{name} image')}. Each is a copy of a {elsewhere} "
+                "image, shares a group with one, or was seen by the starting weights."
+            )
+    if all(run.results.get("data/test_count") == 0 for run in section.runs):
+        yield "No images were held out for testing, so there are no test results."
+
+
+def how_to_find_groups(section: Section, folders: Sequence[str]) -> str:
+    """Return the commands that give a report on these folders the groups of a section's test images."""
+    run = section.first
+    trained, overrides = str(run.path), []
+    if "source" in run.record:
+        trained = run.record["source"]["path"]
+        overrides = [word for word in run.overrides if word.startswith("dataset.")]
+    folder = f"outputs/groups-{run.inputs.get('test', '')[:6]}"
+    evaluate = ["hypexp", "eval", f'run="{trained}"', *overrides, f"hydra.run.dir={folder}"]
+    runs = ",".join(f'"{each}"' for each in (*folders, folder))
+    report = ["hypexp", "report", f"runs=[{runs}]"]
+    return printable(
+        "These runs did not save the groups of their test images, so there are no verdicts. To get them, "
+        f"evaluate one run and add it to the report: {shlex.join(evaluate)} && {shlex.join(report)}"
+    )
 
 
 def caveats(comparison: Comparison) -> Iterator[str]:
@@ -112,7 +157,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     without_images = [
         each.definition.name
         for each in findings
-        if each.metric.startswith(_TESTED) and each.difference.interval and not each.contrast.images
+        if each.metric.startswith(TESTED) and each.difference.interval and not each.contrast.images
     ]
     if without_images:
         yield (
@@ -175,6 +220,8 @@ def _what_would_decide(finding: Finding) -> str:
         return "Every seed gave the same difference, so there is no interval."
     if finding.more_seeds:
         return f"About {counted(finding.more_seeds, 'more seed')} would decide it."
+    if finding.contrast.groups:
+        return "More seeds would not decide it, because the test set has too few groups."
     if finding.contrast.images:
         return "More seeds would not decide it, because the test set is too small."
     return "No feasible number of seeds would decide it."

@@ -93,6 +93,8 @@ def difference_table(comparison: Comparison) -> Table:
         table.add_column(Column("verdict", "verdict"), [finding.verdict for finding in findings])
     if not all(finding.difference.interval for finding in findings):
         table.notes.append("An interval needs two seeds or more on each side, and some spread among them.")
+        if comparison.section.has_test_groups:
+            table.notes.append("It also needs two test groups or more, saved with the runs.")
     return table
 
 
@@ -116,6 +118,8 @@ def _accuracy_metrics(section: Section) -> list[str]:
     if (section.first.number("data/class_count") or 0) >= CLASSES_FOR_TOP5:
         metrics.append("test/top5")
     metrics += [*usual.accuracies(section, "val"), "test/loss", *users_metrics(section.components)]
+    if section.first.results.get("data/test_count") == 0:
+        metrics += ["train/top1", "train/loss"]
     if _keeps_best(section):
         metrics.append("epoch")
     metrics += ["model/distortion", "train/seconds", "embed/map", "embed/mean_rank", "embed/seconds"]

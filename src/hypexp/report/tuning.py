@@ -21,6 +21,10 @@ RECIPE = (
     "patience",
 )  # fmt: skip
 RANGE_SHIFT = 4  # the factor by which to move a range whose best trial lies at its end
+_GROUPS_METHOD = (
+    "The variance over groups is that of a jackknife which leaves out one group at a time, and its degrees "
+    "of freedom come from Kish's effective number of groups."
+)
 
 
 def selection_table(selection: Selection) -> Table:
@@ -95,14 +99,17 @@ def search_warnings(search: Search) -> Iterator[str]:
 
 def methods(tuning: Tuning, comparison: Comparison) -> str:
     """Describe a comparison as a paper's Methods section would."""
+    grouped = any(finding.contrast.groups for finding in comparison.findings)
+    units = "test groups" if grouped else "test images"
     sentences = [
         _setup_sentence(tuning, comparison.section),
         *tuning.notes,
         *_search_sentences(tuning),
         f"Each model was then trained with {counted(len(tuning.searches[0].runs), 'new seed')}.",
         f"Differences from {comparison.baseline} are paired by seed and by test image.",
-        "Each interval combines the variance over seeds with the variance over test images that the seeds "
+        f"Each interval combines the variance over seeds with the variance over {units} that the seeds "
         "share, and weights each by its own t quantile.",
+        *([_GROUPS_METHOD] if grouped else []),
         f"The intervals hold together at {CONFIDENCE:.0%}, by Bonferroni's correction for "
         f"{counted(len(comparison.findings), 'comparison')}.",
         "A model is better or worse if the interval excludes zero.",
@@ -117,6 +124,8 @@ def _setup_sentence(tuning: Tuning, section: Section) -> str:
     first = section.first
     counts = [first.results.get(f"data/{split}_count", 0) for split in ("train", "val", "test")]
     images = "{:,} training, {:,} validation and {:,} test images".format(*counts)
+    if groups := first.results.get("data/test_groups"):
+        images += f", the last in {counted(groups, 'group')}"
     shared = [key for key in RECIPE if first.settings.get(key) and len(distinct(section.groups, key)) == 1]
     recipe = listed(f"{key}={setting_value(key, first.settings[key])}" for key in shared)
     models = listed(search.model for search in tuning.searches)

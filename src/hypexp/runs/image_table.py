@@ -14,17 +14,23 @@ from hypexp.files import write_text
 
 IMAGE_TABLE = "test_images.csv"
 CLASS_TABLE = "test_classes.csv"
-_TEXT = ("file", "label", "prediction", "class")
+_TEXT = ("file", "label", "prediction", "class", "group")
 # A spreadsheet would run text that starts like a formula, and would respell 0007, 1e5 or 1-2 as a number or
 # a date. An apostrophe in front keeps either text. A short whole number looks the same without one.
 _NEEDS_APOSTROPHE = re.compile(r"['=+\-@\s]|(?!(0|[1-9]\d{0,10})$)[$(.]?\d[\d.,:/%eE+\-) ]*$")
 
 
 def write_image_table(
-    folder: Path, files: Sequence[str], classes: Sequence[str], columns: Mapping[str, np.ndarray]
+    folder: Path,
+    files: Sequence[str],
+    classes: Sequence[str],
+    columns: Mapping[str, np.ndarray],
+    groups: np.ndarray | None = None,
 ) -> None:
     """Write a row for each test image and, if there are predictions, a table of the classes."""
     table = pd.DataFrame({"index": range(len(files)), "file": text_cells(files)})
+    if groups is not None:
+        table["group"] = text_cells(groups.tolist())
     if "label_index" in columns:
         names, labels = text_cells(classes), columns["label_index"]
         table["label"], table["prediction"] = names[labels], names[columns["prediction_index"]]

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from hypexp.evaluation.attacks.plans import AttackPlan, Attempt
 from hypexp.evaluation.attacks.robustness import AttackOutcome, AttackSetup, percent, run_plans
 from hypexp.evaluation.attacks.target import Budget
 
-# A sign must also be on more images than this.
+# A sign must also be on more images than this. Where there are groups, this and MIN_CORRECT count groups.
 TOLERATED_IMAGES = 2
 # Trying several classes beats the cross-entropy even where gradients are sound, most where accuracy falls
 # steeply with eps. That sign must also exceed these: of all the images, and of those still standing.
@@ -38,6 +39,7 @@ class Audit:
     top1: dict[str, dict[str, float]]  # by eps label, then by attack; "worst" is each image's worst case
     signs: list[str]
     survivors: dict[Eps, Tensor]  # for each audited image, whether it survived every attack
+    grouped: bool = False  # whether `correct` counts the groups that have a correctly classified image
 
     @property
     def verdict(self) -> str:
@@ -52,7 +54,10 @@ class Audit:
         if not self.top1:
             return "The audit needs an eps above 0."
         if self.correct < MIN_CORRECT:
-            return f"The audit needs {MIN_CORRECT} correctly classified images, and had {self.correct}."
+            needed = (
+                "groups with a correctly classified image" if self.grouped else "correctly classified images"
+            )
+            return f"The audit needs {MIN_CORRECT} {needed}, and had {self.correct}."
         label, top1 = max(self.top1.items(), key=lambda item: item[1]["reported"] - item[1]["worst"])
         explanation = f"No sign of gradient masking on {self.count} images."
         if top1["reported"] - top1["worst"] > TOLERATED_PERCENT:
@@ -67,10 +72,10 @@ def suspects_masking(
     setup: AttackSetup, settings: AttackSettings, outcome: AttackOutcome, reported: Mapping[Eps, Tensor]
 ) -> bool:
     """Tell whether a brief audit finds a sign of masking, at the largest eps whose result is in doubt."""
-    in_doubt = [eps for eps, flags in reported.items() if eps.value > 0 and _exceeds(flags)]
+    in_doubt = [eps for eps, flags in reported.items() if eps.value > 0 and _exceeds(flags, outcome.groups)]
     if not in_doubt:
         return False
-    if _exceeds(outcome.zero_gradient):
+    if _exceeds(outcome.zero_gradient, outcome.groups):
         return True
     eps = max(in_doubt, key=lambda each: each.value)
     brief = copy(settings)
@@ -98,10 +103,11 @@ def run_audit(setup: AttackSetup, settings: AttackSettings, reported: Mapping[Ep
     signs, top1, survivors = _signs_at_any_eps(outcome, unbounded), {}, {}
     for eps in budgets:
         robust = {"reported": reported[eps][: setup.count]} | {name: next(results) for name in attacks}
-        signs += [f"at eps {eps.label} {sign}" for sign in _signs_at_one_eps(robust)]
+        signs += [f"at eps {eps.label} {sign}" for sign in _signs_at_one_eps(robust, outcome.groups)]
         robust["worst"] = survivors[eps] = torch.stack(list(robust.values())).all(0)
         top1[eps.label] = {name: percent(flags) for name, flags in robust.items()}
-    return Audit(setup.count, int(outcome.correct.sum()), percent(unbounded), top1, signs, survivors)
+    correct = _count(outcome.correct, outcome.groups)
+    return Audit(setup.count, correct, percent(unbounded), top1, signs, survivors, outcome.groups is not None)
 
 
 def survive_every_attack(
@@ -144,27 +150,46 @@ def _unbounded(setup: AttackSetup, norm: str) -> Budget:
 
 def _signs_at_any_eps(outcome: AttackOutcome, unbounded: Tensor) -> list[str]:
     return [
-        *_sign(outcome.zero_gradient, "{} have a zero gradient"),
-        *_sign(unbounded, "{} survive PGD with no limit on eps"),
+        *_sign(outcome.zero_gradient, outcome.groups, "{} have a zero gradient"),
+        *_sign(unbounded, outcome.groups, "{} survive PGD with no limit on eps"),
     ]
 
 
-def _signs_at_one_eps(robust: Mapping[str, Tensor]) -> list[str]:
+def _signs_at_one_eps(robust: Mapping[str, Tensor], groups: np.ndarray | None) -> list[str]:
     white_box = robust["fgsm"] & robust["pgd"]
     return [
-        *_sign(robust["pgd"] & ~robust["fgsm"], "one step of FGSM fools {} that PGD does not"),
-        *_sign(white_box & ~robust["square"], "Square, with no gradient, fools {} that FGSM and PGD do not"),
+        *_sign(robust["pgd"] & ~robust["fgsm"], groups, "one step of FGSM fools {} that PGD does not"),
+        *_sign(
+            white_box & ~robust["square"],
+            groups,
+            "Square, with no gradient, fools {} that FGSM and PGD do not",
+        ),
         *_sign(
             white_box & ~robust["targeted"],
+            groups,
             "targeted APGD, with no softmax, fools {} that FGSM and PGD do not",
             max(TOLERATED_PERCENT_TARGETED, TOLERATED_PERCENT_OF_STANDING * percent(white_box) / 100),
         ),
     ]
 
 
-def _sign(flags: Tensor, sentence: str, tolerated: float = TOLERATED_PERCENT) -> list[str]:
-    return [sentence.format(f"{percent(flags):.1f}% of the images")] if _exceeds(flags, tolerated) else []
+def _sign(
+    flags: Tensor, groups: np.ndarray | None, sentence: str, tolerated: float = TOLERATED_PERCENT
+) -> list[str]:
+    return (
+        [sentence.format(f"{percent(flags):.1f}% of the images")]
+        if _exceeds(flags, groups, tolerated)
+        else []
+    )
 
 
-def _exceeds(flags: Tensor, tolerated: float = TOLERATED_PERCENT) -> bool:
-    return int(flags.sum()) > TOLERATED_IMAGES and percent(flags) > tolerated
+def _exceeds(flags: Tensor, groups: np.ndarray | None, tolerated: float = TOLERATED_PERCENT) -> bool:
+    if int(flags.sum()) <= TOLERATED_IMAGES or percent(flags) <= tolerated:
+        return False
+    # A set of one or two groups could otherwise never show a sign.
+    return groups is None or _count(flags, groups) > min(TOLERATED_IMAGES, len(np.unique(groups)) - 1)
+
+
+def _count(flags: Tensor, groups: np.ndarray | None) -> int:
+    """Return the number of flagged images, or of the groups that have one."""
+    return int(flags.sum()) if groups is None else len(np.unique(groups[flags.numpy()]))

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from hypexp.config.attack import WORST_CASE, AttackSettings, Eps, parse_eps_list
+from hypexp.data.interface import groups_of
 from hypexp.evaluation.attacks.audit import Audit, run_audit, survive_every_attack, suspects_masking
 from hypexp.evaluation.attacks.plans import plan_attack
 from hypexp.evaluation.attacks.robustness import (
@@ -35,7 +36,7 @@ class Evaluation:
         results: Results = {
             "attack/reported": WORST_CASE if self.worst_case else "chosen",
             "attack/count": len(self.outcome.correct),
-            **_with_interval("attack/clean_top1", self.outcome.correct),
+            **_with_interval("attack/clean_top1", self.outcome.correct, self.outcome.groups),
             "attack/zero_gradient_percent": percent(self.outcome.zero_gradient),
         }
         audited = self.audit.top1 if self.audit else {}
@@ -44,7 +45,7 @@ class Evaluation:
             if self.worst_case:
                 results[f"{stem}/chosen_top1"] = percent(chosen)
             results[f"{stem}/eps"] = eps.value
-            results |= _with_interval(f"{stem}/robust_top1", flags)
+            results |= _with_interval(f"{stem}/robust_top1", flags, self.outcome.groups)
             results |= {
                 f"{stem}/audit/{name}_top1": top1 for name, top1 in audited.get(eps.label, {}).items()
             }
@@ -74,6 +75,7 @@ def attack_model(tested: ModelUnderTest, settings: AttackSettings, eps: object) 
         tested.batch_size,
         tested.seed,
         tested.statistics == "batch",
+        groups_of(tested.test),
     )
     with use_statistics(tested.model, tested.statistics):
         evaluation = evaluate_attack(setup, settings, parse_eps_list(eps, settings.norm))
@@ -103,6 +105,6 @@ def _stem(eps: Eps, curve: bool) -> str:
     return f"attack/eps={eps.label}" if curve else "attack"
 
 
-def _with_interval(key: str, flags: Tensor) -> Results:
-    low, high = confidence_interval(flags)
+def _with_interval(key: str, flags: Tensor, groups: np.ndarray | None) -> Results:
+    low, high = confidence_interval(flags, groups)
     return {key: percent(flags), f"{key}_low": low, f"{key}_high": high}

@@ -16,9 +16,11 @@ from hypexp.data.loading.selection import Selection
 from hypexp.errors import UserError
 from hypexp.evaluation.attacks.plans import AttackPlan
 from hypexp.evaluation.attacks.target import Target, frozen
+from hypexp.evaluation.groups import grouped_interval
 from hypexp.models.modes import device_of
 
 EXAMPLES = 10
+CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class AttackSetup:
     batch_size: int
     seed: int
     batch_statistics: bool = False
+    groups: np.ndarray | None = None  # of all the images
 
     def order(self) -> Tensor:
         """Return the images' order. Under batch statistics, uncounted images fill the last batch."""
@@ -40,7 +43,12 @@ class AttackSetup:
 
     def among(self, places: Tensor) -> "AttackSetup":
         """Return the setup for only some of these images, given by their places in the order."""
-        return replace(self, images=Selection(self.images, self.order()[places]), count=len(places))
+        indices = self.order()[places]
+        images = Selection(self.images, indices)
+        return replace(self, images=images, count=len(places), groups=self.groups_at(indices))
+
+    def groups_at(self, indices: Tensor) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[indices.numpy()]
 
 
 class Examples(NamedTuple):
@@ -61,6 +69,7 @@ class AttackOutcome:
     zero_gradient: Tensor
     robust: list[Tensor]  # one for each plan
     examples: Examples
+    groups: np.ndarray | None = None
 
 
 def run_plans(setup: AttackSetup, plans: Sequence[AttackPlan], title: str = "Attacking") -> AttackOutcome:
@@ -91,7 +100,7 @@ def run_plans(setup: AttackSetup, plans: Sequence[AttackPlan], title: str = "Att
     examples = Examples(
         *(torch.cat(parts)[: min(EXAMPLES, setup.count)] for parts in zip(*shown, strict=True))
     )
-    return AttackOutcome(correct, zero_gradient, robust, examples)
+    return AttackOutcome(correct, zero_gradient, robust, examples, setup.groups_at(order[: setup.count]))
 
 
 def worst_case(
@@ -132,9 +141,12 @@ def percent(flags: Tensor) -> float:
     return 100 * int(flags.sum()) / len(flags)
 
 
-def confidence_interval(flags: Tensor) -> tuple[float, float]:
+def confidence_interval(flags: Tensor, groups: np.ndarray | None = None) -> tuple[float, float]:
     """Return Wilson's 95% interval for the share that is true, in percent."""
-    low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(0.95, method="wilson")
+    if groups is None:
+        low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(CONFIDENCE, method="wilson")
+    else:
+        low, high = grouped_interval(flags.numpy(), groups, CONFIDENCE)
     return 100 * float(low), 100 * float(high)
 
 

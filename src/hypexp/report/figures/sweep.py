@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from hypexp.analysis.metrics import curve_points
-from hypexp.analysis.sections import Group, Section, distinct, held_still, sharing, varying
+from hypexp.analysis.sections import SHOTS, Group, Section, distinct, held_still, sharing, varying
 from hypexp.report.figures.series import (
     BAND_ALPHA,
     DASHES,
@@ -35,6 +36,7 @@ AXIS_TITLES = {
     "lr": "learning rate",
     "eps": "ε",
     "dim": "dimensions",
+    SHOTS: "training images per class (dataset.shots)",
     "model.temperature": "temperature T",
     "model.embedding_dim": "dimensions",
     "model.norm_penalty": "weight of the norm penalty",
@@ -59,7 +61,7 @@ def draw_sweep(section: Section, x: str, metric: str) -> Figure:
     """Draw a metric against a swept setting. A baseline that was not swept gets a level line."""
     groups = [group for group in section.groups if group.values(metric)]
     titled, keys = facets(groups, held_still(section, x))
-    looks = styles(groups, keys)
+    looks, places = styles(groups, keys), _places(groups, x)
     layout = [(title, line) for title, members in titled.items() for line in sharing(members, keys)]
     for _, line in layout:
         if len(line) == 1 and looks[line[0]].get("linestyle") == "-":
@@ -69,22 +71,37 @@ def draw_sweep(section: Section, x: str, metric: str) -> Figure:
     for title, line in layout:
         panel, look = by_title[title], looks[line[0]]
         swept = [group for group in line if group.settings.get(x) is not None]
-        swept.sort(key=lambda group: group.settings[x])
+        swept.sort(key=lambda group: places[group.settings[x]])
         if len(swept) > 1:
             draw_band(
-                panel, [each.settings[x] for each in swept], [each.values(metric) for each in swept], look
+                panel,
+                [places[each.settings[x]] for each in swept],
+                [each.values(metric) for each in swept],
+                look,
             )
         for group in line:
             if len(swept) < 2 or group not in swept:
-                _draw_level(panel, group.values(metric), look, group.settings.get(x))
+                _draw_level(panel, group.values(metric), look, places.get(group.settings.get(x)))
     definition = section.metric(metric)
     for title, panel in by_title.items():
-        _scale_x(panel, x, distinct(groups, x))
+        _scale_x(panel, x, sorted(places.values()))
+        if x == SHOTS and 0 in places:
+            panel.set_xticks(list(places.values()), [str(shots or "all") for shots in places])
         panel.set_title(textwrap.fill(title, 40))
         panel.set(xlabel=AXIS_TITLES.get(x, setting_name(x)), ylabel=definition.heading)
         if definition.percent:
             cap_percent(panel)
     return figure
+
+
+def _places(groups: Sequence[Group], key: str) -> dict[Any, float]:
+    """Return where each value of a setting lies on the axis. 0 shots means all the images, and comes last."""
+    places = {value: value for value in distinct(groups, key)}
+    if key == SHOTS and 0 in places:
+        run = next(group.runs[0] for group in groups if group.settings.get(key) == 0)
+        per_class = (run.number("data/train_count") or 0) / (run.number("data/class_count") or 1)
+        places[0] = max(per_class, 1.25 * max(places))
+    return places
 
 
 def _draw_level(panel: Axes, values: Sequence[float], style: Style, own_x: float | None) -> None:
