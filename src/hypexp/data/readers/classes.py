@@ -15,6 +15,7 @@ from hypexp.console import log_once
 from hypexp.data.readers.advice import LayoutError, doubt_about
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.listing import as_text, first_few, images_in, subfolders, walk
+from hypexp.data.readers.tables.cells import whole_number
 from hypexp.errors import UserError
 
 
@@ -135,4 +136,5 @@ def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
 
 
 def loose_name(name: str) -> str:
+    name = whole_number(name)
     return str(int(name)) if name.isdecimal() else re.sub(r"[ _-]+", "_", name.strip().casefold())

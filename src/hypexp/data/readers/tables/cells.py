@@ -75,6 +75,22 @@ def tidied(cells: Iterable[object]) -> list[str]:
     return [normalize("NFC", str(cell).strip()) for cell in cells]
 
 
+def whole_number(name: str) -> str:
+    """Return 1 for 1.0, which is how pandas writes a column with a gap, and any other name as it is."""
+    match = re.fullmatch(r"(-?\d+)\.0+", name)
+    return match[1] if match else name
+
+
+def with_one_spelling(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells with 1.0 written as 1, if 1 is among them too. 007 and 7 stay different."""
+    names = {name for place in cells for name in cells[place].unique()}
+    plain = {name: whole_number(name) for name in names if ".0" in name}
+    changes = {name: number for name, number in plain.items() if number != name and number in names}
+    if not changes:
+        return cells
+    return cells.map(lambda cell: changes.get(cell, cell)).astype(object)
+
+
 def _parquet(path: Path) -> pd.DataFrame:
     with pq.ParquetFile(path) as parquet:
         schema = parquet.schema_arrow

@@ -12,7 +12,14 @@ import pandas as pd
 from hypexp.checks import require
 from hypexp.config.table import TableFile
 from hypexp.console import log
-from hypexp.data.readers.tables.cells import check_file, is_parquet, naming, read_cells, tidied
+from hypexp.data.readers.tables.cells import (
+    check_file,
+    is_parquet,
+    naming,
+    read_cells,
+    tidied,
+    with_one_spelling,
+)
 from hypexp.errors import UserError
 
 TITLE_ROWS = 10
@@ -27,6 +34,11 @@ class ColumnChoice:
     known: tuple[str, ...]
     optional: bool = False
     is_value: Callable[[str], bool] | None = None  # where a value can be told from a heading
+
+    @property
+    def holds_names(self) -> bool:
+        """Tell whether the column is a required one of names, such as classes or nodes."""
+        return not self.optional and self.is_value is None
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,9 @@ def read_table(file: TableFile, columns: Mapping[str, ColumnChoice]) -> LabelTab
         table = table if header is None else _checked_against_header(table)
         for role in table.places:
             _require_names(table[role])
+        # Together, since a tree's parents refer to its children.
+        names = [table.places[role] for role in table.places if columns[role].holds_names]
+        table.rows[names] = with_one_spelling(table.rows[names])
         return table
 
 
