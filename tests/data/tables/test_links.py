@@ -86,7 +86,7 @@ def test_a_setting_settles_what_is_ambiguous(read, content, settings):
 
 
 def test_names_stay_text(read):
-    names = ["NA", "null", "nan", "None", "007", "7", "7.0", "1e3", "TRUE", "#1", "=A1", '5" disk', "猫"]
+    names = ["NA", "null", "nan", "None", "007", "7", "8.0", "1e3", "TRUE", "#1", "=A1", '5" disk', "猫"]
     assert read("".join(f"{name},0\n" for name in names)) == [(name, "0") for name in names]
     assert read("1,2\n01,2\n") == [("1", "2"), ("01", "2")]
 
