@@ -111,7 +111,7 @@ class LinkSettings(TableOptions):
     name: str = "file"
     path: str | None = setting(
         None,
-        "The table of child, parent rows, for the choice file. For WordNet it is the folder of its files, "
+        "The table that holds the tree, for the choice file. For WordNet it is the folder of its files, "
         "and null looks under data_dir, then for the system's package, and then downloads it.",
         switch=only_with("taxonomy.name", "file", "wordnet"),
     )

@@ -1,10 +1,12 @@
 """Which tree the classes form."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from hypexp.checks import one_of, require
 from hypexp.config.conditions import only_with, unless_taxonomy
 from hypexp.config.job import SavedRunConfig
+from hypexp.config.plain import as_texts
 from hypexp.config.setting import setting
 from hypexp.config.table import LinkSettings
 from hypexp.registry import Component
@@ -27,10 +29,28 @@ class TaxonomySettings(LinkSettings):
         "With taxonomy=cifar100, use only the 20 superclasses in place of the tree of five levels.",
         switch=only_with("taxonomy.name", "cifar100"),
     )
+    levels: Any = setting(
+        None,
+        "For a table with a column for each rank, those columns by heading or by position from 0, with the "
+        "classes first: [species,family,order]. null means that the table has child, parent rows.",
+        switch=only_with("taxonomy.name", "file"),
+    )
 
     def __post_init__(self) -> None:
         one_of("taxonomy", self.name, TAXONOMIES)
         super().__post_init__()
+        self.levels = as_texts(self.levels) if self.levels is not None else None
+        if self.levels is not None:
+            require(
+                len(set(self.levels)) == len(self.levels) > 1,
+                "taxonomy.levels takes two or more different columns, with the classes first, as in "
+                "'taxonomy.levels=[species,family,order]'",
+            )
+            require(
+                self.child is None,
+                "taxonomy.levels takes the place of taxonomy.child and taxonomy.parent. "
+                "Add taxonomy.child=null taxonomy.parent=null",
+            )
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Reads the tree that the settings name: whole, as a hierarchy, or as a taxonomy over a run's classes."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,22 +9,21 @@ from hypexp.config.table import LinkSettings
 from hypexp.config.taxonomy import TaxonomySettings
 from hypexp.data.cache import read_once
 from hypexp.data.interface import DataInfo
-from hypexp.data.readers.classes import loose_name
 from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.tables.cells import check_file
 from hypexp.data.readers.tables.links import read_links
 from hypexp.trees import cifar100, wordnet
 from hypexp.trees.hierarchy import Hierarchy, build_hierarchy
+from hypexp.trees.matching import find_classes, lineages_of
+from hypexp.trees.tables import read_lineages
 from hypexp.trees.taxonomy import Lineage
 
 # Tables of classes × classes are held whole.
 MAX_CLASSES = 10_000
-MAX_ANCESTORS = 100
 ID_LENGTH = len("n02084071")  # A class's name may begin with its WordNet id.
 _REMEDIES = {
     "cifar100": "For other classes than CIFAR-100's, pass taxonomy=file.",
     "wordnet": "Name the classes by WordNet 3.0's ids, such as n02084071, or pass taxonomy=file.",
-    "file": "Give each a row with its parent.",
 }
 
 
@@ -57,42 +55,14 @@ def with_taxonomy(info: DataInfo, settings: TaxonomySettings, data_dir: Path) ->
             f"taxonomy=folders found no class inside another folder, only {first_few(classes)}. "
             "Train on folders such as animals/cat, or pass taxonomy=file.",
         )
+    elif settings.name == "file":
+        paths = read_lineages(settings, classes)
     else:
         hierarchy, ids = _read(settings, data_dir)
         names = [ids.get(name[:ID_LENGTH], name) for name in classes]
-        source = settings.path if settings.name == "file" else f"taxonomy={settings.name}"
-        nodes = find_classes(names, hierarchy.names, str(source), _REMEDIES[settings.name])
-        deepest = max(nodes, key=hierarchy.ancestor_counts.__getitem__)
-        require(
-            hierarchy.ancestor_counts[deepest] <= MAX_ANCESTORS,
-            f"{hierarchy.names[deepest]} is over the limit of {MAX_ANCESTORS} ancestors. "
-            "Leave out some levels.",
-        )
-        paths = [hierarchy.lineage(hierarchy.names[node]) for node in nodes]
+        nodes = find_classes(names, hierarchy.names, f"taxonomy={settings.name}", _REMEDIES[settings.name])
+        paths = lineages_of([hierarchy.names[node] for node in nodes], hierarchy)
     return replace(info, lineages=_as_tree(paths))
-
-
-def find_classes(classes: Sequence[str], names: Sequence[str], source: str, remedy: str) -> list[int]:
-    """Return each class's place among the names. Failing its own name, one that is spelt alike will do."""
-    exact, alike = {name: [place] for place, name in enumerate(names)}, defaultdict(list)
-    for place, name in enumerate(names):
-        alike[loose_name(name)].append(place)
-    found = []
-    for name in classes:
-        last = name.rpartition("/")[2]  # A nested folder's class, such as animals/cat, is also known as cat.
-        found.append(exact.get(name) or exact.get(last) or alike[loose_name(last)])
-    missing = [name for name, places in zip(classes, found, strict=True) if not places]
-    require(not missing, f"These classes are missing from {source}: {first_few(missing)}. {remedy}")
-    taken: dict[int, str] = {}
-    for name, (place, *others) in zip(classes, found, strict=True):
-        spellings = " and ".join(names[each] for each in (place, *others))
-        require(not others, f"The class {name} is named twice in {source}, as {spellings}. Rename one.")
-        require(
-            place not in taken,
-            f"The classes {taken.get(place)} and {name} are both {names[place]} in {source}. Rename one.",
-        )
-        taken[place] = name
-    return list(taken)
 
 
 @read_once

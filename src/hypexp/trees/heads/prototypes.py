@@ -14,7 +14,7 @@ from hypexp.nn.heads import Head
 from hypexp.trees.embedding.chart import BALL
 from hypexp.trees.embedding.prototypes import ball_distances, distortion, embed_tree
 from hypexp.trees.embedding.saved import read_embed_run
-from hypexp.trees.loading import find_classes
+from hypexp.trees.matching import find_classes
 from hypexp.trees.taxonomy import Taxonomy
 
 EmbedRun = Annotated[

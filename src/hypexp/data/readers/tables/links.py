@@ -1,5 +1,8 @@
 """A table of child, parent rows, for a hierarchy or a taxonomy."""
 
+import json
+import shlex
+from collections.abc import Collection
 from dataclasses import replace
 
 from hypexp.checks import require
@@ -15,6 +18,18 @@ PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|no
 
 def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
     """Return the (child, parent) pairs, in the table's order."""
+    table = read_link_table(settings)
+    with naming(str(settings.path)):
+        links = links_in(table)
+    children, parents = map(set, zip(*links, strict=True))
+    if len(parents - children) > 2 * len(children - parents):
+        swapped = choosing_columns(table, settings, table.places["parent"], table.places["child"])
+        log(f"In {settings.path}, roots far outnumber leaves. If it lists parents first, add {swapped}")
+    return links
+
+
+def read_link_table(settings: LinkSettings) -> LabelTable:
+    """Read the table, and find its columns of children and of parents."""
     file, child, parent = settings.table(), settings.child, settings.parent
     columns = {
         "child": ColumnChoice(child, (CHILD_HEADING,)),
@@ -27,19 +42,27 @@ def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
             f"If it is a link, add {file.prefix}header=false."
         )
         table = read_table(replace(file, header=True), columns)
-    with naming(file.path):
-        if not child:
+    if not child:
+        with naming(file.path):
             _require_parents_among_children(table, file.prefix)
-        links = _links(table)
-    children, parents = map(set, zip(*links, strict=True))
-    if len(parents - children) > 2 * len(children - parents):
-        headless = f" {file.prefix}header=false" if table.headings.empty else ""
-        log(
-            f"In {file.path}, roots far outnumber leaves. If it lists parents first, add {file.prefix}child="
-            f"{parent or table.places['parent']} {file.prefix}parent={child or table.places['child']}"
-            f"{headless}."
+    return table
+
+
+def choosing_columns(table: LabelTable, settings: LinkSettings, child: int, parent: int) -> str:
+    """Return the settings that read the same table with these columns."""
+    key = settings.prefix
+    if table.headings.empty:
+        return f"{key}.child={child} {key}.parent={parent} {key}.header=false"
+    words = []
+    for role, place in (("child", child), ("parent", parent)):
+        heading = table.headings.get(place, str(place))
+        value = (
+            heading
+            if heading.isascii() and heading.isidentifier()
+            else json.dumps(heading, ensure_ascii=False)
         )
-    return links
+        words.append(f"{key}.{role}={value}")
+    return shlex.join(words)
 
 
 def _is_numbering(table: LabelTable, chosen: set[str | None]) -> bool:
@@ -68,7 +91,7 @@ def _require_parents_among_children(table: LabelTable, prefix: str) -> None:
     )
 
 
-def _links(table: LabelTable) -> list[tuple[str, str]]:
+def links_in(table: LabelTable, may_stand_alone: Collection[str] = ()) -> list[tuple[str, str]]:
     """Return the links. A row with no parent, or from a node to itself as in gensim, only declares it."""
     rows = list(zip(table.rows.index, table["child"].tolist(), table["parent"].tolist(), strict=True))
     links = [(child, parent) for _, child, parent in rows if child and parent and child != parent]
@@ -78,7 +101,7 @@ def _links(table: LabelTable) -> list[tuple[str, str]]:
             raise UserError(
                 f"row {row} has the parent {parent!r} but no child. Fill it in, or remove the row."
             )
-        if child and child not in linked:
+        if child and child not in linked and child not in may_stand_alone:
             raise UserError(f"row {row}: {child!r} has no parent and no child. Link it, or remove the row.")
     require(bool(links), "it has no links. Give it a child, parent row for each.")
     return links
