@@ -1,12 +1,15 @@
 """Image files as people really save them, opened as upright 8-bit grey or RGB pictures."""
 
 import io
+import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from hypexp.data.images.bit_depth import DEEP, FULL_DEPTH, DeepPixels
 from hypexp.errors import UserError
 
 MAX_PIXELS = 80_000_000
@@ -49,7 +52,7 @@ def open_image(path: Path, content: bytes | None = None) -> Image.Image:
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return as_picture(image)
+            return as_picture(image, str(path))
     except Image.DecompressionBombError as error:
         raise UserError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Shrink or remove it.") from error
     except UnidentifiedImageError as error:
@@ -64,16 +67,27 @@ def unreadable(path: Path, reason: str) -> UserError:
     return UserError(f"Cannot read the image {path}: {reason}. Replace or remove it.")
 
 
-def as_picture(image: Image.Image) -> Image.Image:
-    """Return the image upright, and in mode L or RGB."""
+def as_picture(image: Image.Image, name: str = "The image") -> Image.Image:
+    """Return the image upright, and in mode L or RGB. A 16-bit image keeps its DeepPixels in `info`."""
+    # Only the decoder's raw mode, which is gone after loading, shows that a colour image has 16 bits.
+    is_deep_colour = image.mode.startswith("RGB") and re.search(
+        ";16[BLN]", str(getattr(image, "tile", [])[:1])
+    )
     # Given a file's name, Pillow maps a rotated TIFF into memory and scrambles it.
-    name, vars(image)["filename"] = getattr(image, "filename", ""), ""
+    filename, vars(image)["filename"] = getattr(image, "filename", ""), ""
     image.load()
-    vars(image)["filename"] = name
+    vars(image)["filename"] = filename
     # Not ImageOps.exif_transpose: it rewrites the other tags too, and fails on malformed ones.
     turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     picture = as_8_bit(image)
-    return picture if turn is None else picture.transpose(turn)
+    deep = DeepPixels(None) if is_deep_colour else picture.info.get(DEEP)
+    if turn is not None:
+        picture = picture.transpose(turn)
+        if deep and deep.values:
+            deep = replace(deep, values=deep.values.transpose(turn))
+    if deep:
+        picture.info[DEEP] = replace(deep, name=name)
+    return picture
 
 
 def as_8_bit(image: Image.Image) -> Image.Image:
@@ -92,7 +106,10 @@ def _from_deep_grey(image: Image.Image) -> Image.Image:
     too_dark = image.mode == "I" and image.format != "PPM" and 0 < values.max() < 256
     if image.mode == "F" or values.min() < 0 or values.max() > 65535 or too_dark:
         raise ValueError("its pixels are neither 8-bit nor 16-bit, so their range is unknown")
-    bits = min(16, *tags.get(ExifTags.Base.BitsPerSample, [16]))
-    grey = (values >> (bits - 8)).astype(np.uint8)
+    bits = min(FULL_DEPTH, *tags.get(ExifTags.Base.BitsPerSample, [FULL_DEPTH]))
     white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-    return Image.fromarray(255 - grey if white_is_zero else grey)
+    deep = DeepPixels(Image.fromarray(values.astype(np.uint16)), white_is_zero)
+    picture = deep.in_8_bits(bits)
+    if bits == FULL_DEPTH:  # Otherwise the file has declared its range.
+        picture.info[DEEP] = deep
+    return picture
