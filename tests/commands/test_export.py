@@ -40,6 +40,7 @@ def test_a_pt2_file_carries_its_names_and_nothing_of_hypexp(tmp_path):
             "crop_fraction": 1,
             "resize": "crop",
             "interpolation": "bilinear",
+            "bit_depth": 16,
         },
         "temperature": 1,
     }

@@ -20,7 +20,7 @@ MAX_SIZE = 2048
 DEFAULT_SIZE = 64
 RESIZES = ("crop", "stretch")
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
-PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "interpolation")
+PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "interpolation", "bit_depth")
 
 
 def training_sets() -> list[str]:
@@ -106,6 +106,11 @@ class DatasetSettings(ComponentSettings):
         None,
         "The filter that resizes images: bilinear, bicubic, lanczos or nearest. null means as the pretrained "
         "weights expect, or else bilinear.",
+    )
+    bit_depth: int | None = setting(
+        None,
+        "How many bits of each 16-bit grey image are in use, from 8 to 16. With 12, the value 4095 is white. "
+        "null means 16, but the job asks if the images would then be nearly black.",
     )
     val_fraction: float = setting(
         0.0,
@@ -221,6 +226,10 @@ class DatasetSettings(ComponentSettings):
         self.interpolation = self.interpolation or INTERPOLATIONS[0]
         one_of("dataset.resize", self.resize, RESIZES)
         one_of("dataset.interpolation", self.interpolation, INTERPOLATIONS)
+        require(
+            self.bit_depth is None or 8 <= self.bit_depth <= 16,
+            f"dataset.bit_depth must be from 8 to 16, not {self.bit_depth}.",
+        )
         self.mean = _per_channel("dataset.mean", self.mean, own.get("mean"), self.channels)
         self.std = _per_channel("dataset.std", self.std, own.get("std"), self.channels)
         for value in self.mean:

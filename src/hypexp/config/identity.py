@@ -55,7 +55,7 @@ _LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (
     "run", "init", "images", "dataset.path", "dataset.val_path", "dataset.test_path", "ood.path",
-    "model.embed_run", "dataset.allow_leaks",
+    "model.embed_run", "dataset.allow_leaks", "taxonomy.levels",
     *(f"{section}.{key}" for section in ("hierarchy", "taxonomy") for key in _LINK_TABLE),
     *(f"{section}.{name}" for section in ("dataset", "ood") for name in _TABLE_SETTINGS),
 )  # fmt: skip
@@ -128,6 +128,9 @@ def result_settings(
     # Typing the crop that the augmentation implies changes nothing.
     if _CROP not in swept and settings.get(_CROP) == implied_crop(settings.get("dataset.augment")):
         settings[_CROP] = None
+    # So does typing the full bit depth, which only answers a question.
+    if "dataset.bit_depth" not in swept and settings.get("dataset.bit_depth") == 16:
+        settings["dataset.bit_depth"] = None
     # Which weights a job starts from is among its inputs. That it starts from any is a setting.
     return {"init": True} | settings if config.get("init") else settings
 

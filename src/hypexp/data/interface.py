@@ -33,10 +33,13 @@ class DataInfo:
     interpolation: str = "bilinear"
     all_classes: tuple[str, ...] = ()  # the set's, if dataset.classes chose only some
     lineages: tuple[tuple[str, ...], ...] = ()  # of the classes, if they have a taxonomy
+    bit_depth: int = 16  # that its 16-bit images use
 
     @property
     def image_format(self) -> ImageFormat:
-        return ImageFormat(self.size, self.channels, self.crop_fraction, self.resize, self.interpolation)
+        return ImageFormat(
+            self.size, self.channels, self.crop_fraction, self.resize, self.interpolation, self.bit_depth
+        )
 
 
 class Images(Protocol):

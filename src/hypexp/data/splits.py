@@ -16,6 +16,7 @@ from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import Source
 from hypexp.data.interface import NO_HASHES, DataInfo, History, Images, Pool, Splits
 from hypexp.data.leaks import hashes_in, independent_groups
+from hypexp.data.loading.dark_images import refuse_dark_images
 from hypexp.data.loading.placement import Placement, too_big_for_device
 from hypexp.data.overview import show_leaks, show_overview
 from hypexp.data.readers.classes import absent_classes
@@ -51,6 +52,8 @@ def load_splits(
     if not is_drawn:
         parts["validation"] = manifest.only("validation")
     sources = {name: part.source() for name, part in parts.items() if part}
+    if settings.bit_depth is None:
+        refuse_dark_images(sources["pool"], sources.values())
     placement = _placement(settings, info.image_format, device, *sources.values())
     placement = replace(placement, streamed=placement.streamed or lazily)
     if not with_test:
@@ -119,6 +122,7 @@ def _describe(settings: DatasetSettings, found: Partition) -> DataInfo:
         held_out=found.test_origin == HELD_OUT,
         resize=settings.resize,
         interpolation=settings.interpolation,
+        bit_depth=settings.bit_depth or 16,
         all_classes=() if classes == found.all_classes.names else found.all_classes.names,
     )
 

@@ -32,6 +32,7 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
     if "model" in config:
         migrated.setdefault("objective", "val/top1")
         migrated["dataset"] = {"allow_leaks": True, **config.get("dataset", {})}  # So it keeps its splits.
+        migrated["dataset"].setdefault("bit_depth", 16)  # So it keeps its pixels, however dark.
     return migrated
 
 

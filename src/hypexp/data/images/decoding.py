@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from hypexp.console import progress_bar
+from hypexp.data.images.bit_depth import at_bit_depth, exact_pixels
 from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import UNREAD, Source, pixel_hash
 from hypexp.errors import UserError
@@ -56,6 +57,7 @@ class Decoder(Dataset):
         picture = self.source.picture(index)
         if self.augment is None:
             return self.image_format.centre(picture)
+        picture = at_bit_depth(picture, self.image_format.bit_depth)
         return replace(self.image_format, crop_fraction=1.0).centre(self.augment(picture, index))
 
 
@@ -92,7 +94,7 @@ class _Hasher(Dataset):
         hashes = [UNREAD] * len(indices)
         for place, index in enumerate(indices.tolist()):
             with suppress(UserError):
-                hashes[place] = pixel_hash(np.asarray(self.source.picture(index)))
+                hashes[place] = pixel_hash(exact_pixels(self.source.picture(index)))
         return hashes
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from hypexp.data.images.bit_depth import FULL_DEPTH, at_bit_depth
+
 
 @dataclass(frozen=True)
 class ImageFormat:
@@ -13,6 +15,7 @@ class ImageFormat:
     crop_fraction: float = 1.0
     resize: str = "crop"  # or "stretch", which makes the whole picture square first
     interpolation: str = "bilinear"
+    bit_depth: int = FULL_DEPTH  # that 16-bit images use
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -20,6 +23,7 @@ class ImageFormat:
 
     def centre(self, image: Image.Image) -> np.ndarray:
         """Resize the shorter side, then crop the centre: torchvision's Resize and CenterCrop in one pass."""
+        image = at_bit_depth(image, self.bit_depth)
         side, shorter = round(self.size / self.crop_fraction), min(image.size)
         edges = []
         for length in image.size:

@@ -63,7 +63,7 @@ class Placement:
         if self.streamed:
             if isinstance(source, FileSource):
                 checked = source.affordable()
-                checked.derived("checked", lambda: self._check(checked))
+                checked.derived("checked", lambda: self._check(checked), str(self.image_format.bit_depth))
             return source
         if isinstance(source, FileSource):
             decoding = repr(self.image_format) + _digest_of_decoding(self.image_format)
@@ -80,7 +80,8 @@ class Placement:
         return images
 
     def _check(self, source: FileSource) -> Arrays:
-        return {"count": np.array(sum(len(batch) for batch, _ in self._read_all(source, ImageFormat(1, 1))))}
+        smallest = ImageFormat(1, 1, bit_depth=self.image_format.bit_depth)
+        return {"count": np.array(sum(len(batch) for batch, _ in self._read_all(source, smallest)))}
 
     def _read_all(self, source: Source, image_format: ImageFormat) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield indices and their pixels. Go on past a bad file, so that one message names them all."""

@@ -16,6 +16,7 @@ from torch import Tensor
 from hypexp.checks import require
 from hypexp.config.identity import WHOLE, digest_of
 from hypexp.console import progress_bar
+from hypexp.data.images.bit_depth import exact_pixels
 from hypexp.data.images.image_files import as_8_bit, as_picture
 from hypexp.data.images.sources import UNREAD, hash_table, pixel_hash, take_rows
 from hypexp.data.readers.classes import Classes
@@ -186,7 +187,7 @@ def _image_hasher(dataset: Indexable, what: str) -> Callable[[np.ndarray], np.nd
     def hash_images(indices: np.ndarray) -> np.ndarray:
         with progress_bar() as bar:
             for index in bar.track(indices[hashes[indices] == UNREAD].tolist(), description="Reading images"):
-                hashes[index] = pixel_hash(np.asarray(picture_and_label(dataset, index, what)[0]))
+                hashes[index] = pixel_hash(exact_pixels(picture_and_label(dataset, index, what)[0]))
         return hash_table(len(indices), of_pixels=hashes[indices])
 
     return hash_images
