@@ -142,7 +142,7 @@ def test_a_full_disk_is_named_and_the_next_run_works(root, data_dir):
     assert [
         name
         for name in files_below(data_dir)
-        if not re.search(r"(-(digest|hashes)-\w+|contents)\.npz$", name)
+        if not re.search(r"(-(depth|digest|hashes)-\w+|contents)\.npz$", name)
     ] == []
     assert len(load(root, data_dir, size=128).train) == 10
 
