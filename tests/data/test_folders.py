@@ -246,10 +246,6 @@ MISTAKES = {
     "class renamed": (lambda root: (root / "test/dog").rename(root / "test/dogs"), "dog; extra: dogs"),
     "one class": (lambda root: shutil.rmtree(root / "train/dog"), "one class folder, cat"),
     "no train": (lambda root: shutil.rmtree(root / "train"), "no train folder"),
-    "flat test": (
-        lambda root: [shutil.rmtree(root / "test"), write(root / "test/1.png", PICTURE)],
-        "test has no class folders",
-    ),
     "two names for a split": (lambda root: make_classes(root / "testing"), "both test and testing"),
     "two sets of splits": (lambda root: make_splits(root, "train_v2", "test_v2"), "train_v2"),
     "split or class": (lambda root: (root / "test").rename(root / "bus"), "could be a split, or a class"),

@@ -152,7 +152,7 @@ def test_bad_rows_are_counted_named_and_left_out_on_request(load, root, capsys):
     ("content", "settings", "cause"),
     [
         ("image,label\n", {}, "no rows"),
-        (lines("{},{},{}\n", "image,fine,coarse\n"), {}, "dataset.label=COLUMN"),
+        (lines("{},{},pet\n", "image,fine,coarse\n"), {}, "dataset.label=COLUMN"),
         (lines(), {"label": "kind"}, "'kind'"),
         (lines(), {"group": "patient"}, "dataset.group, or leave its value empty"),
         (lines() + 'a,"cat,train\nb,dog",train\n', {}, "row 10: the name"),
@@ -272,7 +272,9 @@ def test_a_changed_shard_is_unpacked_again_and_a_missing_one_is_named(load, hub,
     assert np.array_equal(contents(changed.train)[0][3].permute(1, 2, 0), noise("new"))
     assert len([*data_dir.rglob("*.unpacked")]) == 3
     (hub / "data" / "train-00001-of-00002.parquet").unlink()
-    load(path=hub)
+    with refused("only 1 of the 2 shards", "dataset.allow_missing_shards=true"):
+        load(path=hub)
+    load(path=hub, allow_missing_shards=True)
     assert "only 1 of the 2 shards" in capsys.readouterr().out
 
 

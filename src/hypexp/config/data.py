@@ -1,9 +1,13 @@
 """Which images a run learns from, and how they are prepared."""
 
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,7 @@ from hypexp.registry import Component
 
 MAX_SIZE = 2048
 DEFAULT_SIZE = 64
+SEARCHED_ENTRIES = 50  # of each folder, for Parquet shards
 RESIZES = ("crop", "stretch")
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 PREPROCESSING = ("size", "channels", "mean", "std", "crop_fraction", "resize", "interpolation")
@@ -32,12 +37,34 @@ def training_sets() -> list[str]:
 def reader_of(path: Path) -> Component | None:
     """Return the data set that reads a file with this suffix, or a folder of Hugging Face's shards."""
     if path.is_dir():
-        shards = (shard for folder in ("", "data/") for shard in path.glob(f"{folder}*-of-*.parquet"))
-        return next(map(reader_of, shards), None)
+        return next(map(reader_of, _hub_shards(path)), None)
     components = registry.components("dataset").values()
     return next(
         (component for component in components if path.suffix.lower() in component.traits["files"]), None
     )
+
+
+def _hub_shards(folder: Path) -> list[Path]:
+    """Return the Parquet files that are named after splits, unless they only describe images beside them."""
+    names = [*_first_files(folder, depth=2)]
+    tables = [name for name in names if name.endswith(".parquet")]
+    shards = [name for name in tables if "-of-" in name]
+    # A repository may have a picture for its README, but it has no folders of them.
+    if not any("/" in name and (guess_type(name)[0] or "").startswith("image/") for name in names):
+        shards += [name for name in tables if re.search("train|val|test", name.lower())]
+    return [folder / name for name in shards]
+
+
+def _first_files(folder: Path, depth: int) -> Iterator[str]:
+    """Yield the relative paths of a folder's first few files. Listing all of a large set would be slow."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in islice(entries, SEARCHED_ENTRIES):
+            if entry.name.startswith("."):
+                continue
+            if not entry.is_dir():
+                yield entry.name
+            elif depth:
+                yield from (f"{entry.name}/{name}" for name in _first_files(Path(entry), depth - 1))
 
 
 @dataclass

@@ -13,7 +13,18 @@ from hypexp.registry.component import SettingGroup
 SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 ENCODING = "utf-8-sig"
 PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", *PARQUET_SUFFIXES)
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+LIST_SUFFIX = ".txt"
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    LIST_SUFFIX,
+    *JSON_LINES_SUFFIXES,
+    *PARQUET_SUFFIXES,
+)
 
 
 @dataclass(kw_only=True)
@@ -55,6 +66,9 @@ class ImageTableOptions(TableOptions):
         "The folder that the table's image paths are relative to. If the paths come from another machine, it "
         "replaces the folder that they have in common. null means the table's own folder.",
     )
+    allow_missing_shards: bool | None = setting(
+        False, "Read a folder of Parquet shards even if some of a split's shards are missing."
+    )
 
 
 @dataclass(kw_only=True)
@@ -64,12 +78,18 @@ class LabelTableOptions(ImageTableOptions):
     label: str | None = setting(
         None,
         "The table's column of labels, by heading or by position from 0, or the key of the labels in an .npz "
-        "file. null looks for a usual name, such as label, class or y.",
+        "file. FIRST:LAST names a range of 0/1 columns, one for each class. null looks for a usual name, "
+        "such as label, class or y.",
     )
     split: str | None = setting(
         None,
-        "The table's column that says train, val or test for each image. null looks for a usual heading, "
-        "such as split.",
+        "The table's column that says train, val or test for each image. null looks for such values, "
+        "or for a usual heading, such as split.",
+    )
+    find_split: bool | None = setting(
+        True,
+        "Find the table's split column by its values, whatever its heading. With false, only a column that "
+        "is named, or has a usual heading such as split, gives the splits.",
     )
     group: str | None = setting(
         None,

@@ -3,11 +3,18 @@
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hypexp.config.data import DatasetSettings, reader_of
+from hypexp.config.table import TableFile
+from hypexp.data.images.image_files import is_image
+from hypexp.data.readers.file_lookup import find_files
 from hypexp.data.readers.listing import SHOWN_NAMES, entries, first_few, subfolders, walk
+from hypexp.data.readers.masks import images_and_masks
+from hypexp.data.readers.split_names import SPLIT_WORDS
+from hypexp.data.readers.table_folders import settings_for, table_families
+from hypexp.data.readers.tables.cells import check_file, is_parquet, naming, read_cells
 from hypexp.errors import UserError
 
 # A file that gives a published layout away, and the set that reads it.
@@ -17,7 +24,7 @@ _NO_CLASS = re.compile(
     r"(jpeg)?images|imgs?|data|annotations|labels|masks|segmentations|.*(images|part|batch|fold)[ _-]*\d+",
     re.IGNORECASE,
 )
-_FOLDERS_SEARCHED, _DEPTH_SEARCHED = 20, 2
+_FOLDERS_SEARCHED, _DEPTH_SEARCHED, _TABLES_TRIED, _ROWS_TRIED = 20, 2, 20, 20
 
 
 class LayoutError(UserError):
@@ -40,6 +47,19 @@ def offering_other_readers(settings: DatasetSettings) -> Iterator[None]:
         raise
 
 
+def refuse_masks(split: Path) -> None:
+    """Refuse a folder of masks beside one of images, among the classes or inside the first few of them."""
+    classes = subfolders(split)
+    for folder in [split, *classes[:_FOLDERS_SEARCHED]]:
+        if pair := images_and_masks(folder):
+            remedy = "If they are images to classify, add dataset.masks=keep"
+            if folder != split or len(classes) > 2:
+                remedy = f"To leave them out, add dataset.masks=skip\n{remedy}"
+            elif advice := _other_reader(split, "folder"):
+                remedy = f"{remedy}\n{advice}"
+            raise UserError(f"{pair[1]} seems to hold masks for the images in {pair[0].name}. {remedy}")
+
+
 def doubt_about(split: Path, folders: list[str]) -> str:
     """Point out the class folders that are not named like a class, or hold several folders."""
     misnamed = [*filter(_NO_CLASS.fullmatch, folders)]
@@ -50,7 +70,10 @@ def doubt_about(split: Path, folders: list[str]) -> str:
     for name in sorted({*misnamed, *nested})[:SHOWN_NAMES]:
         contents = [f"{each.name}/" if each.is_dir() else each.name for each in entries(split / name)]
         inside.append(f"{name} holds {first_few(contents)}")
-    advice = (misnamed and _other_reader(split, "folder")) or (
+    other = _other_reader(split, "folder") if misnamed else ""
+    if not other and split.name.lower() in SPLIT_WORDS and any(split.parent.glob(f"{split.name}.*")):
+        other = _other_reader(split.parent, "folder")
+    advice = other or (
         "Every image below one of them gets its name as a label. If the classes lie deeper, point "
         "dataset.path at their folder, or add dataset.leaves=true. Splits are called train and test."
     )
@@ -60,20 +83,53 @@ def doubt_about(split: Path, folders: list[str]) -> str:
 def _other_reader(path: Path, tried: str) -> str:
     """Return advice on how to read what lies at `path`, or "" if there is no reader besides `tried`."""
     files = [*_shallow_files(path)] if path.is_dir() else [path]
-    if file := next((each for each in files if each.name in _MARKERS), None):
-        name, place = _MARKERS[file.name], file.parent
-    elif readers := {each: reader.name for each in files if (reader := reader_of(each))}:
-        # Of Kaggle's tables, train.csv has the labels, and sample_submission.csv has made-up ones.
-        file = min(
-            readers,
-            key=lambda each: [word not in str(each.relative_to(path)).lower() for word in ("train", "label")],
-        )
-        shard = re.fullmatch(r"(.*)/train(/\d+|-\d+-of-[\w-]+)?\.parquet", file.as_posix())
-        name, place = readers[file], Path(shard[1]) if shard else file
+    if marker := next((each for each in files if each.name in _MARKERS), None):
+        name, file, words = _MARKERS[marker.name], marker, shlex.quote(f"dataset.path={marker.parent}")
+    elif found := next(_readable(path, files), None):
+        name, file, words = found
     else:
         return ""
-    words = shlex.join([f"dataset={name}", f"dataset.path={place}"])
-    return "" if name == tried else f"To read it by {file.name}, use {words}"
+    return "" if name == tried else f"To read it by {file.name}, use dataset={name} {words}"
+
+
+def _readable(path: Path, files: list[Path]) -> Iterator[tuple[str, Path, str]]:
+    """Yield a reader, a file that it can read and the settings for that, with the likeliest first."""
+    readers = {each: reader.name for each in files if (reader := reader_of(each))}
+    if path.is_dir() and readers:
+        homes = dict.fromkeys(
+            [path, *(home for each in readers for home in (each.parent.parent, each.parent))]
+        )
+        for home in (each for each in homes if each.is_relative_to(path)):
+            for family in table_families(home)[:1]:
+                if (root := _root_setting(family[0].file, path)) is not None:
+                    yield "table", family[0].file, settings_for(family, "dataset.") + root
+    # Of Kaggle's tables, train.csv has the labels, and sample_submission.csv has made-up ones.
+    likeliest = sorted(
+        readers,
+        key=lambda each: [word not in str(each.relative_to(path)).lower() for word in ("train", "label")],
+    )
+    for file in likeliest[:_TABLES_TRIED]:
+        root = _root_setting(file, path) if readers[file] == "table" and file != path else ""
+        if root is not None:
+            yield readers[file], file, shlex.quote(f"dataset.path={file}") + root
+
+
+def _root_setting(table: Path, top: Path) -> str | None:
+    """Return what must be added to find a table's images in or below `top`, or None if it lists none."""
+    if is_parquet(table):
+        return ""
+    with suppress(UserError), naming(table):
+        file = TableFile(str(table), "dataset.")
+        check_file(file)
+        cells = {*read_cells(file).head(_ROWS_TRIED).to_numpy().ravel()} - {""}
+        names = [*cells, *(cell.split()[0] for cell in cells)]
+        for root in (table.parent, table.parent.parent, top):
+            if not root.is_relative_to(top):
+                continue
+            found = (path for paths in find_files(root, names) for path in paths)
+            if any(is_image(str(root / path)) for path in found):
+                return "" if root == table.parent else " " + shlex.quote(f"dataset.root={root}")
+    return None
 
 
 def _shallow_files(root: Path) -> Iterator[Path]:

@@ -21,10 +21,10 @@ from hypexp.console import log_once
 from hypexp.data.cache import cached
 from hypexp.data.images.decoding import pixel_hashes
 from hypexp.data.images.sources import ArraySource, hash_table, take_rows
-from hypexp.data.readers.folders import SPLIT_WORDS
 from hypexp.data.readers.layout import Layout
 from hypexp.data.readers.listing import first_few
-from hypexp.data.readers.named_classes import ImagesAndClasses, named_layout
+from hypexp.data.readers.named_classes import ImagesAndClasses, are_withheld, named_layout
+from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.data.readers.unpacking import unpacked
 from hypexp.errors import UserError
 from hypexp.registry.component import Example
@@ -79,6 +79,15 @@ def arrays(
             if section != "ood" and (chosen or role in KNOWN_KEYS):
                 found[role] = _keys_by_split(keys, role, chosen, section)
         order = _class_names(archive, keys) if "label" in found else []
+        labels = {split: _array(archive, key) for split, key in found.get("label", {}).items()}
+    splits = [*found["image"]]
+    for split in ("val", "test"):
+        if labels and split in splits and len(splits) > 1 and _has_no_labels(split, labels):
+            log_once(f"Leaving out {found['image'][split]} in {file}, since it has no labels.")
+            splits.remove(split)
+            labels.pop(split, None)
+    # Decided for the whole file, since a split may have only some of the classes.
+    are_positions = all(_are_positions(each, len(order)) for each in labels.values())
 
     def read(split: str) -> ImagesAndClasses:
         with _opened(file) as archive:
@@ -87,9 +96,8 @@ def arrays(
             columns = {}
             for role in found.keys() - {"image"}:
                 require(split in found[role], f"{key} has no {role}s. Save them beside it, named alike.")
-                columns[role] = _one_each(
-                    _array(archive, found[role][split]), found[role][split], len(images)
-                )
+                values = labels[split] if role == "label" else _array(archive, found[role][split])
+                columns[role] = _one_each(values, found[role][split], len(images))
             rows, scale, groups = np.arange(len(images)), _scale(images, key), columns.get("group")
             checksum = f"{archive.getinfo(f'{key}.npy').CRC} {images.shape}"
         source = (
@@ -97,12 +105,8 @@ def arrays(
             if isinstance(images, np.memmap)
             else ArraySource(_as_bytes(images, scale), rows, groups=groups)
         )
-        return ImagesAndClasses(source, _named(columns.get("label", rows), order, file))
+        return ImagesAndClasses(source, _named(columns.get("label", rows), order, are_positions, file))
 
-    splits = [*found["image"]]
-    if "test" in splits and len(splits) > 1 and "test" not in found.get("label", splits):
-        log_once(f"Leaving out {found['image']['test']} in {file}, since it has no labels.")
-        splits.remove("test")
     return named_layout("arrays", file, section, {split: partial(read, split) for split in splits}, order)
 
 
@@ -147,14 +151,33 @@ def _class_names(archive: ZipFile, keys: list[str]) -> list[str]:
     return next((each.astype(str).ravel().tolist() for each in found if each.dtype.kind in "SU"), [])
 
 
-def _named(labels: np.ndarray, names: list[str], file: Path) -> np.ndarray:
-    if not names or np.isin(labels, names).all():
+def _has_no_labels(split: str, labels: dict[str, np.ndarray]) -> bool:
+    if split not in labels:
+        return True
+    own, training = labels[split], labels.get("train", labels.get("all", np.array([])))
+    is_blank_one_hot = own.ndim == 2 and own.shape[1] > 1 and bool((own == 0).all())
+    return is_blank_one_hot or are_withheld(np.unique(own).astype(str), np.unique(training).astype(str))
+
+
+def _are_positions(labels: np.ndarray, count: int) -> bool:
+    """Tell whether labels are numbers or one-hot rows that all point into a list of `count` classes."""
+    return labels.dtype.kind in "biuf" and bool(np.isin(labels, np.arange(count)).all())
+
+
+def _named(labels: np.ndarray, names: list[str], are_positions: bool, file: Path) -> np.ndarray:
+    if not names or (not are_positions and np.isin(labels, names).all()):
         return labels
     require(
         len({*names}) == len(names) and bool(np.isin(labels, np.arange(len(names)).astype(str)).all()),
         f"The {len(names):,} class names in {file} do not fit its labels. Give each number from 0 one name.",
     )
-    return np.array(names)[labels.astype(np.int64)]
+    named = np.array(names)[labels.astype(np.int64)]
+    if np.isin(labels, names).all() and (differs := named != labels).any():
+        log_once(
+            f"In {file}, each label is a position in the list of classes, "
+            f"so the label {labels[differs][0]} is the class {str(named[differs][0])!r}."
+        )
+    return named
 
 
 def _array(archive: ZipFile, key: str, data_dir: Path | None = None) -> np.ndarray:

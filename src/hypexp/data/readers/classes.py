@@ -12,9 +12,10 @@ import numpy as np
 
 from hypexp.checks import require
 from hypexp.console import log_once
-from hypexp.data.readers.advice import LayoutError, doubt_about
+from hypexp.data.readers.advice import LayoutError, doubt_about, refuse_masks
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.listing import as_text, first_few, images_in, subfolders, walk
+from hypexp.data.readers.masks import images_and_masks, is_mask_folder
 from hypexp.data.readers.tables.cells import whole_number
 from hypexp.errors import UserError
 
@@ -86,8 +87,10 @@ def absent_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
     return [name for name, count in zip(names, counts, strict=True) if not count]
 
 
-def classes_in(split: Path, leaves: bool) -> Classes:
-    folders = _class_folders(split, leaves)
+def classes_in(split: Path, leaves: bool, masks: str | None) -> Classes:
+    if masks is None:
+        refuse_masks(split)
+    folders = _class_folders(split, leaves, masks == "skip")
     if len(folders) == 1:
         raise LayoutError(
             f"{split} has one class folder, {next(iter(folders))}, and a classifier needs two or more.",
@@ -98,9 +101,9 @@ def classes_in(split: Path, leaves: bool) -> Classes:
     )
 
 
-def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> FileSource:
+def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool, skip_masks: bool) -> FileSource:
     """Return the images of a split, which may have only some of the classes."""
-    found = _class_folders(split, leaves)
+    found = _class_folders(split, leaves, skip_masks)
     labels = classes.labels_of([*found], split)
     folders = [folder for _, folder in sorted(zip(labels, found.values(), strict=True))]
     for outer in sorted({split / parent for folder in folders for parent in Path(folder).parents}):
@@ -114,7 +117,7 @@ def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool) -> F
     return replace(source, labels=np.sort(labels)[source.labels])
 
 
-def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
+def _class_folders(split: Path, leaves: bool, skip_masks: bool) -> dict[str, str]:
     """Return each class's name, and its folder's path from `split`."""
     found: dict[str, str] = {}
     if leaves:
@@ -124,6 +127,10 @@ def _class_folders(split: Path, leaves: bool) -> dict[str, str]:
     for path in paths:
         folder = path.relative_to(split).as_posix()
         name = as_text(folder)
+        if skip_masks and is_mask_folder(path) and images_and_masks(path.parent):
+            continue
+        if skip_masks and (pair := images_and_masks(path)):
+            folder = pair[0].relative_to(split).as_posix()
         if found.setdefault(name, folder) != folder:
             raise UserError(f"{split} has two folders called {name}, encoded differently. Merge them.")
     if not found:

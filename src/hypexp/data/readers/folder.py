@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from hypexp import register
+from hypexp.checks import one_of
 from hypexp.data.readers.layout import Layout, class_folders
 from hypexp.registry.component import Example
 
@@ -17,5 +18,12 @@ def folder(
         "Take the innermost folders as the classes, named as in animals/cat. Otherwise the outermost folders "
         "are the classes.",
     ] = False,
+    masks: Annotated[
+        str | None,
+        "What to do with a folder of masks beside a folder of images: skip leaves the masks out, and keep "
+        "reads them as images. null stops the job.",
+    ] = None,
 ) -> Layout:
-    return class_folders(Path(path), data_dir, f"folder at {path}", leaves=leaves)
+    if masks is not None:
+        one_of("dataset.masks", masks, ("skip", "keep"))
+    return class_folders(Path(path), data_dir, f"folder at {path}", leaves=leaves, masks=masks)

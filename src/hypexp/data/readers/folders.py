@@ -7,18 +7,11 @@ from pathlib import Path
 from hypexp.console import log_once
 from hypexp.data.readers.advice import LayoutError
 from hypexp.data.readers.listing import as_text, first_few, holds_images, images_in, subfolders
+from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.errors import UserError
 
-SPLIT_WORDS = {
-    "training": "train",
-    "train": "train",
-    "validation": "val",
-    "valid": "val",
-    "val": "val",
-    "testing": "test",
-    "test": "test",
-}
 _ANY_WORD = re.compile("|".join(SPLIT_WORDS))
+_NO_LABEL = ("images", "unknown", "unlabeled", "unlabelled")
 _WHOLE_WORD = re.compile(rf"(?<![a-z])(?:{_ANY_WORD.pattern})(?=sets?$|[^a-z]|$)")
 
 
@@ -41,6 +34,26 @@ def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
         return folder
     log_once(f"{folder} holds only one folder, so the images are taken from {inner[0]}")
     return unwrapped(inner[0], classes)
+
+
+def without_unlabelled(splits: dict[str, Path]) -> dict[str, Path]:
+    """Leave out a val or test folder whose images are in no class folders, if the training images are."""
+    classes = {each.name for each in subfolders(splits["train"])} if "train" in splits else set()
+    kept = dict(splits)
+    for split, folder in splits.items():
+        if not classes or split == "train":
+            continue
+        if split == "val" and any(folder.glob("*.txt")):  # Tiny-ImageNet lists their labels there.
+            continue
+        inner = subfolders(folder)
+        # Such a folder is often there only because torchvision's ImageFolder needs one.
+        is_wrapped = len(inner) == 1 and inner[0].name.lower() in (folder.name.lower(), *_NO_LABEL)
+        if is_wrapped and inner[0].name not in classes:
+            folder, inner = inner[0], subfolders(inner[0])
+        if not inner and holds_images(folder):
+            log_once(f"Leaving out the images in {folder}, since they are in no class folders.")
+            del kept[split]
+    return kept
 
 
 def find_splits(root: Path) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """Tables with a row for each image, which names its file or holds its bytes."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hypexp.checks import require
-from hypexp.config.table import TableFile
+from hypexp.config.table import ImageTableOptions, TableFile
 from hypexp.console import log_once
 from hypexp.data.images.image_files import EXTENSIONS
 from hypexp.data.readers import parquet
@@ -17,8 +18,9 @@ from hypexp.data.readers.file_lookup import Paths, find_files
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.folders import require_folder
 from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.data.readers.table_folders import split_tables
-from hypexp.data.readers.tables.cells import is_parquet
+from hypexp.data.readers.tables.cells import is_list, is_parquet
 from hypexp.data.readers.tables.columns import ColumnChoice, LabelTable, plain_heading, read_table
 from hypexp.errors import UserError
 
@@ -28,6 +30,9 @@ IMAGE_HEADINGS = (
     r"(image|img|file)(id|index)",
     r"id|name",
 )
+
+
+_LIST_PLACES = {"image": 0, "label": 1}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class ImageRows:
     rows: pd.DataFrame
     class_order: list[str]
     image_columns: dict[str, int]  # the position in each table, if the images are inside
+    split_column: str  # the heading or position of the column that gives the splits, if one does
 
     def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
         """Return the images of some of the rows, unlabelled."""
@@ -55,11 +61,9 @@ class ImageRows:
         return FileSource.listed(self.root, names, data_dir, f"{self.path} {split}")
 
 
-def read_images(
-    file: TableFile, data_dir: Path, image: str | None = None, root: Path | None = None
-) -> FileSource:
+def read_images(file: TableFile, data_dir: Path, options: ImageTableOptions | None = None) -> FileSource:
     """An unlabelled image for each row. A missing file is refused only when its picture is asked for."""
-    listed = read_rows(file, image, root, {})
+    listed = read_rows(file, options or ImageTableOptions(), {})
     rows, found = listed.rows, listed.rows["matches"] == 1
     source = listed.source(rows[found], data_dir)
     if found.all():
@@ -68,42 +72,52 @@ def read_images(
     return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
 
 
-def read_rows(
-    file: TableFile, image: str | None, root: Path | None, others: Mapping[str, ColumnChoice]
-) -> ImageRows:
-    """Read a table's rows and find their images. `file` may be a folder of tables named after splits."""
-    path = Path(file.path)
-    columns = {
-        "image": ColumnChoice(image, IMAGE_HEADINGS, is_value=lambda cell: cell.lower().endswith(EXTENSIONS)),
-        **others,
-    }
-    splits = split_tables(path, file.prefix) if path.is_dir() else {path: ""}
+def read_rows(file: TableFile, options: ImageTableOptions, others: Mapping[str, ColumnChoice]) -> ImageRows:
+    """Read a table's rows and find their images. `file` may be a folder with a table for each split."""
+    path, root = Path(file.path), Path(options.root) if options.root else None
+    splits = {path: ""}
+    if path.is_dir():
+        splits = split_tables(path, file.prefix, bool(options.allow_missing_shards))
+    columns = {"image": ColumnChoice(options.image, IMAGE_HEADINGS, is_value=_is_image_name), **others}
+    if is_list(next(iter(splits))) or file.separator == "space":
+        columns |= {
+            role: replace(columns[role], place=place)
+            for role, place in _LIST_PLACES.items()
+            if role in columns
+        }
     frames: dict[str, pd.DataFrame] = {}
-    order, inside = [], {}
+    order, inside, split_column = list[str](), {}, ""
     for each, split in splits.items():
         table = read_table(replace(file, path=str(each)), columns)
         if not frames:
             _announce(table, path)
-            columns = _headed_as_in(table, columns)
+            columns, order = _headed_as_in(table, columns), [*table.classes]
+            if "split" in table and not split:
+                split_column = table.headings.get(table.places["split"], str(table.places["split"]))
         frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
         if split:
             frame["split"] = split
         if is_parquet(each) and parquet.holds_images(each, table.places["image"]):
             inside[str(each)] = table.places["image"]
-        if is_parquet(each) and "label" in table:
+        if is_parquet(each) and "label" in table and not table.classes:
             names = parquet.class_names(each, table.places["label"])
             frame["label"], order = [names.get(cell, cell) for cell in frame["label"]], [*names.values()]
     rows = pd.concat(frames, names=["table", "row"]).fillna("")
     require(len(rows) > 0, f"{path} has no rows below its header. Give it one for each image.")
     if inside:
         require(len(inside) == len(frames), f"Only some tables in {path} hold images. Move the others away.")
-        return ImageRows(path, path, rows.assign(name=_names_inside(rows, path), matches=1), order, inside)
+        rows = rows.assign(name=_names_inside(rows, path), matches=1)
+        return ImageRows(path, path, rows, order, inside, split_column)
     home = root or Path(os.path.commonpath([each.parent for each in splits]))
     require_folder(home, f"{file.prefix}root")
     found = _files(rows["image"], home)
     if root and not any(found):
         found = _files(_from_shared_folder(rows["image"]), root)
-    return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {})
+    return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {}, split_column)
+
+
+def _is_image_name(cell: str) -> bool:
+    return cell.lower().endswith(EXTENSIONS)
 
 
 def _headed_as_in(first: LabelTable, columns: dict[str, ColumnChoice]) -> dict[str, ColumnChoice]:
@@ -111,13 +125,17 @@ def _headed_as_in(first: LabelTable, columns: dict[str, ColumnChoice]) -> dict[s
 
     Kaggle's test.csv has no labels, and no other column may pass for them.
     """
-    headings = {
-        role: first.headings[place] for role, place in first.places.items() if place in first.headings
-    }
-    return columns | {
-        role: replace(columns[role], chosen=None, known=(plain_heading(heading),), optional=role != "image")
-        for role, heading in headings.items()
-    }
+    changed = dict(columns)
+    for role, place in first.places.items():
+        column = replace(columns[role], chosen=None, optional=role != "image")
+        if role == "label" and first.classes:
+            known = "|".join(re.escape(plain_heading(name)) for name in first.classes)
+            changed[role] = replace(column, known=(known,), one_hot=True)
+        elif place in first.headings:
+            changed[role] = replace(column, known=(plain_heading(first.headings[place]),))
+        else:
+            changed[role] = replace(columns[role], chosen=None, place=place, optional=role != "image")
+    return changed
 
 
 def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
@@ -131,8 +149,26 @@ def _names_inside(rows: pd.DataFrame, path: Path) -> pd.Series | list[str]:
 
 def _files(images: pd.Series, root: Path) -> list[Paths]:
     """Find the files of each name. Where train/ and test/ both have it, train.csv means the first."""
-    tables = images.groupby(level="table", sort=False)
-    return [paths for table, names in tables for paths in find_files(root, names.tolist(), Path(table).stem)]
+    found = []
+    for table, rows in images.groupby(level="table", sort=False):
+        file, names = Path(table), rows.tolist()
+        found += _beside(file, names, root) or find_files(root, names, _likeliest_folder(file))
+    return found
+
+
+def _beside(table: Path, names: list[str], root: Path) -> list[Paths]:
+    """Find the files of a table that lies in a split's folder below `root`. Empty if it has none there."""
+    folder = table.parent
+    if folder.parent != root or folder.name.lower() not in SPLIT_WORDS:
+        return []
+    found = find_files(folder, names)
+    return [tuple(f"{folder.name}/{path}" for path in paths) for paths in found] if any(found) else []
+
+
+def _likeliest_folder(table: Path) -> str:
+    """Return the split's word in a table's name, such as the train of train_labels.csv."""
+    words = re.split(r"[\W_]", table.stem)
+    return next((word for word in words if word.lower() in SPLIT_WORDS), table.stem)
 
 
 def _from_shared_folder(images: pd.Series) -> pd.Series:
@@ -162,8 +198,13 @@ def _encoded(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _announce(table: LabelTable, path: Path) -> None:
-    columns = (
-        f"the {role} is {repr(table.headings[place]) if place in table.headings else f'column {place}'}"
+    names = {
+        role: repr(table.headings[place]) if place in table.headings else f"column {place}"
         for role, place in table.places.items()
-    )
+    }
+    if table.classes:
+        names["label"] = (
+            f"the one of the columns from {table.classes[0]!r} to {table.classes[-1]!r} that holds 1"
+        )
+    columns = (f"the {role} is {name}" for role, name in names.items())
     log_once(f"In {path}, {', '.join(columns)}.")

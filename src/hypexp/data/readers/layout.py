@@ -15,7 +15,7 @@ from hypexp.config.data import DatasetSettings, reader_of
 from hypexp.data.images.sources import DatasetSource
 from hypexp.data.readers.advice import LayoutError
 from hypexp.data.readers.classes import Classes, classes_in, read_split
-from hypexp.data.readers.folders import find_splits, require_folder, unwrapped
+from hypexp.data.readers.folders import find_splits, require_folder, unwrapped, without_unlabelled
 from hypexp.data.readers.table_folders import holds_split_tables
 from hypexp.data.readers.torch_source import Indexable, TorchSource, picture_and_label
 from hypexp.registry.outputs import blamed_on, require_type
@@ -183,23 +183,30 @@ def class_folders(
     classes: Classes | None = None,
     unlabelled_test: bool = False,
     leaves: bool = False,
+    masks: str | None = "keep",
 ) -> Layout:
     """Read a folder of class folders, or of splits that hold them.
 
-    With `leaves`, the classes are the innermost folders, and are named by their paths.
+    With `leaves`, the classes are the innermost folders, and are named by their paths. `masks` is as
+    dataset.masks.
     """
     require_folder(path, "dataset.path")
     root = unwrapped(path)
     folders = find_splits(root)
     if "val" in folders and unlabelled_test:
         folders.pop("test", None)
+    else:
+        folders = without_unlabelled(folders)
 
     def read(folder: Path, classes: Classes) -> DatasetSource:
-        return read_split(unwrapped(folder, classes.names), classes, data_dir, leaves)
+        return read_split(unwrapped(folder, classes.names), classes, data_dir, leaves, masks == "skip")
 
     splits = {
         name: Split(f"{each.name}/", partial(read, each)) for name, each in (folders or {"all": root}).items()
     }
     return Layout(
-        source, root, splits, lambda: classes or classes_in(unwrapped(folders.get("train", root)), leaves)
+        source,
+        root,
+        splits,
+        lambda: classes or classes_in(unwrapped(folders.get("train", root)), leaves, masks),
     )

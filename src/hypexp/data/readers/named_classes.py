@@ -60,6 +60,12 @@ def named_layout(
     return _NamedLayout(f"{name} at {path}", path, found, classes)
 
 
+def are_withheld(labels: pd.Series | np.ndarray, training: pd.Series | np.ndarray) -> bool:
+    """Tell whether a split has no labels. A competition leaves them empty, or writes -1."""
+    marks = {"", "-1", "-1.0"} - ({*pd.unique(training)} - {""})
+    return {*pd.unique(labels)} <= marks
+
+
 def _classes(names: np.ndarray, path: Path, order: Sequence[str]) -> Classes:
     counts = pd.Series(names).value_counts()
     if len(counts) == 1:

@@ -1,5 +1,6 @@
 """A set that is a table of images and their labels."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,15 @@ from hypexp import register
 from hypexp.checks import require
 from hypexp.config.table import TABLE_SUFFIXES, LabelTableOptions
 from hypexp.console import log_once
-from hypexp.data.readers.folders import SPLIT_WORDS
 from hypexp.data.readers.image_tables import ImageRows, read_rows
 from hypexp.data.readers.layout import Layout
 from hypexp.data.readers.listing import SHOWN_NAMES, first_few
-from hypexp.data.readers.named_classes import ImagesAndClasses, named_layout
-from hypexp.data.readers.tables.columns import ColumnChoice
+from hypexp.data.readers.named_classes import ImagesAndClasses, are_withheld, named_layout
+from hypexp.data.readers.split_names import SPLIT_WORDS, splits_of_values, tells_split
+from hypexp.data.readers.tables.cells import with_one_spelling
+from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading
+from hypexp.data.readers.tables.one_hot import SEVERAL_LABELS
+from hypexp.errors import UserError
 from hypexp.registry.component import Example
 
 LABEL_HEADINGS = (r"labels?", r"(label|class|category)(name)?", r"(label|class|category)id|target|y")
@@ -30,16 +34,18 @@ def table(
     section: str,
     options: LabelTableOptions,
 ) -> Layout:
-    columns = {"split": ColumnChoice(options.split, SPLIT_HEADINGS, optional=True)}
+    recognise = tells_split if options.find_split else None
+    columns = {"split": ColumnChoice(options.split, SPLIT_HEADINGS, optional=True, recognise=recognise)}
     if section != "ood":
         columns = {
-            "label": ColumnChoice(options.label, LABEL_HEADINGS),
+            "label": ColumnChoice(options.label, LABEL_HEADINGS, is_label=True),
             **columns,
             "group": ColumnChoice(options.group, (), optional=True),
         }
-    root = Path(options.root) if options.root else None
-    listed = read_rows(options.file(path, f"{section}."), options.image, root, columns)
-    rows = listed.rows.assign(split=_splits(listed, chosen=bool(options.split)))
+    listed = read_rows(options.file(path, f"{section}."), options, columns)
+    rows = listed.rows.assign(split=_splits(listed, section, chosen=bool(options.split)))
+    for role in {"label", "group"} & {*rows}:  # Each of a folder's tables may have its own spelling.
+        rows[[role]] = with_one_spelling(rows[[role]])
     if "label" in rows:  # Text that is pasted from a page brings its no-break spaces along.
         rows["label"] = rows["label"].str.replace("\xa0", " ")
     rows = _without_unlabelled_splits(rows, path)
@@ -54,14 +60,24 @@ def table(
     return named_layout("table", Path(path), section, splits, listed.class_order)
 
 
-def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
+def _splits(listed: ImageRows, section: str, chosen: bool) -> pd.Series | str:
     """Return each row's split, or "" where its cell names none."""
     if "split" not in listed.rows:
         return "all"
-    splits = listed.rows["split"].str.lower().map(SPLIT_WORDS).fillna("")
-    if (splits != "").any():
-        return splits
-    values = first_few(set(listed.rows["split"]))
+    heading, column = listed.split_column, listed.rows["split"]
+    meanings = splits_of_values(heading, column)
+    values = first_few(meanings)
+    if any(meanings.values()):
+        is_usual = any(re.fullmatch(pattern, plain_heading(heading)) for pattern in SPLIT_HEADINGS)
+        # is_valid could as well mark the rows that are fit for use.
+        is_plain = all(value.lower() in SPLIT_WORDS for value in meanings)
+        if heading and not (chosen or is_usual or is_plain):
+            name = heading if re.fullmatch(r"\w+", heading, re.ASCII) else "COLUMN"
+            raise UserError(
+                f"The column {heading!r} of {listed.path} holds {values}, so it may give the splits. "
+                f"If it does, add {section}.split={name}\nIf it does not, add {section}.find_split=false"
+            )
+        return column.map(meanings)
     cause = f"The split column of {listed.path} holds {values}, not train, val or test"
     require(not chosen, f"{cause}. Write those words in it, or choose another column.")
     log_once(f"{cause}, so it is not used.")
@@ -69,13 +85,13 @@ def _splits(listed: ImageRows, chosen: bool) -> pd.Series | str:
 
 
 def _without_unlabelled_splits(rows: pd.DataFrame, path: str) -> pd.DataFrame:
-    """Drop a split without labels. A competition leaves them empty, or writes -1."""
+    """Drop a split without labels."""
     if "label" not in rows:
         return rows
-    withheld = [""] if (rows["label"][rows["split"] == "train"] == "-1").any() else ["", "-1"]
+    training = rows["label"][rows["split"] == "train"]
     for split in ("val", "test"):
         inside = rows["split"] == split
-        if inside.any() and not inside.all() and rows["label"][inside].isin(withheld).all():
+        if inside.any() and not inside.all() and are_withheld(rows["label"][inside], training):
             log_once(f"Leaving out the {inside.sum():,} {split} images of {path}, since none has a label.")
             rows = rows[~inside]
     return rows
@@ -87,6 +103,8 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
         "a name that fits several files": rows["matches"] > 1,
         "a split other than train, val or test": rows["split"] == "",
     }
+    if "label" in rows:
+        faults["a 1 for more than one class"] = rows["label"] == SEVERAL_LABELS
     repeats = rows["name"].duplicated(keep=False) & (rows["matches"] == 1)
     for role in (role for role in ("label", "group") if role in rows):
         faults[f"no {role}"] = rows[role] == ""

@@ -25,7 +25,7 @@ def find_images(config: PredictConfig) -> FileSource:
     require(path.exists(), f"There is nothing at {path}. Point images= at a folder, a table or one image.")
     if config.from_table:
         file = reading.file(str(path), "dataset.")
-        return read_images(file, data_dir, reading.image, Path(reading.root) if reading.root else None)
+        return read_images(file, data_dir, reading)
     root, listed = (path, _images_below(path)) if path.is_dir() else (path.parent, [os.fsencode(path.name)])
     names, present = np.array(listed), [(root / os.fsdecode(name)).exists() for name in listed]
     source = FileSource.listed(root, names[present], data_dir, "")

@@ -1,8 +1,9 @@
-"""Reads the cells of a text table, a spreadsheet or a Parquet file, as text."""
+"""Reads the cells of a text table, a spreadsheet, JSON Lines or a Parquet file, as text."""
 
 import io
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unicodedata import normalize
@@ -13,16 +14,16 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from hypexp.checks import require
-from hypexp.config.table import PARQUET_SUFFIXES, SEPARATORS, TableFile
+from hypexp.config.table import JSON_LINES_SUFFIXES, LIST_SUFFIX, PARQUET_SUFFIXES, SEPARATORS, TableFile
 from hypexp.errors import UserError
 
 MAX_BYTES = 256 * 2**20
-MAX_COLUMNS = 64
+MAX_COLUMNS = 1024
 MAX_CELLS = 100_000_000
 SAMPLE_ROWS = 200
 # Of .xlsx and .ods, and of .xls. The suffix will not do: many programs export text as .xls.
 SPREADSHEET_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-TOO_WIDE = f"it has more than the limit of {MAX_COLUMNS} columns. Remove some."
+TOO_WIDE = f"it has more than the limit of {MAX_COLUMNS:,} columns. Remove some."
 
 
 def check_file(file: TableFile) -> None:
@@ -40,6 +41,15 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in PARQUET_SUFFIXES
 
 
+def has_own_headings(path: Path) -> bool:
+    """Tell whether the file's format names its columns, so that it has no header row and no comments."""
+    return path.suffix.lower() in (*PARQUET_SUFFIXES, *JSON_LINES_SUFFIXES)
+
+
+def is_list(path: Path) -> bool:
+    return path.suffix.lower() == LIST_SUFFIX
+
+
 @contextmanager
 def naming(path: Path | str) -> Iterator[None]:
     """Begin each refusal with the file that it is about."""
@@ -55,11 +65,13 @@ def naming(path: Path | str) -> Iterator[None]:
 def read_cells(file: TableFile) -> pd.DataFrame:
     """Return the rows and columns that hold anything. Rows count from 1, and columns from 0.
 
-    A Parquet file's headings are its row 0.
+    The headings of Parquet and of JSON Lines are row 0.
     """
     path = Path(file.path)
     if is_parquet(path):
         cells = _parquet(path)
+    elif has_own_headings(path):
+        cells = _json_lines(_decoded(file))
     elif _is_spreadsheet(path):
         cells = _spreadsheet(file)
     else:
@@ -142,7 +154,28 @@ def _spreadsheet(file: TableFile) -> pd.DataFrame:
     return cells.set_axis(cells.index + 1)
 
 
-def _text(file: TableFile) -> pd.DataFrame:
+def _json_lines(text: str) -> pd.DataFrame:
+    """Read a JSON object from each line. Numbers keep their spelling; lists and records count as empty."""
+    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+    lines = text.split("\n")
+    columns: dict[str, list[object]] = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            record = decode(line) if line.strip() else {}
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(f"row {number} is not a JSON object. Give each line one whole object.")
+        for key, value in record.items():
+            if key not in columns:
+                _check_size(len(lines), len(columns) + 1)
+                columns[key] = [key, *[""] * len(lines)]
+            if isinstance(value, str | bool):
+                columns[key][number] = value
+    return pd.DataFrame(dict(enumerate(columns.values())), dtype=object)
+
+
+def _decoded(file: TableFile) -> str:
     try:
         text = Path(file.path).read_text(file.encoding)
     except UnicodeError:
@@ -151,7 +184,20 @@ def _text(file: TableFile) -> pd.DataFrame:
             f"its encoding, as in {file.prefix}encoding=cp1252 or {file.prefix}encoding=utf-16."
         ) from None
     # Joined files have a byte-order mark each, and some databases pad with NULs.
-    text = text.replace("\ufeff", "").replace("\0", "")
+    return text.replace("\ufeff", "").replace("\0", "")
+
+
+def is_spaced_list(file: TableFile, is_whole: Callable[[str], bool]) -> bool:
+    """Tell whether spaces separate the columns of a list. `is_whole` knows a name that has spaces."""
+    top = _decoded(file).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    lines = [line.strip() for line in top if line.strip()]
+    # A comma may be part of a label, so it is the first separator in a line that counts.
+    starts = [re.split(r"[\t,;|]", line)[0].strip() for line in lines]
+    return 2 * sum(" " in start and not is_whole(start) for start in starts) > len(lines)
+
+
+def _text(file: TableFile) -> pd.DataFrame:
+    text = _decoded(file)
     try:
         return _split(text, SEPARATORS[file.separator or _separator(text, file.prefix)])
     except pd.errors.ParserError as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -13,13 +13,18 @@ from hypexp.checks import require
 from hypexp.config.table import TableFile
 from hypexp.console import log
 from hypexp.data.readers.tables.cells import (
+    SAMPLE_ROWS,
     check_file,
-    is_parquet,
+    has_own_headings,
+    is_list,
+    is_spaced_list,
     naming,
     read_cells,
     tidied,
+    whole_number,
     with_one_spelling,
 )
+from hypexp.data.readers.tables.one_hot import flag_columns, labels_of_flags, one_hot_share
 from hypexp.errors import UserError
 
 TITLE_ROWS = 10
@@ -34,6 +39,12 @@ class ColumnChoice:
     known: tuple[str, ...]
     optional: bool = False
     is_value: Callable[[str], bool] | None = None  # where a value can be told from a heading
+    # Knows the column by its heading and its values. It goes before `known`.
+    recognise: Callable[[str, pd.Series], bool] | None = None
+    place: int | None = None  # its position in a table without a header, unless one is chosen
+    is_label: bool = False  # if so, it may be a 0/1 column for each class, or the rest of a line
+    one_hot: bool = False  # if so, each column that is found is a class
+    last: str | None = None  # the end of a range of columns that begins with `chosen`
 
     @property
     def holds_names(self) -> bool:
@@ -48,6 +59,7 @@ class LabelTable:
     rows: pd.DataFrame  # every column, by position
     headings: pd.Series  # by position; empty if there is no header
     places: dict[str, int]  # each role's position
+    classes: tuple[str, ...] = ()  # the headings of the 0/1 columns that the labels come from
 
     def __getitem__(self, role: str) -> pd.Series:
         return self.rows[self.places[role]]
@@ -60,15 +72,21 @@ def read_table(file: TableFile, columns: Mapping[str, ColumnChoice]) -> LabelTab
     """Read a table and find its `columns`. Each role, after the file's prefix, names its setting."""
     check_file(file)
     with naming(file.path):
+        file = _with_list_separator(file, columns)
         cells = read_cells(file)
+        columns = {role: _with_range(column, cells) for role, column in columns.items()}
         header = _header(cells, file, columns)
         headings = pd.Series(dtype=object) if header is None else cells.loc[header]
         headings = headings[headings != ""]
         rows = _without_comments(cells if header is None else cells[cells.index > header], file, columns)
         if header is None:
-            rows = rows.loc[:, (rows != "").any()]
-        table = LabelTable(rows, headings, _places(rows, headings, file, columns))
-        table = table if header is None else _checked_against_header(table)
+            rows = _with_whole_labels(rows.loc[:, (rows != "").any()], file, columns)
+        elif len(headings) > 1:
+            rows = _checked_against_header(rows, headings)
+        found = _places(rows, headings, file, columns)
+        if len(headings) == 1:  # Too few columns is the likelier mistake, so it is named first.
+            rows = _checked_against_header(rows, headings)
+        table = _label_table(rows, headings, found)
         for role in table.places:
             _require_names(table[role])
         # Together, since a tree's parents refer to its children.
@@ -77,9 +95,59 @@ def read_table(file: TableFile, columns: Mapping[str, ColumnChoice]) -> LabelTab
         return table
 
 
+def _with_list_separator(file: TableFile, columns: Mapping[str, ColumnChoice]) -> TableFile:
+    """Let spaces separate the columns of a .txt list of files, if nothing else does."""
+    is_file = next((column.is_value for column in columns.values() if column.is_value), None)
+    if is_file and not file.separator and is_list(Path(file.path)) and is_spaced_list(file, is_file):
+        return replace(file, separator="space")
+    return file
+
+
+def _with_range(column: ColumnChoice, cells: pd.DataFrame) -> ColumnChoice:
+    """Read FIRST:LAST as a range of columns, unless it is a heading."""
+    first, _, last = (column.chosen or "").partition(":")
+    if column.is_label and last and column.chosen not in cells.head(TITLE_ROWS).to_numpy():
+        return replace(column, chosen=first, last=last, one_hot=True)
+    return column
+
+
+def _with_whole_labels(
+    rows: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnChoice]
+) -> pd.DataFrame:
+    """Join the words of a label that is the rest of its line, as in "0034309 Cessna 172"."""
+    label = next((column for column in columns.values() if column.is_label), None)
+    if label is None or file.separator != "space" or len(rows.columns) < 3:
+        return rows
+    place = int(label.chosen) if label.chosen and label.chosen.isdecimal() else rows.columns[1]
+    later = rows.columns[rows.columns > place]
+    chosen = {column.chosen for column in columns.values()}
+    if place not in rows or later.empty or chosen & set(later.astype(str)):
+        return rows
+    is_ragged = (rows[later] == "").to_numpy().any()
+    is_numbered = all(whole_number(cell).lstrip("-").isdecimal() for cell in rows[place].unique())
+    is_followed = any(each.recognise("", rows[later[-1]]) for each in columns.values() if each.recognise)
+    if not is_ragged and (label.chosen or is_numbered or is_followed):
+        return rows
+    rows = rows.copy()
+    rows[place] = rows[place].str.cat(rows[later], sep=" ").str.rstrip()
+    return rows.drop(columns=later)
+
+
+def _label_table(rows: pd.DataFrame, headings: pd.Series, found: Mapping[str, list[int]]) -> LabelTable:
+    """Return the table, with a new column of labels if they are spread over a 0/1 column for each class."""
+    places, classes = {}, []
+    for role, each in found.items():
+        places[role] = each[0]
+        if len(each) > 1:
+            classes = [headings.get(place, str(place)) for place in each]
+            places[role] = rows.columns.max() + 1
+            rows[places[role]] = labels_of_flags(rows[each], classes)
+    return LabelTable(rows, headings, places, tuple(classes))
+
+
 def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnChoice]) -> int | None:
     """Return the number of the row that holds the headings."""
-    if is_parquet(Path(file.path)):
+    if has_own_headings(Path(file.path)):
         return 0
     if file.header is False:
         return None
@@ -92,7 +160,7 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnCh
             if set(named) <= set(row):
                 return number
             continue
-        if all(_known(row, column) for column in needed):
+        if all(_known(row, column) for column in needed) or _heads_values(number, top, needed):
             return number
         # pandas heads its columns 0, 1, …, but rows of ids hold such numbers too.
         if chosen and set(chosen) <= set(row) and not _is_data(number, cells.loc[:, row.isin(chosen)], {}):
@@ -120,9 +188,22 @@ def _header(cells: pd.DataFrame, file: TableFile, columns: Mapping[str, ColumnCh
         return None
     if any(column.is_value and _known(row, column) for column in needed):
         return first
+    if any(column.place is not None for column in needed):  # A list has no header, as a rule.
+        return None
     raise UserError(
         f"row {first} ({listed(row)}) may be a header: no other row has those names. "
         f"Add {file.prefix}header=true if it is, or {file.prefix}header=false."
+    )
+
+
+def _heads_values(number: int, top: pd.DataFrame, columns: list[ColumnChoice]) -> bool:
+    """Tell whether a row has a known heading above a value of its kind, as filename is above 1.jpg."""
+    row, below = top.loc[number], top[top.index > number].head(1)
+    return any(
+        column.is_value(cell)
+        for column in columns
+        if column.is_value and (row != "").sum() >= len(columns)
+        for cell in below[_known(row, column)].to_numpy().ravel()
     )
 
 
@@ -161,12 +242,16 @@ def _without_comments(
 ) -> pd.DataFrame:
     """Drop the rows that are # comments. A name may begin with # too, so either reading is logged."""
     hashed = rows[_is_hashed(rows)]
-    if hashed.empty or is_parquet(Path(file.path)):
+    if hashed.empty or has_own_headings(Path(file.path)):
         return rows
-    data = _are_data(hashed, rows, columns)
+    is_spaced = hashed.iloc[:, 0].str.fullmatch(r"#+( .*)?")
+    widths = (rows.drop(hashed.index).head(SAMPLE_ROWS) != "").sum(axis=1)
+    fits = (hashed != "").sum(axis=1).isin(widths.mode()) & ~is_spaced
+    shares_names = _are_data(hashed, rows, columns)
+    data = shares_names | fits
     for which, what in (
         (hashed[~data], "are left out as comments"),
-        (hashed[data & hashed.iloc[:, 0].str.startswith("# ")], "look like data, and are read as such"),
+        (hashed[data & (is_spaced | ~shares_names)], "look like data, and are read as such"),
     ):
         if len(which):
             log(
@@ -178,7 +263,8 @@ def _without_comments(
 
 def _places(
     rows: pd.DataFrame, headings: pd.Series, file: TableFile, columns: Mapping[str, ColumnChoice]
-) -> dict[str, int]:
+) -> dict[str, list[int]]:
+    """Return the position of each role that is found. A one-hot label has one for each class."""
     needed = [role for role, column in columns.items() if not column.optional]
     present = list(headings.index if len(headings) else rows.columns)
     if len(headings):
@@ -196,43 +282,97 @@ def _places(
     def choose(*roles: str) -> str:
         return " ".join(f"{file.prefix}{role}=COLUMN" for role in roles) + ", by heading or by position"
 
+    def named(role: str, chosen: str) -> list[int]:
+        (name,) = tidied([chosen])
+        places = list(headings.index[headings == name]) or [each for each in rows if str(each) == name]
+        require(bool(places), f"{file.prefix}{role}={name} is none of its columns: {shown}.")
+        return places
+
+    def untaken() -> list[int]:
+        taken = {place for each in found.values() for place in each}
+        return [place for place in present if place not in taken]
+
     found: dict[str, list[int]] = {}
     for role, column in columns.items():
-        if column.chosen:
-            (name,) = tidied([column.chosen])
-            by_position = [place for place in rows.columns if str(place) == name]
-            found[role] = list(headings.index[headings == name]) or by_position
-            require(bool(found[role]), f"{file.prefix}{role}={name} is none of its columns: {shown}.")
-    rest = headings.drop([place for each in found.values() for place in each], errors="ignore")
-    known = {role: _known(rest, column) for role, column in columns.items() if role not in found}
+        if column.chosen and column.last:
+            first, last = named(role, column.chosen)[0], named(role, column.last)[0]
+            found[role] = [place for place in present if first <= place <= last]
+            require(
+                len(found[role]) > 1 and flag_columns(rows, found[role]) == found[role],
+                f"{file.prefix}{role}={column.chosen}:{column.last} must span two columns or more, which "
+                f"hold only 0 and 1, but {shown}.",
+            )
+        elif column.chosen:
+            found[role] = named(role, column.chosen)
+    for role, column in columns.items():
+        if role not in found and headings.empty and column.place in untaken():
+            found[role] = [column.place]
+    label = next((role for role in columns if columns[role].is_label and role not in found), None)
+    flags = flag_columns(rows, untaken()) if label and len(headings) else []
+    # A class may be called Y or train, which would otherwise pass for a heading that is known.
+    classes = flags if len(flags) > 2 and one_hot_share(rows[flags]) == 1 else []
+    free = [place for place in untaken() if place not in classes]
+    rest = headings[headings.index.isin(free)]
+    known = {
+        role: _known(headings if column.one_hot else rest, column)
+        for role, column in columns.items()
+        if role not in found
+    }
+    free = [place for place in free if not any(place in known[role] for role in needed if role in known)]
+    for role in known:
+        if recognise := columns[role].recognise:
+            fitting = [place for place in free if recognise(headings.get(place, ""), rows[place])]
+            known[role] = [place for place in known[role] if place in fitting] or fitting or known[role]
     # One known word, such as "name", says too little of a column whose values could be anything.
     understood = all(known[role] for role in needed if role in known)
     for role, places in known.items():
         found[role] = places if understood or columns[role].is_value or columns[role].optional else []
     missing = [role for role in needed if not found[role]]
-    spare = [place for place in present if not any(place in each for each in found.values())]
+    spare = untaken()
+    one_hot = {role for role, column in columns.items() if column.one_hot}
+    flags = [place for place in flags if place in spare]
+    is_one_hot = label in missing and len(flags) > 1 and one_hot_share(rows[flags]) > 0.5
     if len(missing) == len(spare):
         found |= {role: [place] for role, place in zip(missing, spare, strict=True)}
+    elif is_one_hot and missing == [label] and flags == spare:
+        found[missing[0]] = flags
+        one_hot.update(missing)
     elif missing:
         add = "Add" if len(headings) else "Quote names that hold the separator, or add"
-        raise UserError(f"{shown}. Which is the {' and the '.join(missing)}? {add} {choose(*missing)}.")
+        question = f"{shown}. Which is the {' and the '.join(missing)}? {add} {choose(*missing)}."
+        if label in missing and (span := _one_hot_range(rows, headings, flags)):
+            question += f"\nIf each class has a column of 0 and 1, add {file.prefix}{label}={span}"
+        raise UserError(question)
     for role, each in found.items():
-        if len(each) > 1:
+        if len(each) > 1 and role not in one_hot:
+            examples = headings[each] if len(headings) else rows.iloc[0][each]
             raise UserError(
-                f"the {role} could be {listed(headings[each], positions=True)}. "
+                f"the {role} could be {listed(examples, positions=True)}. "
                 f"Add {choose(*(needed if role in needed else [role]))}."
             )
     for one, other in combinations(found, 2):
         require(
-            not found[one] or found[one] != found[other],
+            set(found[one]).isdisjoint(found[other]),
             f"{file.prefix}{one} and {file.prefix}{other} are one column. Choose two: {shown}.",
         )
-    return {role: each[0] for role, each in found.items() if each}
+    return {role: each for role, each in found.items() if each}
 
 
-def _checked_against_header(table: LabelTable) -> LabelTable:
+def _one_hot_range(rows: pd.DataFrame, headings: pd.Series, flags: list[int]) -> str:
+    """Return as FIRST:LAST the adjacent 0/1 columns that most often hold exactly one 1, if most rows do."""
+    top = rows.head(SAMPLE_ROWS)
+    adjacent = [place for count, place in enumerate(flags) if place == flags[0] + count]
+    shares = {end: one_hot_share(top[adjacent[:end]]) for end in range(len(adjacent), 1, -1)}
+    if max(shares.values(), default=0) <= 0.5:
+        return ""
+    ends = [adjacent[0], adjacent[max(shares, key=shares.__getitem__) - 1]]
+    names = headings[ends].tolist()
+    can_be_typed = all(re.fullmatch(r"\w+", name, re.ASCII) for name in names)
+    return ":".join(names if can_be_typed else map(str, ends))
+
+
+def _checked_against_header(rows: pd.DataFrame, headings: pd.Series) -> pd.DataFrame:
     """Drop the repeats of the header that joined files have, and refuse rows that do not fit it."""
-    rows, headings = table.rows, table.headings
     words = [heading.casefold() for heading in headings]
     suspects = rows[rows[headings.index[0]].str.casefold().isin(words)][headings.index].map(str.casefold)
     repeats = (suspects == words).all(axis=1)
@@ -249,7 +389,7 @@ def _checked_against_header(table: LabelTable) -> LabelTable:
             f"row {spilled.idxmax()} has more cells than the header: {listed(rows.loc[spilled.idxmax()])}. "
             "Quote names that hold the separator."
         )
-    return LabelTable(rows, headings, table.places)
+    return rows
 
 
 def _require_names(column: pd.Series) -> None:
