@@ -173,6 +173,12 @@ class CopySettings(LabelTableOptions):
         None,
         "Whether the table's rows with a missing file or a bad label are left out. null means as in the run.",
     )
+    find_split: bool | None = setting(
+        None, "Whether the table's split column is found by its values. null means as in the run."
+    )
+    allow_missing_shards: bool | None = setting(
+        None, "Whether a split may lack some of its Parquet shards. null means as in the run."
+    )
 
 
 @dataclass

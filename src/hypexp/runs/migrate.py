@@ -18,6 +18,10 @@ _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
     "attack": {"worst_case": False},
     "ood": {"centre_logits": False},
 }
+_BEFORE_THE_READERS_SETTING: dict[str, dict[str, Any]] = {
+    "table": {"find_split": False, "allow_missing_shards": True},
+    "folder": {"masks": "keep"},
+}
 _CLASS_COUNTS = {"digits": 10, "mnist": 10, "cifar10": 10, "cifar100": 100, "imagenet": 1000}
 # It was the fit where every validation image was right, and it turns every prediction into a certainty.
 _LOWEST_TEMPERATURE = math.exp(-7)
@@ -31,7 +35,9 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
             migrated[section] = {**config[section], **missing}
     if "model" in config:
         migrated.setdefault("objective", "val/top1")
-        migrated["dataset"] = {"allow_leaks": True, **config.get("dataset", {})}  # So it keeps its splits.
+        dataset = config.get("dataset", {})
+        dataset = {**_BEFORE_THE_READERS_SETTING.get(dataset.get("name"), {}), **dataset}
+        migrated["dataset"] = {"allow_leaks": True, **dataset}  # So it keeps its splits.
     return migrated
 
 
