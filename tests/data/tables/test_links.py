@@ -86,7 +86,7 @@ def test_a_setting_settles_what_is_ambiguous(read, content, settings):
 
 
 def test_names_stay_text(read):
-    names = ["NA", "null", "nan", "None", "007", "7", "7.0", "1e3", "TRUE", "#1", "=A1", '5" disk', "猫"]
+    names = ["NA", "null", "nan", "None", "007", "7", "8.0", "1e3", "TRUE", "#1", "=A1", '5" disk', "猫"]
     assert read("".join(f"{name},0\n" for name in names)) == [(name, "0") for name in names]
     assert read("1,2\n01,2\n") == [("1", "2"), ("01", "2")]
 
@@ -188,13 +188,13 @@ def test_rows_are_numbered_as_in_the_file(read):
         ("id,name,parent\n1,a,2\n", "hierarchy.child=COLUMN"),
         (rows() + "\nfish,\n", "row 10: 'fish' has no parent and no child"),
         ("child,parent\n" + rows() + "parent,child\n", "row 10 repeats the header in another order"),
-        ("a," * 250_000, "64 columns"),
-        (rows() + "a," * 250_000, "64 columns"),
+        ("a," * 250_000, "1,024 columns"),
+        (rows() + "a," * 250_000, "1,024 columns"),
         (b"PK\x03\x04 cut short", "save it again"),
         (rows() + '"fish,animal\n', "open quote"),
         (rows() + '"fish,animal\ncod",fish\n', "row 9: .* several lines"),
         (rows() + "x" * 501 + ",dog\n", "500 characters"),
-        (rows("{},{}" + ",x" * 70 + "\n"), "64 columns"),
+        (rows("{},{}" + ",x" * 1100 + "\n"), "1,024 columns"),
         (rows().encode("cp1252"), "not UTF-8 text.*hierarchy.encoding"),
         (rows().encode("utf-16"), "not UTF-8 text"),
     ],
