@@ -199,6 +199,12 @@ def test_numbers_are_positions_in_the_classes(load, labels):
     assert_read(load(files, "s.npz", name="arrays"), ("2", "0", "1"), held_out=True)
 
 
+def test_a_saved_run_keeps_the_names_of_its_numbers(load):
+    saved = migrate_config({"model": {}, "dataset": {"name": "arrays"}})["dataset"]
+    files = {"s.npz": npz(x=X, y=np.array([2, 0, 1])[Y], classes=["2", "0", "1"])}
+    assert_read(load(files, "s.npz", **saved), ("2", "0", "1"), held_out=True)
+
+
 def test_numbers_that_are_no_positions_are_names_in_every_split(load):
     files = {"s.npz": npz(x_train=X[:9], y_train=Y[:9] + 1, x_test=X[9:11], y_test=[1, 2], classes=[*"123"])}
     assert numbers_in(load(files, "s.npz", name="arrays").test) == [9, 10]

@@ -69,6 +69,11 @@ def arrays(
     image: str | None = None,
     label: str | None = None,
     group: str | None = None,
+    labels_are_names: Annotated[
+        bool,
+        "Take a label such as 2 for the class called 2, if the array of classes has such names. Otherwise it "
+        "is the class at position 2 of that array.",
+    ] = False,
 ) -> Layout:
     file = Path(path)
     require(file.is_file(), f"{file} is not a file. Point {section}.path at an .npz file.")
@@ -87,7 +92,7 @@ def arrays(
             splits.remove(split)
             labels.pop(split, None)
     # Decided for the whole file, since a split may have only some of the classes.
-    are_positions = all(_are_positions(each, len(order)) for each in labels.values())
+    are_positions = not labels_are_names and all(_are_positions(each, len(order)) for each in labels.values())
 
     def read(split: str) -> ImagesAndClasses:
         with _opened(file) as archive:
@@ -175,7 +180,8 @@ def _named(labels: np.ndarray, names: list[str], are_positions: bool, file: Path
     if np.isin(labels, names).all() and (differs := named != labels).any():
         log_once(
             f"In {file}, each label is a position in the list of classes, "
-            f"so the label {labels[differs][0]} is the class {str(named[differs][0])!r}."
+            f"so the label {labels[differs][0]} is the class {str(named[differs][0])!r}. "
+            "If the labels are the classes' names, add dataset.labels_are_names=true"
         )
     return named
 
