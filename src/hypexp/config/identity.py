@@ -55,7 +55,7 @@ _LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"
 # Where an input lies and how its file is read. The digest of its content stands for them.
 LOCATIONS = (
     "run", "init", "images", "dataset.path", "dataset.val_path", "dataset.test_path", "ood.path",
-    "model.embed_run", "dataset.allow_leaks", "dataset.masks",
+    "model.embed_run", "dataset.allow_leaks", "dataset.masks", "dataset.labels_are_names",
     *(f"{section}.{key}" for section in ("hierarchy", "taxonomy") for key in _LINK_TABLE),
     *(f"{section}.{name}" for section in ("dataset", "ood") for name in _TABLE_SETTINGS),
 )  # fmt: skip

@@ -21,6 +21,7 @@ _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
 _BEFORE_THE_READERS_SETTING: dict[str, dict[str, Any]] = {
     "table": {"find_split": False, "allow_missing_shards": True},
     "folder": {"masks": "keep"},
+    "arrays": {"labels_are_names": True},
 }
 _CLASS_COUNTS = {"digits": 10, "mnist": 10, "cifar10": 10, "cifar100": 100, "imagenet": 1000}
 # It was the fit where every validation image was right, and it turns every prediction into a certainty.
