@@ -88,7 +88,8 @@ def test_a_users_whole_network_gets_a_new_last_layer_for_the_same_classes_in_ano
             return nn.Sequential(nn.Flatten(), nn.Linear(16, 2), nn.ReLU(), nn.Linear(2, num_classes))
 
         def images(split):
-            return [(torch.full((1, 4, 4), number / 6), number % 2) for number in range(6)]
+            start = 6 if split == "test" else 0
+            return [(torch.full((1, 4, 4), number / 12), number % 2) for number in range(start, start + 6)]
 
         register.dataset("ab", classes=["a", "b"])(images)
         register.dataset("ba", classes=["b", "a"])(images)

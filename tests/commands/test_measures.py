@@ -56,7 +56,7 @@ def test_train_eval_and_ood_give_the_same_measures_and_rows(statistics, tmp_path
 @pytest.fixture
 def folder(tmp_path):
     for split in ("train", "test"):
-        make_classes(tmp_path / "images" / split, classes=["007", "=cat"], count=6, shape=(8, 8, 3))
+        make_classes(tmp_path / "images" / split, classes=["007", "=cat"], count=6, key=split)
     return ("dataset=folder", f"dataset.path={tmp_path / 'images'}", "dataset.size=8", "backbone=lenet")
 
 
