@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import pytest
@@ -14,6 +15,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
 # The tests start hundreds of processes, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell starts background jobs with SIGINT ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # pytest runs one worker a core; more threads would only fight over them.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)

@@ -47,7 +47,11 @@ def test_on_the_same_classes_it_is_the_same_model_with_its_learnt_curvature(tmp_
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[] if "poincare" in name else pytest.mark.slow) for name in LOGITS],
+    [
+        pytest.param(name, marks=[] if name == "format1/poincare_resnet" else pytest.mark.slow)
+        for name in LOGITS
+        if "prototype_hnn" not in name  # New classes need a new taxonomy.
+    ],
 )
 def test_other_images_need_nothing_restated_and_get_a_new_head(name, pets, tmp_path):
     result = run_cli("train", f"init={SAVED / name}", *pets, *STILL, folder=tmp_path / "run")

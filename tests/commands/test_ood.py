@@ -14,7 +14,9 @@ SMALL = ("ood.limit=100", "ood.repeats=2", "ood.bank=200")
 @pytest.mark.slow
 def test_the_usual_sets_on_disk_and_in_wandb(clipped_run, tmp_path):
     before = contents(clipped_run)
-    result = run_cli("ood", f"run={clipped_run}", *SMALL, "wandb.mode=offline", folder=tmp_path)
+    result = run_cli(
+        "ood", f"run={clipped_run}", *SMALL, "ood.scores=all", "wandb.mode=offline", folder=tmp_path
+    )
     results, sets = result.results, ["letters", "photo_patches", "uniform"]
     assert contents(clipped_run) == before
 

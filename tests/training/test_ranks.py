@@ -62,17 +62,15 @@ def test_a_sweep_over_two_ranks_with_synchronised_poincare_norms(tmp_path):
         "-m",
         "model.norm=midpoint,wrong,frechet",
         "sync_batch_norm=true",
+        "plugins=double.py",
         *PLAIN,
     )
     # In float64, where no ReLU can round to the other side of zero and hide a small error behind a large one.
-    code = (
-        "import sys, torch, hypexp.cli; torch.set_default_dtype(torch.float64); sys.exit(hypexp.cli.main())"
-    )
-    program = (sys.executable, "-c", code)
-    result = torchrun(*grid, cwd=tmp_path, program=program)
+    (tmp_path / "double.py").write_text("import torch\ntorch.set_default_dtype(torch.float64)\n")
+    result = torchrun(*grid, cwd=tmp_path)
     assert result.code != 0
     assert "1 of its jobs did not finish" in result.out, result.out
-    run_process(*program, *grid, "hydra.sweep.dir=alone", cwd=tmp_path)
+    run_process(HYPEXP, *grid, "hydra.sweep.dir=alone", cwd=tmp_path)
     (sweep,) = (tmp_path / "outputs").iterdir()
     together, alone = find_runs([sweep]), find_runs([tmp_path / "alone"])
     assert [run.record["status"] for run in together] == ["finished", "failed", "finished"]

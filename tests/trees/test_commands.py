@@ -210,7 +210,7 @@ def test_prototypes_learn_are_attacked_scored_drawn_and_fine_tuned(digit_tree, t
     job = run_cli("train", *words, *others, folder=tmp_path / "run")
     results = job.results
     assert results["test/top1"] > 40 and results["attack/robust_top1"] < results["test/top1"] - 20
-    assert 0 <= results["ood/mean/knn/auroc"] <= 100
+    assert "ood/mean/energy/auroc" in results and "ood/mean/knn/auroc" not in results
     figure = next(each for each in report_on(job.folder).chapters[0].pictures if each.name == "tree").source()
     head = hypexp.load(job.folder).head
     expected = hypexp.geometry.PoincareBall(0.3).expmap0(head.prototypes)

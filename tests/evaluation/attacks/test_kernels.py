@@ -41,17 +41,17 @@ def poincare_resnet():
         pytest.param(poincare_resnet, "batch", marks=pytest.mark.slow),
     ],
 )
-def test_the_triton_form_is_used_and_agrees(build, statistics):
+def test_the_triton_backend_is_used_and_agrees(build, statistics):
     model, pixels = build().to(DEVICE), toys.digits()[1].pixels[:3].to(DEVICE)
     with use_statistics(model, statistics):
         with use_kernels("torch"):
             images = toys.TensorImages(pixels, model(pixels).argmax(1))
             setup = AttackSetup(model, images, 3, 10, 3, 0, statistics == "batch")
-            expected = toys.evaluate(setup, 0.5, "fgsm", norm="l2").outcome.examples
+            expected = toys.evaluate(setup, 0.5, "fgsm", norm="l2", worst_case=False).outcome.examples
             (expected_scores,) = toys.scorer(model, 3).score([select(images)], 0, "")
         with use_kernels("triton"):
             with recorded_launches() as attacking, GradientShapes() as gradients:
-                found = toys.evaluate(setup, 0.5, "fgsm", norm="l2").outcome.examples
+                found = toys.evaluate(setup, 0.5, "fgsm", norm="l2", worst_case=False).outcome.examples
             with recorded_launches() as scoring:
                 (scores,) = toys.scorer(model, 3).score([select(images)], 0, "")
 
