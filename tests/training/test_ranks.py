@@ -24,10 +24,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(*words, cwd, program=(HYPEXP,)):
+def torchrun(*words, cwd):
     address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1")
     launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address, "--no-python")
-    return run_process(*launcher, *program, *words, cwd=cwd)
+    return run_process(*launcher, HYPEXP, *words, cwd=cwd)
 
 
 def assert_matches_one_process(folder, words, tmp_path):
