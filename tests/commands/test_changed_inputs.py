@@ -89,10 +89,11 @@ def test_an_unfinished_run_is_used_only_when_allowed():
 
 @pytest.mark.slow
 def test_a_comparison_notices_that_one_models_starting_run_was_replaced():
-    run_cli("train", *TINY, folder="A")
+    source = (*TINY, "dataset.val_fraction=0.2")  # So that it never sees the comparison's validation images.
+    run_cli("train", *source, folder="A")
     assert run_cli(*COMPARE, "models=['euclidean init=A',euclidean]", folder="run").code == 0
     Path("A").rename("kept")
-    run_cli("train", *TINY, "seed=1", folder="A")
+    run_cli("train", *source, "seed=1", folder="A")
     before = {path: content[1] for path, content in files(Path("run")).items()}
     run_cli("compare", "resume=run", "seeds=3").assert_refused("The data changed: the starting weights")
     assert {path: content[1] for path, content in files(Path("run")).items()} == before

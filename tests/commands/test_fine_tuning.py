@@ -173,9 +173,11 @@ def test_a_job_is_known_by_the_content_of_its_starting_weights(tmp_path):
 @pytest.mark.slow
 def test_a_comparison_gives_every_model_the_backbone_and_none_the_head(tmp_path):
     words = ("models=[euclidean,clipped_hnn]", "trials=1", "seeds=2", "objective=val/balanced_top1", *TINY)
-    result = run_cli("compare", f"init={CLIPPED}", *words, "keep_best=true", folder=tmp_path)
+    result = run_cli(
+        "compare", f"init={CLIPPED}", *words, "keep_best=true", "dataset.limit=200", folder=tmp_path
+    )
     assert result.results["compare/clipped_hnn/test/balanced_top1/verdict"]
-    assert "under a new head" in result.out and "may have seen" in result.out
+    assert "under a new head" in result.out
     assert {tuple(run.record["init"]["new_layers"]) for run in find_runs([tmp_path / "seeds"])} == {("head",)}
     trial = find_runs([tmp_path / "trials"])[0]
     search = RunFolder(tmp_path).record["comparison"]["searches"][0]

@@ -318,6 +318,7 @@ def test_a_run_is_evaluated_on_another_table_or_a_folder(load, root, tmp_path):
         tmp_path / "other" / "list.tsv", lines("{}\t{}\t{}\n", "Bild\tArt\tOrt\n", ROWS[:3]).encode()
     )
     words = [f"run={run.folder}", f"dataset.path={other}", "dataset.image=Bild", "dataset.label=Art", *PLAIN]
+    words.append("dataset.allow_leaks=true")  # They are the training images.
     run_cli("eval", *words, "dataset.group=", folder=tmp_path / "rootless").assert_refused("dataset.root=")
     result = run_cli("eval", *words, f"dataset.root={root}", "dataset.group=", folder=tmp_path / "table")
     assert result.results["data/test_count"] == 3, result.out
@@ -326,7 +327,9 @@ def test_a_run_is_evaluated_on_another_table_or_a_folder(load, root, tmp_path):
     np.savez(tmp_path / "set.npz", x=[noise(0), noise(1)], y=["NA", "café"])
     write(root / "test.csv", lines("{},{},a\n", "image,label,n° (é)\n", ROWS[:2]).encode())
     for path in (tmp_path / "folders", tmp_path / "set.npz", root):
-        result = run_cli("eval", words[0], f"dataset.path={path}", folder=tmp_path / f"on {path.name}")
+        result = run_cli(
+            "eval", words[0], words[-1], f"dataset.path={path}", folder=tmp_path / f"on {path.name}"
+        )
         assert result.results["data/test_count"] == 2, result.out
 
 

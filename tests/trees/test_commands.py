@@ -224,7 +224,7 @@ def test_prototypes_learn_are_attacked_scored_drawn_and_fine_tuned(digit_tree, t
 def test_the_experiment_gives_verdicts_on_severity(tmp_path, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
     for split in ("train", "test"):
-        make_classes(tmp_path / "images" / split, classes=CIFAR100[:6], count=5, shape=(8, 8, 3))
+        make_classes(tmp_path / "images" / split, classes=CIFAR100[:6], count=5, key=split)
     data = ("dataset=folder", f"dataset.path={tmp_path / 'images'}", "dataset.size=8", "backbone=lenet")
     budget = ("epochs=1", "trials=1", "seeds=1", "report=false")
     job = run_cli("compare", "experiment=taxonomy", *data, *budget, folder=tmp_path / "run")
