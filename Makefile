@@ -13,7 +13,7 @@ compare: install
 	$(BIN)/hypexp compare $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 -m "$(MARKS)"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m "$(MARKS)"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -57,6 +57,8 @@ def cap(source: S, limit: int, seed: int) -> S:
 
 def _rarest_classes(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """Return the class under which each cluster counts: the rarest of its images' classes."""
+    if np.array_equal(clusters, np.arange(len(labels))):  # Every image stands alone, as in most sets.
+        return labels
     count = labels.max() + 1
     cluster, label = np.divmod(np.unique(clusters * count + labels), count)  # the distinct pairs
     rarest_first = np.lexsort((label, np.bincount(label)[label], cluster))

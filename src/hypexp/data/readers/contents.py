@@ -37,7 +37,7 @@ def content_hashes(root: Path, names: np.ndarray, cache: Path) -> np.ndarray:
         known = read_arrays(path) or dict.fromkeys(("stamps", "hashes"), np.empty(0, np.int64))
         new = np.flatnonzero(~np.isin(stamps, known["stamps"]))
         if len(new) > _FILES_AT_ONCE:
-            log(f"Reading {len(new):,} files ({sizes[new].sum() / 2**30:,.1f} GiB) for their digest, once")
+            log(f"Reading {len(new):,} files ({sizes[new].sum() / 2**30:,.1f} GiB) for their hashes, once")
         for start in range(0, len(new), _FILES_BETWEEN_SAVES):
             rows = new[start : start + _FILES_BETWEEN_SAVES]
             description = f"Reading files {start + 1:,} to {start + len(rows):,} of {len(new):,}"

@@ -37,11 +37,13 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Listing]:
         yield from walk(inner, above)
 
 
-def entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries(folder: Path, only_folders: bool = False) -> list[os.DirEntry[str]]:
     """List a folder without hidden files and clutter, in the same order on every system."""
     try:
         with os.scandir(folder) as found:
-            kept = [entry for entry in found if not _is_clutter(entry)]
+            # The quick test first, since a class folder may hold many thousands of files.
+            wanted = (entry for entry in found if not (only_folders and entry.is_file()))
+            kept = [entry for entry in wanted if not _is_clutter(entry)]
     except OSError as error:
         raise UserError(
             f"Cannot list {folder}: {error.strerror}. Check the path and its permissions."
@@ -50,7 +52,7 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in entries(folder) if is_folder_entry(entry)]
+    return [Path(entry.path) for entry in entries(folder, only_folders=True) if is_folder_entry(entry)]
 
 
 def images_in(folder: Path) -> list[str]:
