@@ -42,7 +42,7 @@ def entries(folder: Path, only_folders: bool = False) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
             # The quick test first, since a class folder may hold many thousands of files.
-            wanted = (entry for entry in found if not (only_folders and entry.is_file()))
+            wanted = (entry for entry in found if not (only_folders and entry.is_file(follow_symlinks=False)))
             kept = [entry for entry in wanted if not _is_clutter(entry)]
     except OSError as error:
         raise UserError(
