@@ -10,7 +10,7 @@ from hypexp.analysis.experiments import get_experiment
 from hypexp.analysis.records import LeftOut, Run, read_runs
 from hypexp.analysis.search import Tuning, find_tunings
 from hypexp.analysis.sections import Section, make_sections, swept_numbers
-from hypexp.analysis.selection import Selection, select
+from hypexp.analysis.selection import SettingSelection, select
 from hypexp.analysis.usual import compared_metrics
 from hypexp.config.compare import MARGIN
 from hypexp.config.report import ReportConfig
@@ -22,7 +22,7 @@ from hypexp.text import printable, setting_name
 class SectionAnalysis:
     comparison: Comparison
     asked: Sequence[str]  # the metrics that the user named, if any
-    selection: Selection | None = None  # if settings were chosen here
+    selection: SettingSelection | None = None  # if settings were chosen here
     tuning: Tuning | None = None  # if `hypexp compare` chose them, with the folder of that comparison
     folder: Path | None = None
 

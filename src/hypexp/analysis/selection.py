@@ -62,7 +62,7 @@ class Winner:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SettingSelection:
     """What `select=` chose among a section's groups."""
 
     whole: Section
@@ -76,7 +76,7 @@ class Selection:
         return replace(self.whole, groups=[winner.group for winner in self.winners], selected=self.keys)
 
 
-def select(section: Section, keys: list[str], objective: str | None) -> Selection:
+def select(section: Section, keys: list[str], objective: str | None) -> SettingSelection:
     """Choose the best values of `keys` for each combination of the other settings.
 
     Without an `objective`, use the one that the runs were trained with, if they agree on it.
@@ -104,7 +104,7 @@ def select(section: Section, keys: list[str], objective: str | None) -> Selectio
             if end := end_of_range(best.settings.get(key), [run.settings.get(key) for run in runs]):
                 ends[key] = end
         winners.append(Winner(best, len(groups), len({run.at(keys) for run in runs}), ends))
-    return Selection(section, keys, objective, winners)
+    return SettingSelection(section, keys, objective, winners)
 
 
 def _as_trial(group: Group, objective: str) -> Trial:

@@ -41,7 +41,7 @@ Read = tuple[Inputs, list[str]]
 
 
 def read_inputs(config: JobConfig) -> Read:
-    """Return the digests, and how the code of a run that the job opens has changed. No image is decoded."""
+    """Return the digests, and how the code of a run that the job opens has changed."""
     if isinstance(config, TrainConfig):
         return _training_inputs(config)
     if isinstance(config, SavedRunConfig):

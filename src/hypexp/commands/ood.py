@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hypexp.analysis.metrics import OOD_METRICS
 from hypexp.checks import require
 from hypexp.commands.eval import measure_saved, save_table
 from hypexp.commands.inputs import evaluated_dataset
@@ -26,8 +27,12 @@ from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
 
-HEADINGS = {"fpr95": "FPR95 ↓", "auroc": "AUROC ↑", "aupr": "AUPR ↑"}
-LOGGED = (*HEADINGS, *(f"{metric}_std" for metric in HEADINGS), "fpr95_ood_positive", "aupr_ood_positive")
+LOGGED = (
+    *OOD_METRICS,
+    *(f"{metric}_std" for metric in OOD_METRICS),
+    "fpr95_ood_positive",
+    "aupr_ood_positive",
+)
 
 
 def prepare(config: OodConfig) -> None:
@@ -81,9 +86,9 @@ def _show_table(comparisons: Mapping[str, OodResult], results: Mapping[str, Any]
         for name in names:
             values = {metric: results[f"ood/{name}/{score}/{metric}"] for metric in LOGGED}
             logged.append([score, name, *values.values()])
-            cells = [_with_deviation(values[metric], values[f"{metric}_std"]) for metric in HEADINGS]
+            cells = [_with_deviation(values[metric], values[f"{metric}_std"]) for metric in OOD_METRICS]
             printed.append([score if name == names[0] else "", name, *cells])
-    print_table("", ["score", "set", *HEADINGS.values()], printed[1:], labels=2)
+    print_table("", ["score", "set", *OOD_METRICS.values()], printed[1:], labels=2)
     job.log_table("ood/table", ["score", "set", *LOGGED], logged)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hypexp.data.images.augment import RawBatch
+from hypexp.data.images.bit_depth import FULL_DEPTH
 from hypexp.data.images.pixels import ImageFormat
 
 NO_HASHES = np.empty(0, np.int64)
@@ -33,7 +34,7 @@ class DataInfo:
     interpolation: str = "bilinear"
     all_classes: tuple[str, ...] = ()  # the set's, if dataset.classes chose only some
     lineages: tuple[tuple[str, ...], ...] = ()  # of the classes, if they have a taxonomy
-    bit_depth: int = 16  # that its 16-bit images use
+    bit_depth: int = FULL_DEPTH  # that its 16-bit images use
 
     @property
     def image_format(self) -> ImageFormat:

@@ -12,10 +12,11 @@ from hypexp import registry
 from hypexp.config.data import DatasetSettings
 from hypexp.console import log
 from hypexp.data.images.augment import Augmentation
+from hypexp.data.images.bit_depth import FULL_DEPTH
 from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import Source
 from hypexp.data.interface import NO_HASHES, DataInfo, History, Images, Pool, Splits
-from hypexp.data.leaks import hashes_in, independent_groups
+from hypexp.data.leaks import hashes_in
 from hypexp.data.loading.dark_images import refuse_dark_images
 from hypexp.data.loading.placement import Placement, too_big_for_device
 from hypexp.data.overview import show_leaks, show_overview
@@ -122,7 +123,7 @@ def _describe(settings: DatasetSettings, found: Partition) -> DataInfo:
         held_out=found.test_origin == HELD_OUT,
         resize=settings.resize,
         interpolation=settings.interpolation,
-        bit_depth=settings.bit_depth or 16,
+        bit_depth=settings.bit_depth or FULL_DEPTH,
         all_classes=() if classes == found.all_classes.names else found.all_classes.names,
     )
 
@@ -140,7 +141,7 @@ def _placement(
 
 def _place_test(placement: Placement, prepared: Source, found: Partition) -> Images:
     images: Any = placement.place(prepared)
-    images.groups = independent_groups(found.manifest.only("test"), copies=not found.published)
+    images.groups = found.test_groups
     return images
 
 
@@ -164,8 +165,8 @@ def _test_record(
         "data/test_count": len(test),
         "data/test_left_out": len(found.manifest.only("test leak")),
     }
-    if test and (groups := independent_groups(test, copies=not found.published)) is not None:
-        record["data/test_groups"] = len(np.unique(groups))
+    if found.test_groups is not None:
+        record["data/test_groups"] = len(np.unique(found.test_groups))
     return record
 
 

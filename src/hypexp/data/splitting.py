@@ -1,6 +1,7 @@
 """Decides the split of each image in a manifest: for a new job, and again for a saved run's test images."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from hypexp.console import log_once
 from hypexp.data.cache import read_once
 from hypexp.data.draws import fold_numbers, held_out_mask, limit_mask, shots_mask
 from hypexp.data.interface import NO_HASHES, DataInfo, History
-from hypexp.data.leaks import clusters_of, is_among, with_their_clusters, without_leaks
+from hypexp.data.leaks import clusters_of, independent_groups, is_among, with_their_clusters, without_leaks
 from hypexp.data.manifest import Manifest
 from hypexp.data.readers.advice import offering_other_readers
 from hypexp.data.readers.classes import Classes, absent_classes
@@ -35,6 +36,12 @@ class Partition:
     test_origin: str
     all_classes: Classes  # of which dataset.classes may have chosen some
     published: bool  # whether the test split is a published one, which stays as it is
+
+    @cached_property
+    def test_groups(self) -> np.ndarray | None:
+        """Each test image's group, or None if they are independent of each other."""
+        test = self.manifest.only("test")
+        return independent_groups(test, copies=not self.published) if test else None
 
 
 @read_once

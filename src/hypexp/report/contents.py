@@ -12,7 +12,7 @@ from hypexp.analysis.metrics import CURVE_POINT, get_metric
 from hypexp.analysis.records import LeftOut, Run, group_by
 from hypexp.analysis.search import Tuning
 from hypexp.analysis.sections import SHOTS, Section, varying
-from hypexp.analysis.selection import Selection
+from hypexp.analysis.selection import SettingSelection
 from hypexp.analysis.usual import headline_metrics
 from hypexp.config.identity import changed_inputs
 from hypexp.config.report import ReportConfig
@@ -141,7 +141,7 @@ def _chapter(analysis: SectionAnalysis, config: ReportConfig, alone: bool) -> Ch
     return chapter
 
 
-def _add_selection(chapter: Chapter, selection: Selection) -> None:
+def _add_selection(chapter: Chapter, selection: SettingSelection) -> None:
     chosen, objective = listed(map(setting_name, selection.keys)), get_metric(selection.objective).name
     chapter.notes.append(f"For each row, the report chose the {chosen} with the best mean {objective}.")
     chapter.caveats += tuning.selection_warnings(selection)

@@ -6,7 +6,7 @@ from hypexp.analysis.comparison import Comparison
 from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.search import Search, Tuning
 from hypexp.analysis.sections import Section, distinct
-from hypexp.analysis.selection import Selection, end_of_range
+from hypexp.analysis.selection import SettingSelection, end_of_range
 from hypexp.analysis.statistics import CONFIDENCE
 from hypexp.config.compare import SEARCHED
 from hypexp.report.summaries import metric_table
@@ -27,7 +27,7 @@ _GROUPS_METHOD = (
 )
 
 
-def selection_table(selection: Selection) -> Table:
+def selection_table(selection: SettingSelection) -> Table:
     """Return every candidate's validation result. Their test results stay out of sight."""
     whole, chosen = selection.whole, selection.section.groups
     table = metric_table(whole, SEARCH_TITLE, [selection.objective], "search")
@@ -38,7 +38,7 @@ def selection_table(selection: Selection) -> Table:
     return table
 
 
-def selection_warnings(selection: Selection) -> Iterator[str]:
+def selection_warnings(selection: SettingSelection) -> Iterator[str]:
     others = selection.section.free_keys
     names = [describe(winner.group.settings, others) or "the model" for winner in selection.winners]
     named = list(zip(names, selection.winners, strict=True))

@@ -3,7 +3,7 @@ from torch import Tensor
 from hypexp import register
 from hypexp.geometry.elementary import MIN_NORM, dot
 from hypexp.nn.heads import Head
-from hypexp.trees.heads.prototypes import EmbedRun, PrototypeHead
+from hypexp.trees.heads.prototypes import EmbedRunPath, PrototypeHead
 from hypexp.trees.taxonomy import Taxonomy
 
 
@@ -11,7 +11,7 @@ from hypexp.trees.taxonomy import Taxonomy
     "prototype_euclidean", "flat prototypes", recipe={"model.embedding_dim": 64, "model.temperature": 0.5}
 )
 def prototype_euclidean(
-    in_features: int, taxonomy: Taxonomy, restoring: bool, embed_run: EmbedRun = None
+    in_features: int, taxonomy: Taxonomy, restoring: bool, embed_run: EmbedRunPath = None
 ) -> Head:
     head = FlatPrototypes(in_features, taxonomy)
     if not restoring:

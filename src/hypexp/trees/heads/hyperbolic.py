@@ -5,7 +5,7 @@ from hypexp.geometry.elementary import MIN_NORM, floored_norm
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import Head
 from hypexp.trees.embedding.prototypes import MAX_THETA
-from hypexp.trees.heads.prototypes import EmbedRun, PrototypeHead
+from hypexp.trees.heads.prototypes import EmbedRunPath, PrototypeHead
 from hypexp.trees.taxonomy import Taxonomy
 
 
@@ -13,7 +13,11 @@ from hypexp.trees.taxonomy import Taxonomy
     "prototype_hnn", "hyperbolic prototypes", recipe={"model.embedding_dim": 64, "model.temperature": 0.5}
 )
 def prototype_hnn(
-    in_features: int, taxonomy: Taxonomy, curvature: Curvature, restoring: bool, embed_run: EmbedRun = None
+    in_features: int,
+    taxonomy: Taxonomy,
+    curvature: Curvature,
+    restoring: bool,
+    embed_run: EmbedRunPath = None,
 ) -> Head:
     head = HyperbolicPrototypes(in_features, taxonomy, curvature)
     if not restoring:

@@ -17,7 +17,7 @@ from hypexp.trees.embedding.saved import read_embed_run
 from hypexp.trees.matching import find_classes
 from hypexp.trees.taxonomy import Taxonomy
 
-EmbedRun = Annotated[
+EmbedRunPath = Annotated[
     Path | None,
     "The folder of a `hypexp embed` run whose points become the classes' prototypes. null embeds the "
     "taxonomy when the job starts.",
