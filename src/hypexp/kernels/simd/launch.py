@@ -21,11 +21,13 @@ import torch
 from torch import Tensor
 
 from hypexp.kernels.simd.compiler import load_function
-from hypexp.kernels.simd.tracing import Pointer, Type, Value, emit, real_type, tracing
+from hypexp.kernels.simd.tracing import Bfloat16Pointer, Pointer, Type, Value, emit, real_type, tracing
 
 ELEMENTS: dict[Any, str] = {
     torch.float32: "float",
     torch.float64: "double",
+    torch.bfloat16: "bfloat16",
+    torch.uint8: "i8",
     np.dtype("int32"): "i32",
     np.dtype("int64"): "i64",
 }
@@ -158,6 +160,8 @@ def _call(signature: Signature, position: Iterator[int]) -> Any:
             return word("i64")
         if kind == "real":
             return word("double").to(real_type())
+        if kind == "*bfloat16":
+            return Bfloat16Pointer(word("ptr"))
         return Pointer(kind[1:], word("ptr")) if isinstance(kind, str) else kind
 
     return signature.function(**dict(zip(signature.names, map(argument, signature.kinds), strict=True)))

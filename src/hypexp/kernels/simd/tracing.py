@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-BITS = {"float": 32, "double": 64, "i1": 1, "i32": 32, "i64": 64}
+BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64}
 
 
 class Type(NamedTuple):
@@ -263,6 +263,28 @@ class Pointer:
             statement(f"store {value}, {self.address}, align {self._alignment.name}")
         else:
             _call(None, f"masked.store.{value.type.suffix}.p0", value, self.address, self._alignment, mask)
+
+
+class Bfloat16Pointer(Pointer):
+    """An address of bfloat16 numbers, which are read as float32 and rounded when they are written."""
+
+    def __init__(self, address: Value) -> None:
+        super().__init__("i16", address)
+
+    def __add__(self, offset: Value | int) -> "Bfloat16Pointer":
+        return Bfloat16Pointer(super().__add__(offset).address)
+
+    def __setitem__(self, index: Value | int, value: Value) -> None:
+        (self + index).store(value)
+
+    def load(self, lanes: int, mask: Value | None = None) -> Value:
+        return super().load(lanes, mask).cast("zext", "i32").bitwise("shl", 16).cast("bitcast", "float")
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        bits = value.cast("bitcast", "i32")
+        # A tie goes to the even neighbour, as in PyTorch.
+        rounded = bits + 0x7FFF + bits.bitwise("lshr", 16).bitwise("and", 1)
+        super().store(rounded.bitwise("lshr", 16).cast("trunc", "i16"), mask)
 
 
 class Variable:
