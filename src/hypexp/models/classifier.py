@@ -47,9 +47,12 @@ class Classifier(nn.Module):
         )
         return (torch.tensor(self.image_format.centre(as_picture(image))) / 255).to(self.mean)
 
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
     def features(self, pixels: Tensor) -> Tensor:
         """Return the backbone's output, before any clipping."""
-        return self.backbone((pixels - self.mean) / self.std)
+        return self.backbone(self.normalise(pixels))
 
     def classify(self, features: Tensor) -> Tensor:
         logits = self.head(features)

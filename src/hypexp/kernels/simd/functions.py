@@ -54,6 +54,12 @@ def _expm1(x: Value) -> Value:
     return power * series + (power - 1)
 
 
+def logistic(x: Value) -> Value:
+    """Return 1/(1 + e⁻ˣ) for any x. Past ±60 it stays as it is there."""
+    growth = _expm1(at_most(abs(x), 60.0))
+    return where(x < 0, 1.0, growth + 1) / (growth + 2)
+
+
 def sinh_and_versine(x: Value) -> tuple[Value, Value]:
     """sinh x and cosh x − 1, for x from 0 to 80."""
     growth = _expm1(x)
