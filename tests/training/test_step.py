@@ -21,7 +21,8 @@ from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
 from hypexp.training.batching import batch_sizes, shuffled_batches
 from hypexp.training.graph import GraphedStep
-from hypexp.training.optimizer import ScheduledOptimizer, learning_rates
+from hypexp.training.optimizer import ScheduledOptimizer
+from hypexp.training.schedule import learning_rates
 from hypexp.training.step import Step
 
 SIZES = [16, 16, 16, 16, 16, 16, 4]

@@ -20,6 +20,7 @@ from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun, is_probed, open_trained_run
+from hypexp.models.whitening import fit_stems
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.job import Job
 from hypexp.training.ancestry import seen_images
@@ -84,6 +85,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     if model_plugins(asdict(config)) and not (saved or config.init):
         job.describe(starting_outputs=probe(model, splits.info))
     model.to(job.device)
+    fit_stems(model, splits.train, config.seed)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     network = config.model.name + (f" on {config.backbone}" if config.backbone else "")
     log(
@@ -104,7 +106,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
         trainer = Trainer(model, splits, config, job)
     if saved:
         trainer.restore(saved)
-    job.describe(cuda_graph=config.cuda_graph)
+    job.describe(cuda_graph=config.cuda_graph, precision=config.precision_on(job.device))
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
     if splits.test is None:

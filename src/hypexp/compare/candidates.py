@@ -21,7 +21,7 @@ LR_FACTOR = 10
 # Settings that conf/ lets a model bring along. Each would be a second change beside its geometry.
 RECIPE = (
     "optimizer", "lr", "momentum", "nesterov", "weight_decay", "schedule", "milestones", "decay", "warmup",
-    "epochs", "batch_size", "refresh_batches",
+    "epochs", "batch_size", "refresh_batches", "shrink_until", "precision",
 )  # fmt: skip
 # Settings that decide how the models are measured, so they must be the same for all.
 _COMMON = (

@@ -30,6 +30,7 @@ from hypexp.jobs.launch import Launch
 from hypexp.jobs.launchers import replace_launchers
 from hypexp.jobs.launchers.endings import KILLED
 from hypexp.jobs.messages import DECODER_KILLED, OUT_OF_MEMORY, LostJobsError, short_message
+from hypexp.jobs.resolvers import register_resolvers
 from hypexp.jobs.task import run_task
 from hypexp.runs.folder import RunFolder, is_run
 from hypexp.text import counted
@@ -132,6 +133,7 @@ def _silenced() -> Iterator[None]:
 def _for_training(composed: DictConfig) -> dict[str, Any]:
     """A job without test images has nothing to attack or to score, whatever an experiment's file says."""
     dropped = (*OWN_KEYS, "hydra", *(() if composed.test else ("attack", "eps", "ood")))
+    register_resolvers()
     values = {str(key): composed[key] for key in composed if key not in dropped}
     return {
         key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value

@@ -119,6 +119,11 @@ class DatasetSettings(ComponentSettings):
         "How training images are varied: none, one augmentation, or a list such as [crop_flip,mixup], "
         "applied in turn. null means the data set's own: crop_flip for your files, shift for arrays.",
     )
+    alternate_flips: bool = setting(
+        False,
+        "Mirror each image in every other epoch, and not at random, so that two epochs show both of its "
+        "sides. Any other choice between two values in an augmentation's draws alternates too.",
+    )
     crop_fraction: float | None = setting(
         None,
         "The share of a test image's shorter side that is kept. If left out, it is that of the pretrained "

@@ -1,7 +1,7 @@
 """Settings of `hypexp train`. The recipes in conf/ replace most of these defaults."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hypexp import registry
 from hypexp.checks import at_least, curvature, fraction, one_of, positive, require
@@ -28,11 +28,14 @@ from hypexp.config.setting import setting
 from hypexp.config.taxonomy import TrainingTaxonomySettings
 from hypexp.config.values import absolute
 
-OPTIMIZERS = ("sgd", "adam", "adamw")
-SCHEDULES = ("constant", "cosine", "step")
+if TYPE_CHECKING:
+    import torch
+
+OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
+SCHEDULES = ("constant", "cosine", "linear", "step")
 BALANCES = ("none", "weights", "sampling")
 OBJECTIVES = ("val/top1", "val/balanced_top1")
-PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 LARGEST_SIZE_FOR_CIFAR_STEM = 64
 
 
@@ -93,11 +96,23 @@ class TrainConfig(ClassifierConfig):
     accumulate: int = setting(
         1, "Work through each batch in this many pieces, to save memory. Only batch norm sees a difference."
     )
-    optimizer: str = setting("sgd", "The optimiser: sgd, adam or adamw.")
+    optimizer: str = setting(
+        "sgd",
+        "The optimiser: sgd, adam, adamw or muon. Muon trains the convolutions' filters, and leaves all "
+        "other parameters to AdamW.",
+    )
     lr: float = setting(0.1, "The learning rate, before the warm-up and the schedule scale it.")
-    momentum: float = setting(0.9, "The momentum of optimizer=sgd.", switch=only_with("optimizer", "sgd"))
+    momentum: float = setting(
+        0.9, "The momentum of optimizer=sgd and optimizer=muon.", switch=only_with("optimizer", "sgd", "muon")
+    )
     nesterov: bool = setting(
         False, "Whether optimizer=sgd uses Nesterov's momentum.", switch=only_with("optimizer", "sgd")
+    )
+    muon_lr_factor: float = setting(
+        10.0,
+        "Muon turns each layer's filters by lr times this factor, in radians, at each step. It keeps their "
+        "norm, so weight_decay does not apply to them.",
+        switch=only_with("optimizer", "muon"),
     )
     weight_decay: float = setting(
         0.0,
@@ -106,8 +121,8 @@ class TrainConfig(ClassifierConfig):
     )
     schedule: str = setting(
         "cosine",
-        "How the learning rate changes: constant, cosine (it falls smoothly to 0) or step (it drops at the "
-        "milestones).",
+        "How the learning rate changes: constant, cosine (it falls smoothly to 0), linear (it falls evenly "
+        "to 0) or step (it drops at the milestones).",
     )
     milestones: list[float] = setting(
         [0.3, 0.6, 0.8],
@@ -122,6 +137,11 @@ class TrainConfig(ClassifierConfig):
     warmup: float = setting(
         0.0,
         "The number of epochs at the start over which the learning rate rises linearly. 0 means no warm-up.",
+    )
+    shrink_until: float = setting(
+        0.0,
+        "The share of the training, at its start, in which images are shrunk to three quarters of their "
+        "side. Such a step takes about half the time. Images below 24 pixels are never shrunk.",
     )
     max_grad_norm: float | None = setting(
         None, "Clip the gradient of all the parameters together to this norm. null means no clipping."
@@ -161,7 +181,8 @@ class TrainConfig(ClassifierConfig):
 
     precision: str = setting(
         "float32",
-        "The number format of the convolutions in training: float32, bfloat16 or float16. Geometry and "
+        "The number format of the convolutions in training: float32, bfloat16 or float16. auto takes "
+        "bfloat16 where the processor or GPU has instructions for it, and float32 elsewhere. Geometry and "
         "evaluation stay in float32.",
     )
     cuda_graph: bool = setting(
@@ -223,6 +244,14 @@ class TrainConfig(ClassifierConfig):
         """Return the size of one rank's piece of a training batch, which is known to fit in memory."""
         return max(1, self.batch_size // (ranks * self.accumulate))
 
+    def precision_on(self, device: "torch.device") -> str:
+        """Return the precision in which this device trains. Cached features need no convolution."""
+        if self.precision != "auto":
+            return self.precision
+        from hypexp.kernels.precision import fastest_precision
+
+        return "float32" if self.on_cached_features else fastest_precision(device)
+
     def ends_after(self, epoch: int, kept_epoch: int) -> bool:
         return epoch == self.epochs or 0 < self.patience <= epoch - kept_epoch
 
@@ -236,7 +265,7 @@ class TrainConfig(ClassifierConfig):
             "dataset.augment=none": not self.dataset.augmentations(),
             "adversarial=none": self.adversarial.name == "none",
             "statistics=running": self.statistics == "running",
-            "precision=float32": self.precision == "float32",
+            "precision=float32": self.precision in ("float32", "auto"),
             "model.allow_random=false": not self.model.allow_random,
             "cache_features=true": self.cache_features,
         }
@@ -285,7 +314,9 @@ class TrainConfig(ClassifierConfig):
         one_of("optimizer", self.optimizer, OPTIMIZERS)
         one_of("schedule", self.schedule, SCHEDULES)
         positive("lr", self.lr)
+        positive("muon_lr_factor", self.muon_lr_factor)
         positive("decay", self.decay)
+        fraction("shrink_until", self.shrink_until)
         fraction("momentum", self.momentum)
         require(self.momentum > 0 or not self.nesterov, "momentum=0 needs nesterov=false.")
         at_least("weight_decay", self.weight_decay, 0)

@@ -12,10 +12,12 @@ from hypexp.config.data import training_sets
 from hypexp.config.plain import field_types
 from hypexp.config.sections import is_section
 from hypexp.jobs.catalogue import COMMANDS, CONF
+from hypexp.jobs.resolvers import register_resolvers
 
 
 def store_choices(command: str) -> None:
     """Tell Hydra the command's settings, and an option for each component that has no file in conf/."""
+    register_resolvers()
     store = ConfigStore.instance()
     store.store(f"{command}_schema", _schema_node(COMMANDS[command].schema))
     for group in COMMANDS[command].groups:

@@ -24,6 +24,7 @@ from hypexp.jobs.configure import resolve_config
 from hypexp.jobs.launch import Launch, restore_visible_gpus
 from hypexp.jobs.messages import short_message
 from hypexp.jobs.request import Request
+from hypexp.jobs.resolvers import register_resolvers
 
 # A failed job ranks last in a search that maximises validation accuracy.
 FAILED_OBJECTIVE = -math.inf
@@ -92,6 +93,7 @@ def before_any_record(launch: Launch) -> Iterator[None]:
 def _request(launch: Launch, composed: DictConfig | dict[str, Any]) -> Request:
     hydra = HydraConfig.get()
     sweep = Path(hydra.runtime.cwd, hydra.sweep.dir) if hydra.mode == RunMode.MULTIRUN else None
+    register_resolvers()
     plain = composed if isinstance(composed, dict) else OmegaConf.to_container(composed, resolve=True)
     values, overrides = cast(dict[str, Any], plain), list(hydra.overrides.task)
     require(

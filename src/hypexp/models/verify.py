@@ -39,14 +39,15 @@ class Disagreement(NamedTuple):
     deviation: Deviation
 
 
-def passes_of(config: TrainConfig | SavedRunConfig) -> list[Pass]:
+def passes_of(config: TrainConfig | SavedRunConfig, device: torch.device) -> list[Pass]:
     """Return the passes that produce the numbers that this job reports."""
     passes = [Pass("evaluation", statistics=config.statistics)]
     if getattr(getattr(config, "attack", None), "name", "none") != "none":
         passes.append(Pass("attack", statistics=config.statistics))
     if isinstance(config, TrainConfig):
-        passes.append(Pass("training", config.precision))
-        if config.refresh_batches and config.precision != "float32":
+        precision = config.precision_on(device)
+        passes.append(Pass("training", precision))
+        if config.refresh_batches and precision != "float32":
             passes.append(Pass("evaluation", statistics="batch"))
         if config.adversarial.name != "none":
             passes.append(Pass("attack"))
@@ -61,7 +62,7 @@ def verify_on_first_batch(
         # Half a batch, since the check works in float64.
         count = min(max(2, batch_size // 2), MAX_IMAGES, len(images))
         pixels, _ = next(images.batches(count, torch.arange(count)))
-        verify_kernels(model, pixels, passes_of(config))
+        verify_kernels(model, pixels, passes_of(config, pixels.device))
 
 
 def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> None:

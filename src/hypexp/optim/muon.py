@@ -14,7 +14,9 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     first, third, fifth = _QUINTIC
     for _ in range(_STEPS):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=third, alpha=fifth), matrix, beta=first)
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=third, alpha=fifth), matrix, beta=first
+        )
     return matrix
 
 
@@ -27,14 +29,16 @@ def muon_step(weight: Tensor, velocity: Tensor, rate: Tensor, momentum: float, d
     """
     assert weight.grad is not None
     torch.add(weight.grad, velocity, alpha=momentum, out=velocity)
-    update = _as_matrix(torch.add(weight.grad, velocity, alpha=momentum))
+    update = _as_matrix((momentum * velocity).add_(weight.grad))
     tiny = torch.finfo(update.dtype).tiny
     # In two steps, since the squares of a vanishing gradient would underflow.
     update /= update.abs().max().clamp_min(tiny)
     update /= update.norm().clamp_min(tiny)
     direction = orthogonalise(update.to(dtype))
     norm = weight.norm()
-    norm = torch.where(norm > 0, norm, len(weight) ** 0.5)  # A weight that starts at 0 must be able to leave it.
+    norm = torch.where(
+        norm > 0, norm, len(weight) ** 0.5
+    )  # A weight that starts at 0 must be able to leave it.
     matrix = _as_matrix(weight)
     matrix.addcmul_(direction, -rate * norm / min(matrix.shape) ** 0.5)
     weight.mul_(norm / weight.norm().clamp_min(tiny))

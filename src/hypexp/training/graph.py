@@ -7,18 +7,28 @@ import torch
 from hypexp.data.images.augment import RawBatch
 from hypexp.errors import UserError
 
-# Real steps, not extra ones. They compile the kernels and create the optimiser's state.
+# Real steps, not extra ones. They compile the kernels and let cuDNN choose its algorithms.
 EAGER_STEPS = 3
 
 
+Update = Callable[[RawBatch, int, int | None], None]
+
+
 class GraphedStep:
-    def __init__(self, step: Callable[[RawBatch, int], None], batch_size: int) -> None:
+    """Runs a step from a graph, which is captured anew when the side of the images changes."""
+
+    def __init__(self, step: Update, batch_size: int) -> None:
         self.step, self.batch_size = step, batch_size
-        self.eager_steps_left = EAGER_STEPS
         self.stream = torch.cuda.Stream()
+        self._start(None)
+
+    def _start(self, side: int | None) -> None:
+        self.side, self.eager_steps_left = side, EAGER_STEPS
         self.captured: tuple[torch.cuda.CUDAGraph, RawBatch] | None = None
 
-    def __call__(self, batch: RawBatch, total: int) -> None:
+    def __call__(self, batch: RawBatch, total: int, side: int | None = None) -> None:
+        if side != self.side:
+            self._start(side)
         if total != self.batch_size:
             self._run_eagerly(batch, total)
         elif self.eager_steps_left:
@@ -34,7 +44,7 @@ class GraphedStep:
         """On the capture's stream, where the libraries' workspaces must already exist."""
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
-            self.step(batch, total)
+            self.step(batch, total, self.side)
         torch.cuda.current_stream().wait_stream(self.stream)
 
     def _capture(self, batch: RawBatch) -> tuple[torch.cuda.CUDAGraph, RawBatch]:
@@ -42,7 +52,7 @@ class GraphedStep:
         try:
             # A data loader's thread may pin memory meanwhile.
             with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.step(inputs, self.batch_size)
+                self.step(inputs, self.batch_size, self.side)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,9 +23,10 @@ from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
 from hypexp.training.balance import balanced_sample
 from hypexp.training.batching import batch_sizes, derived_seed, shuffled_batches
-from hypexp.training.graph import GraphedStep
+from hypexp.training.graph import GraphedStep, Update
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.parallel import share_running_statistics, synchronise_norms
+from hypexp.training.schedule import image_side
 from hypexp.training.step import Step
 from hypexp.training.weights import State, copy_weights, load_weights
 
@@ -55,9 +56,7 @@ class Trainer:
         self.optimizer = ScheduledOptimizer(model, config, len(self.sizes))
         step = Step(model, splits.train, self.optimizer, config, splits.info)
         self.metrics, self.inputs = step.metrics, step.inputs
-        self.step: Callable[[RawBatch, int], None] = (
-            GraphedStep(step, self.sizes[0]) if config.cuda_graph else step
-        )
+        self.step: Update = GraphedStep(step, self.sizes[0]) if config.cuda_graph else step
         self.epoch = self.saved_epoch = 0
         self.saved_at = time.monotonic()
         # Both of the epoch that is kept: the last, or with keep_best the best so far.
@@ -119,7 +118,8 @@ class Trainer:
         with progress_bar() as bar:
             task = bar.add_task(f"Epoch {self.epoch}/{self.config.epochs}", total=len(self.sizes))
             for number, (batch, total) in enumerate(self._batches(len(self.sizes)), 1):
-                self.step(batch, total)
+                steps_done = (self.epoch - 1) * len(self.sizes) + number - 1
+                self.step(batch, total, image_side(self.config, steps_done, len(self.sizes)))
                 bar.advance(task)
                 if number % STEPS_BETWEEN_CHECKS == 0 or number == len(self.sizes):
                     self._require_finite_losses()

@@ -1,29 +1,20 @@
 """The optimiser and its schedule, both of which live on the device."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from hypexp.checks import require
 from hypexp.config.train import TrainConfig
 from hypexp.models.backbones.backbone import Backbone
+from hypexp.optim.muon import muon_step
+from hypexp.training.schedule import learning_rates
 
-
-def learning_rates(config: TrainConfig, steps_per_epoch: int) -> Tensor:
-    """Return the rate at every step of the run."""
-    total = config.epochs * steps_per_epoch
-    steps = torch.arange(total, dtype=torch.float64)
-    factor = torch.ones_like(steps)
-    if config.schedule == "cosine":
-        factor = (1 + torch.cos(math.pi * steps / total)) / 2
-    elif config.schedule == "step":
-        for share in config.milestones:
-            factor[round(share * total) :] *= config.decay
-    if config.warmup:
-        factor *= ((steps + 1) / (config.warmup * steps_per_epoch)).clamp_max(1)
-    return (config.lr * factor).float()
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 def parameters_by_lr_factor(
@@ -55,63 +46,132 @@ def _backbone_parameters(model: nn.Module) -> set[nn.Parameter]:
 
 
 class ScheduledOptimizer:
-    """An optimiser that reads each step's rate from a table, and so needs nothing from the host."""
+    """An optimiser that reads each step's rate from a table, and so needs nothing from the host.
+
+    It calls PyTorch's fused functions. Their classes would import the compiler, which takes seconds.
+    """
 
     def __init__(self, model: nn.Module, config: TrainConfig, steps_per_epoch: int) -> None:
+        self.config = config
         # On cached features, the model is only what follows the backbone.
-        by_factor = parameters_by_lr_factor(
+        self.groups = parameters_by_lr_factor(
             model, 1 if config.on_cached_features else config.backbone_lr_factor
         )
         # A module may constrain its parameters, with a function called `after_step`.
         self.constraints = [
             vars(each)["after_step"] for each in model.modules() if "after_step" in vars(each)
         ]
-        self.max_grad_norm = config.max_grad_norm
-        self.parameters = parameters = [parameter for each in by_factor.values() for parameter in each]
-        device = parameters[0].device
+        self.parameters = [parameter for group in self.groups.values() for parameter in group]
+        self.state = {parameter: self._starting_state(parameter) for parameter in self.parameters}
+        device = self.parameters[0].device
         self.rates = learning_rates(config, steps_per_epoch).to(device)
         self.steps_done = torch.zeros(1, dtype=torch.int64, device=device)
         self.lr = self.rates[0].clone()
-        self.group_rates = {factor: self.lr if factor == 1 else self.lr * factor for factor in by_factor}
-        groups = [{"params": each, "lr": self.group_rates[factor]} for factor, each in by_factor.items()]
-        self.scaler = torch.amp.GradScaler(device.type, enabled=config.precision == "float16")
-        self.optimizer: torch.optim.Optimizer
-        shared: dict[str, Any] = {"lr": self.lr, "weight_decay": config.weight_decay, "fused": True}
-        if config.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(
-                groups, momentum=config.momentum, nesterov=config.nesterov, **shared
-            )
-            # Fused SGD leaves these uninitialised if the loss scaler skips its first step.
-            if config.momentum:
-                for parameter in parameters:
-                    self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        else:
-            kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
-            self.optimizer = kind(groups, capturable=device.type == "cuda", **shared)
+        precision = config.precision_on(device)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
+        self.muon_dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        self._for_scaler: Any = _ScaledStep(self.parameters, self._update)
+
+    def _rule(self, parameter: Tensor) -> str:
+        """Return how the parameter is updated. Muon is for the filters, and leaves the rest to AdamW."""
+        if self.config.optimizer == "muon" and parameter.dim() != 4:
+            return "adamw"
+        return self.config.optimizer
+
+    def _starting_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        if self._rule(parameter) in ("sgd", "muon"):
+            return {"momentum_buffer": torch.zeros_like(parameter)}
+        return {
+            "step": parameter.new_zeros((), dtype=torch.float32),
+            "exp_avg": torch.zeros_like(parameter),
+            "exp_avg_sq": torch.zeros_like(parameter),
+        }
 
     def step(self) -> None:
         self.lr.copy_(self.rates.index_select(0, self.steps_done).squeeze(0))
-        for factor, rate in self.group_rates.items():
-            if factor != 1:
-                rate.copy_(self.lr * factor)
-        if self.max_grad_norm:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm)
-        self.scaler.step(self.optimizer)
+        self.scaler.unscale_(self._for_scaler)
+        if self.config.max_grad_norm:
+            nn.utils.clip_grad_norm_(self.parameters, self.config.max_grad_norm)
+        self.scaler.step(self._for_scaler)
         self.scaler.update()
         for constrain in self.constraints:
             constrain()
-        self.optimizer.zero_grad()
+        for parameter in self.parameters:
+            parameter.grad = None
         self.steps_done += 1
 
+    @torch.no_grad()
+    def _update(self, overflowed: Tensor | None) -> None:
+        """Update each parameter that has a gradient, unless the gradients `overflowed` in float16."""
+        rules = {"sgd": self._sgd, "adam": self._adam, "adamw": self._adam, "muon": self._muon}
+        for factor, group in self.groups.items():
+            rate = self.lr if factor == 1 else self.lr * factor
+            for name, rule in rules.items():
+                if chosen := [each for each in group if each.grad is not None and self._rule(each) == name]:
+                    rule(chosen, rate, overflowed)
+
+    def _states(self, parameters: list[Any], name: str) -> list[Any]:
+        return [self.state[parameter][name] for parameter in parameters]
+
+    def _sgd(self, parameters: list[Any], rate: Any, overflowed: Tensor | None) -> None:
+        config = self.config
+        sgd(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            self._states(parameters, "momentum_buffer") if config.momentum else [None] * len(parameters),
+            fused=True,
+            found_inf=overflowed,
+            weight_decay=config.weight_decay,
+            momentum=config.momentum,
+            lr=rate,
+            dampening=0.0,
+            nesterov=config.nesterov,
+            maximize=False,
+        )
+
+    def _adam(self, parameters: list[Any], rate: Tensor, overflowed: Tensor | None) -> None:
+        adam(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            self._states(parameters, "exp_avg"),
+            self._states(parameters, "exp_avg_sq"),
+            [],
+            self._states(parameters, "step"),
+            fused=True,
+            found_inf=overflowed,
+            decoupled_weight_decay=self.config.optimizer != "adam",
+            lr=rate,
+            weight_decay=self.config.weight_decay,
+            **ADAM,
+        )
+
+    def _muon(self, parameters: list[Any], rate: Tensor, overflowed: Tensor | None) -> None:
+        rate = rate * self.config.muon_lr_factor
+        if overflowed is not None:
+            rate = torch.where(overflowed > 0, 0, rate)
+        for parameter, velocity in zip(parameters, self._states(parameters, "momentum_buffer"), strict=True):
+            if overflowed is not None:
+                parameter.grad.masked_fill_(overflowed > 0, 0)
+            muon_step(parameter, velocity, rate, self.config.momentum, self.muon_dtype)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}
+        return {"optimizer": dict(enumerate(self.state.values())), "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any], steps_done: int) -> None:
-        # The groups come from the config and this device, not from the machine that saved the state.
-        groups = self.optimizer.state_dict()["param_groups"]
-        self.optimizer.load_state_dict({"state": state["optimizer"], "param_groups": groups})
-        for group, rate in zip(self.optimizer.param_groups, self.group_rates.values(), strict=True):
-            group["lr"] = rate
+        for index, saved in state["optimizer"].items():
+            for name, value in saved.items():
+                self.state[self.parameters[index]][name].copy_(value)
         self.scaler.load_state_dict(state["scaler"])
         self.steps_done.fill_(steps_done)
+
+
+class _ScaledStep:
+    """What `GradScaler` needs of an optimiser, in order to skip a step without waiting for the device."""
+
+    _step_supports_amp_scaling = True
+
+    def __init__(self, parameters: list[nn.Parameter], update: Callable[[Tensor | None], None]) -> None:
+        self.param_groups, self.update = [{"params": parameters}], update
+
+    def step(self) -> None:
+        self.update(getattr(self, "found_inf", None))

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from hypexp import distributed, registry
@@ -47,6 +48,7 @@ class Step:
     ) -> None:
         self.model, self.images, self.optimizer, self.config = model, images, optimizer, config
         self.device = model.mean.device
+        self.precision = config.precision_on(self.device)
         self.metrics = EpochMetrics(model.head, self.device)
         self.loss = _chosen_loss(config, info, model)
         self.class_weights = None
@@ -61,11 +63,14 @@ class Step:
             # Each rank keeps its own statistics. The constructor's name for this depends on torch's version.
             self.network.broadcast_buffers = False
 
-    def __call__(self, batch: RawBatch, total: int) -> None:
-        """Learn from this rank's share of a batch that has `total` images over all ranks."""
+    def __call__(self, batch: RawBatch, total: int, side: int | None = None) -> None:
+        """Learn from this rank's share of a batch that has `total` images over all ranks.
+
+        With a `side`, the images are shrunk to that after their augmentation.
+        """
         # DDP averages the ranks' gradients, and their shares may differ in size.
         weight = distributed.world_size() / total
-        pieces = self._pieces(batch, total)
+        pieces = self._pieces(batch, total, side)
         for number, piece in enumerate(pieces, 1):
             with self._over_ranks(last=number == len(pieces)):
                 self._add_gradients(*piece, weight)
@@ -80,8 +85,10 @@ class Step:
             return self.network.no_sync()
         return self.unused.completing() if self.unused else nullcontext()
 
-    def _pieces(self, batch: RawBatch, total: int) -> list[tuple[Tensor, Tensor]]:
+    def _pieces(self, batch: RawBatch, total: int, side: int | None = None) -> list[tuple[Tensor, Tensor]]:
         pixels, labels = self.images.augment(batch)
+        if side is not None:
+            pixels = F.interpolate(pixels, side, mode="bilinear")
         # The same number on every rank, and none of a single image.
         count = max(1, min(self.config.accumulate, total // distributed.world_size() // 2))
         return list(zip(pixels.tensor_split(count), labels.tensor_split(count), strict=True))
@@ -101,8 +108,8 @@ class Step:
     def _add_gradients(self, pixels: Tensor, labels: Tensor, weight: float) -> None:
         config = self.config
         pixels = self._attacked(pixels, labels)
-        mixed = config.precision != "float32"
-        dtype = getattr(torch, config.precision) if mixed else None
+        mixed = self.precision != "float32"
+        dtype = getattr(torch, self.precision) if mixed else None
         # The cache of cast weights would go stale in a CUDA graph.
         with torch.autocast(self.device.type, dtype, enabled=mixed, cache_enabled=False):
             logits, features = self._forward(pixels)

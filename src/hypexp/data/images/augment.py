@@ -33,6 +33,7 @@ class Augmentation:
         ]
         self.of_pictures = [step for step in steps if step[0].takes("picture")]
         self.of_pixels = [step for step in steps if not step[0].takes("picture")]
+        self.alternate = bool(settings and settings.alternate_flips)
         self.num_classes, size = num_classes, settings and settings.size
         self.choices: list[list[int]] = [
             component.traits["draws"](size) if component.traits["draws"] else []
@@ -43,6 +44,9 @@ class Augmentation:
         """Return the random choices (count, choices) for each image of the set."""
         choices = np.array([number for each in self.choices for number in each], np.int64)
         table = np.random.default_rng([seed, epoch]).integers(choices, size=(count, len(choices)))
+        if self.alternate:
+            first = np.random.default_rng([seed, 0]).integers(choices, size=table.shape)
+            table = np.where(choices == 2, (first + epoch) % 2, table)
         return torch.from_numpy(table).to(device)
 
     def picture(self, picture: Image.Image, seed: int) -> Image.Image:

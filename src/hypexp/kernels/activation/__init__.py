@@ -1,1 +1,1 @@
-"""Max-pool, batch norm and GELU as one operation: all that lies between two of airbench's convolutions."""
+"""Max-pool, batch norm and GELU as one operation, which lies between airbench's convolutions."""

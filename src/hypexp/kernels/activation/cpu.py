@@ -38,7 +38,9 @@ class _Launcher:
         )
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
-        return torch.empty(shape, dtype=dtype or self.storage, device="cpu", memory_format=torch.channels_last)
+        return torch.empty(
+            shape, dtype=dtype or self.storage, device="cpu", memory_format=torch.channels_last
+        )
 
     def run(self, kernel: Callable[..., None], **arguments: Any) -> None:
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}

@@ -127,7 +127,7 @@ def _position(number: int) -> Value:
 def pool_and_sum(
     maps: Maps, inputs: Pointer, pooled: Pointer | None, positions: Pointer | None, sums: Pointer
 ) -> None:
-    """Pool if asked, with the position of each maximum in its window, and sum the values and their squares."""
+    """Pool if asked, with each maximum's position in its window, and sum the values and their squares."""
     for image, block in maps.blocks():
         # A variance is a difference of these sums, which float32 would lose under a large mean.
         totals = _Sums("double")

@@ -41,6 +41,7 @@ class Activation(nn.Module):
         self.pool, self.gain = pool, gain
         self.norm: nn.BatchNorm2d | nn.SyncBatchNorm = nn.BatchNorm2d(channels, momentum=NORM_MOMENTUM)
         self.norm.weight.requires_grad_(False)
+        self.norm.running_var = torch.full((channels,), gain**2)
 
     def forward(self, inputs: Tensor) -> Tensor:
         norm = self.norm
@@ -81,7 +82,7 @@ class Airbench(nn.Module):
         self.feature_gain = 1.0 if self.on_ball else FEATURE_GAIN / widths[-1] ** 0.5
 
     def _gain(self, channels: int) -> float:
-        """Return the size of an activation. With 1 in every channel, a point would lie at the ball's boundary."""
+        """Return the size of an activation. At 1 in every channel, a point would reach the boundary."""
         return 0.5 / channels**0.5 if self.on_ball else 1.0
 
     def forward(self, images: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ class Airbench(nn.Module):
 
 @torch.no_grad()
 def _convolution(in_channels: int, out_channels: int, curvature: Curvature | None) -> nn.Module:
-    """Return a 3 × 3 convolution whose first filters pass their input on, and whose filters have the norm 1."""
+    """Return a 3 × 3 convolution whose first filters pass their input on."""
     layer: nn.Conv2d | PoincareConv2d
     if curvature is None:
         layer = nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False)
