@@ -74,6 +74,18 @@ def test_a_resumed_run_ends_with_the_same_weights(words, tmp_path, monkeypatch):
     assert_same_run(tmp_path / "whole", moved)
 
 
+@pytest.mark.parametrize("model", ["clipped_hnn", pytest.param("poincare_airbench", marks=pytest.mark.slow)])
+def test_the_fast_recipe_resumes_exactly_while_its_images_are_still_small(model, tmp_path, monkeypatch):
+    data = ("dataset.size=24", "dataset.limit=20", "dataset.augment=crop_flip", "batch_size=8")
+    words = ("recipe=fast", f"model={model}", "model.widths=[4,8]", *data, "epochs=4", "report=false")
+    run_cli("train", *words, folder=tmp_path / "whole")
+    with monkeypatch.context() as patch:
+        stop_before_saving(patch, 2, KeyboardInterrupt())
+        run_cli("train", *words, folder=tmp_path / "cut")
+    assert "Resuming after epoch 1" in run_cli("train", f"resume={tmp_path / 'cut'}").out
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+
+
 def start(folder, *words):
     return subprocess.Popen([HYPEXP, "train", *words], cwd=folder, stdout=subprocess.PIPE, text=True)
 
@@ -143,7 +155,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(interrupted, monkeypatch):
 
 def test_running_out_of_memory_names_the_remedy(interrupted, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "_learn", lambda self: torch.empty(2**60, dtype=torch.uint8))
+        patch.setattr(Trainer, "_learn", lambda *_: torch.empty(2**60, dtype=torch.uint8))
         run_cli("train", f"resume={interrupted}").assert_refused("Out of memory", "accumulate=2")
     assert run_cli("train", f"resume={interrupted}", "accumulate=2").code == 0
 

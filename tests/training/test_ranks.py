@@ -81,6 +81,18 @@ def test_a_sweep_over_two_ranks_with_synchronised_poincare_norms(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_fast_recipe_trains_on_two_ranks(tmp_path):
+    words = ("recipe=fast", "model.widths=[16,32]", "dataset.size=24", "epochs=4", "report=false", *PLAIN)
+    result = torchrun("train", *words, "device=cpu", cwd=tmp_path)
+    assert result.code == 0, result.out
+    (run,) = find_runs([tmp_path / "outputs"])
+    assert run.record["ranks"] == 2 and run.results["test/top1"] > 90
+    assert run_cli("eval", f"run={run.path}", folder=tmp_path / "eval").results["test/top1"] == pytest.approx(
+        run.results["test/top1"]
+    )
+
+
+@pytest.mark.slow
 def test_submitit_tasks_become_ranks(tmp_path):
     launcher = ("-m", "hydra/launcher=local", "hydra.launcher.tasks_per_node=2", "hydra.sweep.dir=grid")
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}

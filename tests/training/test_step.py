@@ -32,6 +32,7 @@ GRAPHED = {
     "poincare": {"model": POINCARE, "backbone": None, "optimizer": "adam", "lr": 0.01},
     "adversarial": {"adversarial": {"name": "fgsm"}, "accumulate": 2, "precision": "bfloat16"},
     "float16": {"precision": "float16"},
+    "fast": {"backbone": "airbench", "model": {"widths": [4, 8]}, "optimizer": "muon", "lr": 0.01},
     "options": {
         "dataset": {"limit": sum(SIZES), "augment": ["crop_flip", "mixup_or_cutmix"]},
         "loss": {"label_smoothing": 0.1},
@@ -208,7 +209,7 @@ class RecordedGraph(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(
-    "name", ["clipped", pytest.param("poincare", marks=pytest.mark.slow), "adversarial", "options"]
+    "name", ["clipped", pytest.param("poincare", marks=pytest.mark.slow), "adversarial", "options", "fast"]
 )
 def test_a_replayed_step_trains_as_the_eager_one(name, monkeypatch):
     @contextmanager

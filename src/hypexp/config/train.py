@@ -266,6 +266,7 @@ class TrainConfig(ClassifierConfig):
             "adversarial=none": self.adversarial.name == "none",
             "statistics=running": self.statistics == "running",
             "precision=float32": self.precision in ("float32", "auto"),
+            "shrink_until=0": not self.shrink_until,
             "model.allow_random=false": not self.model.allow_random,
             "cache_features=true": self.cache_features,
         }

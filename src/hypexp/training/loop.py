@@ -23,10 +23,11 @@ from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
 from hypexp.training.balance import balanced_sample
 from hypexp.training.batching import batch_sizes, derived_seed, shuffled_batches
+from hypexp.training.forecast import Forecast
 from hypexp.training.graph import GraphedStep, Update
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.parallel import share_running_statistics, synchronise_norms
-from hypexp.training.schedule import image_side
+from hypexp.training.schedule import image_side, require_shrinkable
 from hypexp.training.step import Step
 from hypexp.training.weights import State, copy_weights, load_weights
 
@@ -51,6 +52,7 @@ class Trainer:
         self.sizes = batch_sizes(len(splits.train), config.batch_size, distributed.world_size())
         self.piece_size = config.evaluation_batch_size(distributed.world_size())
         verify_on_first_batch(model.train(), splits.train, self.piece_size, config)
+        require_shrinkable(model, config)
         if config.sync_batch_norm:
             synchronise_norms(model)
         self.optimizer = ScheduledOptimizer(model, config, len(self.sizes))
@@ -78,11 +80,12 @@ class Trainer:
 
     def train(self) -> dict[str, Any]:
         """Run the remaining epochs, and return the kept one's metrics with the time of all."""
+        forecast = Forecast(self.config, (self.config.epochs - self.epoch) * len(self.sizes))
         while not self.finished:
             self.epoch += 1
             # Only here: cuDNN searches anew for every batch size, and attacks keep changing theirs.
             with cudnn_benchmark():
-                row = {"epoch": self.epoch, **self._learn(), **self._evaluate()}
+                row = {"epoch": self.epoch, **self._learn(forecast), **self._evaluate()}
             self._require_finite_model(row)
             self._keep(row)
             if self.finished:
@@ -110,7 +113,7 @@ class Trainer:
         if self.finished and self.best_weights:
             load_weights(self.whole or self.model, self.best_weights)
 
-    def _learn(self) -> dict[str, float]:
+    def _learn(self, forecast: Forecast) -> dict[str, float]:
         start, seed, rank = time.perf_counter(), self.config.seed, distributed.rank()
         # For dropout and PGD's random starts. Reseeding here is what makes a resumed run exact.
         torch.manual_seed(derived_seed(seed, self.epoch, rank))
@@ -121,6 +124,7 @@ class Trainer:
                 steps_done = (self.epoch - 1) * len(self.sizes) + number - 1
                 self.step(batch, total, image_side(self.config, steps_done, len(self.sizes)))
                 bar.advance(task)
+                forecast.after_step()
                 if number % STEPS_BETWEEN_CHECKS == 0 or number == len(self.sizes):
                     self._require_finite_losses()
         self._refresh_statistics()

@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 from hypexp.config.train import TrainConfig
+from hypexp.errors import UserError
+from hypexp.kernels.backend import use_kernels
+from hypexp.models.classifier import Classifier
+from hypexp.models.modes import evaluating
 
 # Images at three quarters of their side cost a little over half as much.
 SHRUNK_SIDE = 0.75
@@ -36,3 +40,16 @@ def image_side(config: TrainConfig, step: int, steps_per_epoch: int) -> int | No
     assert size is not None
     is_early = step < config.shrink_until * config.epochs * steps_per_epoch
     return round(SHRUNK_SIDE * size) if is_early and size >= SMALLEST_TO_SHRINK else None
+
+
+@torch.no_grad()
+def require_shrinkable(model: Classifier, config: TrainConfig) -> None:
+    """Refuse to shrink the images of a network that takes only one size, as LeNet and transformers do."""
+    side = image_side(config, step=0, steps_per_epoch=1)
+    if side is None:
+        return
+    try:
+        with evaluating(model), use_kernels("torch"):
+            model(model.mean.new_zeros(2, config.dataset.channels or 3, side, side))
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise UserError(f"This network cannot take images of {side} pixels. Add shrink_until=0") from error
