@@ -22,6 +22,23 @@ CHAINS = {
     "frechet block": {"kernel": (3, 3), "statistics": "frechet", "shortcut": True, "relu": True},
     "evaluated block": {"kernel": (3, 3), "statistics": "given", "shortcut": True, "relu": True},
 }
+TANGENT_CHAINS = {
+    "tangent block's first half": {"kernel": (3, 3), "statistics": "tangent", "relu": True},
+    "tangent block's second half": {
+        "kernel": (3, 3),
+        "statistics": "tangent",
+        "shortcut": True,
+        "relu": True,
+    },
+    "evaluated tangent first half": {"kernel": (3, 3), "statistics": "given tangent", "relu": True},
+    "evaluated tangent block": {
+        "kernel": (3, 3),
+        "statistics": "given tangent",
+        "shortcut": True,
+        "relu": True,
+    },
+}
+TANGENT_BLOCK = TANGENT_CHAINS["tangent block's second half"]
 BLOCK = CHAINS["block's second half"]
 
 
@@ -77,6 +94,11 @@ def layer_inputs(
             "mean": normal(channels, norm=0.3, over=channels).detach(),
             "variance": number(2.0).detach(),
         }
+    if statistics in ("tangent", "given tangent"):
+        tensors["gamma"] = normal(channels, norm=1.5)
+    if statistics == "given tangent":
+        tensors["mean"] = normal(channels, norm=0.3, over=channels).detach()
+        tensors["variance"] = normal(channels).detach().square() + 0.1
     if shortcut:
         size = output_shape(Operands(**tensors), Options(**options))
         tensors["shortcut"] = normal(*size, norm=length, over=channels)

@@ -6,7 +6,7 @@ import torch
 from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.poincare.arguments import FRECHET_STEPS
 from hypexp.models import PoincareResNet
-from tests.kernels.layer_cases import CHAINS, EDGES, layer_inputs, run_layer
+from tests.kernels.layer_cases import CHAINS, EDGES, TANGENT_CHAINS, layer_inputs, run_layer
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +24,12 @@ def as_function(inputs):
     return output, [inputs[name] for name in names]
 
 
-@pytest.mark.parametrize("chain", ["block's second half", "frechet block", "evaluated block"])
+@pytest.mark.parametrize(
+    "chain", ["block's second half", "frechet block", "evaluated block", *TANGENT_CHAINS]
+)
 def test_first_and_second_derivatives_match_finite_differences(chain, monkeypatch):
     monkeypatch.setitem(FRECHET_STEPS, torch.float64, 2)
-    function, tensors = as_function(layer_inputs((2, 2, 3, 2), **CHAINS[chain]))
+    function, tensors = as_function(layer_inputs((2, 2, 3, 2), **(CHAINS | TANGENT_CHAINS)[chain]))
     assert torch.autograd.gradcheck(function, tensors, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, tensors, fast_mode=True)
 

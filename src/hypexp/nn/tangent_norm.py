@@ -5,7 +5,9 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from hypexp import checks
-from hypexp.kernels.ranks import SumOverRanks
+from hypexp.kernels.poincare.arguments import tangent_unit
+from hypexp.kernels.poincare.plain import normalise_tangents
+from hypexp.nn.poincare import NormStage
 
 
 class TangentBatchNorm2d(nn.Module):
@@ -34,25 +36,37 @@ class TangentBatchNorm2d(nn.Module):
             input.dim() == 4 and input.shape[1] == self.num_features,
             f"TangentBatchNorm2d takes 4 axes, with {self.num_features} channels on axis 1.",
         )
-        unit = 0.5 * self.num_features**-0.5
+        if self._synchronises():
+            # PyTorch's own synchronised norm runs on CUDA only.
+            output, statistics = normalise_tangents(input, self.weight, self.bias, None, None, self.eps, True)
+            self.track(statistics)
+            return output
+        unit = tangent_unit(self.num_features)
         weight, bias = unit * self.weight, unit * self.bias
-        if self.synchronised and self.training and distributed.is_initialized():
-            return self._standardised_over_ranks(input) * weight[:, None, None] + bias[:, None, None]
         from_batch = self.training or self.running_mean is None
         return F.batch_norm(
             input, self.running_mean, self.running_var, weight, bias, from_batch, self.momentum, self.eps
         )
 
-    def _standardised_over_ranks(self, input: Tensor) -> Tensor:
-        """Standardise by the statistics of all ranks. PyTorch's own synchronised norm runs on CUDA only."""
-        count = SumOverRanks.apply(input.new_full((), input[:, 0].numel()))
-        mean = SumOverRanks.apply(input.sum((0, 2, 3))) / count
-        centred = input - mean[:, None, None]
-        squares = SumOverRanks.apply(centred.square().sum((0, 2, 3)))
+    def stage(self, images: Tensor) -> NormStage:
+        """Return this norm as a stage of the fused operation, for a batch as large as `images`."""
+        stage = NormStage(self.weight, self.bias, method="given tangent", eps=self.eps)
+        if images.shape[0] == 0 and not self._synchronises():
+            # An empty batch has no statistics, and any will do for it.
+            return stage._replace(mean=torch.zeros_like(self.bias), variance=torch.ones_like(self.weight))
+        if not self.training and self.running_mean is not None:
+            return stage._replace(mean=self.running_mean, variance=self.running_var)
+        return stage._replace(method="tangent", synchronise=self._synchronises(), track=self.track)
+
+    def track(self, statistics: Tensor) -> None:
+        """Move the running statistics towards a batch's."""
         if self.running_mean is not None and self.running_var is not None:
-            self.running_mean.lerp_(mean.detach(), self.momentum)
-            self.running_var.lerp_(squares.detach() / (count - 1).clamp_min(1), self.momentum)
-        return centred * (squares / count + self.eps).rsqrt()[:, None, None]
+            mean, _, unbiased_variance = statistics.detach().to(self.running_mean.dtype)
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(unbiased_variance, self.momentum)
+
+    def _synchronises(self) -> bool:
+        return self.synchronised and self.training and distributed.is_initialized()
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, eps={self.eps}, momentum={self.momentum}"

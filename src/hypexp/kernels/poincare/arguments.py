@@ -21,11 +21,12 @@ class Operands(NamedTuple):
     c: Tensor
     weight: Tensor | None = None  # the convolution's filters z
     offset: Tensor | None = None  # its offsets r, one a filter
-    gamma: Tensor | None = None  # the variance that the norm gives its output: |gamma|
+    # A Poincaré norm gives its output the variance |gamma|. The tangent norm scales each channel by gamma.
+    gamma: Tensor | None = None
     bias: Tensor | None = None  # the mean that it gives its output, as a tangent vector
     shortcut: Tensor | None = None  # tangent vectors, added on the right
-    mean: Tensor | None = None  # the norm's statistics, where they are "given"
-    variance: Tensor | None = None
+    mean: Tensor | None = None  # the norm's statistics, where they are given
+    variance: Tensor | None = None  # of gamma's shape
 
 
 class Options(NamedTuple):
@@ -33,11 +34,21 @@ class Options(NamedTuple):
     padding: list[int]
     dilation: list[int]
     convolution_dtype: torch.dtype
-    statistics: str  # "midpoint", "frechet" or "given"
+    statistics: str  # "midpoint", "frechet" or "given"; for the tangent norm, "tangent" or "given tangent"
     eps: float
     synchronise: bool
     relu: bool
     max_theta: float
+
+    @property
+    def tangent_norm(self) -> bool:
+        """Whether the norm is the tangent norm, which always follows a convolution."""
+        return self.statistics in ("tangent", "given tangent")
+
+    @property
+    def from_batch(self) -> bool:
+        """Whether the norm finds its statistics in the batch."""
+        return self.statistics not in ("given", "given tangent")
 
 
 class Gradients(NamedTuple):
@@ -64,6 +75,23 @@ def output_shape(operands: Operands, options: Options) -> tuple[int, ...]:
     axes = zip(sides, kernel, options.stride, options.padding, options.dilation, strict=True)
     sides = [(n + 2 * pad - dilation * (k - 1) - 1) // stride + 1 for n, k, stride, pad, dilation in axes]
     return batch, channels, *sides
+
+
+def statistics_shape(operands: Operands, options: Options) -> tuple[int, ...]:
+    """Return the shape of the norm's statistics.
+
+    A Poincaré norm's are the mean's tangent vector and then the variance. The tangent norm's are three rows:
+    the mean, the variance, and the variance's unbiased estimate. Given statistics repeat their variance.
+    """
+    if operands.gamma is None:
+        return (0,)
+    channels = output_shape(operands, options)[1]
+    return (3, channels) if options.tangent_norm else (channels + 1,)
+
+
+def tangent_unit(channels: int) -> float:
+    """Return the factor on the tangent norm's gamma and bias, which makes the mean squared distance 1."""
+    return 0.5 * channels**-0.5
 
 
 def filter_layout(weight: Tensor) -> torch.memory_format:

@@ -11,7 +11,14 @@ from torch import Tensor
 from hypexp.errors import UserError
 from hypexp.kernels.backend import chosen_backend
 from hypexp.kernels.poincare import plain
-from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout, output_shape
+from hypexp.kernels.poincare.arguments import (
+    Gradients,
+    Operands,
+    Options,
+    filter_layout,
+    output_shape,
+    statistics_shape,
+)
 from hypexp.kernels.recording import recordable
 
 _COUNT = len(Operands._fields)
@@ -43,8 +50,9 @@ class FastBackend(Protocol):
 def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
     """Convolution → batch norm → ⊕ shortcut → ReLU, each if asked, from tangent vectors to tangent vectors.
 
-    Also returns the statistics that the norm used: the mean's tangent vector, then the variance. A
-    convolution takes its input pixels as they are; every other point is capped at `max_theta`.
+    Also returns the statistics that the norm used, which `statistics_shape` describes. A convolution takes
+    its input pixels as they are, and the tangent norm's output is left as it is unless a shortcut follows.
+    Every other point is capped at `max_theta`.
     """
     backend = chosen_backend(operands.inputs.device)
     if backend == "torch":
@@ -106,11 +114,19 @@ def _curvature_gradient(
             scaling += gradients.inputs_scale
         elif getattr(operands, name) is not None:
             scaling += (getattr(gradients, name) * getattr(operands, name)).sum()
-    if gradients.centre is not None and options.statistics == "given":
+    if options.tangent_norm:
+        assert operands.gamma is not None and gradients.gamma is not None and gradients.bias is not None
+        mean, variance, _ = statistics
+        spread = variance + options.eps
+        if options.from_batch:
+            scaling += (gradients.gamma * operands.gamma * variance / spread).sum()
+        else:
+            scaling -= (gradients.bias * operands.gamma * mean * spread.rsqrt()).sum()
+    elif gradients.centre is not None and options.statistics == "given":
         mean = 2 * operands.c.sqrt() * statistics[:-1]
         scaling += (gradients.centre * mean).sum().to(mean.dtype) * (mean.norm() < options.max_theta)
     elif gradients.gamma is not None and operands.gamma is not None:
-        # The one exception: the batch's variance is mean δ²/c, and t depends on γ over that variance.
+        # The batch's variance is mean δ²/c, and t depends on γ over that variance.
         scaling += 2 * gradients.gamma * operands.gamma * statistics[-1] / (statistics[-1] + options.eps)
     return scaling / (2 * operands.c)
 
@@ -169,7 +185,7 @@ def _describe_forward(*arguments: Any) -> list[Tensor]:
     backend, operands, options = _unpack(arguments)
     shape, like = output_shape(operands, options), operands.inputs
     output = torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAYOUTS[arguments[-1]])
-    statistics = like.new_empty(0 if operands.gamma is None else shape[1] + 1)
+    statistics = like.new_empty(statistics_shape(operands, options))
     return [output, statistics, *backend.describe_saved(operands, options)]
 
 

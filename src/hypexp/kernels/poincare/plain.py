@@ -17,6 +17,7 @@ from hypexp.kernels.poincare.arguments import (
     Operands,
     Options,
     concatenation_scale,
+    tangent_unit,
 )
 from hypexp.kernels.pointwise import without_pointwise_stride
 from hypexp.kernels.ranks import SumOverRanks
@@ -29,12 +30,62 @@ def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
         points = expmap0(operands.inputs.movedim(1, -1), c, max_theta)
     else:
         points = _convolve(operands, options)
-    if operands.gamma is not None:
+    if options.tangent_norm:
+        assert operands.gamma is not None and operands.bias is not None
+        tangents, statistics = normalise_tangents(
+            logmap0(points, c, max_theta).movedim(-1, 1),
+            operands.gamma,
+            operands.bias,
+            operands.mean,
+            operands.variance,
+            options.eps,
+            options.synchronise,
+        )
+        if operands.shortcut is None:
+            return _finish(tangents, options), statistics
+        points = expmap0(tangents.movedim(1, -1), c, max_theta)
+    elif operands.gamma is not None:
         points, statistics = _normalise(points, operands, options)
     if operands.shortcut is not None:
         points = mobius_add(points, expmap0(operands.shortcut.movedim(1, -1), c, max_theta))
-    output = logmap0(points, c, max_theta).movedim(-1, 1).contiguous()
-    return output.relu() if options.relu else output, statistics.detach()
+    return _finish(logmap0(points, c, max_theta).movedim(-1, 1), options), statistics.detach()
+
+
+def normalise_tangents(
+    tangents: Tensor,
+    gamma: Tensor,
+    bias: Tensor,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    eps: float,
+    synchronise: bool,
+) -> tuple[Tensor, Tensor]:
+    """Return the tangent norm of (batch, channels, height, width), and its statistics.
+
+    Without a `mean` and a `variance`, it uses the batch's.
+    """
+    unit = tangent_unit(tangents.shape[1])
+    gamma, bias = unit * gamma, unit * bias
+    if mean is not None and variance is not None:
+        output = F.batch_norm(tangents, mean, variance, gamma, bias, eps=eps)
+        return output, torch.stack([mean, variance, variance])
+
+    def total(values: Tensor) -> Tensor:
+        sums = values.sum((0, 2, 3))
+        return SumOverRanks.apply(sums) if synchronise else sums
+
+    count = total(torch.ones_like(tangents[:, :1]))
+    mean = total(tangents) / count
+    centred = tangents - mean[:, None, None]
+    squares = total(centred.square())
+    variance = squares / count
+    output = centred * (gamma * (variance + eps).rsqrt())[:, None, None] + bias[:, None, None]
+    return output, torch.stack([mean, variance, squares / (count - 1).clamp_min(1)]).detach()
+
+
+def _finish(tangents: Tensor, options: Options) -> Tensor:
+    output = tangents.contiguous()
+    return output.relu() if options.relu else output
 
 
 def _convolve(operands: Operands, options: Options) -> Tensor:
