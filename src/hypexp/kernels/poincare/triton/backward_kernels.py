@@ -24,14 +24,9 @@ from hypexp.kernels.poincare.triton.batch_norm import (
     scale_of,
     translate,
 )
-from hypexp.kernels.poincare.triton.epilogue import epilogue_backward, load_points
-from hypexp.kernels.poincare.triton.tangents import (
-    expmap0,
-    expmap0_backward,
-    logmap0_backward,
-    mobius_add,
-    mobius_add_backward,
-)
+from hypexp.kernels.poincare.triton.epilogue import accumulate_filter_terms, load_points, store_grad_source
+from hypexp.kernels.poincare.triton.residual import residual_backward
+from hypexp.kernels.poincare.triton.tangents import expmap0_backward
 from hypexp.kernels.poincare.triton.tiles import (
     SPARE,
     accumulate,
@@ -68,21 +63,9 @@ def output_backward_kernel(
         if gamma is not None:
             left, left_versine = normalise(points, versine, frame, t)
         grad = tl.load(grad_output + cell, exists, 0.0)
-        if shortcut is None:
-            grad, grad_versine = logmap0_backward(grad, left, left_versine, two_s, RELU, MAX_THETA)
-        else:
-            tangents = tl.load(shortcut + cell, exists, 0.0)
-            right, right_versine = expmap0(tangents, two_s, MAX_THETA)
-            total, total_versine = mobius_add(left, left_versine, right, right_versine, MAX_VERSINE)
-            grad, grad_versine = logmap0_backward(grad, total, total_versine, two_s, RELU, MAX_THETA)
-            grad, grad_versine, grad_right, grad_right_versine = mobius_add_backward(
-                grad, grad_versine, left, left_versine, right, right_versine, total_versine, MAX_VERSINE
-            )
-            tl.store(
-                grad_shortcut + cell,
-                expmap0_backward(grad_right, grad_right_versine, tangents, two_s, MAX_THETA),
-                exists,
-            )
+        grad, grad_versine = residual_backward(
+            grad, left, left_versine, shortcut, grad_shortcut, tile, two_s, RELU, MAX_THETA, MAX_VERSINE
+        )
         if gamma is None:
             grad += points * (grad_versine / (versine + 1.0))
         else:
@@ -156,7 +139,7 @@ def points_backward_kernel(
     start = tl.program_id(0) * ROWS
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
-        row, row_exists, cell, exists = tile
+        _row, row_exists, cell, exists = tile
         grad, grad_versine = tl.load(grad_points + cell, exists, 0.0), tl.zeros((ROWS, 1), two_s.dtype)
         if sums is not None:
             points, versine = load_points(
@@ -172,23 +155,19 @@ def points_backward_kernel(
             grad = tl.where(row_exists, grad - centred * (radial / cosh_delta), 0.0)
         if gamma is not None:
             grad, grad_versine = translate(grad, grad_versine, -m, m_factor)
-        values = tl.load(source + cell, exists, 0.0).to(two_s.dtype)
         if patch_squares is None:
-            grad = expmap0_backward(grad, grad_versine, values, two_s, MAX_THETA)
-        else:
-            power = load_vector(filter_table, CHANNELS, BLOCK)
-            sinh_phi = load_vector(filter_table + CHANNELS, CHANNELS, BLOCK)
-            squares = tl.load(patch_squares + row, row_exists, 0.0)
-            grad, outward, power_terms, sinh_phi_terms = epilogue_backward(
-                grad, grad_versine, values, squares, power, sinh_phi, two_s, MAX_THETA, MAX_VERSINE
+            tangents = tl.load(source + cell, exists, 0.0)
+            tl.store(
+                grad_source + cell, expmap0_backward(grad, grad_versine, tangents, two_s, MAX_THETA), exists
             )
-            tl.store(patch_radial + row, outward, row_exists)
+        else:
+            power_terms, sinh_phi_terms, scale_terms = store_grad_source(
+                grad, grad_versine, source, patch_squares, filter_table, grad_source, patch_radial, tile,
+                two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE,
+            )  # fmt: skip
             grad_power += power_terms
             grad_sinh_phi += sinh_phi_terms
-            grad_scale += dot(grad * power, values) + outward * squares
-        tl.store(grad_source + cell, grad, exists)
+            grad_scale += scale_terms
         start += tl.num_programs(0) * ROWS
     if patch_squares is not None and totals is not None:
-        accumulate(totals + 2 * (BLOCK + SPARE), sum_rows(grad_power))
-        accumulate(totals + (3 * BLOCK + 2 * SPARE), sum_rows(grad_scale))
-        accumulate(totals + 3 * (BLOCK + SPARE), sum_rows(grad_sinh_phi))
+        accumulate_filter_terms(totals, grad_power, grad_sinh_phi, grad_scale, BLOCK)

@@ -4,7 +4,7 @@ The backward pass keeps the convolution's output, in the convolution's dtype, an
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ from hypexp.kernels.poincare.arguments import (
     concatenation_scale,
     filter_layout,
     output_shape,
+    statistics_shape,
+    tangent_unit,
     total_over_ranks,
 )
 from hypexp.kernels.poincare.frechet import solve_hessian
@@ -27,12 +29,38 @@ from hypexp.kernels.poincare.linear import convolution_gradients
 from hypexp.kernels.poincare.triton.backward_kernels import output_backward_kernel, points_backward_kernel
 from hypexp.kernels.poincare.triton.convolution import finish_kernel, prepare_kernel
 from hypexp.kernels.poincare.triton.forward_kernels import distances_kernel, output_kernel, points_kernel
+from hypexp.kernels.poincare.triton.tangent_norm_kernels import (
+    moments_kernel,
+    tangent_output_backward_kernel,
+    tangent_output_kernel,
+    tangent_points_backward_kernel,
+)
 from hypexp.kernels.poincare.triton.tiles import SPARE
 
 # A program holds whole pixels in its registers.
 MAX_CHANNELS = 8192
 # Sixteen on each of an H100's 132 multiprocessors.
 MAX_WARPS = 2112
+
+
+class _Source(NamedTuple):
+    """What the points are made from: a convolution's results, or else tangent vectors and None twice."""
+
+    values: Tensor
+    patch_squares: Tensor | None = None
+    filter_table: Tensor | None = None
+
+
+class _Targets(NamedTuple):
+    """What the backward kernels write before the convolution's backward pass."""
+
+    points: Tensor  # the gradient that the first kernel hands to the second
+    source: Tensor
+    patch_radial: Tensor | None
+    shortcut: Tensor | None
+    gamma: Tensor | None
+    bias: Tensor | None
+    totals: Tensor | None
 
 
 def _tiling(channels: int) -> dict[str, int]:
@@ -86,7 +114,7 @@ def _empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = Non
 
 
 def _dense(operands: Operands) -> Operands:
-    dense = {name: getattr(operands, name) for name in ("offset", "bias", "mean")}
+    dense = {name: getattr(operands, name) for name in ("offset", "gamma", "bias", "mean", "variance")}
     dense = {name: tensor.contiguous() for name, tensor in dense.items() if tensor is not None}
     if operands.weight is not None:
         dense["weight"] = operands.weight.contiguous(memory_format=filter_layout(operands.weight))
@@ -94,7 +122,7 @@ def _dense(operands: Operands) -> Operands:
 
 
 def _uses_batch(operands: Operands, options: Options) -> bool:
-    return operands.gamma is not None and options.statistics != "given"
+    return operands.gamma is not None and options.from_batch
 
 
 def _sum_rows(rows: int, channels: int, like: Tensor) -> Tensor:
@@ -133,51 +161,52 @@ def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Return the output, the norm's statistics, and what `backward` needs."""
     operands, shape = _dense(operands), output_shape(operands, options)
-    inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
+    inputs, c, weight, _, gamma, bias, shortcut, mean, variance = operands
     grid, shared = _walk(shape, options)
-    saved: list[Tensor] = []
-    source: tuple[Tensor | None, ...] = (inputs, None, None)
-    if weight is not None:
-        patch_squares, table, backward_filters = _convolution_buffers(operands, options)
-        filters = torch.empty_like(backward_filters)
-        patch_grid, patches = _patches(operands, options, shape[1], shared["count"])
-        launch(
-            prepare_kernel,
-            patch_grid,
-            inputs,
-            weight,
-            offset,
-            c,
-            patch_squares,
-            filters,
-            backward_filters,
-            table,
-            **patches,
-        )
-        linear = F.conv2d(
-            inputs.to(filters.dtype), filters, None, options.stride, options.padding, options.dilation
-        )
-        linear = linear.contiguous(memory_format=torch.channels_last)
-        source, saved = (linear, patch_squares, table), [linear, patch_squares, table, backward_filters]
+    saved = [] if weight is None else _convolve(operands, options, shared["count"])
+    source: tuple[Tensor | None, ...] = _source_of(operands, saved)
+    output, statistics = _empty(shape, inputs), c.new_empty(statistics_shape(operands, options))
 
-    output, statistics, last_sums = (
-        _empty(shape, inputs),
-        c.new_empty(0 if gamma is None else shape[1] + 1),
-        None,
-    )
+    last_sums = None
     if _uses_batch(operands, options):
         sums = _forward_sums(operands, options)
-        launch(points_kernel, grid, *source, c, output, sums, **shared)
-        for row in sums[:-1]:
-            launch(distances_kernel, grid, output, total_over_ranks(row, options), **shared)
-        total_over_ranks(sums[-1], options)
+        if options.tangent_norm:
+            launch(moments_kernel, grid, *source, c, output, sums, **shared)
+            total_over_ranks(sums, options)
+        else:
+            launch(points_kernel, grid, *source, c, output, sums, **shared)
+            for row in sums[:-1]:
+                launch(distances_kernel, grid, output, total_over_ranks(row, options), **shared)
+            total_over_ranks(sums[-1], options)
         source, last_sums, saved = (None, None, None), sums[-2], [*saved, sums]
-    launch(
-        output_kernel, grid,
-        *source, c, gamma, bias, last_sums, mean, variance, shortcut, output, statistics,
-        EPS=options.eps, RELU=options.relu, **shared,
-    )  # fmt: skip
+
+    arguments = (*source, c, gamma, bias, last_sums, mean, variance, shortcut, output, statistics)
+    shared |= {"EPS": options.eps, "RELU": options.relu}
+    if options.tangent_norm:
+        launch(tangent_output_kernel, grid, *arguments, UNIT=tangent_unit(shape[1]), **shared)
+    else:
+        launch(output_kernel, grid, *arguments, **shared)
     return output, statistics, saved
+
+
+def _convolve(operands: Operands, options: Options, count: int) -> list[Tensor]:
+    """Return the convolution's output for `count` patches, and then the filled `_convolution_buffers`."""
+    inputs, c, weight, offset, *_ = operands
+    patch_squares, table, backward_filters = _convolution_buffers(operands, options)
+    filters = torch.empty_like(backward_filters)
+    grid, patches = _patches(operands, options, len(filters), count)
+    launch(
+        prepare_kernel, grid,
+        inputs, weight, offset, c, patch_squares, filters, backward_filters, table, **patches,
+    )  # fmt: skip
+    linear = F.conv2d(
+        inputs.to(filters.dtype), filters, None, options.stride, options.padding, options.dilation
+    )
+    return [linear.contiguous(memory_format=torch.channels_last), patch_squares, table, backward_filters]
+
+
+def _source_of(operands: Operands, saved: list[Tensor]) -> _Source:
+    return _Source(operands.inputs) if operands.weight is None else _Source(*saved[:3])
 
 
 def backward(
@@ -189,65 +218,133 @@ def backward(
     for_parameters: bool,
 ) -> Gradients:
     operands, (_, statistics, *saved) = _dense(operands), results
-    inputs, c, weight, _, gamma, bias, shortcut, _, _ = operands
-    shape, channels, from_batch = grad_output.shape, grad_output.shape[1], _uses_batch(operands, options)
-    grid, shared = _walk(shape, options)
-    source, patch_squares, table = (inputs, None, None) if weight is None else saved[:3]
-    known = (source, patch_squares, table, c, gamma, bias, saved[-1][-2] if from_batch else None, statistics)
-    totals = _sum_rows(4, channels, c) if from_batch or for_parameters else None
+    source, from_batch = _source_of(operands, saved), _uses_batch(operands, options)
+    targets = _allocate_targets(grad_output, source, operands, with_totals=from_batch or for_parameters)
+    sums = saved[-1][-2] if from_batch else None
+    to_source = _tangent_norm_backward if options.tangent_norm else _points_backward
+    to_source(grad_output, source, sums, statistics, operands, options, targets)
 
-    grad_points, grad_shortcut = _empty(shape, c), None if shortcut is None else _empty(shape, c)
-    hessian_rows = (
-        c.new_empty(shared["count"], channels) if from_batch and options.statistics == "frechet" else None
+    gradients = Gradients(shortcut=targets.shortcut, gamma=targets.gamma, bias=targets.bias)
+    if targets.totals is not None and operands.gamma is not None and not options.tangent_norm:
+        gradients = gradients._replace(centre=targets.totals[0, : grad_output.shape[1]])
+    if operands.weight is None:
+        return gradients._replace(inputs=targets.source)
+    if not (for_inputs or for_parameters):
+        return gradients
+    found = _convolution_backward(targets, saved[3], operands, options, for_inputs, for_parameters)
+    return gradients._replace(**found)
+
+
+def _allocate_targets(
+    grad_output: Tensor, source: _Source, operands: Operands, with_totals: bool
+) -> _Targets:
+    def like(tensor: Tensor | None) -> Tensor | None:
+        return None if tensor is None else torch.empty_like(tensor)
+
+    shape, c = grad_output.shape, operands.c
+    points = _empty(shape, c)
+    return _Targets(
+        points=points,
+        source=points if source.values.dtype == c.dtype else torch.empty_like(source.values),
+        patch_radial=like(source.patch_squares),
+        shortcut=None if operands.shortcut is None else _empty(shape, c),
+        gamma=like(operands.gamma) if with_totals else None,
+        bias=like(operands.bias) if with_totals else None,
+        totals=_sum_rows(4, shape[1], c) if with_totals else None,
     )
+
+
+def _points_backward(
+    grad_output: Tensor,
+    source: _Source,
+    sums: Tensor | None,
+    statistics: Tensor,
+    operands: Operands,
+    options: Options,
+    targets: _Targets,
+) -> None:
+    """Fill the targets of a chain that has a Poincaré norm, or none."""
+    channels, totals = grad_output.shape[1], targets.totals
+    grid, shared = _walk(grad_output.shape, options)
+    known = (*source, operands.c, operands.gamma, operands.bias, sums, statistics)
+    hessian_rows = response = None
+    if sums is not None and options.statistics == "frechet":
+        hessian_rows = operands.c.new_empty(shared["count"], channels)
     launch(
         output_backward_kernel, grid,
-        *known, shortcut, grad_output, grad_points, grad_shortcut, totals, hessian_rows,
+        *known, operands.shortcut, grad_output, targets.points, targets.shortcut, totals, hessian_rows,
         EPS=options.eps, RELU=options.relu, **shared,
     )  # fmt: skip
-    response, gradients = None, Gradients(shortcut=grad_shortcut)
-    if gamma is not None and totals is not None:
+    if operands.gamma is not None and totals is not None:
         centre = total_over_ranks(totals[0], options)[:channels]
-        gradients = gradients._replace(
-            gamma=torch.empty_like(gamma), bias=c.new_empty(channels), centre=centre
-        )
         if hessian_rows is not None:
             radial = total_over_ranks((hessian_rows.T @ hessian_rows).double(), options)
             response = solve_hessian(totals[0, shared["BLOCK"] + 1], radial, centre)
-
-    grad_source = grad_points if source.dtype == c.dtype else torch.empty_like(source)
-    patch_radial = None if patch_squares is None else torch.empty_like(patch_squares)
     launch(
         points_backward_kernel, grid,
-        *known, grad_points, totals, response, grad_source, patch_radial, gradients.gamma, gradients.bias,
-        EPS=options.eps, **shared,
+        *known, targets.points, totals, response, targets.source, targets.patch_radial,
+        targets.gamma, targets.bias, EPS=options.eps, **shared,
     )  # fmt: skip
-    if weight is None:
-        return gradients._replace(inputs=grad_source)
-    if not (for_inputs or for_parameters):
-        return gradients
 
-    linear_grads = convolution_gradients(
-        grad_source, inputs.to(source.dtype), saved[3], options, for_inputs, for_parameters
-    )
-    grad_inputs = grad_filters = filter_totals = None
-    if for_inputs:
-        grad_inputs = linear_grads[0].contiguous(memory_format=torch.channels_last)
-        gradients = gradients._replace(
-            inputs=grad_inputs if source.dtype == c.dtype else _empty(inputs.shape, c)
-        )
-    if for_parameters and totals is not None:
-        grad_filters, filter_totals = linear_grads[1].contiguous(memory_format=torch.channels_last), totals[2]
-        gradients = gradients._replace(
-            weight=torch.empty_like(weight),
-            offset=c.new_empty(channels),
-            inputs_scale=filter_totals[shared["BLOCK"]],
-        )
-    pixels = inputs.numel() // inputs.shape[1]
-    patch_grid, patches = _patches(operands, options, channels * for_parameters, pixels * for_inputs)
+
+def _tangent_norm_backward(
+    grad_output: Tensor,
+    source: _Source,
+    sums: Tensor | None,
+    statistics: Tensor,
+    operands: Operands,
+    options: Options,
+    targets: _Targets,
+) -> None:
+    """Fill the targets of a chain that has the tangent norm."""
+    grid, shared = _walk(grad_output.shape, options)
+    shared |= {"UNIT": tangent_unit(grad_output.shape[1]), "EPS": options.eps}
     launch(
-        finish_kernel, patch_grid,
-        inputs, weight, operands.offset, c, patch_radial, grad_inputs, grad_filters, filter_totals,
-        gradients.inputs, gradients.weight, gradients.offset, shared["BLOCK"] + SPARE.value, **patches,
+        tangent_output_backward_kernel, grid,
+        *source, operands.c, operands.gamma, operands.bias, statistics, operands.shortcut, grad_output,
+        targets.points, targets.shortcut, targets.totals, RELU=options.relu, **shared,
     )  # fmt: skip
-    return gradients
+    batch_totals = targets.totals
+    if batch_totals is not None and options.synchronise:
+        # A copy, since the gradients of γ and β are this rank's alone.
+        batch_totals = total_over_ranks(batch_totals[:2].clone(), options)
+    launch(
+        tangent_points_backward_kernel, grid,
+        *source, operands.c, operands.gamma, sums, statistics, targets.points, targets.totals, batch_totals,
+        targets.source, targets.patch_radial, targets.gamma, targets.bias, **shared,
+    )  # fmt: skip
+
+
+def _convolution_backward(
+    targets: _Targets,
+    filters: Tensor,
+    operands: Operands,
+    options: Options,
+    for_inputs: bool,
+    for_parameters: bool,
+) -> dict[str, Tensor]:
+    """Return the wanted gradients of the inputs and the filters, by their names in `Gradients`."""
+    inputs, c, weight, offset, *_ = operands
+    assert weight is not None
+    linear_grads = convolution_gradients(
+        targets.source, inputs.to(filters.dtype), filters, options, for_inputs, for_parameters
+    )
+    block, found = _tiling(len(weight))["BLOCK"], {}
+    linear_grad_inputs = grad_filters = filter_totals = None
+    pixel_count = filter_count = 0
+    if for_inputs:
+        pixel_count = inputs.numel() // inputs.shape[1]
+        linear_grad_inputs = linear_grads[0].contiguous(memory_format=torch.channels_last)
+        found["inputs"] = linear_grad_inputs if filters.dtype == c.dtype else _empty(inputs.shape, c)
+    if for_parameters and targets.totals is not None:
+        filter_count, filter_totals = len(weight), targets.totals[2]
+        grad_filters = linear_grads[1].contiguous(memory_format=torch.channels_last)
+        found["weight"], found["offset"] = torch.empty_like(weight), c.new_empty(filter_count)
+        found["inputs_scale"] = filter_totals[block]
+    grid, patches = _patches(operands, options, filter_count, pixel_count)
+    launch(
+        finish_kernel, grid,
+        inputs, weight, offset, c, targets.patch_radial, linear_grad_inputs, grad_filters, filter_totals,
+        found.get("inputs"), found.get("weight"), found.get("offset"), block + SPARE.value, **patches,
+    )  # fmt: skip
+    return found

@@ -18,7 +18,8 @@ from hypexp.kernels.poincare.triton.batch_norm import (
     translate,
 )
 from hypexp.kernels.poincare.triton.epilogue import load_points
-from hypexp.kernels.poincare.triton.tangents import expmap0, logmap0, mobius_add
+from hypexp.kernels.poincare.triton.residual import residual, store_output
+from hypexp.kernels.poincare.triton.tangents import logmap0
 from hypexp.kernels.poincare.triton.tiles import (
     SPARE,
     accumulate,
@@ -120,7 +121,6 @@ def output_kernel(
     start = tl.program_id(0) * ROWS
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
-        _row, _row_exists, cell, exists = tile
         if sums is None:
             points, versine = load_points(
                 source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
@@ -129,9 +129,6 @@ def output_kernel(
             points, versine = _reload(output, tile)
         if gamma is not None:
             points, versine = normalise(points, versine, frame, t)
-        if shortcut is not None:
-            right, right_versine = expmap0(tl.load(shortcut + cell, exists, 0.0), two_s, MAX_THETA)
-            points, versine = mobius_add(points, versine, right, right_versine, MAX_VERSINE)
-        tangents = logmap0(points, versine, two_s, MAX_THETA)
-        tl.store(output + cell, tl.where(tangents < 0.0, 0.0, tangents) if RELU else tangents, exists)
+        tangents = residual(points, versine, shortcut, tile, two_s, MAX_THETA, MAX_VERSINE)
+        store_output(output, tangents, tile, RELU)
         start += tl.num_programs(0) * ROWS
