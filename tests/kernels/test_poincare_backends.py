@@ -163,7 +163,7 @@ def test_a_second_derivative_is_refused_with_a_remedy(kernels):
 def test_the_compiler_is_told_the_true_shapes_and_strides(kernels, case):
     tensors = layer_inputs(dtype=torch.float32, **case)
     options = Options(**tensors.pop("options") | {"convolution_dtype": torch.bfloat16})
-    layouts = {4: operation._LAYOUTS[kernels]}
+    layouts = {4: torch.channels_last if kernels == "triton" else torch.contiguous_format}
     tensors = {
         name: tensor.detach().to(
             device_of(kernels), memory_format=layouts.get(tensor.dim(), torch.preserve_format)

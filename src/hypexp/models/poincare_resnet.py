@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+import torch
 from torch import Tensor, nn
 
 from hypexp import checks, register
@@ -10,6 +11,8 @@ from hypexp.checks import Positive
 from hypexp.config.model import STEMS, ResNetDepth, StageWidths, is_resnet_depth
 from hypexp.data.interface import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
+from hypexp.kernels.backend import chosen_backend
+from hypexp.kernels.poincare.arguments import DIRECT_CHANNELS
 from hypexp.models.classifier import Classifier
 from hypexp.nn.batch_norm import PoincareBatchNorm
 from hypexp.nn.convolution import Hyperplanes, Init, PoincareLinear
@@ -25,6 +28,20 @@ class _Cap(PoincareModule):
     def forward(self, tangents: Tensor) -> Tensor:
         excess = tangents.square().sum(1, keepdim=True) * (self.curvature() * (2 / self.max_theta) ** 2)
         return tangents * excess.clamp_min(1).rsqrt()
+
+
+class _Backbone(nn.Sequential):
+    """Layers in sequence. On the CPU backend, wide ones get channels-last maps, which are faster there."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        on_cpu = chosen_backend(maps.device) == "cpu"
+        for layer in self:
+            if on_cpu and isinstance(layer, ConvNormReLU | PoincareResidualBlock):
+                last = layer if isinstance(layer, ConvNormReLU) else layer.second
+                wide = last.conv.out_channels > DIRECT_CHANNELS
+                maps = maps.contiguous(memory_format=torch.channels_last if wide else torch.contiguous_format)
+            maps = layer(maps)
+        return maps
 
 
 class _FullyConnectedHead(Head):
@@ -87,7 +104,7 @@ class PoincareResNet(Classifier):
                     )
                 )
                 width = stage_width
-        backbone = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        backbone = _Backbone(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
         head = _FullyConnectedHead(width, num_classes, curvature, max_theta, init)
         super().__init__(backbone, head, mean, std, temperature)
 

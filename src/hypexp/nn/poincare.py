@@ -43,6 +43,9 @@ _NO_CONVOLUTION, _NO_NORM = ConvolutionStage(), NormStage()
 class PoincareModule(nn.Module):
     """A layer on the ball of curvature −c, whose points stay within `max_theta`/√c of the origin."""
 
+    # Under autocast, whether the output is rounded to autocast's dtype, as that of `nn.Conv2d` is.
+    rounds_output = False
+
     def __init__(self, c: float | Curvature = 1.0, max_theta: float = DEFAULT_MAX_THETA) -> None:
         super().__init__()
         checks.require(
@@ -78,19 +81,23 @@ class PoincareModule(nn.Module):
         dtype = torch.promote_types(narrowest, torch.float32)
         device = inputs.device.type
         autocast = torch.is_autocast_enabled(device) and dtype != torch.float64
+        convolution_dtype = torch.get_autocast_dtype(device) if autocast else dtype
         options = Options(
             stride=list(stride),
             padding=list(padding),
             dilation=list(dilation),
-            convolution_dtype=torch.get_autocast_dtype(device) if autocast else dtype,
+            convolution_dtype=convolution_dtype,
             statistics=norm.method,
             eps=norm.eps,
             synchronise=norm.synchronise,
             relu=relu,
             max_theta=self.max_theta,
+            output_dtype=convolution_dtype if self.rounds_output else None,
         )
-        converted = [None if tensor is None else tensor.to(dtype) for tensor in operands]
-        output, statistics = poincare_layer(Operands(*converted), options)  # type: ignore[arg-type]
+        converted = [None if tensor is None else tensor.to(dtype) for tensor in operands[1:]]
+        if inputs.dtype != convolution_dtype:
+            inputs = inputs.to(dtype)
+        output, statistics = poincare_layer(Operands(inputs, *converted), options)  # type: ignore[arg-type]
         if norm.track is not None:
             norm.track(statistics)
         return output

@@ -38,7 +38,7 @@ class MobiusResidual(PoincareModule):
 
 
 class ConvNormReLU(PoincareModule):
-    """Convolution → norm → ⊕ shortcut, if one is given → ReLU: one operation, with a Poincaré norm."""
+    """Convolution → norm → ⊕ shortcut, if one is given → ReLU, as one operation."""
 
     def __init__(
         self,
@@ -71,9 +71,6 @@ class ConvNormReLU(PoincareModule):
 
     def forward(self, input: Tensor, shortcut: Tensor | None = None) -> Tensor:
         self._check_input(input, self.conv.in_channels, (4,))
-        if isinstance(self.norm, TangentBatchNorm2d):
-            branch = self.norm(self._run(input, self.conv.stage()))
-            return branch.relu_() if shortcut is None else self._run(branch, shortcut=shortcut, relu=True)
         return self._run(input, self.conv.stage(), self.norm.stage(input), shortcut, relu=True)
 
 

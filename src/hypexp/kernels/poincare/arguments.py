@@ -12,12 +12,16 @@ MIN_GAMMA = 1e-12
 MIN_VERSINE = 1e-24
 # A fixed count, so that no device waits for a test of convergence. Each step typically gains half a digit.
 FRECHET_STEPS = {torch.float32: 16, torch.float64: 48}
+# Up to this many channels, the CPU backend works in the contiguous layout, whatever its inputs' layout.
+NARROW_CHANNELS = 16
+# Up to this many, its own convolution on contiguous maps beats PyTorch's on channels-last ones.
+DIRECT_CHANNELS = 32
 
 
 class Operands(NamedTuple):
-    """The tensors, all of one dtype. A stage whose tensors are None is left out."""
+    """The tensors, all of c's dtype but for the inputs. A stage whose tensors are None is left out."""
 
-    inputs: Tensor  # tangent vectors, (batch, channels, height, width)
+    inputs: Tensor  # tangent vectors, (batch, channels, height, width), perhaps of the convolution's dtype
     c: Tensor
     weight: Tensor | None = None  # the convolution's filters z
     offset: Tensor | None = None  # its offsets r, one a filter
@@ -39,6 +43,7 @@ class Options(NamedTuple):
     synchronise: bool
     relu: bool
     max_theta: float
+    output_dtype: torch.dtype | None = None  # if the output is to be rounded
 
     @property
     def tangent_norm(self) -> bool:
@@ -75,6 +80,22 @@ def output_shape(operands: Operands, options: Options) -> tuple[int, ...]:
     axes = zip(sides, kernel, options.stride, options.padding, options.dilation, strict=True)
     sides = [(n + 2 * pad - dilation * (k - 1) - 1) // stride + 1 for n, k, stride, pad, dilation in axes]
     return batch, channels, *sides
+
+
+def has_single_pixels(operands: Operands, options: Options) -> bool:
+    """Tell whether each image is one pixel, before and after the convolution."""
+    pointwise = operands.weight is None or (operands.weight.shape[2:] == (1, 1) and not any(options.padding))
+    return pointwise and operands.inputs.shape[2:] == (1, 1) and operands.inputs.shape[0] > 0
+
+
+def cpu_layout(operands: Operands, options: Options) -> torch.memory_format:
+    """Return the layout that the CPU backend works in, which for a wide layer is that of its inputs."""
+    inputs = operands.inputs
+    channels = inputs.shape[1] if operands.weight is None else operands.weight.shape[0]
+    if channels <= NARROW_CHANNELS or inputs.shape[1] == 1 or has_single_pixels(operands, options):
+        return torch.contiguous_format
+    last = inputs.is_contiguous(memory_format=torch.channels_last)
+    return torch.channels_last if last else torch.contiguous_format
 
 
 def statistics_shape(operands: Operands, options: Options) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from hypexp.kernels.poincare.arguments import (
     Gradients,
     Operands,
     Options,
+    cpu_layout,
     filter_layout,
     output_shape,
     statistics_shape,
@@ -22,7 +23,6 @@ from hypexp.kernels.poincare.arguments import (
 from hypexp.kernels.recording import recordable
 
 _COUNT = len(Operands._fields)
-_LAYOUTS = {"cpu": torch.contiguous_format, "triton": torch.channels_last}
 
 
 class FastBackend(Protocol):
@@ -55,17 +55,37 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     Every other point is capped at `max_theta`.
     """
     backend = chosen_backend(operands.inputs.device)
+    dtype, output_dtype = operands.c.dtype, options.output_dtype or operands.c.dtype
     if backend == "torch":
-        return plain.forward(operands, options)
-    layout = _LAYOUTS[backend]
+        output, statistics = plain.forward(operands._replace(inputs=operands.inputs.to(dtype)), options)
+        return output.to(output_dtype), statistics
+    layout = _layout(operands, options, backend)
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
+    keeps_output = _keeps_output(c, backend)
+    # The CPU kernels convert bfloat16 as they read and write channels-last maps, which saves two passes.
+    converts = backend == "cpu" and layout == torch.channels_last and weight is not None
+    if not (converts and inputs.dtype == torch.bfloat16):
+        inputs = inputs.to(dtype)
+    # c's gradient nearly cancels, so the output that it reads must not be rounded.
+    if not (converts and output_dtype == torch.bfloat16) or keeps_output:
+        options = options._replace(output_dtype=None)
     inputs = inputs.contiguous(memory_format=layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=layout)
     arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, backend)
     # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
     output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
-    # The backward pass reads the output. Only after a ReLU does torch.nn forbid changing it in place.
-    return output.clone() if output.requires_grad and not options.relu else output, statistics
+    # Only after a ReLU does torch.nn forbid changing an output in place.
+    copy = keeps_output and output.requires_grad and not options.relu
+    return output.to(output_dtype, copy=copy), statistics
+
+
+def _layout(operands: Operands, options: Options, backend: str) -> torch.memory_format:
+    return cpu_layout(operands, options) if backend == "cpu" else torch.channels_last
+
+
+def _keeps_output(c: Tensor, backend: str) -> bool:
+    """Tell whether the backward pass reads the output. On the CPU, only c's gradient does."""
+    return backend != "cpu" or c.requires_grad
 
 
 def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]:
@@ -92,7 +112,7 @@ def _backward(
     """Return the gradients of the `wanted` operands. An attack, which wants no parameter's, pays for none."""
     backend, operands, options = _unpack(arguments)
     for_inputs, for_c, *for_parameters = wanted[:6]
-    grad_output = grad_output.contiguous(memory_format=_LAYOUTS[arguments[-1]])
+    grad_output = grad_output.contiguous(memory_format=_layout(operands, options, arguments[-1]))
     with _own_precision(grad_output), torch.cuda.device_of(grad_output):
         gradients = backend.backward(
             grad_output, results, operands, options, for_inputs or for_c, any(for_parameters) or for_c
@@ -133,7 +153,8 @@ def _curvature_gradient(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     # Not the running statistics, which a later step may update: the results hold their values.
-    ctx.save_for_backward(*inputs[: _COUNT - 2], None, None, *output)
+    kept = output[0] if _keeps_output(inputs[1], inputs[-1]) else output[0].new_empty(0)
+    ctx.save_for_backward(*inputs[: _COUNT - 2], None, None, kept, *output[1:])
     ctx.options = inputs[_COUNT:]
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
@@ -165,7 +186,8 @@ def _first_derivatives(grad_output: Tensor, results: list[Tensor], *rest: Any) -
     """Return the gradients under `create_graph`, as tensors that refuse to be differentiated again."""
     with torch.no_grad():
         gradients = _backward(grad_output, results, *rest)
-    return [_NoSecondDerivative.apply(gradient, grad_output, results[0]) for gradient in gradients]
+    operands = [operand for operand in rest if isinstance(operand, Tensor)]
+    return [_NoSecondDerivative.apply(gradient, grad_output, *operands) for gradient in gradients]
 
 
 class _NoSecondDerivative(torch.autograd.Function):
@@ -183,17 +205,21 @@ class _NoSecondDerivative(torch.autograd.Function):
 
 def _describe_forward(*arguments: Any) -> list[Tensor]:
     backend, operands, options = _unpack(arguments)
-    shape, like = output_shape(operands, options), operands.inputs
-    output = torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAYOUTS[arguments[-1]])
-    statistics = like.new_empty(statistics_shape(operands, options))
+    output = torch.empty(
+        output_shape(operands, options),
+        dtype=options.output_dtype or operands.c.dtype,
+        device=operands.inputs.device,
+        memory_format=_layout(operands, options, arguments[-1]),
+    )
+    statistics = operands.c.new_empty(statistics_shape(operands, options))
     return [output, statistics, *backend.describe_saved(operands, options)]
 
 
 def _describe_backward(
     grad_output: Tensor, results: list[Tensor], wanted: list[bool], *arguments: Any
 ) -> list[Tensor]:
-    operands = Operands(*arguments[:_COUNT])
-    layouts = dict.fromkeys(("inputs", "shortcut"), _LAYOUTS[arguments[-1]])
+    _, operands, options = _unpack(arguments)
+    layouts = dict.fromkeys(("inputs", "shortcut"), _layout(operands, options, arguments[-1]))
     if operands.weight is not None:
         layouts["weight"] = filter_layout(operands.weight)
     return [
@@ -207,7 +233,7 @@ _ARGUMENTS = (
     "Tensor inputs, Tensor c, Tensor? weight, Tensor? offset, Tensor? gamma, Tensor? bias, Tensor? shortcut, "
     "Tensor? mean, Tensor? variance, int[] stride, int[] padding, int[] dilation, "
     "ScalarType convolution_dtype, str statistics, float eps, bool synchronise, bool relu, float max_theta, "
-    "str backend"
+    "ScalarType? output_dtype, str backend"
 )
 _operator = torch.library.custom_op(
     "hypexp::poincare_layer", _forward, mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor[]"

@@ -1,13 +1,27 @@
 """Elementary functions on traced values. All keep their relative accuracy near 0, and all keep a NaN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
-from hypexp.kernels.simd.tracing import BITS, Number, Value, intrinsic, real_type, where
+import numpy as np
+
+from hypexp.kernels.simd.tracing import (
+    BITS,
+    Number,
+    Value,
+    either,
+    in_every_lane,
+    intrinsic,
+    real_type,
+    where,
+)
 
 _MANTISSA_BITS = {"float": 23, "double": 52}
 # ln 2 in two parts, of which the first times any exponent is exact in float32.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.121944400546905827679e-4
+# Up to these sizes, short polynomials give asinh, and sinh and cosh, to float32's last bit or two.
+_SMALL_SINH, _SMALL_ANGLE = 1.0, 2.0
 
 
 def epsilon() -> float:
@@ -61,10 +75,61 @@ def sinh_and_versine(x: Value) -> tuple[Value, Value]:
     return growth * 0.5 + half_decay, growth * half_decay
 
 
+@cache
+def _even_series(
+    function: Callable[[np.ndarray], np.ndarray], odd: bool, bound: float, terms: int
+) -> list[float]:
+    """Fit p in f(x) = 1 + x²·p(x²) up to |x| = `bound`, where f is the `function`, over x if it is `odd`."""
+
+    def remainder(squares: np.ndarray) -> np.ndarray:
+        x = np.sqrt(squares)
+        return ((function(x) / x if odd else function(x)) - 1) / squares
+
+    fitted = np.polynomial.Chebyshev.interpolate(remainder, terms - 1, [0, bound**2])
+    return fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
+def _by_size(
+    squares: Value, bound: float, small: Callable[[], list[Value]], general: Callable[[], list[Value]]
+) -> list[Value]:
+    """Return the results of `small` if all lanes are within the bound and float32, and else of `general`.
+
+    Most of a network's numbers are small, and the general formulas take three times as long.
+    """
+    if squares.type.element != "float":
+        return general()
+    return either(in_every_lane(squares < bound**2), small, general)
+
+
 def sinh_and_cosh(x: Value) -> tuple[Value, Value]:
     """Return sinh x and cosh x for any x. Past ±80 they stay as they are there."""
-    sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
-    return copysign(sinh, x), versine + 1
+    squares = x * x
+
+    def small() -> list[Value]:
+        odd = _polynomial(squares, _even_series(np.sinh, True, _SMALL_ANGLE, 5))
+        even = _polynomial(squares, _even_series(np.cosh, False, _SMALL_ANGLE, 5))
+        return [x + x * squares * odd, squares * even + 1]
+
+    def general() -> list[Value]:
+        sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
+        return [copysign(sinh, x), versine + 1]
+
+    sinh, cosh = _by_size(squares, _SMALL_ANGLE, small, general)
+    return sinh, cosh
+
+
+def asinh(x: Value) -> Value:
+    squares = x * x
+
+    def small() -> list[Value]:
+        return [x + x * squares * _polynomial(squares, _even_series(np.arcsinh, True, _SMALL_SINH, 8))]
+
+    def general() -> list[Value]:
+        # The bound acts only where x² overflows.
+        cosh = at_most(sqrt(squares + 1), abs(x) + 1)
+        return [copysign(hyperbolic_angle(abs(x), cosh), x)]
+
+    return _by_size(squares, _SMALL_SINH, small, general)[0]
 
 
 def hyperbolic_angle(sinh: Value, cosh: Value) -> Value:
@@ -85,6 +150,20 @@ def fold(vector: Value, lanes: int) -> Value:
     while (count := vector.type.lanes) > lanes:
         vector = vector.shuffle(range(count // 2)) + vector.shuffle(range(count // 2, count))
     return vector
+
+
+def transpose(vectors: Sequence[Value]) -> list[Value]:
+    """Return the columns of a square matrix with these rows. Their count is a power of two."""
+    count, half = len(vectors), len(vectors) // 2
+    zipped = [lane + side for lane in range(count) for side in (0, count)]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [
+            upper.shuffle(lanes, lower)
+            for upper, lower in pairs
+            for lanes in (zipped[:count], zipped[count:])
+        ]
+    return list(vectors)
 
 
 def lane_sums(vectors: Sequence[Value]) -> list[Value]:

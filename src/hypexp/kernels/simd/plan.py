@@ -25,6 +25,12 @@ def tile_lanes(dtype: torch.dtype) -> int:
     return tiles.tile_lanes(ELEMENTS[dtype])
 
 
+def images_and_pixels(shape: Sequence[int], channels_last: bool) -> tuple[int, int, int]:
+    """Return a feature map's shape as the kernels count it: images, channels, and pixels in an image."""
+    batch, channels, pixels = shape[0], shape[1], math.prod(shape[2:])
+    return (1, channels, batch * pixels) if channels_last else (batch, channels, pixels)
+
+
 class Arena:
     """Many small arrays in one tensor, so that a call allocates once."""
 
@@ -40,16 +46,27 @@ class Arena:
 
 
 class ChunkPlan:
-    """Cuts feature maps of one `shape` into chunks, of `images_per_chunk` whole images if that is given."""
+    """Cuts feature maps of one `shape` into chunks, of `images_per_chunk` whole images if that is given.
 
-    def __init__(self, shape: Sequence[int], work: Arena, threads: int, images_per_chunk: int = 0) -> None:
-        self.batch, self.channels, self.pixels = shape[0], shape[1], math.prod(shape[2:])
+    In `channels_last` maps the whole batch counts as one image, so that small images fill the lanes.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        work: Arena,
+        threads: int,
+        images_per_chunk: int = 0,
+        channels_last: bool = False,
+    ) -> None:
+        self.batch, self.channels, self.pixels = images_and_pixels(shape, channels_last)
+        self.channels_last = channels_last
         self.work, self.dtype, self.lanes = work, work.dtype, tile_lanes(work.dtype)
         self.tiles_per_image, self.images_per_chunk = ceil_div(self.pixels, self.lanes), images_per_chunk
         count = self.batch * self.tiles_per_image
         per_chunk = images_per_chunk * self.tiles_per_image
         per_chunk = per_chunk or max(min(CHUNK_PIXELS // self.lanes, count // MIN_CHUNKS), 1)
-        self.chunks = ceil_div(count, per_chunk)
+        self.tiles_per_chunk, self.chunks = per_chunk, ceil_div(count, per_chunk)
         self.threads, self.workers = threads, min(threads, self.chunks)
         self.tiles = bind(
             tiles.Tiles,
@@ -76,6 +93,34 @@ class ChunkPlan:
         channels, pixels = channels or self.channels, pixels or self.pixels
         start = self.buffer(start) if isinstance(start, str) else start
         return _planes(start, channels * pixels, self.lanes, pixels, False)
+
+    def feature_map(self, name: str, dtype: torch.dtype | None = None) -> Bound:
+        """Return a tensor of the plan's shape and layout, and by default of its dtype."""
+        start = Buffer(name, dtype or self.dtype)
+        if self.channels_last:
+            return bind(tiles.ChannelsLast, start=start, channels=self.channels)
+        return self.planes(start)
+
+    def chunk_planes(self, channels: int) -> Bound:
+        """Return padded planes of each thread's own, through which the kernels of one job pass a chunk."""
+        tile_stride, channel_stride = channels * self.lanes, self.lanes
+        image_stride, size = self.tiles_per_image * tile_stride, self.tiles_per_chunk * tile_stride
+        if self.images_per_chunk:
+            # A convolution needs each channel of an image in one piece.
+            tile_stride, channel_stride = self.lanes, self.padded_shape(channels)[-1]
+            image_stride = channels * channel_stride
+            size = self.images_per_chunk * image_stride
+        return bind(
+            tiles.ChunkPlanes,
+            start=bind(tiles.chunk_origin, start=self.scratch(size), size=size),
+            image_stride=image_stride,
+            tile_stride=tile_stride,
+            channel_stride=channel_stride,
+            padded=True,
+        )
+
+    def tiled_shape(self, channels: int) -> tuple[int, int, int, int]:
+        return self.batch, self.tiles_per_image, channels, self.lanes
 
     def padded_shape(self, channels: int) -> tuple[int, int, int]:
         return self.batch, channels, self.tiles_per_image * self.lanes + CACHE_LINE

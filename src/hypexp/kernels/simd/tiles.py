@@ -3,18 +3,20 @@
 A `Value` is then one number a pixel, and a `Vector` is one number a pixel and channel.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from hypexp.kernels.simd.compiler import processor
-from hypexp.kernels.simd.functions import at_most, fold
+from hypexp.kernels.simd.functions import at_most, fold, transpose
 from hypexp.kernels.simd.tracing import (
     BITS,
     CHUNK,
+    INDEX,
     WORKER,
     Pointer,
     Value,
     Variable,
+    constant,
     integers,
     loop,
     real_type,
@@ -25,7 +27,7 @@ from hypexp.kernels.simd.tracing import (
 from hypexp.kernels.simd.vectors import Channel, Channels, Vector
 
 # The vectors that one tile can keep.
-SCRATCH_VECTORS = 8
+SCRATCH_VECTORS = 10
 # A sum over pixels is carried in this many float64 lanes.
 SUM_LANES = 4
 CACHE_LINE_BITS = 512
@@ -43,6 +45,11 @@ def tile_lanes(element: str) -> int:
 def worker_part(start: Pointer, size: Value) -> Pointer:
     """Return this thread's part of a buffer."""
     return start + WORKER * size
+
+
+def chunk_origin(start: Pointer, size: Value) -> Pointer:
+    """Return where a batch would begin if this chunk's `size` numbers lay at `start`."""
+    return start + (0 - CHUNK * size)
 
 
 def chunk_range(per_chunk: Value, count: Value) -> Iterator[Value]:
@@ -106,6 +113,77 @@ class Planes:
             address.store(value, tile.live())
 
 
+class ChunkPlanes(Planes):
+    """Planes that hold only the present chunk, and so never leave the cache."""
+
+    def prefetch_next(self, tile: Tile, channel: Value) -> None:
+        pass
+
+
+def from_channel(planes: Planes, first: Value) -> Planes:
+    """Return the planes from their `first` channel on."""
+    return replace(planes, start=planes.start + planes.channel_stride * first)
+
+
+@dataclass
+class ChannelsLast:
+    """A feature map (pixels, channels), whose whole batch counts as one image.
+
+    A tile of it is transposed on its way to and from the cache, so that one kernel serves both layouts. The
+    tile's dead lanes read as copies of the last pixel.
+    """
+
+    start: Pointer
+    channels: Value
+
+    def prefetch_next(self, tile: Tile, channel: Value) -> None:
+        """Start to fetch one channel's share of the next tile's memory."""
+        following = self.start + ((tile.index + 1) * self.channels + channel) * tile.lanes
+        for lane in range(0, tile.lanes, CACHE_LINE_BITS // BITS[self.start.element]):
+            (following + lane).prefetch()
+
+    def copy_to(self, tile: Tile, scratch: Pointer) -> None:
+        """Copy a tile to `scratch`, as (channels, lanes)."""
+        for pixels, channels in self._blocks(tile, scratch, constant(INDEX, tile.lanes)):
+            columns = transpose([pixel.load(len(pixels)) for pixel in pixels])
+            for channel, column in zip(channels, columns, strict=True):
+                channel.store(column)
+
+    def copy_from(self, tile: Tile, scratch: Pointer) -> None:
+        """Undo `copy_to`."""
+        for pixels, channels in self._blocks(tile, scratch, tile.live_count):
+            rows = transpose([channel.load(len(channels)) for channel in channels])
+            # Backwards, so that the last pixel is written after the dead lanes that share its address.
+            for pixel, row in reversed(list(zip(pixels, rows, strict=True))):
+                pixel.store(row)
+
+    def _blocks(
+        self, tile: Tile, scratch: Pointer, lanes: Value
+    ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+        """Cover the tile's first `lanes` with square blocks, and yield their rows here and in `scratch`.
+
+        The last block of channels overlaps the one before. With fewer channels than a register has lanes,
+        each block is one number.
+        """
+        start, register = self.start + tile.index * tile.lanes * self.channels, register_lanes(real_type())
+        for size, applies in ((register, self.channels > register - 1), (1, self.channels < register)):
+            with when(applies):
+                for lane in loop(lanes, step=size):
+                    pixels = [
+                        start + at_most(lane + n, tile.live_count - 1) * self.channels for n in range(size)
+                    ]
+                    for block in loop(self.channels, step=size):
+                        channel = at_most(block, self.channels - size)
+                        corner = scratch + (channel * tile.lanes + lane)
+                        yield (
+                            [pixel + channel for pixel in pixels],
+                            [corner + n * tile.lanes for n in range(size)],
+                        )
+
+
+FeatureMap = Planes | ChannelsLast
+
+
 class Pixels(Tile, Channels):
     """A tile with its channels, and room to keep vectors between loops over them."""
 
@@ -113,12 +191,23 @@ class Pixels(Tile, Channels):
         Tile.__init__(self, image, index, pixels)
         Channels.__init__(self, channels, self.lanes)
         self._scratch, self._kept = scratch, 0
+        self._after_loop: list[Callable[[], None]] = []
+
+    def sums(self, *vectors: Vector, also: tuple[Vector, ...] = ()) -> list[Value]:
+        sums = super().sums(*vectors, also=also)
+        while self._after_loop:
+            self._after_loop.pop()()
+        return sums
+
+    def _take_slot(self) -> Pointer:
+        """Return room for one more vector."""
+        assert self._kept < SCRATCH_VECTORS
+        self._kept += 1
+        return self._scratch + self.channels * ((self._kept - 1) * self.lanes)
 
     def keep(self, vector: Vector) -> Vector:
         """Return the same vector, which the first loop that needs it stores for the later ones."""
-        assert self._kept < SCRATCH_VECTORS
-        slot, stored = self._scratch + self.channels * (self._kept * self.lanes), False
-        self._kept += 1
+        slot, stored = self._take_slot(), False
 
         def formula(at: Channel) -> Value:
             nonlocal stored
@@ -131,28 +220,40 @@ class Pixels(Tile, Channels):
 
         return Vector(formula)
 
-    def read_once(self, planes: Planes) -> Vector:
+    def read_once(self, maps: FeatureMap) -> Vector:
         first = True
+        if isinstance(maps, ChannelsLast):
+            slot = self._take_slot()
+            maps.copy_to(self, slot)
 
         def formula(at: Channel) -> Value:
             nonlocal first
             if first:
-                planes.prefetch_next(self, at.index)
+                maps.prefetch_next(self, at.index)
             first = False
-            return planes.load(self, at.index)
+            if isinstance(maps, ChannelsLast):
+                return (slot + at.index * self.lanes).load(self.lanes)
+            return maps.load(self, at.index)
 
         return Vector(formula)
 
-    def read(self, planes: Planes) -> Vector:
+    def read(self, maps: FeatureMap) -> Vector:
         # Planes of a power of two in size all fall into one set of the cache, so they are copied.
-        return self.read_once(planes) if planes.padded else self.keep(self.read_once(planes))
+        copied = isinstance(maps, Planes) and not maps.padded
+        return self.keep(self.read_once(maps)) if copied else self.read_once(maps)
 
-    def written(self, planes: Planes, vector: Vector) -> Vector:
-        """Return the same vector, which is written to the planes when it is evaluated."""
+    def written(self, maps: FeatureMap, vector: Vector) -> Vector:
+        """Return the same vector, which is written to the feature map when it is evaluated."""
+        if isinstance(maps, ChannelsLast):
+            slot = self._take_slot()
 
         def formula(at: Channel) -> Value:
-            planes.prefetch_next(self, at.index)
-            planes.store(self, at.index, at.of(vector))
+            maps.prefetch_next(self, at.index)
+            if isinstance(maps, ChannelsLast):
+                (slot + at.index * self.lanes).store(at.of(vector))
+                self._after_loop.append(lambda: maps.copy_from(self, slot))
+            else:
+                maps.store(self, at.index, at.of(vector))
             return at.of(vector)
 
         return Vector(formula)
@@ -197,7 +298,7 @@ class Totals:
 
     def add(self, tile: Tile, row: Value | int, value: Value) -> None:
         address = self.start + (CHUNK * self.rows + row) * SUM_LANES
-        live = value * where(tile.live(), 1.0, 0.0)
+        live = where(tile.live(), value, 0.0)
         total = fold(live, SUM_LANES).to("double")
         address.store(address.load(total.type.lanes) + total)
 

@@ -6,7 +6,7 @@ time, while `when` and `loop` act at run time. A scalar that meets a vector is b
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -225,6 +225,18 @@ def intrinsic(name: str, *numbers: Number) -> Value:
     return _call(values[0].type, f"{name}.{values[0].type.suffix}", *values)
 
 
+def in_every_lane(condition: Value) -> Value:
+    """Return whether a condition holds in all of its lanes."""
+    if condition.type.lanes == 1:
+        return condition
+    return _call(Type("i1"), f"vector.reduce.and.{condition.type.suffix}", condition)
+
+
+def in_any_lane(condition: Value) -> Value:
+    """Return whether a condition holds in at least one of its lanes."""
+    return _call(Type("i1"), f"vector.reduce.or.{condition.type.suffix}", condition)
+
+
 class Pointer:
     """An address of elements of one type. `pointer[i]` is one of them; `load` takes several."""
 
@@ -311,6 +323,19 @@ def when(condition: Value, then_go_to: str | None = None) -> Iterator[None]:
     statement(f"br {condition}, label %{body}, label %{after}\n{body}:")
     yield
     statement(f"br label %{then_go_to or after}\n{after}:")
+
+
+def either(
+    condition: Value, chosen: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    """Return the results of one of two functions. Unlike `where`, this runs only that one."""
+    after = _name()
+    with when(condition, then_go_to=after):
+        results = [Variable(value) for value in chosen()]
+    for result, value in zip(results, otherwise(), strict=True):
+        result.set(value)
+    statement(f"br label %{after}\n{after}:")
+    return [result.get() for result in results]
 
 
 def loop(stop: Value, start: Value | int = 0, step: int = 1) -> Iterator[Value]:

@@ -5,6 +5,7 @@ A `Vector` is a formula for its elements. It is evaluated, in a loop over channe
 
 import operator
 from collections.abc import Callable
+from functools import cache
 
 from hypexp.kernels.simd.functions import at_least
 from hypexp.kernels.simd.tracing import Number, Pointer, Value, Variable, loop, real_type, zeros
@@ -42,6 +43,14 @@ Operand = Vector | Number
 
 def elementwise(function: Callable[..., Value], *operands: Operand) -> Vector:
     return Vector(lambda at: function(*(at.of(x) if isinstance(x, Vector) else x for x in operands)))
+
+
+def elementwise_pair(
+    function: Callable[[Value], tuple[Value, Value]], vector: Vector
+) -> tuple[Vector, Vector]:
+    """Return the two results of a function, which a loop that needs both evaluates once."""
+    results = cache(function)
+    return elementwise(lambda x: results(x)[0], vector), elementwise(lambda x: results(x)[1], vector)
 
 
 def per_channel(numbers: Pointer) -> Vector:

@@ -106,11 +106,12 @@ def centring_backward(
     ball: BallConstants,
     frame: Frame,
     response: Response | None,
+    incoming: Planes,
     gradients: Planes,
 ) -> None:
-    """Turn Y's gradient, in `gradients`, into that of the points and their versines."""
+    """Turn Y's `incoming` gradient into that of the points and their versines."""
     for tile in tiles:
-        grad, m = tile.read(gradients), per_channel(frame.centre)
+        grad, m = tile.read(incoming), per_channel(frame.centre)
         if response is not None:
             centred, shared = (
                 Centred(tile, read_points(tile, record, ball), frame),

@@ -8,7 +8,15 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout
+from hypexp.kernels.poincare.arguments import (
+    Gradients,
+    Operands,
+    Options,
+    cpu_layout,
+    filter_layout,
+    has_single_pixels,
+    statistics_shape,
+)
 from hypexp.kernels.poincare.cpu import output as kernels
 from hypexp.kernels.poincare.cpu.layout import Case, MemoryLayout, saved_shapes
 from hypexp.kernels.poincare.cpu.norm_jobs import NormBackward, NormForward
@@ -20,7 +28,7 @@ KEPT_CASES = 512
 
 
 def _stages(layout: MemoryLayout, frame: Bound | None) -> Bound:
-    shortcut = None if layout.operands.shortcut is None else layout.plan.planes("shortcut")
+    shortcut = None if layout.operands.shortcut is None else layout.plan.feature_map("shortcut")
     relu = bool(layout.options.relu)
     return bind(
         kernels.Stages, record=layout.record, ball=layout.ball, frame=frame, shortcut=shortcut, relu=relu
@@ -35,14 +43,15 @@ class _Forward:
         pending = self.source.forward()
         self.norm = None if layout.operands.gamma is None else NormForward(layout, pending)
         stages = _stages(layout, self.norm.frame if self.norm else None)
-        output = bind(kernels.output, tiles=plan.tiles, stages=stages, into=plan.planes("output"))
+        into = plan.feature_map("output", layout.output_dtype)
+        output = bind(kernels.output, tiles=plan.tiles, stages=stages, into=into)
+        self.statistics_shape = statistics_shape(layout.operands, layout.options)
         self.output = plan.job(*(self.norm.pending if self.norm else pending), output)
 
     def __call__(self, operands: Operands) -> tuple[Tensor, Tensor, list[Tensor]]:
-        layout, like = self.layout, operands.inputs
+        layout, like = self.layout, operands.c
         saved = {name: like.new_empty(shape, dtype=dtype) for name, (shape, dtype) in layout.saved.items()}
-        output = like.new_empty(layout.shape)
-        statistics = like.new_empty(layout.shape[1] + 1 if self.norm else 0)
+        output, statistics = layout.empty_map(layout.output_dtype), like.new_empty(self.statistics_shape)
         buffers = layout.buffers(operands) | saved | {"output": output, "statistics": statistics}
         self.source.before_forward(buffers)
         if self.norm:
@@ -61,15 +70,15 @@ class _Backward:
             kernels.output_backward,
             tiles=plan.tiles,
             stages=_stages(layout, norm.frame if norm else None),
-            grad_output=plan.planes("grad_output"),
-            gradients=layout.gradients,
-            grad_shortcut=None if layout.operands.shortcut is None else plan.planes("grad_shortcut"),
+            grad_output=plan.feature_map("grad_output", layout.output_dtype),
+            gradients=norm.incoming if norm else layout.gradients,
+            grad_shortcut=None if layout.operands.shortcut is None else plan.feature_map("grad_shortcut"),
             totals=norm.totals if norm else None,
             hessian_rows=plan.planes("hessian_rows") if norm and norm.frechet else None,
         )
         # exp₀ is quicker to compute again than its record is to keep.
         first = [output] if "record" in layout.saved else [*self.source.forward(), output]
-        second = [*([norm.centring] if norm else []), *self.source.backward(for_inputs, for_parameters)]
+        second = [*([norm.to_points] if norm else []), *self.source.backward(for_inputs, for_parameters)]
         # The batch's statistics take their share only once all the pixels have been summed.
         stages = [first, second] if norm and norm.from_batch else [first + second]
         self.jobs = [plan.job(*stage) for stage in stages]
@@ -78,11 +87,12 @@ class _Backward:
         layout, plan, norm = self.layout, self.layout.plan, self.norm
         buffers = layout.buffers(operands) | {"grad_output": grad_output}
         buffers.update(zip(layout.saved, map(Tensor.contiguous, saved), strict=True))
-        buffers["gradients"] = grad_output.new_empty(plan.padded_shape(plan.channels + 1))
+        if norm and norm.from_batch:
+            buffers["incoming"] = operands.c.new_empty(plan.tiled_shape(plan.channels))
         if operands.shortcut is not None:
-            buffers["grad_shortcut"] = grad_output.new_empty(layout.shape)
+            buffers["grad_shortcut"] = layout.empty_map(plan.dtype)
         if norm and norm.frechet:
-            buffers["hessian_rows"] = grad_output.new_empty(plan.batch, plan.channels, plan.pixels)
+            buffers["hessian_rows"] = operands.c.new_empty(plan.batch, plan.channels, plan.pixels)
         self.source.before_backward(buffers)
         self.jobs[0](buffers)
         if norm and norm.totals:
@@ -98,33 +108,28 @@ class _Backward:
         return Gradients(*(buffers.get(f"grad_{name}") for name in Gradients._fields))
 
 
-def _single_pixels(operands: Operands, options: Options) -> bool:
-    """Tell whether each image is one pixel. Such a batch runs as one image, to fill the lanes."""
-    pointwise = operands.weight is None or (operands.weight.shape[2:] == (1, 1) and not any(options.padding))
-    return pointwise and operands.inputs.shape[2:] == (1, 1) and operands.inputs.shape[0] > 0
-
-
 def _swap(maps: Tensor | None) -> Tensor | None:
     """(batch, channels, 1, 1) ↔ (1, channels, 1, batch)."""
     return None if maps is None else maps.transpose(0, 3).clone(memory_format=torch.contiguous_format)
 
 
 def _as_one_image(operands: Operands, options: Options) -> tuple[Operands, Options]:
+    """Return a batch of single pixels as one image, which fills the lanes."""
     swapped = {name: _swap(getattr(operands, name)) for name in ("inputs", "shortcut")}
     return operands._replace(**swapped), options._replace(stride=[1, 1])  # type: ignore[arg-type]
 
 
 def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
     """Return empty tensors like those that `forward` saves."""
-    if _single_pixels(operands, options):
+    if has_single_pixels(operands, options):
         operands, options = _as_one_image(operands, options)
-    shapes = saved_shapes(operands, options).values()
-    return [operands.inputs.new_empty(shape, dtype=dtype) for shape, dtype in shapes]
+    shapes = saved_shapes(operands, options, cpu_layout(operands, options)).values()
+    return [operands.c.new_empty(shape, dtype=dtype) for shape, dtype in shapes]
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Return the output, the norm's statistics, and what `backward` needs."""
-    if not _single_pixels(operands, options):
+    if not has_single_pixels(operands, options):
         return _Forward(Case.of(operands, options))(operands)
     image, options = _as_one_image(operands, options)
     output, statistics, saved = _Forward(Case.of(image, options))(image)
@@ -139,7 +144,7 @@ def backward(
     for_inputs: bool,
     for_parameters: bool,
 ) -> Gradients:
-    if not _single_pixels(operands, options):
+    if not has_single_pixels(operands, options):
         jobs = _Backward(Case.of(operands, options), for_inputs, for_parameters)
         return jobs(grad_output, results[2:], operands)
     image, options = _as_one_image(operands, options)

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hypexp.kernels.poincare.arguments import Operands, Options, output_shape
+from hypexp.kernels.poincare.arguments import Operands, Options, cpu_layout, filter_layout, output_shape
 from hypexp.kernels.poincare.cpu.filters import FilterTable
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS
 from hypexp.kernels.poincare.cpu.statistics import Frame, Moments
+from hypexp.kernels.poincare.cpu.tangent_norm import TangentFrame
 from hypexp.kernels.poincare.cpu.tangents import BallConstants
 from hypexp.kernels.simd.direct import Geometry
 from hypexp.kernels.simd.launch import bind
-from hypexp.kernels.simd.plan import Arena, ChunkPlan, ceil_div, tile_lanes
+from hypexp.kernels.simd.plan import Arena, ChunkPlan, ceil_div, images_and_pixels, tile_lanes
 
 
 class Case(NamedTuple):
@@ -22,28 +23,38 @@ class Case(NamedTuple):
 
     shapes: tuple[Sequence[int] | None, ...]  # of the operands
     dtype: torch.dtype
+    inputs_dtype: torch.dtype
+    layout: torch.memory_format
     options: Options
     threads: int
 
     @classmethod
     def of(cls, operands: Operands, options: Options) -> "Case":
-        dtype = operands.inputs.dtype
-        assert all(tensor is None or (tensor.dtype == dtype and tensor.is_cpu) for tensor in operands)
+        inputs, dtype = operands.inputs, operands.c.dtype
+        assert all(tensor is None or (tensor.dtype == dtype and tensor.is_cpu) for tensor in operands[1:])
         shapes = tuple(None if tensor is None else tensor.shape for tensor in operands)
-        lists = {name: tuple(value) for name, value in options._asdict().items() if isinstance(value, list)}
-        hashable = options._replace(**lists)  # type: ignore[arg-type]
-        return cls(shapes, dtype, hashable, torch.get_num_threads())
+        hashable = Options(*map(tuple, options[:3]), *options[3:])  # type: ignore[arg-type]
+        return cls(
+            shapes, dtype, inputs.dtype, cpu_layout(operands, options), hashable, torch.get_num_threads()
+        )
 
 
-def saved_shapes(operands: Operands, options: Options) -> dict[str, tuple[Sequence[int], torch.dtype]]:
+def saved_shapes(
+    operands: Operands, options: Options, layout: torch.memory_format
+) -> dict[str, tuple[Sequence[int], torch.dtype]]:
     """Return the buffers that the forward pass leaves for the backward pass."""
-    (batch, channels, height, width), dtype = output_shape(operands, options), operands.inputs.dtype
+    batch, channels, pixels = images_and_pixels(
+        output_shape(operands, options), layout == torch.channels_last
+    )
+    dtype = operands.c.dtype
     lanes = tile_lanes(dtype)
-    record = (batch, ceil_div(height * width, lanes), channels + EXTRA_ROWS, lanes)
+    record = (batch, ceil_div(pixels, lanes), channels + EXTRA_ROWS, lanes)
     shapes: dict[str, tuple[Sequence[int], torch.dtype]] = {}
     if operands.weight is not None:
         shapes |= {"record": (record, dtype), "table": ((FilterTable.ROWS, channels), dtype)}
-    if operands.gamma is not None:
+    if options.tangent_norm:
+        shapes["frame"] = (TangentFrame.VECTORS * channels + TangentFrame.SCALARS,), dtype
+    elif operands.gamma is not None:
         shapes["frame"] = (Frame.VECTORS * channels + Frame.SCALARS,), dtype
         shapes["moments"] = (Moments.VECTORS * channels + Moments.SCALARS,), torch.float64
     return shapes
@@ -58,18 +69,20 @@ class MemoryLayout:
         self.operands = operands = Operands(*stand_ins)  # type: ignore[arg-type]
         self.options, self.shape = case.options, output_shape(operands, case.options)
         self._check_shapes()
-        self.saved = saved_shapes(operands, self.options)
+        self.memory_format, channels_last = case.layout, case.layout == torch.channels_last
+        self.inputs_dtype, self.output_dtype = case.inputs_dtype, case.options.output_dtype or case.dtype
+        self.saved = saved_shapes(operands, self.options, case.layout)
         self.work, self.sums = Arena("work", case.dtype), Arena("sums", torch.float64)
         self.geometry, self.narrow = None, False
         if operands.weight is not None:
             self.geometry = Geometry(
                 operands.inputs.shape, operands.weight.shape, self.shape, *self.options[:3]
             )
-            self.narrow = self.options.convolution_dtype == case.dtype and self.geometry.is_narrow()
+            self.narrow = not channels_last and self.geometry.is_narrow()
         images = self.geometry.images_per_chunk() if self.geometry and self.narrow else 0
-        self.plan = plan = ChunkPlan(self.shape, self.work, case.threads, images)
+        self.plan = plan = ChunkPlan(self.shape, self.work, case.threads, images, channels_last)
         self.record = plan.tiled_planes("record", plan.channels + EXTRA_ROWS)
-        self.gradients = plan.padded_planes("gradients", plan.channels + 1)
+        self.gradients = plan.chunk_planes(plan.channels + 1)
         cap = float(self.options.max_theta)
         self.ball = bind(
             BallConstants,
@@ -81,26 +94,29 @@ class MemoryLayout:
 
     def buffers(self, operands: Operands) -> dict[str, Tensor]:
         """Return the operands by name, and room to work in."""
+        layouts = {"inputs": self.memory_format, "shortcut": self.memory_format}
+        if operands.weight is not None and not self.narrow:
+            layouts["weight"] = filter_layout(operands.weight)
         buffers = {
-            name: tensor.contiguous()
+            name: tensor.contiguous(memory_format=layouts.get(name, torch.contiguous_format))
             for name, tensor in zip(operands._fields, operands, strict=True)
             if tensor is not None
         }
         buffers |= {"work": self.work.empty(), "sums": self.sums.empty().zero_()}
         if operands.weight is None:
-            plan = self.plan
-            buffers["record"] = operands.inputs.new_empty(
-                plan.batch, plan.tiles_per_image, plan.channels + EXTRA_ROWS, plan.lanes
-            )
+            buffers["record"] = operands.c.new_empty(self.plan.tiled_shape(self.plan.channels + EXTRA_ROWS))
         return buffers
+
+    def empty_map(self, dtype: torch.dtype) -> Tensor:
+        """Return a tensor of the output's shape and layout."""
+        return torch.empty(self.shape, dtype=dtype, device="cpu", memory_format=self.memory_format)
 
     def _check_shapes(self) -> None:
         """Refuse operands of the wrong shape, since the kernels check no bounds."""
         inputs, weight, vector = self.operands.inputs, self.operands.weight, self.shape[1:2]
-        expected = dict.fromkeys(("offset", "bias", "mean"), vector) | dict.fromkeys(
-            ("c", "gamma", "variance"), ()
-        )
-        expected |= {"inputs": inputs.shape, "shortcut": self.shape}
+        expected = dict.fromkeys(("offset", "bias", "mean"), vector)
+        expected |= dict.fromkeys(("gamma", "variance"), vector if self.options.tangent_norm else ())
+        expected |= {"c": (), "inputs": inputs.shape, "shortcut": self.shape}
         if weight is not None:
             expected["weight"] = (*vector, inputs.shape[1], *weight.shape[2:])
         for name, tensor in self.operands._asdict().items():

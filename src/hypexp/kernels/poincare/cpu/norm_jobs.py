@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hypexp.kernels.poincare.arguments import FRECHET_STEPS, total_over_ranks
-from hypexp.kernels.poincare.cpu import batch_norm, statistics
+from hypexp.kernels.poincare.arguments import FRECHET_STEPS, tangent_unit, total_over_ranks
+from hypexp.kernels.poincare.cpu import batch_norm, statistics, tangent_norm
 from hypexp.kernels.poincare.cpu.layout import MemoryLayout
 from hypexp.kernels.poincare.frechet import solve_hessian
 from hypexp.kernels.simd.launch import Bound, Buffer, Pipeline, bind
@@ -21,24 +21,35 @@ def _serial(*kernels: Bound) -> Pipeline:
 
 
 class _Norm:
+    """What a norm's jobs share. The `frame` is what the kernels over pixels need of the statistics."""
+
     def __init__(self, layout: MemoryLayout) -> None:
         self.layout, self.plan, self.options = layout, layout.plan, layout.options
-        self.frame = bind(statistics.Frame, start=self.plan.buffer("frame"), channels=self.plan.channels)
-        self.moments = bind(
-            statistics.Moments,
-            start=Buffer("moments", torch.float64),
-            channels=self.plan.channels,
-            frame=self.frame,
-            ball=layout.ball,
-        )
         self.points = {"tiles": self.plan.tiles, "record": layout.record, "ball": layout.ball}
-        self.from_batch = self.options.statistics != "given"
-        self.frechet = self.options.statistics == "frechet"
+        self.from_batch, self.frechet = self.options.from_batch, self.options.statistics == "frechet"
+        start, channels = self.plan.buffer("frame"), self.plan.channels
+        if self.options.tangent_norm:
+            unit = tangent_unit(channels)
+            self.frame = bind(tangent_norm.TangentFrame, start=start, channels=channels, unit=unit)
+            self._state = {"frame": self.frame}
+        else:
+            self.frame = bind(statistics.Frame, start=start, channels=channels)
+            moments = bind(
+                statistics.Moments,
+                start=Buffer("moments", torch.float64),
+                channels=channels,
+                frame=self.frame,
+                ball=layout.ball,
+            )
+            self._state = {"moments": moments}
 
     def _bind(self, kernel: Callable[..., None], *names: str, **arguments: object) -> Bound:
-        """Return a kernel of `statistics`, on the buffers of these `names`."""
+        """Return one of the small kernels, on the norm's state and the buffers of these `names`."""
         buffers = {name: TOTAL if name == "total" else self.plan.buffer(name) for name in names}
-        return bind(kernel, moments=self.moments, **buffers, **arguments)
+        return bind(kernel, **self._state, **buffers, **arguments)
+
+    def _new_total(self) -> Tensor:
+        return torch.zeros(2 * self.plan.channels + 2, dtype=torch.float64, device="cpu")
 
 
 class NormForward(_Norm):
@@ -46,73 +57,107 @@ class NormForward(_Norm):
 
     def __init__(self, layout: MemoryLayout, source: list[Bound]) -> None:
         super().__init__(layout)
-        plan, self.pending = self.plan, [] if self.from_batch else source
-        frame = self._bind(statistics.set_frame, "statistics", "gamma", "bias", eps=float(self.options.eps))
+        self.pending = [] if self.from_batch else source
+        # Each round is some jobs, whose total is then summed over the ranks.
+        self.rounds: list[list[Pipeline]] = []
+        tangent = self.options.tangent_norm
         if not self.from_batch:
-            self.finish = _serial(self._bind(statistics.given_mean, "mean", "variance", "statistics"), frame)
-            return
-        totals = plan.totals(layout.sums, plan.channels + 2)
-        self.sum_points = plan.job(*source, bind(batch_norm.sum_points, **self.points, totals=totals))
-        self.sum_distances = plan.job(
-            bind(batch_norm.sum_distances, **self.points, frame=self.frame, totals=totals)
-        )
-        self.gather = _serial(bind(gather_totals, totals=totals, into=TOTAL))
-        self.midpoint = _serial(self._bind(statistics.midpoint, "total"))
-        self.steps = [_serial(self._bind(statistics.frechet_step, "total"))] if self.frechet else []
-        self.finish = _serial(self._bind(statistics.batch_statistics, "total", "statistics"), frame)
+            given = tangent_norm.given_moments if tangent else statistics.given_mean
+            found = self._bind(given, "mean", "variance", "statistics")
+        elif tangent:
+            found = self._add_tangent_rounds(source)
+        else:
+            found = self._add_poincare_rounds(source)
+        set_frame = tangent_norm.set_tangent_frame if tangent else statistics.set_frame
+        frame = self._bind(set_frame, "statistics", "gamma", "bias", eps=float(self.options.eps))
+        self.finish = _serial(found, frame)
+
+    def _add_tangent_rounds(self, source: list[Bound]) -> Bound:
+        """Lay out the jobs that sum the batch, and return the kernel that then finds the statistics."""
+        totals = self.plan.totals(self.layout.sums, 2 * self.plan.channels + 1)
+        sums = self.plan.job(*source, bind(tangent_norm.sum_tangents, **self.points, totals=totals))
+        self.rounds.append([sums, _serial(bind(gather_totals, totals=totals, into=TOTAL))])
+        return self._bind(tangent_norm.batch_moments, "total", "statistics")
+
+    def _add_poincare_rounds(self, source: list[Bound]) -> Bound:
+        """Lay out the jobs that find the mean, and return the kernel that then finds the statistics."""
+        plan = self.plan
+        totals = plan.totals(self.layout.sums, plan.channels + 2)
+        gather = _serial(bind(gather_totals, totals=totals, into=TOTAL))
+        points = plan.job(*source, bind(batch_norm.sum_points, **self.points, totals=totals))
+        distances = plan.job(bind(batch_norm.sum_distances, **self.points, frame=self.frame, totals=totals))
+        self.rounds += [
+            [points, gather],
+            [_serial(self._bind(statistics.midpoint, "total")), distances, gather],
+        ]
+        if self.frechet:
+            step = _serial(self._bind(statistics.frechet_step, "total"))
+            self.rounds += [[step, distances, gather]] * FRECHET_STEPS[plan.dtype]
+        return self._bind(statistics.batch_statistics, "total", "statistics")
 
     def __call__(self, buffers: dict[str, Tensor]) -> None:
         if self.from_batch:
-            buffers["total"] = buffers["moments"].new_empty(self.plan.channels + 2)
-            self._total(self.sum_points, buffers)
-            for improve in [self.midpoint, *self.steps * FRECHET_STEPS[self.plan.dtype]]:
-                improve(buffers)
-                self._total(self.sum_distances, buffers)
+            buffers["total"] = self._new_total()
+        for jobs in self.rounds:
+            for job in jobs:
+                job(buffers)
+            total_over_ranks(buffers["total"], self.options)
         self.finish(buffers)
-
-    def _total(self, job: Pipeline, buffers: dict[str, Tensor]) -> None:
-        job(buffers)
-        self.gather(buffers)
-        total_over_ranks(buffers["total"], self.options)
 
 
 class NormBackward(_Norm):
-    """The norm's backward jobs. `centring` follows the kernel that adds to the `totals`, and `respond`."""
+    """The norm's backward jobs.
+
+    `output_backward` adds to the `totals` and writes the `incoming` gradient. Then come `total`, `respond`,
+    and last the kernel `to_points`.
+    """
 
     def __init__(self, layout: MemoryLayout, for_parameters: bool) -> None:
         super().__init__(layout)
-        plan, self.for_parameters, response = self.plan, for_parameters, None
-        self.totals = (
-            plan.totals(layout.sums, 2 * plan.channels + 2) if self.from_batch or for_parameters else None
-        )
-        if self.totals is not None:
-            gather = bind(gather_totals, totals=self.totals, into=TOTAL)
-            names = ("total", "gamma", "bias", "grad_gamma", "grad_bias", "grad_centre")
-            finish = [self._bind(statistics.norm_gradients, *names)] if for_parameters else []
-            self.gather = _serial(gather, *finish)
+        plan, self.for_parameters, tangent = self.plan, for_parameters, self.options.tangent_norm
+        self.totals, self.incoming = None, layout.gradients
+        response: Bound | Buffer | None = None
+        if self.from_batch or for_parameters:
+            self.totals = plan.totals(layout.sums, 2 * plan.channels + 2)
+            finish = [self._parameters_kernel()] if for_parameters else []
+            self.gather = _serial(bind(gather_totals, totals=self.totals, into=TOTAL), *finish)
         if self.from_batch:
-            start = plan.buffer("response")
-            response = bind(statistics.Response, start=start, channels=plan.channels, frechet=self.frechet)
-            self.response = _serial(self._bind(statistics.batch_response, "total", response=response))
-        self.centring = bind(
-            batch_norm.centring_backward,
+            self.incoming, response = plan.tiled_planes("incoming", plan.channels), plan.buffer("response")
+            if not tangent:
+                response = bind(
+                    statistics.Response, start=response, channels=plan.channels, frechet=self.frechet
+                )
+            respond = tangent_norm.moments_response if tangent else statistics.batch_response
+            self.response = _serial(self._bind(respond, "total", response=response))
+        self.to_points = bind(
+            tangent_norm.standardising_backward if tangent else batch_norm.centring_backward,
             **self.points,
             frame=self.frame,
             response=response,
+            incoming=self.incoming,
             gradients=layout.gradients,
         )
 
+    def _parameters_kernel(self) -> Bound:
+        if self.options.tangent_norm:
+            return self._bind(tangent_norm.affine_gradients, "total", "grad_gamma", "grad_bias")
+        names = ("total", "gamma", "bias", "grad_gamma", "grad_bias", "grad_centre")
+        return self._bind(statistics.norm_gradients, *names)
+
     def total(self, buffers: dict[str, Tensor]) -> None:
         """Gather this rank's sums, and finish the parameters' gradients from them."""
-        buffers["total"] = buffers["moments"].new_empty(2 * self.plan.channels + 2)
+        buffers["total"] = self._new_total()
         if self.for_parameters:
-            for name, like in (("grad_gamma", "gamma"), ("grad_bias", "bias"), ("grad_centre", "bias")):
-                buffers[name] = torch.empty_like(buffers[like])
+            buffers["grad_gamma"] = torch.empty_like(buffers["gamma"])
+            buffers["grad_bias"] = torch.empty_like(buffers["bias"])
+            if not self.options.tangent_norm:
+                buffers["grad_centre"] = torch.empty_like(buffers["bias"])
         self.gather(buffers)
 
     def respond(self, buffers: dict[str, Tensor]) -> None:
+        """Find what the batch's statistics add to the gradient."""
         channels, total = self.plan.channels, total_over_ranks(buffers["total"], self.options)
-        buffers["response"] = buffers["bias"].new_empty(channels + 1)
+        buffers["response"] = buffers["bias"].new_empty(2 * channels)
         self.response(buffers)
         if self.frechet:
             # From the condition that defines the mean, Σ Y·δ/sinh δ = 0, and not the steps to it.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hypexp.kernels.simd.functions import at_least, at_most, epsilon, hyperbolic_angle, sinh_and_versine, sqrt
-from hypexp.kernels.simd.tiles import Pixels
+from hypexp.kernels.simd.tiles import Pixels, Planes
 from hypexp.kernels.simd.tracing import Pointer, Value, real_type, where
 from hypexp.kernels.simd.vectors import Channels, Vector, elementwise
 
@@ -30,6 +30,15 @@ class BallConstants:
 
 def sinh_of(versine: Value) -> Value:
     return sqrt(versine * (versine + 2))
+
+
+def rectified(vector: Vector) -> Vector:
+    """Return the ReLU of a vector."""
+    return elementwise(at_least, vector, 0.0)
+
+
+def rectified_backward(grad: Vector, vector: Vector) -> Vector:
+    return elementwise(lambda g, x: where(x <= 0, 0.0, g), grad, vector)
 
 
 class Exponential:
@@ -73,15 +82,23 @@ class Logmap:
         self.gain = at_most(self.theta, ball.max_theta) * self.inverse * (1 / ball.two_s)
         self.output = self.space * self.gain
         if relu:
-            self.output = elementwise(at_least, self.output, 0.0)
+            self.output = rectified(self.output)
 
     def through_relu(self, grad: Vector) -> Vector:
-        return elementwise(lambda g, x: where(x <= 0, 0.0, g), grad, self.space) if self.relu else grad
+        return rectified_backward(grad, self.space) if self.relu else grad
 
-    def backward(self, grad: Vector) -> Points:
+    def backward(self, grad: Vector, also: tuple[Vector, ...] = ()) -> Points:
         """Return the points' gradients, from a `grad` that has been `through_relu`."""
         slope = where(self.theta < self.ball.max_theta, 1 / self.theta, 0.0) - self.cosh * self.inverse
-        return Points(grad * self.gain, self.tile.dot(grad, self.space) * self.gain * slope * self.inverse)
+        (along,) = self.tile.sums(grad * self.space, also=also)
+        return Points(grad * self.gain, along * self.gain * slope * self.inverse)
+
+    def write_backward(self, grad: Vector, gradients: Planes) -> None:
+        """Write the result of `backward`, in its own loop over channels."""
+        tile = self.tile
+        assert isinstance(tile, Pixels)
+        grad_versine = self.backward(grad, also=(tile.written(gradients, grad * self.gain),)).versine
+        gradients.store(tile, tile.channels, grad_versine)
 
 
 class MobiusSum:

@@ -1,0 +1,117 @@
+"""PyTorch's convolution for ⟨p, z⟩, with our own kernels for ‖p‖² and for its share of the gradient."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hypexp.kernels.poincare.arguments import filter_layout
+from hypexp.kernels.poincare.cpu.layout import MemoryLayout
+from hypexp.kernels.poincare.linear import convolution_gradients
+from hypexp.kernels.simd.box import box_job
+from hypexp.kernels.simd.direct import Geometry
+from hypexp.kernels.simd.launch import Bound, Pipeline, bind
+from hypexp.kernels.simd.plan import ChunkPlan
+from hypexp.kernels.simd.tiles import FeatureMap, Planes, Tiles
+
+
+def pixel_squares(tiles: Tiles, inputs: FeatureMap, into: Planes) -> None:
+    for tile in tiles:
+        pixels = tile.read_once(inputs)
+        into.store(tile, 0, tile.dot(pixels, pixels))
+
+
+def add_radial(
+    tiles: Tiles, linear_part: FeatureMap, inputs: FeatureMap, multiples: Planes, into: FeatureMap
+) -> None:
+    """Add a multiple of each input pixel to the ordinary convolution's gradient."""
+    for tile in tiles:
+        radial = tile.read_once(inputs) * multiples.load(tile, 0)
+        tile.evaluate(tile.written(into, tile.read_once(linear_part) + radial))
+
+
+class LibraryConvolution:
+    """Convolves the buffers "inputs" and "weight", in the layout of the inputs."""
+
+    def __init__(self, layout: MemoryLayout, geometry: Geometry) -> None:
+        self.layout, self.plan, self.axes = layout, layout.plan, geometry.axes()
+        self.inputs_plan = ChunkPlan(
+            geometry.inputs, layout.work, self.plan.threads, channels_last=self.plan.channels_last
+        )
+        self.inputs = self.inputs_plan.feature_map("inputs", layout.inputs_dtype)
+        # The kernels read and write bfloat16 themselves. PyTorch converts float16 for them.
+        self.convolution_dtype = layout.options.convolution_dtype
+        self.dtype = torch.bfloat16 if self.convolution_dtype == torch.bfloat16 else self.plan.dtype
+
+    def lay_out_forward(self) -> tuple[Bound, Bound]:
+        """Lay out the jobs of `forward`, and return the maps that it fills: ⟨p, z⟩ and ‖p‖²."""
+        plan, inputs_plan = self.plan, self.inputs_plan
+        into = inputs_plan.planes("per_pixel", 1)
+        self.jobs = [
+            inputs_plan.job(bind(pixel_squares, tiles=inputs_plan.tiles, inputs=self.inputs, into=into)),
+            self._box("per_pixel", "per_patch", transposed=False),
+        ]
+        return plan.feature_map("linear", self.dtype), plan.planes("per_patch", 1)
+
+    def forward(self, buffers: dict[str, Tensor]) -> None:
+        self._allocate(buffers)
+        for job in self.jobs:
+            job(buffers)
+        linear = F.conv2d(*self._rounded(buffers, "inputs", "weight"), None, *self.layout.options[:3])
+        buffers["linear"] = self._for_kernels(linear)
+
+    def lay_out_backward(self, for_inputs: bool) -> tuple[Bound, Bound]:
+        """Lay out the jobs of `backward`, and return what it reads: ⟨p, z⟩'s gradient and the multiples."""
+        plan, inputs_plan = self.plan, self.inputs_plan
+        if for_inputs:
+            radial = bind(
+                add_radial,
+                tiles=inputs_plan.tiles,
+                linear_part=inputs_plan.feature_map("linear_part", self.dtype),
+                inputs=self.inputs,
+                multiples=inputs_plan.planes("per_pixel", 1),
+                into=inputs_plan.feature_map("grad_inputs", self.layout.inputs_dtype),
+            )
+            self.jobs = [self._box("per_patch", "per_pixel", transposed=True), inputs_plan.job(radial)]
+        return plan.feature_map("grad_linear", self.dtype), plan.planes("per_patch", 1)
+
+    def before_backward(self, buffers: dict[str, Tensor]) -> None:
+        self._allocate(buffers)
+        buffers["grad_linear"] = self.layout.empty_map(self.dtype)
+
+    def backward(self, buffers: dict[str, Tensor], for_inputs: bool, for_parameters: bool) -> None:
+        """Fill "grad_inputs", and "grad_weight" with the ordinary convolution's share."""
+        inputs, weight = buffers["inputs"], buffers["weight"]
+        tensors = self._rounded(buffers, "grad_linear", "inputs", "weight")
+        grad_inputs, grad_weight = convolution_gradients(
+            *tensors, self.layout.options, for_inputs, for_parameters
+        )
+        if for_inputs:
+            buffers["linear_part"] = grad_inputs = self._for_kernels(grad_inputs)
+            buffers["grad_inputs"] = (
+                grad_inputs if grad_inputs.dtype == inputs.dtype else torch.empty_like(inputs)
+            )
+            for job in self.jobs:
+                job(buffers)
+        if for_parameters:
+            buffers["grad_weight"] = grad_weight.to(weight.dtype).contiguous(
+                memory_format=filter_layout(weight)
+            )
+
+    def _box(self, source: str, into: str, transposed: bool) -> Pipeline:
+        plan, batch = self.plan, self.layout.shape[0]
+        return box_job(plan.buffer(source), plan.buffer(into), self.axes, batch, plan.threads, transposed)
+
+    def _allocate(self, buffers: dict[str, Tensor]) -> None:
+        """Make room for one number for each input pixel, and one for each patch."""
+        for name, plan in (("per_pixel", self.inputs_plan), ("per_patch", self.plan)):
+            buffers[name] = buffers["c"].new_empty(plan.batch, plan.pixels)
+
+    def _rounded(self, buffers: dict[str, Tensor], *names: str) -> list[Tensor]:
+        """Return these buffers as PyTorch's convolution takes them. It works in the layout of its filters."""
+        return [
+            buffers[name].to(self.convolution_dtype, memory_format=self.layout.memory_format)
+            for name in names
+        ]
+
+    def _for_kernels(self, maps: Tensor) -> Tensor:
+        return maps.to(self.dtype).contiguous(memory_format=self.layout.memory_format)
