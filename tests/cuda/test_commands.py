@@ -1,0 +1,116 @@
+"""Every command that computes does so on a GPU, and a run that was trained there opens without one."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hypexp import registry
+from hypexp.config.job import ComputeConfig
+from hypexp.jobs.catalogue import COMMANDS
+from hypexp.jobs.choices import choices_of
+from tests.cli import run_cli
+from tests.commands.test_resume import stop_before_saving
+from tests.cuda.gpu import a_gpu
+from tests.cuda.jobs import MODELS, NARROW, SMALL_JOB, TAXONOMY, TREE, small_model
+
+pytestmark = pytest.mark.slow
+FEW_OOD = ("ood.sets=[uniform]", "ood.limit=10", "ood.repeats=1")
+KEEP_BEST = ("dataset.val_fraction=0.3", "keep_best=true")
+SHORT_AUDIT = ("attack.audit_limit=2", "attack.audit_steps=1", "attack.audit_queries=1")
+# Triton's interpreter is slow, so the jobs that run a model many times take the plain backend.
+JOBS = {
+    "train": (*SMALL_JOB, *KEEP_BEST, *TAXONOMY, "model.embedding_dim=2", "kernels=torch"),
+    "eval": ("run={run}", *TAXONOMY),
+    "attack": ("run={run}", "attack=pgd", "attack.steps=2", "attack.limit=4", *SHORT_AUDIT, "kernels=torch"),
+    "ood": ("run={run}", *FEW_OOD, f"ood.scores=[{','.join(registry.components('score'))}]"),
+    "predict": ("run={run}", "images={images}/a", "gradcam=true", "score=origin"),
+    "embed": ("hierarchy=file", f"hierarchy.path={TREE}", "dim=2", "epochs=2", "steps_per_epoch=2"),
+    "compare": (*SMALL_JOB, "models=[euclidean,clipped_hnn]", "trials=1", "seeds=2", "kernels=torch"),
+    "check": ("depth=8", "batch_size=2", "size=4", "kernels=torch"),
+}
+
+
+def on_gpu(*words, folder):
+    with a_gpu():
+        result = run_cli(*words, "device=cuda", folder=folder)
+    assert result.code == 0, result.out
+    return result
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    words = ("train", *SMALL_JOB, "dataset.limit=40", "model.embedding_dim=12")
+    return on_gpu(*words, folder=tmp_path_factory.mktemp("run")).folder
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    root, random = tmp_path_factory.mktemp("images"), np.random.default_rng(0)
+    for label in "ab":
+        (root / label).mkdir()
+        for number in range(6):
+            pixels = random.integers(256, size=(9, 9, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(root / label / f"{number}.png")
+    return root
+
+
+def test_no_command_is_forgotten():
+    computing = {name for name, command in COMMANDS.items() if issubclass(command.schema, ComputeConfig)}
+    assert computing == {*JOBS, "export"}  # That one refuses a GPU, and is tested below.
+
+
+@pytest.mark.parametrize("command", JOBS)
+def test_every_command(command, run, images, tmp_path):
+    words = [word.format(run=run, images=images) for word in JOBS[command]]
+    on_gpu(command, *words, folder=tmp_path)
+    records = [json.loads(path.read_text()) for path in tmp_path.rglob("run.json")]
+    assert {record["device"] for record in records if "device" in record} == {"cuda:0"}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_is_trained_attacked_and_scored(model, tmp_path):
+    evaluation = ("attack=fgsm", "attack.limit=4", "attack.audit=false", "ood=default", *FEW_OOD)
+    result = on_gpu("train", *small_model(model), *SMALL_JOB, *evaluation, "kernels=torch", folder=tmp_path)
+    assert np.isfinite(result.results["test/loss"])
+
+
+@pytest.mark.parametrize("attack", ["apgd", "square"])
+def test_the_other_attacks(attack, run, tmp_path):
+    effort = "attack.queries=4" if attack == "square" else "attack.steps=2"
+    words = (f"attack={attack}", effort, "attack.limit=4", "attack.audit=false", "kernels=torch")
+    on_gpu("attack", f"run={run}", *words, folder=tmp_path)
+
+
+@pytest.mark.parametrize("geometry", choices_of("geometry", "embed"))
+def test_every_geometry_is_embedded(geometry, tmp_path):
+    on_gpu("embed", *JOBS["embed"], f"geometry={geometry}", folder=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("dataset.augment=imagenet", "dataset.workers=0"), ("recipe=frozen",), ("balance=sampling",)],
+    ids=["streamed", "cached features", "resampled"],
+)
+def test_each_way_of_loading_images(words, images, tmp_path):
+    data = ("dataset=folder", f"dataset.path={images}", "dataset.size=8", "backbone=lenet")
+    on_gpu("train", *data, *SMALL_JOB, "batch_size=4", *words, folder=tmp_path)
+
+
+def test_a_run_resumes_and_starts_another(tmp_path, monkeypatch):
+    words = ("train", *SMALL_JOB, "recipe=fast", NARROW, "epochs=2", "kernels=torch")
+    with monkeypatch.context() as patch, a_gpu():
+        stop_before_saving(patch, 2, KeyboardInterrupt())
+        run_cli(*words, folder=tmp_path / "cut")
+    assert "Resuming after epoch 1" in on_gpu("train", f"resume={tmp_path / 'cut'}", folder=None).out
+    on_gpu("train", f"init={tmp_path / 'cut'}", *SMALL_JOB, folder=tmp_path / "tuned")
+
+
+def test_a_run_from_the_gpu_is_evaluated_exported_and_reported_on_the_cpu(run, tmp_path):
+    trained = json.loads((run / "results.json").read_text())
+    evaluated = run_cli("eval", f"run={run}", "device=cpu", folder=tmp_path / "eval").results
+    assert evaluated["test/loss"] == pytest.approx(trained["test/loss"], rel=1e-3)
+    for command, *words in (("export", f"run={run}", "format=pt2"), ("report", f"runs={run}")):
+        result = run_cli(command, *words, folder=tmp_path / command)
+        assert result.code == 0, result.out
