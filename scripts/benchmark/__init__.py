@@ -1,4 +1,4 @@
-"""Time hypexp's Poincaré ResNet beside HypLL's and beside its Euclidean twin."""
+"""Time hypexp's hyperbolic networks beside their Euclidean twins, and beside HypLL."""
 
 from hypexp.kernels.threads import sleep_when_idle
 

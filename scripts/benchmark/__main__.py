@@ -16,11 +16,19 @@ from scripts.benchmark import report
 from scripts.benchmark.timing import DisagreementError, Row, Stopwatch
 from scripts.benchmark.workloads import Workloads
 
-HEADLINE = ("step", "evaluation")
+HEADLINE = ("step", "hypll")
 PARTS = (
-    *HEADLINE, "tangent", "frechet", "one_thread", "plain", "tenfold", "epoch", "widths", "operations",
-    "head", "lorentz", "breakdown", "memory", "start",
-)  # fmt: skip
+    "step",
+    "bfloat16",
+    "hypll",
+    "frechet",
+    "lorentz",
+    "airbench",
+    "head",
+    "evaluation",
+    "start",
+    "export",
+)
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
 
@@ -37,7 +45,6 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--side", type=int, default=32, help="of the images, in pixels")
     parser.add_argument("--depth", type=int, default=20)
-    parser.add_argument("--epoch-images", type=int, help="default: 10,000, or 50,000 on a GPU")
     parser.add_argument(
         "--output", type=Path, default=Path("outputs/benchmark"), help="a folder for the results"
     )
@@ -52,34 +59,30 @@ def hardware(device: torch.device) -> str:
         return f"{torch.cuda.get_device_name(device)}, Triton {version('triton')}"
     description = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", description.read_text()) if description.exists() else None
-    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{model[1] if model else platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
 
 
-def write(rows: list[Row], device: str, setting: str, folder: Path, page: Path | None) -> None:
-    picture = f"performance-{device}.png"
+def save(rows: list[Row], tables: str, device: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{device}.json").write_text(json.dumps([asdict(row) for row in rows], indent=1))
-    (folder / f"{device}.md").write_text(report.markdown(rows, device, setting, picture), encoding="utf-8")
-    report.plot(rows, folder / picture)
-    if page:
-        opening, closing = f"<!-- benchmark:{device} -->\n", f"<!-- /benchmark:{device} -->"
-        before, rest = page.read_text(encoding="utf-8").split(opening)
-        tables = report.markdown(rows, device, setting, f"images/{picture}", brief=True)
-        page.write_text(f"{before}{opening}{tables}\n{rest[rest.index(closing) :]}", encoding="utf-8")
-        report.plot(rows, page.parent / "images" / picture)
+    (folder / f"{device}.md").write_text(tables, encoding="utf-8")
+
+
+def update_page(tables: str, device: str) -> None:
+    opening, closing = f"<!-- benchmark:{device} -->\n", f"<!-- /benchmark:{device} -->"
+    before, rest = PAGE.read_text(encoding="utf-8").split(opening)
+    PAGE.write_text(f"{before}{opening}{tables}\n{rest[rest.index(closing) :]}", encoding="utf-8")
 
 
 @keeping_freed_memory()
 def main(words: list[str] | None = None) -> None:
     options = parse(words)
-    device, on_gpu = torch.device(options.device), options.device == "cuda"
+    device = torch.device(options.device)
     torch.backends.cudnn.benchmark = True
-    watch = Stopwatch(device, options.rounds)
-    images = options.epoch_images or (50_000 if on_gpu else 10_000)
-    workloads = Workloads(watch, options.batch, options.side, options.depth, images)
+    workloads = Workloads(Stopwatch(device, options.rounds), options.batch, options.side, options.depth)
     setting = (
         f"{hardware(device)}; PyTorch {torch.__version__.partition('+')[0]}, HypLL {version('hypll')}. "
-        f"ResNet-{options.depth} (8, 16, 32) on {options.side}-pixel images; medians of {watch.rounds}."
+        f"Batches of {options.batch} images of {options.side} pixels; medians of {options.rounds} turns."
     )
     rows: list[Row] = []
     failures = []
@@ -87,21 +90,19 @@ def main(words: list[str] | None = None) -> None:
         torch.manual_seed(0)
         try:
             for row in getattr(workloads, part)():
-                print(
-                    row.label,
-                    {name: f"{1e3 * seconds:.2f} ms" for name, seconds in row.seconds.items()},
-                    flush=True,
-                )
+                times = ", ".join(f"{name} {1e3 * seconds:.2f} ms" for name, seconds in row.seconds.items())
+                print(f"{row.label}: {times}", flush=True)
                 rows.append(row)
         except DisagreementError as error:
             failures.append(str(error))
         # After every part, so that an interrupted run keeps what it measured.
-        write(rows, device.type, setting, options.output, PAGE if options.docs else None)
-    print(
-        f"\n{(options.output / f'{device.type}.md').read_text(encoding='utf-8')}\nWritten to {options.output}"
-    )
+        tables = report.markdown(rows, setting)
+        save(rows, tables, device.type, options.output)
+    print(f"\n{tables}\nWritten to {options.output}")
     if failures:
         raise SystemExit("\n".join(failures))
+    if options.docs:
+        update_page(tables, device.type)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-"""What only a new process can show: its peak resident memory, and what its first calls cost."""
+"""What only a new process can show: the cost of its first calls, and of a whole command."""
 
 import multiprocessing
 import os
-import re
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 from unittest.mock import patch
 
@@ -18,6 +19,9 @@ def in_new_process(function: Callable[[], T], **environment: str) -> T:
         return pool.submit(function).result()
 
 
-def peak_resident_bytes() -> int:
-    """Return Linux's count of the peak memory, since `getrusage` would start from the parent's."""
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def run_hypexp(*words: str) -> None:
+    """Run a command on one thread, in a folder that is deleted afterwards."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "hypexp", *words, f"hydra.run.dir={folder}"]
+        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-OURS, HYPLL, PLAIN, TWIN = "hypexp", "HypLL", "autograd", "twin"
+OURS, HYPLL, PLAIN, TWIN = "hypexp", "HypLL", "plain backend", "twin"
 # Float32 ball coordinates, and on a GPU TF32 convolutions, allow no less. The tests ask for 1e-6 in float64.
 AGREEMENT = 2e-2
 SECONDS_A_TURN = 0.25
@@ -27,10 +27,10 @@ class DisagreementError(Exception):
 class Row:
     section: str
     label: str
-    batch: int
+    threads: int | None = None  # None on a GPU
     seconds: dict[str, float] = field(default_factory=dict)
     kept_bytes: dict[str, int] = field(default_factory=dict)
-    peak_bytes: dict[str, int] = field(default_factory=dict)
+    shows_memory: bool = False
     disagreement: float = 0.0
 
 
@@ -39,9 +39,11 @@ class Stopwatch:
     device: torch.device
     rounds: int
 
-    def compare(self, row: Row, candidates: dict[str, Work], capture: bool = True) -> Row:
+    def compare(self, row: Row, candidates: dict[str, Work]) -> Row:
         """Fill the row. A candidate's first call is checked and weighed, and also warms it up."""
         results, turns = {}, {}
+        if self.device.type == "cpu":
+            row.threads = torch.get_num_threads()
         for name, work in candidates.items():
             try:
                 results[name], row.kept_bytes[name], elapsed = self._first_call(work)
@@ -51,8 +53,8 @@ class Stopwatch:
                 print(f"{row.label}: {name} ran out of memory, and is left out.")
                 continue
             if self.device.type == "cuda":
-                # HypLL runs as its users run it. Its Fréchet mean waits for the host, and cannot be captured.
-                work = _captured(work) if capture and name != HYPLL else work
+                if name != HYPLL:  # It runs as its users run it.
+                    work = _captured(work)
                 elapsed = self.time(work)
             elif name not in (HYPLL, PLAIN):
                 # The first call may have compiled.
