@@ -1,0 +1,1 @@
+"""Test and time hypexp on this machine's GPU, in ten minutes and with no download."""
