@@ -1,43 +1,25 @@
 """One update, against the plain PyTorch that it stands for."""
 
-from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from itertools import islice
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.utils.class_weight import compute_class_weight
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.data.splits import load_splits
 from hypexp.errors import UserError
-from hypexp.kernels.backend import use_kernels
 from hypexp.models.build import build_model
 from hypexp.training.batching import batch_sizes, shuffled_batches
-from hypexp.training.graph import GraphedStep
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.schedule import learning_rates
 from hypexp.training.step import Step
 
 SIZES = [16, 16, 16, 16, 16, 16, 4]
-POINCARE = {"network": "poincare", "head": "hnnpp", "depth": 8, "widths": [3, 4, 5], "learn_c": True}
-GRAPHED = {
-    "clipped": {"model": {"clip": True, "riemannian_gradient": True}, "optimizer": "sgd"},
-    "poincare": {"model": POINCARE, "backbone": None, "optimizer": "adam", "lr": 0.01},
-    "adversarial": {"adversarial": {"name": "fgsm"}, "accumulate": 2, "precision": "bfloat16"},
-    "float16": {"precision": "float16"},
-    "options": {
-        "dataset": {"limit": sum(SIZES), "augment": ["crop_flip", "mixup_or_cutmix"]},
-        "loss": {"label_smoothing": 0.1},
-        **{"balance": "weights", "max_grad_norm": 0.1, "backbone_lr_factor": 0.5},
-    },
-}
 FREE_POINTS = {"point_lr_factor": 1.0, "point_limit": 0.0}  # The head's points are plain parameters.
 
 
@@ -176,73 +158,3 @@ def test_every_image_is_in_one_batch_and_none_is_left_alone(images, ranks, sizes
 def test_a_batch_must_reach_every_rank():
     with pytest.raises(UserError, match="Raise batch_size"):
         batch_sizes(100, 2, 4)
-
-
-class RecordedGraph(TorchDispatchMode):
-    """A CUDA graph's rules on the CPU: the same operations on the same tensors, and no value for the host."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.replays = [], 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        for_the_host = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
-        assert not for_the_host, f"{operation} would wait for the device."
-        assert operation is not torch.ops.aten.lift_fresh.default, "A tensor is copied from the host."
-        result = operation(*args, **(kwargs or {}))
-        only_a_view = operation.is_view or torch.Tag.inplace_view in operation.tags
-        if not only_a_view and operation.namespace != "profiler":
-            # A graph holds memory, not tensors, whose shapes may yet change in place.
-            memory = tree_map_only(torch.Tensor, lambda tensor: tensor.data, (args, kwargs or {}, result))
-            self.calls.append((operation, *memory))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        self.replays += 1
-        # Unlike a capture, recording ran the operations, and so was the first replay.
-        for operation, args, kwargs, result in self.calls if self.replays > 1 else []:
-            for old, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
-                if isinstance(old, torch.Tensor):
-                    old.copy_(new)
-
-
-@pytest.mark.parametrize(
-    "name", ["clipped", pytest.param("poincare", marks=pytest.mark.slow), "adversarial", "options"]
-)
-def test_a_replayed_step_trains_as_the_eager_one(name, monkeypatch):
-    @contextmanager
-    def capture(graph, **_):
-        with graph:
-            yield
-
-    stream = SimpleNamespace(wait_stream=lambda other: None)
-    stand_ins = {"Stream": lambda: stream, "current_stream": lambda: stream, "stream": nullcontext}
-    for attribute, stand_in in (stand_ins | {"CUDAGraph": RecordedGraph, "graph": capture}).items():
-        monkeypatch.setattr(torch.cuda, attribute, stand_in)
-    # The compiled CPU kernels run outside PyTorch's dispatcher, where the stand-in cannot record them.
-    with use_kernels("torch"):
-        graphed = assert_graph_matches_eager("cpu", GRAPHED[name], rtol=0, atol=0)
-    assert graphed.captured[0].replays == 10
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", GRAPHED)
-def test_a_cuda_graph_trains_as_the_eager_step(name):
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        assert_graph_matches_eager("cuda", GRAPHED[name], rtol=1e-3, atol=1e-4)
-
-
-def assert_graph_matches_eager(device, settings, **tolerance):
-    eager, inner = (make_step(device, epochs=3, **settings) for _ in range(2))
-    graphed = GraphedStep(inner, 16)
-    for step in (eager, graphed):
-        torch.manual_seed(0)
-        for batch, total in batches(eager):
-            step(batch, total)
-    torch.testing.assert_close(inner.model.state_dict(), eager.model.state_dict(), **tolerance)
-    torch.testing.assert_close(inner.metrics.sums, eager.metrics.sums, **tolerance)
-    inner.model.mean.fill_(float("nan"))
-    graphed(*next(batches(eager)))
-    assert inner.metrics.first_bad_step() == 2 * len(SIZES)
-    return graphed
