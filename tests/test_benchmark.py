@@ -4,9 +4,11 @@ import shlex
 import pytest
 import torch
 
+from hypexp.kernels.backend import use_kernels
 from scripts.benchmark import __main__ as benchmark
 from scripts.benchmark import report, timing, workloads
 from scripts.benchmark.timing import HYPLL, OURS, TWIN, Row, Stopwatch
+from tests.cuda.gpu import a_gpu
 from tests.test_manual import validate
 
 TINY = ("--batch", "2", "--side", "12", "--depth", "8", "--rounds", "1")
@@ -53,3 +55,15 @@ def test_a_tiny_run_fills_its_part_of_the_page(tmp_path, monkeypatch):
     assert all(row["label"] in text for row in rows)
     assert rows[0]["label"] == "Poincaré ResNet-8 (8, 16, 32)"
     assert all(min(row["seconds"].values()) > 0 for row in rows if len(row["seconds"]) > 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernels", "part"), [("triton", "bfloat16"), ("triton", "airbench"), ("torch", "hypll")]
+)
+def test_its_candidates_run_on_a_gpu_and_can_be_captured(kernels, part, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    with a_gpu(run_kernels=False), use_kernels(kernels):
+        benchmark.main([*TINY, "--device", "cuda", "--output", str(tmp_path), "--only", part])
+    rows = json.loads((tmp_path / "cuda.json").read_text())
+    assert rows and all(len(row["seconds"]) > 1 for row in rows)

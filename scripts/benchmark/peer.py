@@ -32,10 +32,8 @@ class Peer(nn.Module):
     def __init__(self, ours: nn.Module) -> None:
         super().__init__()
         c = (ours.head if isinstance(ours, PoincareResNet) else ours).curvature()
-        self.ball = PoincareBall(
-            Curvature(constraining_strategy=lambda value: value, requires_grad=c.requires_grad)
-        )
-        self.ball.c.value.data = c.detach().clone()
+        self.ball = PoincareBall(Curvature(constraining_strategy=lambda value: value))
+        self.ball.c.value = nn.Parameter(c.detach().clone(), c.requires_grad)
         self.pairs: list[tuple[Tensor, Tensor]] = []
         self.layers = nn.ModuleList()
         self.run = self._network(ours) if isinstance(ours, PoincareResNet) else self._on_tangents(ours)

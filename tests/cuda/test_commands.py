@@ -15,7 +15,7 @@ from tests.commands.test_resume import stop_before_saving
 from tests.cuda.gpu import a_gpu
 from tests.cuda.jobs import MODELS, NARROW, SMALL_JOB, TAXONOMY, TREE, small_model
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:'pin_memory' argument")]
 FEW_OOD = ("ood.sets=[uniform]", "ood.limit=10", "ood.repeats=1")
 KEEP_BEST = ("dataset.val_fraction=0.3", "keep_best=true")
 SHORT_AUDIT = ("attack.audit_limit=2", "attack.audit_steps=1", "attack.audit_queries=1")
@@ -88,14 +88,17 @@ def test_every_geometry_is_embedded(geometry, tmp_path):
     on_gpu("embed", *JOBS["embed"], f"geometry={geometry}", folder=tmp_path)
 
 
-@pytest.mark.parametrize(
-    "words",
-    [("dataset.augment=imagenet", "dataset.workers=0"), ("recipe=frozen",), ("balance=sampling",)],
-    ids=["streamed", "cached features", "resampled"],
-)
-def test_each_way_of_loading_images(words, images, tmp_path):
-    data = ("dataset=folder", f"dataset.path={images}", "dataset.size=8", "backbone=lenet")
-    on_gpu("train", *data, *SMALL_JOB, "batch_size=4", *words, folder=tmp_path)
+@pytest.mark.parametrize("word", ["dataset.augment=imagenet", "balance=sampling"])
+def test_streamed_and_resampled_images(word, images, tmp_path):
+    data = ("dataset=folder", f"dataset.path={images}", "dataset.size=8", "dataset.workers=0")
+    on_gpu("train", *data, *SMALL_JOB, "backbone=lenet", "kernels=torch", word, folder=tmp_path)
+
+
+def test_a_frozen_backbones_features_are_cached_and_read_again(run, tmp_path):
+    words = (f"init={run}", "recipe=frozen", *SMALL_JOB, f"data_dir={tmp_path / 'data'}", "kernels=torch")
+    first, second = (on_gpu("train", *words, folder=tmp_path / name).results for name in ("first", "second"))
+    assert list((tmp_path / "data").rglob("*features*"))
+    assert first["test/loss"] == pytest.approx(second["test/loss"])
 
 
 def test_a_run_resumes_and_starts_another(tmp_path, monkeypatch):
