@@ -43,7 +43,7 @@ _NO_CONVOLUTION, _NO_NORM = ConvolutionStage(), NormStage()
 class PoincareModule(nn.Module):
     """A layer on the ball of curvature −c, whose points stay within `max_theta`/√c of the origin."""
 
-    # Under autocast, whether the output is rounded to autocast's dtype, as that of `nn.Conv2d` is.
+    # Whether the output may have autocast's dtype, as that of `nn.Conv2d` has, where that saves time.
     rounds_output = False
 
     def __init__(self, c: float | Curvature = 1.0, max_theta: float = DEFAULT_MAX_THETA) -> None:

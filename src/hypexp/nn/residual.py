@@ -95,6 +95,8 @@ class PoincareResidualBlock(PoincareModule):
         shared = (self.curvature, max_theta, norm, init)
         self.first = ConvNormReLU(in_channels, out_channels, 3, stride, *shared)
         self.second = ConvNormReLU(out_channels, out_channels, 3, 1, *shared)
+        # Only a convolution reads it, and that would round it anyway.
+        self.first.rounds_output = True
         self.shortcut = None
         if stride != 1 or in_channels != out_channels:
             self.shortcut = PoincareConv2d(

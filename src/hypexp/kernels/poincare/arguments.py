@@ -43,7 +43,7 @@ class Options(NamedTuple):
     synchronise: bool
     relu: bool
     max_theta: float
-    output_dtype: torch.dtype | None = None  # if the output is to be rounded
+    output_dtype: torch.dtype | None = None  # what the output may be rounded to, where that saves time
 
     @property
     def tangent_norm(self) -> bool:

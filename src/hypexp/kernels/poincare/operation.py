@@ -55,10 +55,9 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     Every other point is capped at `max_theta`.
     """
     backend = chosen_backend(operands.inputs.device)
-    dtype, output_dtype = operands.c.dtype, options.output_dtype or operands.c.dtype
+    dtype = operands.c.dtype
     if backend == "torch":
-        output, statistics = plain.forward(operands._replace(inputs=operands.inputs.to(dtype)), options)
-        return output.to(output_dtype), statistics
+        return plain.forward(operands._replace(inputs=operands.inputs.to(dtype)), options)
     layout = _layout(operands, options, backend)
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
     keeps_output = _keeps_output(c, backend)
@@ -67,7 +66,7 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     if not (converts and inputs.dtype == torch.bfloat16):
         inputs = inputs.to(dtype)
     # c's gradient nearly cancels, so the output that it reads must not be rounded.
-    if not (converts and output_dtype == torch.bfloat16) or keeps_output:
+    if not (converts and options.output_dtype == torch.bfloat16) or keeps_output:
         options = options._replace(output_dtype=None)
     inputs = inputs.contiguous(memory_format=layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=layout)
@@ -75,8 +74,9 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
     output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
     # Only after a ReLU does torch.nn forbid changing an output in place.
-    copy = keeps_output and output.requires_grad and not options.relu
-    return output.to(output_dtype, copy=copy), statistics
+    if keeps_output and output.requires_grad and not options.relu:
+        output = output.clone()
+    return output, statistics
 
 
 def _layout(operands: Operands, options: Options, backend: str) -> torch.memory_format:

@@ -1,15 +1,33 @@
-"""Sums over the patches of a convolution, for maps of one channel, where PyTorch's convolution is slow."""
+"""Each patch's squared norm: the pixels' own, and a box filter over those, which PyTorch is slow at."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from hypexp.kernels.simd.functions import fold
 from hypexp.kernels.simd.launch import ELEMENTS, Bound, Buffer, Pipeline, bind
 from hypexp.kernels.simd.plan import MIN_CHUNKS, ceil_div
 from hypexp.kernels.simd.stencil import Axis
-from hypexp.kernels.simd.tiles import chunk_range, register_lanes
+from hypexp.kernels.simd.tiles import FeatureMap, Planes, Tiles, chunk_range, register_lanes
 from hypexp.kernels.simd.tracing import Pointer, Value, Variable, integers, loop, real_type, when, zeros
+
+
+def pixel_squares(tiles: Tiles, inputs: FeatureMap, into: Planes) -> None:
+    """Write each pixel's squared norm."""
+    if isinstance(inputs, Planes):
+        for tile in tiles:
+            pixels = tile.read_once(inputs)
+            into.store(tile, 0, tile.dot(pixels, pixels))
+        return
+    # So little arithmetic would not repay transposing the tiles.
+    lanes = register_lanes(real_type())
+    for pixel in tiles.pixel_indices():
+        total = Variable(zeros(lanes))
+        for channel, mask in tiles.channel_runs():
+            values = (inputs.pixel(pixel) + channel).load(lanes, mask)
+            total.add(values * values)
+        into.start[pixel] = fold(total.get(), 1)
 
 
 class _Taps:

@@ -17,6 +17,7 @@ from hypexp.kernels.simd.tracing import (
     Value,
     Variable,
     constant,
+    integers,
     loop,
     real_type,
     zeros,
@@ -63,38 +64,52 @@ def _block(first: Value, size: int, count: Value) -> list[Value]:
 def unfold(
     source: Planes,
     channels: Value,
-    indices: Pointer,
-    starts: Pointer | None,
-    length: Value,
+    places: Pointer,
+    starts: Pointer,
+    wanted: Pointer,
+    runs: Value,
     into: Unfolded,
-    with_squares: bool,
+    first_channel: Value,
+    whole_tiles: bool,
+    strided: bool,
 ) -> None:
-    """Copy the `source` into planes. `with_squares` adds a channel of each pixel's squared norm."""
-    lanes = tile_lanes(real_type())
+    """Copy the `source` into planes, by the tables of `stencil.Runs`. `strided` takes every other pixel."""
+    lanes = tile_lanes(real_type()) if whole_tiles else register_lanes(real_type())
+    stride = 2 if strided else 1
+    stretch = lanes * stride
     for image, planes in into:
-        for place in loop(length, step=lanes):
-            pixels, squares = (indices + place).load(lanes), Variable(zeros(lanes))
-            met, position = pixels > -1, pixels if starts is None else starts[place // lanes]
-            for channel in loop(channels):
-                plane = source.start + (image * source.image_stride + channel * source.channel_stride)
-                value = (plane + position).load(lanes, met)
-                (planes + (channel * into.channel_stride + place)).store(value)
-                if with_squares:
-                    squares.add(value * value)
-            if with_squares:
-                (planes + (channels * into.channel_stride + place)).store(squares.get())
+        for channel in loop(channels):
+            pixels = source.start + (image * source.image_stride + channel * source.channel_stride)
+            plane = planes + (first_channel + channel) * into.channel_stride
+            for run in loop(runs):
+                values = (pixels + starts[run]).load(stretch, (wanted + run * stretch).load(stretch) < 0)
+                (plane + places[run]).store(values.shuffle(range(0, stretch, stride)))
 
 
-def interleave(unfolded: Unfolded, channels: Value, places: Pointer, pixels: Value, into: Planes) -> None:
-    """Undo an `unfold` that only dealt the pixels out, to these `places`."""
-    lanes = tile_lanes(real_type())
+def interleave(
+    unfolded: Unfolded,
+    channels: Value,
+    places: Pointer,
+    height: Value,
+    width: Value,
+    into: Planes,
+    strided: bool,
+) -> None:
+    """Undo an `unfold` that only dealt the pixels out. Each row's phases begin at these `places`."""
+    lanes, stride = register_lanes(real_type()), 2 if strided else 1
+    zipped = [phase * lanes + lane for lane in range(lanes) for phase in range(stride)]
     for image, planes in unfolded:
-        for first in loop(pixels, step=lanes):
-            tile = Tile(image, first // lanes, pixels)
-            indices = (places + first).load(lanes, tile.live())
-            for channel in loop(channels):
-                plane = planes + channel * unfolded.channel_stride
-                into.store(tile, channel, (plane + indices).load(lanes, tile.live()))
+        for channel in loop(channels):
+            pixels = into.start + (image * into.image_stride + channel * into.channel_stride)
+            plane = planes + channel * unfolded.channel_stride
+            for row in loop(height):
+                for column in loop(width, step=len(zipped)):
+                    phases = [
+                        plane + (places[row * stride + phase] + column // stride) for phase in range(stride)
+                    ]
+                    values = phases[0].load(lanes).shuffle(zipped, phases[-1].load(lanes))
+                    live = integers(range(len(zipped))) < (width - column).cast("trunc", "i32")
+                    (pixels + (row * width + column)).store(values, live)
 
 
 def convolve(

@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hypexp.kernels.simd import convolution
+from hypexp.kernels.simd.box import pixel_squares
 from hypexp.kernels.simd.convolution import BLOCK_ROWS, block_columns
-from hypexp.kernels.simd.launch import Bound, Pipeline, bind
+from hypexp.kernels.simd.launch import ELEMENTS, Bound, Pipeline, bind
 from hypexp.kernels.simd.plan import CHUNK_PIXELS, MIN_CHUNKS, ChunkPlan, ceil_div
 from hypexp.kernels.simd.stencil import Axis, stencil
+from hypexp.kernels.simd.tiles import register_lanes
 
 # Past these, the unfolded planes leave the cache, and PyTorch's convolution is the faster one.
 MAX_CHANNELS = 64
@@ -45,9 +48,9 @@ class Geometry(NamedTuple):
 
 
 class _Unfolded(NamedTuple):
-    kernel: Bound
     planes: Bound
     offsets: np.ndarray  # of the taps: (channels, rows, columns)
+    fill: Callable[..., Bound]  # returns the kernel that unfolds a `source` of some `channels` into them
 
 
 class _Phase(NamedTuple):
@@ -69,9 +72,17 @@ class DirectConvolution:
 
     def forward(self, into: Bound) -> list[Bound]:
         """Kernels that write the convolution `into` planes, and each patch's squared norm as one more."""
-        unfold, planes, offsets = self._unfold(self.inputs, self.channels, self.axes, with_squares=True)
+        plan = self.plan
+        inputs_plan = ChunkPlan(self.geometry.inputs, plan.work, plan.threads, plan.images_per_chunk)
+        squares = inputs_plan.chunk_planes(1)
+        planes, offsets, fill = self._unfolded(self.channels + 1, self.axes)
         weights = self.weights.reshape(*self.weights.shape[:2], -1)
-        return [unfold, self._convolve(planes, offsets, weights, self.plan.pixels, into, None)]
+        return [
+            fill(source=self.inputs, channels=self.channels),
+            bind(pixel_squares, tiles=inputs_plan.tiles, inputs=self.inputs, into=squares),
+            fill(source=squares, channels=1, first_channel=self.channels),
+            self._convolve(planes, offsets, weights, plan.pixels, into, None),
+        ]
 
     def backward(
         self, gradients: Bound, for_inputs: bool, filters: ChunkPlan | None
@@ -81,10 +92,8 @@ class DirectConvolution:
         The last of the `gradients` planes is each patch's multiple in its own gradient.
         """
         (rows, row_phases), (columns, column_phases) = (axis.transposed() for axis in self.axes)
-        grads = self._unfold(gradients, self.plan.channels + 1, [rows, columns], with_squares=False)
-        inputs = self._unfold(
-            self.inputs, self.channels, [axis.phases() for axis in self.axes], with_squares=False
-        )
+        grads = self._unfolded(self.plan.channels + 1, [rows, columns])
+        inputs = self._unfolded(self.channels, [axis.phases() for axis in self.axes])
         phases = [
             _Phase(
                 inputs.offsets[:, row, column].copy(),
@@ -96,9 +105,9 @@ class DirectConvolution:
             )
         ]
         pixels, strided = rows.outputs * columns.outputs, len(phases) > 1
-        kernels = [grads.kernel]
+        kernels = [grads.fill(source=gradients, channels=self.plan.channels + 1)]
         if strided or filters is not None:
-            kernels.append(inputs.kernel)
+            kernels.append(inputs.fill(source=self.inputs, channels=self.channels))
         jobs: list[Pipeline] = []
         if filters is not None:
             products, jobs = self._filter_gradient(grads.planes, inputs.planes, phases, pixels, filters)
@@ -115,10 +124,10 @@ class DirectConvolution:
                 kernels.append(self._interleave(inputs, columns.outputs, result))
         return kernels, jobs
 
-    def _unfold(self, source: Bound, channels: int, axes: list[Axis], with_squares: bool) -> _Unfolded:
-        plan, written = self.plan, channels + with_squares
-        tables = stencil(axes[0], axes[1], written, plan.lanes)
-        image_stride = written * tables.channel_stride
+    def _unfolded(self, channels: int, axes: list[Axis]) -> _Unfolded:
+        plan = self.plan
+        tables = stencil(axes[0], axes[1], channels, plan.lanes, register_lanes(ELEMENTS[plan.dtype]))
+        image_stride = channels * tables.channel_stride
         planes = bind(
             convolution.Unfolded,
             start=plan.scratch(plan.images_per_chunk * image_stride),
@@ -127,25 +136,30 @@ class DirectConvolution:
             images_per_chunk=plan.images_per_chunk,
             batch=plan.batch,
         )
-        kernel = bind(
+        fill = partial(
+            bind,
             convolution.unfold,
-            source=source,
-            channels=channels,
-            indices=tables.indices,
-            starts=tables.starts,
-            length=len(tables.indices),
+            **tables.runs._asdict(),
+            runs=len(tables.runs.places),
             into=planes,
-            with_squares=with_squares,
+            first_channel=0,
+            strided=axes[1].stride == 2,
         )
-        return _Unfolded(kernel, planes, tables.offsets)
+        return _Unfolded(planes, tables.offsets, fill)
 
-    def _interleave(self, phases: _Unfolded, width: int, into: Bound) -> Bound:
-        (row, row_phase), (column, column_phase) = map(
-            np.divmod, np.indices(self.geometry.inputs[2:]), self.geometry.stride
+    def _interleave(self, phases: _Unfolded, phase_width: int, into: Bound) -> Bound:
+        (height, width), (row_stride, column_stride) = self.geometry.inputs[2:], self.geometry.stride
+        row, row_phase = np.divmod(np.arange(height), row_stride)
+        return bind(
+            convolution.interleave,
+            unfolded=phases.planes,
+            channels=self.channels,
+            places=(phases.offsets[0, row_phase] + row[:, None] * phase_width).ravel(),
+            height=height,
+            width=width,
+            into=into,
+            strided=column_stride == 2,
         )
-        places = (phases.offsets[0, row_phase, column_phase] + row * width + column).astype(np.int32, "C")
-        arguments = {"channels": self.channels, "places": places, "pixels": self.pixels, "into": into}
-        return bind(convolution.interleave, unfolded=phases.planes, **arguments)
 
     def _convolve(
         self,

@@ -153,17 +153,26 @@ def fold(vector: Value, lanes: int) -> Value:
 
 
 def transpose(vectors: Sequence[Value]) -> list[Value]:
-    """Return the columns of a square matrix with these rows. Their count is a power of two."""
-    count, half = len(vectors), len(vectors) // 2
-    zipped = [lane + side for lane in range(count) for side in (0, count)]
-    for _ in range(count.bit_length() - 1):
-        pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [
-            upper.shuffle(lanes, lower)
-            for upper, lower in pairs
-            for lanes in (zipped[:count], zipped[count:])
-        ]
-    return list(vectors)
+    """Return the columns of a square matrix with these rows. Their count is a power of two.
+
+    Numbers move within 128 bits first, and then in groups of that size, which are the quickest shuffles.
+    """
+    count = len(vectors)
+    group = min(count, 128 // BITS[vectors[0].type.element])
+    lanes = np.arange(2 * count).reshape(2, -1, group)
+    within = [lanes[:, :, parity::2].swapaxes(0, 1).ravel() for parity in (0, 1)]
+    across = [lanes[:, parity::2].ravel() for parity in (0, 1)]
+    bands = [_unzip(vectors[first : first + group], within) for first in range(0, count, group)]
+    columns = [_unzip(members, across) for members in zip(*bands, strict=True)]
+    return [column for members in zip(*columns, strict=True) for column in members]
+
+
+def _unzip(vectors: Sequence[Value], even_and_odd: list[np.ndarray]) -> Sequence[Value]:
+    """Split each pair of neighbours into these lanes, as often as it takes to transpose the vectors."""
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [left.shuffle(lanes.tolist(), right) for lanes in even_and_odd for left, right in pairs]
+    return vectors
 
 
 def lane_sums(vectors: Sequence[Value]) -> list[Value]:

@@ -107,7 +107,7 @@ class ChunkPlan:
         image_stride, size = self.tiles_per_image * tile_stride, self.tiles_per_chunk * tile_stride
         if self.images_per_chunk:
             # A convolution needs each channel of an image in one piece.
-            tile_stride, channel_stride = self.lanes, self.padded_shape(channels)[-1]
+            tile_stride, channel_stride = self.lanes, self.tiles_per_image * self.lanes + CACHE_LINE
             image_stride = channels * channel_stride
             size = self.images_per_chunk * image_stride
         return bind(
@@ -122,23 +122,16 @@ class ChunkPlan:
     def tiled_shape(self, channels: int) -> tuple[int, int, int, int]:
         return self.batch, self.tiles_per_image, channels, self.lanes
 
-    def padded_shape(self, channels: int) -> tuple[int, int, int]:
-        return self.batch, channels, self.tiles_per_image * self.lanes + CACHE_LINE
-
-    def padded_planes(self, name: str, channels: int) -> Bound:
-        """Return a tensor of the `padded_shape`, whose tiles are all whole."""
-        stride = self.padded_shape(channels)[-1]
-        return _planes(self.buffer(name), channels * stride, self.lanes, stride, True)
-
     def tiled_planes(self, name: str, channels: int, first: int = 0) -> Bound:
         """(batch, tiles, channels, lanes) from the `first` channel on: a kernel reads it as one stream."""
         start, tile = self.buffer(name).at(first * self.lanes), channels * self.lanes
         return _planes(start, self.tiles_per_image * tile, tile, self.lanes, True)
 
-    def totals(self, sums: Arena, rows: int) -> Bound:
-        """Rows of sums over the batch. The arena is float64, and must start as zeros."""
-        start = sums.take(self.chunks * rows * tiles.SUM_LANES)
-        return bind(tiles.Totals, start=start, rows=rows, chunks=self.chunks)
+    def totals(self, sums: Arena, rows: int, exact: bool = False) -> Bound:
+        """Return rows of sums over the batch. The arena is float64."""
+        running = self.scratch(rows * tiles.register_lanes(ELEMENTS[self.dtype]))
+        start = sums.take(self.chunks * rows)
+        return bind(tiles.Totals, start=start, rows=rows, chunks=self.chunks, running=running, exact=exact)
 
 
 def _planes(start: Buffer, image: int, tile: int, channel: int, padded: bool) -> Bound:

@@ -44,14 +44,26 @@ class Axis(NamedTuple):
         return Axis(self.outputs, self.phases().outputs, taps), pairs
 
 
+class Runs(NamedTuple):
+    """How a channel is copied into its planes: in runs of one length, each from one stretch of pixels.
+
+    A run may overshoot into the next one's place, so they are copied in order.
+    """
+
+    places: np.ndarray  # where each run begins in the planes
+    starts: np.ndarray  # where its stretch begins in the channel, which may be outside it
+    wanted: np.ndarray  # for each pixel of each stretch, −1 if it is copied and 0 if it counts as zero
+    whole_tiles: bool  # whether a run is a tile, or else one register's worth of one row
+
+
 class Stencil(NamedTuple):
-    indices: np.ndarray  # for each place in a channel's planes, the input pixel, or −1 for a zero
-    starts: np.ndarray | None  # for each tile of those, where its pixels begin if they are consecutive
+    runs: Runs
     offsets: np.ndarray  # of the taps: (channels, rows, columns)
     channel_stride: int
 
 
-def stencil(rows: Axis, columns: Axis, channels: int, lanes: int) -> Stencil:
+def stencil(rows: Axis, columns: Axis, channels: int, lanes: int, register: int) -> Stencil:
+    """Return the tables for tiles of these `lanes`, and registers that hold `register` numbers."""
     first = min(rows.taps)
     shifts = [divmod(tap - first, rows.stride) for tap in rows.taps]
     phases = sorted({phase for _, phase in shifts})
@@ -64,21 +76,36 @@ def stencil(rows: Axis, columns: Axis, channels: int, lanes: int) -> Stencil:
             # Whole tiles, with room for the dead lanes of the last tile of outputs.
             spare = -pixels % lanes
             planes.append(np.pad(plane, (0, spare + -(len(plane) + spare) % lanes), constant_values=-1))
+    length = len(planes[0])
     taps = [
-        (phases.index(phase) * len(columns.taps) + column) * len(planes[0]) + shift * columns.outputs
+        (phases.index(phase) * len(columns.taps) + column) * length + shift * columns.outputs
         for shift, phase in shifts
         for column in range(len(columns.taps))
     ]
-    indices = np.concatenate(planes).astype(np.int32)
-    # The extra cache line keeps the channels in different cache sets.
-    stride = len(indices) + 16
-    offsets = (np.arange(channels, dtype=np.int64)[:, None] * stride + taps).reshape(
-        channels, len(rows.taps), -1
-    )
-    return Stencil(indices, _starts(indices.reshape(-1, lanes)), offsets, stride)
+    indices = np.stack(planes)
+    # Unless the rows change their length or skip some, a tile's pixels lie side by side in the channel.
+    whole_tiles = rows.stride == columns.stride == 1 and columns.inputs == columns.outputs
+    if whole_tiles:
+        runs = _runs(indices, length, lanes, 1, whole_tiles)
+    else:
+        runs = _runs(indices, columns.outputs, register, columns.stride, whole_tiles)
+    # The extra cache line keeps the channels in different cache sets, and takes the last run's overshoot.
+    stride = indices.size + 16
+    offsets = np.arange(channels, dtype=np.int64)[:, None] * stride + taps
+    return Stencil(runs, offsets.reshape(channels, len(rows.taps), -1), stride)
 
 
-def _starts(tiles: np.ndarray) -> np.ndarray | None:
-    shifted = np.ma.masked_where(tiles < 0, tiles - np.arange(tiles.shape[1]))
-    lowest, highest = shifted.min(1).filled(0), shifted.max(1).filled(0)
-    return lowest.astype(np.int64) if np.array_equal(lowest, highest) else None
+def _runs(indices: np.ndarray, width: int, lanes: int, stride: int, whole_tiles: bool) -> Runs:
+    """Cut planes into rows of this `width`, and those into runs. `indices` holds the pixels, or −1."""
+    count, length = indices.shape
+    firsts = np.flatnonzero(np.arange(length) % width % lanes == 0)
+    members = firsts[:, None] + np.arange(lanes)
+    within = members < np.append(firsts[1:], length)[:, None]
+    pixels = np.where(within, indices[:, np.minimum(members, length - 1)], -1).reshape(-1, lanes)
+    copied = pixels >= 0
+    lane = copied.argmax(1)
+    starts = pixels[np.arange(len(pixels)), lane] - lane * stride
+    wanted = np.zeros((len(pixels), lanes, stride), np.int32)
+    wanted[copied, 0] = -1
+    places = np.arange(count)[:, None] * length + firsts
+    return Runs(places.ravel().astype(np.int64), starts.astype(np.int64), wanted.ravel(), whole_tiles)

@@ -28,8 +28,6 @@ from hypexp.kernels.simd.vectors import Channel, Channels, Vector
 
 # The vectors that one tile can keep.
 SCRATCH_VECTORS = 10
-# A sum over pixels is carried in this many float64 lanes.
-SUM_LANES = 4
 CACHE_LINE_BITS = 512
 
 
@@ -142,6 +140,9 @@ class ChannelsLast:
         for lane in range(0, tile.lanes, CACHE_LINE_BITS // BITS[self.start.element]):
             (following + lane).prefetch()
 
+    def pixel(self, index: Value) -> Pointer:
+        return self.start + index * self.channels
+
     def copy_to(self, tile: Tile, scratch: Pointer) -> None:
         """Copy a tile to `scratch`, as (channels, lanes)."""
         for pixels, channels in self._blocks(tile, scratch, constant(INDEX, tile.lanes)):
@@ -165,7 +166,7 @@ class ChannelsLast:
         The last block of channels overlaps the one before. With fewer channels than a register has lanes,
         each block is one number.
         """
-        start, register = self.start + tile.index * tile.lanes * self.channels, register_lanes(real_type())
+        start, register = self.pixel(tile.index * tile.lanes), register_lanes(real_type())
         for size, applies in ((register, self.channels > register - 1), (1, self.channels < register)):
             with when(applies):
                 for lane in loop(lanes, step=size):
@@ -273,6 +274,19 @@ class Tiles:
     def lanes(self) -> int:
         return tile_lanes(real_type())
 
+    def pixel_indices(self) -> Iterator[Value]:
+        """Yield the chunk's pixels one by one, for a batch that counts as one image."""
+        return chunk_range(self.per_chunk * self.lanes(), self.pixels)
+
+    def channel_runs(self) -> Iterator[tuple[Value, Value | None]]:
+        """Yield the first channel of each register's worth, with a mask if that is a partial last one."""
+        lanes = register_lanes(real_type())
+        whole = self.channels // lanes * lanes
+        for first in loop(whole, step=lanes):
+            yield first, None
+        with when(whole < self.channels):
+            yield whole, integers(range(lanes)) < (self.channels - whole).cast("trunc", "i32")
+
     def __iter__(self) -> Iterator[Pixels]:
         for position in chunk_range(self.per_chunk, self.count):
             image = position // self.per_image
@@ -281,26 +295,36 @@ class Tiles:
 
 @dataclass
 class Totals:
-    """Float64 sums over live pixels. Each chunk has its own, so the threads cannot change their order."""
+    """Sums over live pixels. Each chunk has its own, so the threads cannot change their order.
+
+    Within a chunk, a row is added up in one `running` register's worth of memory: in float64 if the sums are
+    to be `exact`, and otherwise in the kernel's precision. The chunks' sums are float64.
+    """
 
     start: Pointer
     rows: Value
     chunks: Value
+    running: Pointer
+    exact: bool
+
+    def __post_init__(self) -> None:
+        self.element = "double" if self.exact else real_type()
+        self.lanes = register_lanes(self.element)
+
+    def running_sum(self, row: Value | int) -> Pointer:
+        return Pointer(self.element, self.running.address) + row * self.lanes
 
     def take(self, row: Value) -> Value:
-        """Return a row's sum over the chunks, which start again from 0."""
-        total = Variable(zeros(SUM_LANES, "double"))
+        """Return a row's sum over the chunks."""
+        total = Variable(zeros(1, "double"))
         for chunk in loop(self.chunks):
-            address = self.start + (chunk * self.rows + row) * SUM_LANES
-            total.add(address.load(SUM_LANES))
-            address.store(zeros(SUM_LANES, "double"))
-        return fold(total.get(), 1)
+            total.add(self.start[chunk * self.rows + row])
+        return total.get()
 
     def add(self, tile: Tile, row: Value | int, value: Value) -> None:
-        address = self.start + (CHUNK * self.rows + row) * SUM_LANES
-        live = where(tile.live(), value, 0.0)
-        total = fold(live, SUM_LANES).to("double")
-        address.store(address.load(total.type.lanes) + total)
+        """Add a tile's values to a row. The tile must come from `summing`."""
+        live, address = where(tile.live(), value, 0.0).to(self.element), self.running_sum(row)
+        address.store(address.load(self.lanes) + fold(live, self.lanes))
 
     def added(self, tile: Tile, first_row: Value | int, vector: Vector) -> Vector:
         """Return the same vector, whose channels are added to these rows when it is evaluated."""
@@ -310,6 +334,19 @@ class Totals:
             return at.of(vector)
 
         return Vector(formula)
+
+
+def summing(tiles: Tiles, totals: Totals | None) -> Iterator[Pixels]:
+    """Yield the tiles, to a kernel that adds to these `totals`."""
+    if totals is None:
+        yield from tiles
+        return
+    for row in loop(totals.rows):
+        totals.running_sum(row).store(zeros(totals.lanes, totals.element))
+    yield from tiles
+    for row in loop(totals.rows):
+        running = totals.running_sum(row).load(totals.lanes)
+        totals.start[CHUNK * totals.rows + row] = fold(running.to("double"), 1)
 
 
 def gather_totals(totals: Totals, into: Pointer) -> None:

@@ -12,6 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hypexp.kernels.simd.compiler import processor
+
 BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64}
 
 
@@ -293,6 +295,9 @@ class Bfloat16Pointer(Pointer):
         return super().load(lanes, mask).cast("zext", "i32").bitwise("shl", 16).cast("bitcast", "float")
 
     def store(self, value: Value, mask: Value | None = None) -> None:
+        if "+avx512bf16" in processor().features:
+            super().store(value.cast("fptrunc", "bfloat").cast("bitcast", "i16"), mask)
+            return
         bits = value.cast("bitcast", "i32")
         # A tie goes to the even neighbour, as in PyTorch.
         rounded = bits + 0x7FFF + bits.bitwise("lshr", 16).bitwise("and", 1)

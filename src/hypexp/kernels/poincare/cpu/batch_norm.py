@@ -9,7 +9,7 @@ from hypexp.kernels.poincare.cpu.record import read_points
 from hypexp.kernels.poincare.cpu.statistics import Frame, Response
 from hypexp.kernels.poincare.cpu.tangents import BallConstants, Points, sinh_of
 from hypexp.kernels.simd.functions import at_least, at_most, hyperbolic_angle, sinh_and_versine
-from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals
+from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals, summing
 from hypexp.kernels.simd.tracing import Value, where, zeros
 from hypexp.kernels.simd.vectors import Vector, per_channel
 
@@ -84,7 +84,7 @@ class Normalised:
 
 def sum_points(tiles: Tiles, record: Planes, ball: BallConstants, totals: Totals) -> None:
     """Σ X, then Σ X₀ and the count."""
-    for tile in tiles:
+    for tile in summing(tiles, totals):
         points = read_points(tile, record, ball)
         tile.evaluate(totals.added(tile, 0, points.space))
         totals.add(tile, tile.channels, points.versine + 1)
@@ -93,7 +93,7 @@ def sum_points(tiles: Tiles, record: Planes, ball: BallConstants, totals: Totals
 
 def sum_distances(tiles: Tiles, record: Planes, ball: BallConstants, frame: Frame, totals: Totals) -> None:
     """Sum wY and w·cosh δ, with w = δ/sinh δ, which point to a better Fréchet mean; and then δ²."""
-    for tile in tiles:
+    for tile in summing(tiles, totals):
         centred = Centred(tile, read_points(tile, record, ball), frame)
         tile.evaluate(totals.added(tile, 0, centred.space * centred.ratio))
         totals.add(tile, tile.channels, centred.ratio * centred.cosh)

@@ -87,7 +87,7 @@ class _Backward:
         layout, plan, norm = self.layout, self.layout.plan, self.norm
         buffers = layout.buffers(operands) | {"grad_output": grad_output}
         buffers.update(zip(layout.saved, map(Tensor.contiguous, saved), strict=True))
-        if norm and norm.from_batch:
+        if norm and norm.keeps_incoming:
             buffers["incoming"] = operands.c.new_empty(plan.tiled_shape(plan.channels))
         if operands.shortcut is not None:
             buffers["grad_shortcut"] = layout.empty_map(plan.dtype)

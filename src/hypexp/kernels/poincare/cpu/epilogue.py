@@ -12,7 +12,7 @@ from hypexp.kernels.poincare.cpu.filters import FilterTable
 from hypexp.kernels.poincare.cpu.record import EXCESS, PATCH_SQUARES, VERSINE, read_gradient
 from hypexp.kernels.poincare.cpu.tangents import BallConstants, Expmap, Exponential, sinh_of
 from hypexp.kernels.simd.functions import asinh, at_least, at_most, copysign, sinh_and_cosh, sqrt
-from hypexp.kernels.simd.tiles import FeatureMap, Planes, Tiles, Totals
+from hypexp.kernels.simd.tiles import FeatureMap, Planes, Tiles, Totals, summing
 from hypexp.kernels.simd.tracing import Value, Variable, in_any_lane, when, where, zeros
 from hypexp.kernels.simd.vectors import elementwise, elementwise_pair, per_channel
 
@@ -44,7 +44,9 @@ def epilogue(
         squares = patch_squares.load(tile, 0)
         patch = Exponential(squares, ball.two_s * filters.rho, ball)
         products = tile.read_once(linear) * per_channel(filters.gain)
-        a = products * patch.gain - per_channel(filters.sinh_phi) * (patch.versine + 1)
+        a = products * patch.gain
+        if filters.has_offsets:
+            a -= per_channel(filters.sinh_phi) * (patch.versine + 1)
         exponents = tile.keep(elementwise(asinh, a) * per_channel(filters.power))
         # A point that would overflow is far past the cap, where only its direction matters.
         excess = at_least(tile.largest(elementwise(abs, exponents)) - MAX_EXPONENT, 0.0)
@@ -71,7 +73,7 @@ def epilogue_backward(
     Both may take the place of the `gradients`. `totals` gains the gradient of 2‖z‖, that of −sinh φ over
     2‖z‖, and last ⟨inputs, their gradient⟩.
     """
-    for tile in tiles:
+    for tile in summing(tiles, totals):
         squares, versine, excess = (
             record.load(tile, tile.channels + row) for row in (PATCH_SQUARES, VERSINE, EXCESS)
         )
@@ -89,17 +91,22 @@ def epilogue_backward(
         cosh = elementwise(lambda x: sqrt(x * x + 1), uncapped)
         grad_exponent = tile.keep(grad_uncapped * cosh)
         asinh_a = tile.keep(elementwise(_exponent, uncapped, excess) * per_channel(filters.inverse_power))
-        tile.evaluate(grad_exponent, asinh_a)
+        sums = [] if totals is None else [totals.added(tile, 0, grad_exponent * asinh_a)]
+        tile.evaluate(grad_exponent, asinh_a, *sums)
         a, root = elementwise_pair(sinh_and_cosh, asinh_a)
         grad_a = elementwise(operator.truediv, grad_exponent, root)
 
         patch = Exponential(squares, ball.two_s * filters.rho, ball)
         cosh_theta, weighted = patch.versine + 1, grad_a * per_channel(filters.power)
         results = [tile.written(grad_linear, grad_a * patch.gain * (per_channel(filters.cosh_phi) * 2))]
-        if totals is not None:
-            results.append(totals.added(tile, 0, grad_exponent * asinh_a))
-            results.append(totals.added(tile, tile.channels, grad_a * cosh_theta))
-        along, offset = tile.sums(weighted * a, weighted * per_channel(filters.sinh_phi), also=tuple(results))
+        if filters.has_offsets:
+            if totals is not None:
+                results.append(totals.added(tile, tile.channels, grad_a * cosh_theta))
+            along, offset = tile.sums(
+                weighted * a, weighted * per_channel(filters.sinh_phi), also=tuple(results)
+            )
+        else:
+            (along,), offset = tile.sums(weighted * a, also=tuple(results)), zeros(tile.lanes)
         projection = (along + offset * cosh_theta) / patch.gain
         outward = patch.radial_gradient(projection, -offset)
         multiples.store(tile, 0, outward)

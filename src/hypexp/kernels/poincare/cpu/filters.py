@@ -14,8 +14,8 @@ class FilterTable:
 
     ROWS = 5
 
-    def __init__(self, start: Pointer, count: Value, rho: Value) -> None:
-        self.rho, self.count = rho, count
+    def __init__(self, start: Pointer, count: Value, rho: Value, has_offsets: bool) -> None:
+        self.rho, self.count, self.has_offsets = rho, count, has_offsets
         rows = (start + count * row for row in range(self.ROWS))
         self.power, self.inverse_power, self.sinh_phi, self.cosh_phi, self.gain = rows
 

@@ -102,7 +102,7 @@ class MemoryLayout:
             for name, tensor in zip(operands._fields, operands, strict=True)
             if tensor is not None
         }
-        buffers |= {"work": self.work.empty(), "sums": self.sums.empty().zero_()}
+        buffers |= {"work": self.work.empty(), "sums": self.sums.empty()}
         if operands.weight is None:
             buffers["record"] = operands.c.new_empty(self.plan.tiled_shape(self.plan.channels + EXTRA_ROWS))
         return buffers

@@ -7,26 +7,31 @@ from torch.nn import functional as F
 from hypexp.kernels.poincare.arguments import filter_layout
 from hypexp.kernels.poincare.cpu.layout import MemoryLayout
 from hypexp.kernels.poincare.linear import convolution_gradients
-from hypexp.kernels.simd.box import box_job
+from hypexp.kernels.simd.box import box_job, pixel_squares
 from hypexp.kernels.simd.direct import Geometry
 from hypexp.kernels.simd.launch import Bound, Pipeline, bind
 from hypexp.kernels.simd.plan import ChunkPlan
-from hypexp.kernels.simd.tiles import FeatureMap, Planes, Tiles
-
-
-def pixel_squares(tiles: Tiles, inputs: FeatureMap, into: Planes) -> None:
-    for tile in tiles:
-        pixels = tile.read_once(inputs)
-        into.store(tile, 0, tile.dot(pixels, pixels))
+from hypexp.kernels.simd.tiles import FeatureMap, Planes, Tiles, register_lanes
+from hypexp.kernels.simd.tracing import real_type
 
 
 def add_radial(
     tiles: Tiles, linear_part: FeatureMap, inputs: FeatureMap, multiples: Planes, into: FeatureMap
 ) -> None:
     """Add a multiple of each input pixel to the ordinary convolution's gradient."""
-    for tile in tiles:
-        radial = tile.read_once(inputs) * multiples.load(tile, 0)
-        tile.evaluate(tile.written(into, tile.read_once(linear_part) + radial))
+    if isinstance(inputs, Planes):
+        for tile in tiles:
+            radial = tile.read_once(inputs) * multiples.load(tile, 0)
+            tile.evaluate(tile.written(into, tile.read_once(linear_part) + radial))
+        return
+    # So little arithmetic would not repay transposing the tiles.
+    lanes = register_lanes(real_type())
+    for pixel in tiles.pixel_indices():
+        multiple = multiples.start[pixel]
+        for channel, mask in tiles.channel_runs():
+            place = pixel * tiles.channels + channel
+            linear, values = ((maps.start + place).load(lanes, mask) for maps in (linear_part, inputs))
+            (into.start + place).store(linear + values * multiple, mask)
 
 
 class LibraryConvolution:

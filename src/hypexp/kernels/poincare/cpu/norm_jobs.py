@@ -74,7 +74,7 @@ class NormForward(_Norm):
 
     def _add_tangent_rounds(self, source: list[Bound]) -> Bound:
         """Lay out the jobs that sum the batch, and return the kernel that then finds the statistics."""
-        totals = self.plan.totals(self.layout.sums, 2 * self.plan.channels + 1)
+        totals = self.plan.totals(self.layout.sums, 2 * self.plan.channels + 1, exact=True)
         sums = self.plan.job(*source, bind(tangent_norm.sum_tangents, **self.points, totals=totals))
         self.rounds.append([sums, _serial(bind(gather_totals, totals=totals, into=TOTAL))])
         return self._bind(tangent_norm.batch_moments, "total", "statistics")
@@ -115,28 +115,32 @@ class NormBackward(_Norm):
     def __init__(self, layout: MemoryLayout, for_parameters: bool) -> None:
         super().__init__(layout)
         plan, self.for_parameters, tangent = self.plan, for_parameters, self.options.tangent_norm
-        self.totals, self.incoming = None, layout.gradients
-        response: Bound | Buffer | None = None
+        self.totals = None
         if self.from_batch or for_parameters:
             self.totals = plan.totals(layout.sums, 2 * plan.channels + 2)
             finish = [self._parameters_kernel()] if for_parameters else []
             self.gather = _serial(bind(gather_totals, totals=self.totals, into=TOTAL), *finish)
+        response: Bound | Buffer | None = None
         if self.from_batch:
-            self.incoming, response = plan.tiled_planes("incoming", plan.channels), plan.buffer("response")
+            response = start = plan.buffer("response")
             if not tangent:
                 response = bind(
-                    statistics.Response, start=response, channels=plan.channels, frechet=self.frechet
+                    statistics.Response, start=start, channels=plan.channels, frechet=self.frechet
                 )
             respond = tangent_norm.moments_response if tangent else statistics.batch_response
             self.response = _serial(self._bind(respond, "total", response=response))
-        self.to_points = bind(
-            tangent_norm.standardising_backward if tangent else batch_norm.centring_backward,
-            **self.points,
-            frame=self.frame,
-            response=response,
-            incoming=self.incoming,
-            gradients=layout.gradients,
+        rereads = tangent and layout.operands.shortcut is None
+        self.keeps_incoming = self.from_batch and not rereads
+        self.incoming = (
+            plan.tiled_planes("incoming", plan.channels) if self.keeps_incoming else layout.gradients
         )
+        shared = {**self.points, "frame": self.frame, "response": response, "gradients": layout.gradients}
+        if tangent:
+            incoming = plan.feature_map("grad_output", layout.output_dtype) if rereads else self.incoming
+            relu = rereads and bool(self.options.relu)
+            self.to_points = bind(tangent_norm.standardising_backward, **shared, incoming=incoming, relu=relu)
+        else:
+            self.to_points = bind(batch_norm.centring_backward, **shared, incoming=self.incoming)
 
     def _parameters_kernel(self) -> Bound:
         if self.options.tangent_norm:

@@ -15,7 +15,7 @@ from hypexp.kernels.poincare.cpu.tangents import (
     rectified_backward,
 )
 from hypexp.kernels.simd.functions import sqrt
-from hypexp.kernels.simd.tiles import FeatureMap, Pixels, Planes, Tiles, Totals
+from hypexp.kernels.simd.tiles import FeatureMap, Pixels, Planes, Tiles, Totals, summing
 from hypexp.kernels.simd.vectors import Vector
 
 
@@ -89,11 +89,13 @@ def output_backward(
     The forward pass is computed again. `totals` gains the norm's sums. For a Fréchet mean, its Hessian's
     follow: Σ δ coth δ as the last total, and `hessian_rows`, whose outer products add up to the radial part.
     """
-    for tile in tiles:
+    for tile in summing(tiles, totals):
         forward, grad = _Pass(tile, stages), tile.read_once(grad_output)
         if isinstance(stages.frame, TangentFrame):
             grad = forward.back_to_tangents(grad, grad_shortcut)
-            tile.evaluate(tile.written(gradients, grad), *forward.tangent_norm.backward(grad, totals))
+            # Without a shortcut, the next kernel finds this gradient sooner than it could be written.
+            written = [] if grad_shortcut is None else [tile.written(gradients, grad)]
+            tile.evaluate(*written, *forward.tangent_norm.backward(grad, totals))
         elif stages.frame is not None:
             grad_centred, sums = forward.norm.backward(forward.back_to_points(grad, grad_shortcut), totals)
             tile.evaluate(tile.written(gradients, grad_centred), *sums)

@@ -76,6 +76,7 @@ class Convolution(PixelSource):
             start=plan.buffer("table"),
             count=plan.channels,
             rho=concatenation_scale(weight),
+            has_offsets=layout.operands.offset is not None,
         )
         self.shared |= {"record": layout.record, "filters": table}
         self.per_filter = {

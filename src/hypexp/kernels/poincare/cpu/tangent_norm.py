@@ -4,9 +4,9 @@ The kernels that take `channels` are small ones, in float64, which run between t
 """
 
 from hypexp.kernels.poincare.cpu.record import read_points
-from hypexp.kernels.poincare.cpu.tangents import BallConstants, Logmap, Points
+from hypexp.kernels.poincare.cpu.tangents import BallConstants, Logmap, Points, rectified_backward
 from hypexp.kernels.simd.functions import at_least, sqrt
-from hypexp.kernels.simd.tiles import Pixels, Planes, Tiles, Totals
+from hypexp.kernels.simd.tiles import FeatureMap, Pixels, Planes, Tiles, Totals, summing
 from hypexp.kernels.simd.tracing import Pointer, Value, loop, zeros
 from hypexp.kernels.simd.vectors import Vector, elementwise, per_channel
 
@@ -38,7 +38,7 @@ class Standardised:
 
 def sum_tangents(tiles: Tiles, record: Planes, ball: BallConstants, totals: Totals) -> None:
     """Sum v, then v², and count the pixels."""
-    for tile in tiles:
+    for tile in summing(tiles, totals):
         tangents = Logmap(tile, read_points(tile, record, ball), ball, relu=False).output
         # In float32, a small variance would be lost beside a large mean.
         exact = elementwise(lambda value: value.to("double"), tangents)
@@ -96,12 +96,18 @@ def standardising_backward(
     ball: BallConstants,
     frame: TangentFrame,
     response: Pointer | None,
-    incoming: Planes,
+    incoming: FeatureMap,
     gradients: Planes,
+    relu: bool,
 ) -> None:
-    """Turn the `incoming` gradient of the norm's output into that of the points and their versines."""
+    """Turn the `incoming` gradient of the norm's output, or of its `relu`, into that of the points."""
     for tile in tiles:
-        norm, grad = Standardised(tile, read_points(tile, record, ball), frame, ball), tile.read(incoming)
+        norm, grad = (
+            Standardised(tile, read_points(tile, record, ball), frame, ball),
+            tile.read_once(incoming),
+        )
+        if relu:
+            grad = rectified_backward(grad, norm.output)
         if response is not None:
             grad = grad - per_channel(response) - norm.centred * per_channel(response + tile.channels)
         norm.logmap.write_backward(grad * per_channel(frame.scale), gradients)
