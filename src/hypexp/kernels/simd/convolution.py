@@ -9,8 +9,17 @@ from dataclasses import dataclass
 
 from hypexp.kernels.simd.compiler import processor
 from hypexp.kernels.simd.functions import at_most, lane_sums
-from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, chunk_range, register_lanes, tile_lanes
+from hypexp.kernels.simd.tiles import (
+    CACHE_LINE_BITS,
+    Planes,
+    Tile,
+    Tiles,
+    chunk_range,
+    register_lanes,
+    tile_lanes,
+)
 from hypexp.kernels.simd.tracing import (
+    BITS,
     CHUNK,
     INDEX,
     Pointer,
@@ -48,6 +57,25 @@ class Unfolded:
 
     def of(self, image: Value | int) -> Pointer:
         return self.start + (image - CHUNK * self.images_per_chunk) * self.image_stride
+
+
+@dataclass
+class Upcoming:
+    """The inputs, `size` numbers a chunk, of the chunk that this thread will probably take next.
+
+    `convolve` fetches them during its arithmetic, since `unfold` would only wait for them.
+    """
+
+    start: Pointer
+    size: Value
+    workers: Value
+
+    def prefetch(self, share: Value, shares: Value) -> None:
+        """Start to fetch one of several equal shares."""
+        length = self.size // shares
+        first = self.start + ((CHUNK + self.workers) * self.size + share * length)
+        for place in loop(length, step=CACHE_LINE_BITS // BITS[self.start.element]):
+            (first + place).prefetch()
 
 
 def planes_at(unfolded: Unfolded, offset: Value) -> Planes:
@@ -124,12 +152,17 @@ def convolve(
     pixels: Value,
     into: Planes,
     boxed_times: Planes | None,
+    upcoming: Upcoming,
 ) -> None:
     """Apply `rows` filters, whose `depth` weights lie at these `places`, and sum the extra channel's `taps`.
 
     That sum is written as one more channel or, given `boxed_times`, multiplied by those and added.
     """
     lanes = tile_lanes(real_type())
+    blocks = (
+        unfolded.images_per_chunk * ((pixels + lanes - 1) // lanes) * ((rows + BLOCK_ROWS - 1) // BLOCK_ROWS)
+    )
+    done = Variable(constant(INDEX, 0))
     for image, planes in unfolded:
         for place in loop(pixels, step=lanes):
             tile, patches, box = Tile(image, place // lanes, pixels), planes + place, Variable(zeros(lanes))
@@ -138,6 +171,8 @@ def convolve(
             if boxed_times is None:
                 into.store(tile, rows, box.get())
             for first in loop(rows, step=BLOCK_ROWS):
+                upcoming.prefetch(done.get(), blocks)
+                done.add(1)
                 block = [
                     (row, filters + row * row_stride, Variable(zeros(lanes)))
                     for row in _block(first, BLOCK_ROWS, rows)

@@ -68,6 +68,10 @@ class DirectConvolution:
         self.geometry, self.plan, self.axes = geometry, plan, geometry.axes()
         self.channels, self.pixels = geometry.inputs[1], math.prod(geometry.inputs[2:])
         self.inputs = plan.planes("inputs", self.channels, self.pixels)
+        size = plan.images_per_chunk * self.channels * self.pixels
+        self.upcoming = bind(
+            convolution.Upcoming, start=plan.buffer("inputs"), size=size, workers=plan.workers
+        )
         self.weights = np.arange(math.prod(geometry.weight)).reshape(geometry.weight)
 
     def forward(self, into: Bound) -> list[Bound]:
@@ -184,6 +188,7 @@ class DirectConvolution:
             pixels=pixels,
             into=into,
             boxed_times=times,
+            upcoming=self.upcoming,
         )
 
     def _filter_gradient(
