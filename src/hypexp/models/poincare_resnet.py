@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-import torch
 from torch import Tensor, nn
 
 from hypexp import checks, register
@@ -12,7 +11,7 @@ from hypexp.config.model import STEMS, ResNetDepth, StageWidths, is_resnet_depth
 from hypexp.data.interface import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
 from hypexp.kernels.backend import chosen_backend
-from hypexp.kernels.poincare.arguments import DIRECT_CHANNELS
+from hypexp.kernels.poincare.arguments import fastest_cpu_layout
 from hypexp.models.classifier import Classifier
 from hypexp.nn.batch_norm import PoincareBatchNorm
 from hypexp.nn.convolution import Hyperplanes, Init, PoincareLinear
@@ -31,15 +30,15 @@ class _Cap(PoincareModule):
 
 
 class _Backbone(nn.Sequential):
-    """Layers in sequence. On the CPU backend, wide ones get channels-last maps, which are faster there."""
+    """Layers in sequence. On the CPU backend, each block gets its input in the layout that suits it best."""
 
     def forward(self, maps: Tensor) -> Tensor:
         on_cpu = chosen_backend(maps.device) == "cpu"
         for layer in self:
-            if on_cpu and isinstance(layer, ConvNormReLU | PoincareResidualBlock):
-                last = layer if isinstance(layer, ConvNormReLU) else layer.second
-                wide = last.conv.out_channels > DIRECT_CHANNELS
-                maps = maps.contiguous(memory_format=torch.channels_last if wide else torch.contiguous_format)
+            first = layer.first if isinstance(layer, PoincareResidualBlock) else layer
+            if on_cpu and isinstance(first, ConvNormReLU):
+                pixels = maps.shape[2] * maps.shape[3] // first.conv.stride[0] ** 2
+                maps = maps.contiguous(memory_format=fastest_cpu_layout(first.conv.out_channels, pixels))
             maps = layer(maps)
         return maps
 

@@ -14,8 +14,9 @@ MIN_VERSINE = 1e-24
 FRECHET_STEPS = {torch.float32: 16, torch.float64: 48}
 # Up to this many channels, the CPU backend works in the contiguous layout, whatever its inputs' layout.
 NARROW_CHANNELS = 16
-# Up to this many, its own convolution on contiguous maps beats PyTorch's on channels-last ones.
-DIRECT_CHANNELS = 32
+# Up to this many, its own convolution on contiguous maps beats PyTorch's on channels-last ones, as long as an
+# image has no more numbers than this in float32, or under autocast.
+DIRECT_CHANNELS, DIRECT_ELEMENTS, DIRECT_AUTOCAST_ELEMENTS = 32, 1 << 15, 1 << 12
 
 
 class Operands(NamedTuple):
@@ -96,6 +97,14 @@ def cpu_layout(operands: Operands, options: Options) -> torch.memory_format:
         return torch.contiguous_format
     last = inputs.is_contiguous(memory_format=torch.channels_last)
     return torch.channels_last if last else torch.contiguous_format
+
+
+def fastest_cpu_layout(channels: int, pixels: int) -> torch.memory_format:
+    """Return the layout in which the CPU backend is fastest, for a layer whose output images have this size."""
+    limit = DIRECT_AUTOCAST_ELEMENTS if torch.is_autocast_enabled("cpu") else DIRECT_ELEMENTS
+    if channels <= NARROW_CHANNELS or (channels <= DIRECT_CHANNELS and channels * pixels <= limit):
+        return torch.contiguous_format
+    return torch.channels_last
 
 
 def statistics_shape(operands: Operands, options: Options) -> tuple[int, ...]:

@@ -127,6 +127,15 @@ class ChunkPlan:
         start, tile = self.buffer(name).at(first * self.lanes), channels * self.lanes
         return _planes(start, self.tiles_per_image * tile, tile, self.lanes, True)
 
+    def next_chunk(self, start: Buffer, channels: int) -> Bound:
+        """Return planes for prefetching, which lie as far ahead as this thread's next chunk probably does.
+
+        The buffer holds each tile in one piece, as tiled planes and channels-last maps do.
+        """
+        tile = channels * self.lanes
+        ahead = (self.tiles_per_chunk * self.workers - 1) * tile
+        return _planes(start.at(ahead), self.tiles_per_image * tile, tile, self.lanes, True)
+
     def totals(self, sums: Arena, rows: int, exact: bool = False) -> Bound:
         """Return rows of sums over the batch. The arena is float64."""
         running = self.scratch(rows * tiles.register_lanes(ELEMENTS[self.dtype]))

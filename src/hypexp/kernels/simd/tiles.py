@@ -221,6 +221,15 @@ class Pixels(Tile, Channels):
 
         return Vector(formula)
 
+    def prefetching(self, planes: Planes) -> Vector:
+        """Return a vector of no meaning, whose evaluation starts to fetch the next tile of these planes."""
+
+        def formula(at: Channel) -> Value:
+            planes.prefetch_next(self, at.index)
+            return at.index
+
+        return Vector(formula)
+
     def read_once(self, maps: FeatureMap) -> Vector:
         first = True
         if isinstance(maps, ChannelsLast):

@@ -21,7 +21,7 @@ from hypexp.kernels.poincare.cpu import output as kernels
 from hypexp.kernels.poincare.cpu.layout import Case, MemoryLayout, saved_shapes
 from hypexp.kernels.poincare.cpu.norm_jobs import NormBackward, NormForward
 from hypexp.kernels.poincare.cpu.sources import source_of
-from hypexp.kernels.simd.launch import Bound, bind
+from hypexp.kernels.simd.launch import Bound, Buffer, bind
 
 # Laying out a layer's jobs takes longer than running them on a small batch, so they are kept.
 KEPT_CASES = 512
@@ -78,7 +78,11 @@ class _Backward:
         )
         # exp₀ is quicker to compute again than its record is to keep.
         first = [output] if "record" in layout.saved else [*self.source.forward(), output]
-        second = [*([norm.to_points] if norm else []), *self.source.backward(for_inputs, for_parameters)]
+        incoming = Buffer("grad_output", layout.output_dtype)
+        if norm and norm.keeps_incoming:
+            incoming = plan.buffer("incoming")
+        second = [norm.to_points] if norm else []
+        second += self.source.backward(for_inputs, for_parameters, incoming)
         # The batch's statistics take their share only once all the pixels have been summed.
         stages = [first, second] if norm and norm.from_batch else [first + second]
         self.jobs = [plan.job(*stage) for stage in stages]

@@ -14,7 +14,7 @@ from hypexp.kernels.poincare.cpu.layout import MemoryLayout
 from hypexp.kernels.poincare.cpu.library import LibraryConvolution
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS, PATCH_SQUARES
 from hypexp.kernels.simd.direct import DirectConvolution
-from hypexp.kernels.simd.launch import Bound, Pipeline, bind
+from hypexp.kernels.simd.launch import Bound, Buffer, Pipeline, bind
 from hypexp.kernels.simd.plan import ChunkPlan
 from hypexp.kernels.simd.tiles import from_channel
 
@@ -42,7 +42,8 @@ class PixelSource:
     def before_forward(self, buffers: dict[str, Tensor]) -> None:
         pass
 
-    def backward(self, for_inputs: bool, for_parameters: bool) -> list[Bound]:
+    def backward(self, for_inputs: bool, for_parameters: bool, incoming: Buffer) -> list[Bound]:
+        """Return the backward kernels. `incoming` is the gradient that the first one of their job reads."""
         planes = {"tangents": self.plan.feature_map("inputs"), "into": self.plan.feature_map("grad_inputs")}
         kernel = bind(epilogue.expmap_backward, **self.shared, **planes, gradients=self.layout.gradients)
         return [kernel] if for_inputs else []
@@ -101,7 +102,7 @@ class Convolution(PixelSource):
         if self.library:
             self.library.forward(buffers)
 
-    def backward(self, for_inputs: bool, for_parameters: bool) -> list[Bound]:
+    def backward(self, for_inputs: bool, for_parameters: bool, incoming: Buffer) -> list[Bound]:
         self.for_inputs, self.for_parameters = for_inputs, for_parameters
         if not (for_inputs or for_parameters):
             return []
@@ -122,6 +123,10 @@ class Convolution(PixelSource):
             grad_linear=grad_linear,
             multiples=multiples,
             totals=totals,
+            next_record=plan.next_chunk(plan.buffer("record"), plan.channels + EXTRA_ROWS)
+            if plan.channels_last
+            else None,
+            next_incoming=plan.next_chunk(incoming, plan.channels) if plan.channels_last else None,
         )
         if for_parameters:
             results = {
