@@ -100,7 +100,7 @@ def cpu_layout(operands: Operands, options: Options) -> torch.memory_format:
 
 
 def fastest_cpu_layout(channels: int, pixels: int) -> torch.memory_format:
-    """Return the layout in which the CPU backend is fastest, for a layer whose output images have this size."""
+    """Return the CPU backend's fastest layout for a layer whose output images have this size."""
     limit = DIRECT_AUTOCAST_ELEMENTS if torch.is_autocast_enabled("cpu") else DIRECT_ELEMENTS
     if channels <= NARROW_CHANNELS or (channels <= DIRECT_CHANNELS and channels * pixels <= limit):
         return torch.contiguous_format
