@@ -1,11 +1,13 @@
 import re
 import shlex
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch import nn
 from torchvision.models import resnet18
 
+from hypexp.commands.backends import note_plain_layers
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.data.interface import DataInfo
@@ -57,11 +59,16 @@ def test_it_compiles_whole(head):
     torch.testing.assert_close(compiled(images), model(images))
 
 
-def test_the_remedy_for_a_depth_that_does_not_fit_works_and_the_job_names_its_form(tmp_path):
+def test_the_remedy_for_a_depth_that_does_not_fit_works(tmp_path):
     words = ("train", "model=lorentz_resnet", "model.depth=9", *TINY, "dataset.limit=8")
     refused = run_cli(*words, folder=tmp_path / "refused")
     refused.assert_refused("model.depth must be 6n + 2")
     remedy = shlex.split(re.search(r"shape is (.*)\.", refused.out)[1])
-    assert "no fast kernel" in run_cli(*words, *remedy, folder=tmp_path / "run").out
-    run = RunFolder(tmp_path / "run")
-    assert run.finished and run.record["plain_layers"] == ["LorentzBatchNorm2d", "LorentzConv2d"]
+    assert "no fast kernel" not in run_cli(*words, *remedy, folder=tmp_path / "run").out
+    assert RunFolder(tmp_path / "run").finished
+
+
+def test_a_job_on_a_device_without_kernels_names_the_plain_layers():
+    job = Mock()
+    note_plain_layers(build("lorentz_resnet", **SMALL).to("meta"), job)
+    job.describe.assert_called_once_with(plain_layers=["LorentzBatchNorm2d", "LorentzConv2d"])

@@ -8,16 +8,17 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from hypexp.kernels.backend import use_kernels
 from hypexp.models.modes import refresh_statistics, use_statistics
 from hypexp.nn import Curvature, LorentzBatchNorm2d, LorentzConv2d, LorentzMeanPool2d
 
 every_curvature = pytest.mark.parametrize("c", [0.1, 1.0, 3.0])
 
 
-@pytest.fixture(autouse=True)
-def seeded():
+@pytest.fixture(autouse=True, params=["torch", "cpu"])
+def seeded_on_each_backend(request):
     torch.manual_seed(0)
-    with torch.jit.optimized_execution(False):
+    with torch.jit.optimized_execution(False), use_kernels(request.param):
         yield
 
 

@@ -17,7 +17,7 @@ from hypexp.nn import (
 
 SHARES = (slice(0, 1), slice(1, 4))
 CASES = [(method, kernels) for method in ("midpoint", "frechet", "tangent") for kernels in ("torch", "cpu")]
-CASES += [("lorentz", "torch")]
+CASES += [("lorentz", "torch"), ("lorentz", "cpu")]
 # Triton runs on CPU tensors only in its interpreter.
 CASES += [] if torch.cuda.is_available() else [("midpoint", "triton")]
 

@@ -14,12 +14,27 @@ from hypexp.nn.curvature import Curvature
 from hypexp.nn.lorentz import LorentzConv2d, LorentzMeanPool2d
 from hypexp.nn.lorentz_norm import LorentzBatchNorm2d
 
-# (in_channels, out_channels, kernel_size, stride) → a convolution and its norm
+# (in_channels, out_channels, kernel_size, stride) → a convolution and its norm.
+# Its forward pass also adds a shortcut if one is given, and applies ReLU if asked.
 ConvNorm = Callable[[int, int, int, int], nn.Module]
 
 RESNET18_WIDTHS = (64, 128, 256, 512)
 # The authors step each norm's β at a fifth of the rate.
 BIAS_LR_FACTOR = 0.2
+
+
+class _EuclideanConvNorm(nn.Sequential):
+    def forward(self, input: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        output = super().forward(input)
+        if shortcut is not None:
+            output = output + shortcut
+        return output.relu_() if relu else output
+
+
+class _LorentzConvNorm(nn.Sequential):
+    def forward(self, input: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        convolution, norm = self
+        return norm(convolution(input), shortcut, relu)
 
 
 class _Block(nn.Module):
@@ -31,7 +46,7 @@ class _Block(nn.Module):
         self.shortcut = conv_norm(in_channels, out_channels, 1, stride) if reshapes else nn.Identity()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return (self.second(self.first(inputs).relu()) + self.shortcut(inputs)).relu_()
+        return self.second(self.first(inputs, relu=True), self.shortcut(inputs), relu=True)
 
 
 def _resnet(
@@ -63,7 +78,7 @@ def _lorentz(in_channels: int, out_channels: int, size: int, stride: int, c: Cur
     convolution = LorentzConv2d(in_channels, out_channels, size, stride, size // 2, c=c)
     norm = LorentzBatchNorm2d(out_channels, c=c)
     vars(norm)["lr_factors"] = {"bias": BIAS_LR_FACTOR}
-    return nn.Sequential(convolution, norm)
+    return _LorentzConvNorm(convolution, norm)
 
 
 def _euclidean(in_channels: int, out_channels: int, size: int, stride: int) -> nn.Module:
@@ -71,8 +86,8 @@ def _euclidean(in_channels: int, out_channels: int, size: int, stride: int) -> n
     bound = (2 / (in_channels * size**2)) ** 0.5
     nn.init.uniform_(convolution.weight, -bound, bound)
     if size == 1:  # Checkpoints number a shortcut's layers from 1.
-        return nn.Sequential(nn.Identity(), convolution, nn.BatchNorm2d(out_channels))
-    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels))
+        return _EuclideanConvNorm(nn.Identity(), convolution, nn.BatchNorm2d(out_channels))
+    return _EuclideanConvNorm(convolution, nn.BatchNorm2d(out_channels))
 
 
 def _recipe(head: str) -> dict[str, Any]:

@@ -1,47 +1,17 @@
-"""The layers of fully Lorentz networks (Bdeir, Schwethelm and Landwehr, 2024), under plain autograd.
+"""The layers of fully Lorentz networks (Bdeir, Schwethelm and Landwehr, 2024).
 
 They pass each pixel's space part x; its time part is √(1/c + ‖x‖²). ReLU and sums act on x as in a flat
 network. Channels last is the fast layout: a feature map is then a matrix with a row for each pixel.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.common_types import _size_2_t
 
 from hypexp.geometry import hyperboloid
 from hypexp.geometry.elementary import at_least_float32
-from hypexp.kernels.pointwise import without_pointwise_stride
+from hypexp.kernels.lorentz.operation import lorentz_convolution
 from hypexp.nn.curvature import Curvature, as_curvature
-
-
-def as_rows(maps: Tensor) -> Tensor:
-    """Reshape (batch, channels, height, width) to a row for each pixel, in float32 or better."""
-    return at_least_float32(maps).movedim(1, -1).flatten(0, 2)
-
-
-def as_maps(rows: Tensor, like: Tensor) -> Tensor:
-    return rows.view(like.shape[0], *like.shape[2:], rows.shape[1]).movedim(-1, 1)
-
-
-class _SquaredNorms(torch.autograd.Function):
-    """Each row's squared norm, in one pass each way. `square().sum()` takes several backward."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> Tensor:
-        ctx.save_for_backward(rows)
-        return torch.linalg.vector_norm(rows, dim=1, keepdim=True).square()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return ctx.saved_tensors[0] * (2 * grad)
-
-
-def squared_norms(rows: Tensor) -> Tensor:
-    """Return the squared norms (pixels, 1) of rows (pixels, channels)."""
-    return _SquaredNorms.apply(rows)
 
 
 class LorentzConv2d(nn.Conv2d):
@@ -49,8 +19,6 @@ class LorentzConv2d(nn.Conv2d):
 
     Zero padding is the origin.
     """
-
-    reference_only = True
 
     def __init__(
         self,
@@ -74,15 +42,16 @@ class LorentzConv2d(nn.Conv2d):
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
 
+    @property
+    def reference_only(self) -> bool:
+        """Whether this layer's device lacks a fast backend for it."""
+        return not self.weight.is_cpu
+
     def forward(self, input: Tensor) -> Tensor:
-        input, stride, padding = without_pointwise_stride(input, self.weight, self.stride, self.padding)
-        linear = F.conv2d(input, self.weight, self.bias, stride, padding, self.dilation)
-        with torch.autocast(input.device.type, enabled=False):
-            squares = as_maps(squared_norms(as_rows(input)), input)
-            box = squares.new_ones(1, 1, *self.kernel_size)
-            patch_squares = F.conv2d(squares, box, None, stride, padding, self.dilation)
-            time = (patch_squares + 1 / self.curvature()).sqrt()
-            return as_maps(torch.addmm(as_rows(linear), as_rows(time), self.time_weight[None]), linear)
+        geometry = (self.stride, self.padding, self.dilation)
+        return lorentz_convolution(
+            input, self.curvature(), self.weight, self.bias, self.time_weight, *geometry
+        )
 
 
 class LorentzMeanPool2d(nn.Module):

@@ -1,0 +1,1 @@
+"""The CPU backend of the Lorentz layers, with gradients derived by hand."""
