@@ -4,6 +4,7 @@ The backward passes recompute what they need from the inputs. Each also sums the
 gradient, from which the gradient of s follows, since s only scales what comes in and goes out.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hypexp.kernels.lorentz.cpu.rows import Image, RowTile
@@ -22,6 +23,10 @@ class Centre:
     mu: Pointer
     mu_square: Value
 
+    def offsets(self, tile: RowTile) -> Vector:
+        """Return D = X − μ. Products of X itself would cancel in a tight batch."""
+        return tile.read(self.inputs) * self.s - tile.per_channel(self.mu)
+
 
 @dataclass
 class Target:
@@ -34,14 +39,16 @@ class Target:
 
 
 class _Centred:
-    """The points Z = −μ ⊕ X = D + `mu_share`·μ, with D = X − μ, at the distance δ from the origin."""
+    """The points Z = −μ ⊕ X = D + `mu_share`·μ, at the distance δ from the origin.
 
-    def __init__(self, tile: RowTile, centre: Centre) -> None:
-        self.tile, self.mu = tile, tile.per_channel(centre.mu)
-        self.points = tile.read(centre.inputs) * centre.s
-        self.offsets = self.points - self.mu
+    Their loop over the channels also finds the `sums` of the vectors in `also`.
+    """
+
+    def __init__(self, tile: RowTile, centre: Centre, also: Sequence[Vector] = ()) -> None:
+        self.tile, self.mu, self.offsets = tile, tile.per_channel(centre.mu), centre.offsets(tile)
         self.mu_time = mu_time = sqrt(centre.mu_square + 1)
-        squares, self.offsets_on_mu = tile.sums(self.offsets * self.offsets, self.offsets * self.mu)
+        products = (self.offsets * self.offsets, self.offsets * self.mu)
+        squares, self.offsets_on_mu, *self.sums = tile.sums(*products, *also)
         growth = squares + 2 * self.offsets_on_mu
         self.time = sqrt(at_least(growth + mu_time * mu_time, 1.0))
         self.rise = growth / (self.time + mu_time)
@@ -86,13 +93,12 @@ class _Centred:
 class _Moved:
     """The points β ⊕ W = W + `beta_share`·β, with W = `stretch`·Z at the distance τ from the origin."""
 
-    def __init__(self, z: _Centred, target: Target) -> None:
-        self.beta = z.tile.per_channel(target.beta)
+    def __init__(self, z: _Centred, target: Target, offsets_on_beta: Value) -> None:
         tau = target.scale * z.delta
         self.is_capped = abs(tau) > MAX_DELTA
         self.sinh, self.cosh = sinh_and_cosh(at_least(at_most(tau, MAX_DELTA), -MAX_DELTA))
         self.stretch = self.sinh / z.sinh
-        self.z_on_beta = z.tile.sums(z.offsets * self.beta)[0] + z.mu_share * target.mu_on_beta
+        self.z_on_beta = offsets_on_beta + z.mu_share * target.mu_on_beta
         self.beta_share = self.cosh + self.stretch * self.z_on_beta / (1 + target.beta_time)
 
 
@@ -113,9 +119,10 @@ def move(
     image: Image, centre: Centre, target: Target, shortcut: Pointer | None, relu: bool, output: Pointer
 ) -> None:
     for tile in image:
-        z = _Centred(tile, centre)
-        moved = _Moved(z, target)
-        result = z.times(moved.stretch / centre.s) + tile.combine((moved.beta_share / centre.s, moved.beta))
+        beta = tile.per_channel(target.beta)
+        z = _Centred(tile, centre, [centre.offsets(tile) * beta])
+        moved = _Moved(z, target, *z.sums)
+        result = z.times(moved.stretch / centre.s) + tile.combine((moved.beta_share / centre.s, beta))
         if shortcut is not None:
             result += tile.read(shortcut)
         if relu:
@@ -139,12 +146,13 @@ def move_backward(
     a third vector is the derivative of δ by μ.
     """
     for tile in image:
-        z = _Centred(tile, centre)
-        moved = _Moved(z, target)
+        offsets, mu, beta = centre.offsets(tile), tile.per_channel(centre.mu), tile.per_channel(target.beta)
         grad = tile.read(grad_output)
         if relu_output is not None:
             grad = elementwise(lambda kept, each: where(kept <= 0, 0.0, each), tile.read(relu_output), grad)
-        on_offsets, on_mu, on_beta = tile.sums(grad * z.offsets, grad * z.mu, grad * moved.beta)
+        z = _Centred(tile, centre, [offsets * beta, grad * offsets, grad * mu, grad * beta])
+        offsets_on_beta, on_offsets, on_mu, on_beta = z.sums
+        moved = _Moved(z, target, offsets_on_beta)
         on_z = on_offsets + z.mu_share * on_mu
 
         # W's gradient is grad + lift·β.
@@ -153,12 +161,12 @@ def move_backward(
         grad_tau = where(moved.is_capped, 0.0, grad_stretch * moved.cosh / z.sinh + on_beta * moved.sinh)
         radial = z.radial_share(grad_tau * target.scale / z.cosh - grad_stretch * moved.stretch / z.sinh)
         grad_points, grad_mu, scaling = z.backward(
-            tile.combine((moved.stretch, grad), (stretched_lift, moved.beta)) + z.times(radial),
+            tile.combine((moved.stretch, grad), (stretched_lift, beta)) + z.times(radial),
             moved.stretch * on_mu + stretched_lift * target.mu_on_beta + radial * z.on_mu,
             moved.stretch * grad_stretch + radial * z.sinh * z.sinh,
         )
         through_time = -stretched_lift * moved.z_on_beta / ((1 + target.beta_time) * target.beta_time)
-        grad_beta = tile.combine((moved.beta_share, grad), (through_time, moved.beta))
+        grad_beta = tile.combine((moved.beta_share, grad), (through_time, beta))
         grad_beta += z.times(stretched_lift)
 
         results = [tile.written(grad_inputs, grad_points), tile.added(0, grad_mu), tile.added(1, grad_beta)]
@@ -183,7 +191,7 @@ def statistics_backward(
         z = _Centred(tile, centre)
         grad_points, _, scaling = z.distance_backward(grad_delta)
         share = grad_sums[0] / z.time
-        grad_points += tile.per_channel(grad_sums + 1) + tile.combine((share, z.points))
+        grad_points += tile.per_channel(grad_sums + 1) + tile.combine((share, z.offsets + z.mu))
         tile.evaluate(tile.written(grad_inputs, tile.read(grad_inputs) + grad_points * centre.s))
         # A midpoint ignores the length of the sum, so all else in the mean's share adds up to 0.
         tile.add(0, scaling - share)
