@@ -19,7 +19,7 @@ SHARES = (slice(0, 1), slice(1, 4))
 CASES = [(method, kernels) for method in ("midpoint", "frechet", "tangent") for kernels in ("torch", "cpu")]
 CASES += [("lorentz", "torch"), ("lorentz", "cpu")]
 # Triton runs on CPU tensors only in its interpreter.
-CASES += [] if torch.cuda.is_available() else [("midpoint", "triton")]
+CASES += [] if torch.cuda.is_available() else [("midpoint", "triton"), ("tangent", "triton")]
 
 
 def step(method, kernels, share=slice(None)):

@@ -60,7 +60,7 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
         return plain.forward(operands._replace(inputs=operands.inputs.to(dtype)), options)
     layout = _layout(operands, options, backend)
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
-    keeps_output = _keeps_output(c, backend)
+    keeps_output = c.requires_grad  # Only c's gradient reads the output.
     # The CPU kernels convert bfloat16 as they read and write channels-last maps, which saves two passes.
     converts = backend == "cpu" and layout == torch.channels_last and weight is not None
     if not (converts and inputs.dtype == torch.bfloat16):
@@ -81,11 +81,6 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
 
 def _layout(operands: Operands, options: Options, backend: str) -> torch.memory_format:
     return cpu_layout(operands, options) if backend == "cpu" else torch.channels_last
-
-
-def _keeps_output(c: Tensor, backend: str) -> bool:
-    """Tell whether the backward pass reads the output. On the CPU, only c's gradient does."""
-    return backend != "cpu" or c.requires_grad
 
 
 def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]:
@@ -153,7 +148,7 @@ def _curvature_gradient(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     # Not the running statistics, which a later step may update: the results hold their values.
-    kept = output[0] if _keeps_output(inputs[1], inputs[-1]) else output[0].new_empty(0)
+    kept = output[0] if inputs[1].requires_grad else output[0].new_empty(0)
     ctx.save_for_backward(*inputs[: _COUNT - 2], None, None, kept, *output[1:])
     ctx.options = inputs[_COUNT:]
     ctx.mark_non_differentiable(*output[1:])
