@@ -26,7 +26,7 @@ INFO = DataInfo("noise", tuple("0123456789"), 3, 32, (0.5,), (0.25,))
 
 def recipe_step(model_name: str, widths: tuple[int, ...], batch_size: int, device: torch.device) -> Work:
     """Return a call that takes the recipe's first step again, on images of the full size."""
-    config = _config("dataset=cifar10", "recipe=fast", f"model={model_name}", f"model.widths={list(widths)}")
+    config = cifar10_recipe(f"model={model_name}", f"model.widths={list(widths)}")
     random, classes = np.random.default_rng(0), len(INFO.classes)
     pixels = random.integers(256, size=(batch_size, INFO.channels, INFO.size, INFO.size), dtype=np.uint8)
     source = ArraySource(pixels, random.integers(classes, size=batch_size))
@@ -44,7 +44,9 @@ def recipe_step(model_name: str, widths: tuple[int, ...], batch_size: int, devic
     return work
 
 
-def _config(*words: str) -> TrainConfig:
+def cifar10_recipe(*words: str) -> TrainConfig:
+    """Return the settings of the fast recipe on CIFAR-10, with these words. No image is read."""
+    words = ("dataset=cifar10", "recipe=fast", *words)
     with hydra_session(Launch("train", words, "benchmark")) as (hydra, _):
         composed = hydra.compose_config("train", list(words), RunMode.RUN)
     settings = OmegaConf.masked_copy(composed, [key for key in composed if key != "hydra"])

@@ -30,18 +30,19 @@ def all_parts(scratch: Path, on_cpu: bool, cifar10: Path | None) -> list[Part]:
         recipe += ["--cifar10", str(cifar10)]
     if on_cpu:
         check += ["depth=8", "batch_size=2", "size=4"]
-        benchmark += ["--only", "hypll", "--batch", "2", "--side", "8", "--depth", "8", "--rounds", "1"]
+        benchmark += ["--only", "hypll", "--batch", "2", "--side", "12", "--depth", "8", "--rounds", "1"]
         recipe += ["--tiny"]
         kernel_tests = ["tests/kernels/test_triton_math.py"]
         job_tests = ["tests/cuda/test_simulation.py", "-k", "graph"]
     else:
         benchmark += ["--only", "hypll", "step", "bfloat16", "airbench", "--rounds", "5"]
     return [
-        Part("check", "`hypexp check`", 100, check, data="check.json"),
-        Part("graphs", "Steps and CUDA graphs", 80, _pytest(job_tests, scratch / "graphs", on_cpu)),
-        Part("kernels", "The kernel tests", 120, _pytest(kernel_tests, scratch / "kernels", on_cpu)),
+        # The tests come first. They fill Triton's cache side by side, and the other parts then compile less.
+        Part("kernels", "The kernel tests", 110, _pytest(kernel_tests, scratch / "kernels", on_cpu)),
+        Part("graphs", "Steps and CUDA graphs", 70, _pytest(job_tests, scratch / "graphs", on_cpu)),
+        Part("check", "`hypexp check`", 140, check, data="check.json"),
         Part("benchmark", "The benchmark", 100, benchmark, f"{device}.json", f"{device}.md"),
-        Part("recipe", "The fast recipe", 140, recipe, tables="recipe.md"),
+        Part("recipe", "The fast recipe", 120, recipe, tables="recipe.md"),
     ]
 
 

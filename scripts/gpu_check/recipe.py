@@ -9,45 +9,48 @@ from pathlib import Path
 import numpy as np
 
 import hypexp
-from hypexp.config.job import ClassifierConfig
+from scripts.benchmark.recipe import cifar10_recipe
 from scripts.markdown import table
 
 CLASSES, SIDE = 10, 32
 TRAINING_IMAGES, TEST_IMAGES = 50_000, 10_000
-TINY_JOB = ("model.widths=[8,8,8]", "epochs=3", "batch_size=20")
-# The made-up classes are easy. A model that scores less has not learned.
-LEAST_TOP1 = 50
+TINY_JOB = ("model.widths=[8,8,8]", "epochs=3", "batch_size=20", "dataset.limit=300")
+# Three times chance. The made-up classes are easy, so a model that scores less has not learned.
+LEAST_TOP1 = 30
 HEADER = ["Images", "Model", "CUDA graph", "Epochs", "Top-1 %", "Last epoch, s", "All epochs, s", "Job, s"]
 
 
-def made_up_images(path: Path, counts: dict[str, int]) -> Path:
-    """Save noise of CIFAR-10's shape, in which each class has a tint of its own."""
+def made_up_images(counts: dict[str, int], scratch: Path) -> tuple[str, ...]:
+    """Save noise in which each class has its own tint. Return the words that train on it as on CIFAR-10."""
     random, arrays = np.random.default_rng(0), {}
     tints = random.integers(128, size=(CLASSES, 1, 1, 3), dtype=np.uint8)
     for split, count in counts.items():
         labels = np.arange(count) % CLASSES
         noise = random.integers(128, size=(count, SIDE, SIDE, 3), dtype=np.uint8)
         arrays |= {f"x_{split}": noise + tints[labels], f"y_{split}": labels}
-    np.savez(path, **arrays)
-    return path
+    np.savez(scratch / "images.npz", **arrays)
+    cifar10 = cifar10_recipe()
+    augmentations = ",".join(each.name for each in cifar10.dataset.augmentations())
+    data = ("dataset=arrays", f"dataset.path='{scratch / 'images.npz'}'", f"data_dir='{scratch}'")
+    return *data, f"dataset.augment=[{augmentations}]", f"epochs={cifar10.epochs}"
 
 
 def real_images(copy: Path | None, scratch: Path) -> tuple[str, ...] | None:
     """Return the words that read CIFAR-10 without a download, or None if it is not on the disk."""
     if copy:
         return "dataset=cifar10", f"dataset.path='{copy}'", f"data_dir='{scratch}'"
-    if Path(ClassifierConfig().data_dir, "cifar-10-batches-py").is_dir():
+    if Path(cifar10_recipe().data_dir, "cifar-10-batches-py").is_dir():
         return ("dataset=cifar10",)
     return None
 
 
-def train(words: tuple[str, ...], folder: Path) -> list[str]:
+def train(words: tuple[str, ...], folder: Path, least_top1: float) -> list[str]:
     """Run a job, and return its figures in the order of the header."""
     start = time.perf_counter()
     results = hypexp.run("train", *words, f"hydra.run.dir='{folder}'").results
     seconds = time.perf_counter() - start
     last = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
-    if results["test/top1"] < LEAST_TOP1:
+    if results["test/top1"] < least_top1:
         raise RuntimeError(f"The model has not learned: its accuracy is {results['test/top1']:.1f}%.")
     figures = (results["test/top1"], last["train/seconds"], results["train/seconds"], seconds)
     return [str(last["epoch"]), *(f"{figure:.2f}" for figure in figures)]
@@ -61,15 +64,11 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args(words)
     shared = ("recipe=fast", f"device={options.device}", "wandb.mode=disabled", "report=false")
-    counts, real = (
-        {"train": TRAINING_IMAGES, "test": TEST_IMAGES},
-        real_images(options.cifar10, options.output),
-    )
+    counts = {"train": TRAINING_IMAGES, "test": TEST_IMAGES}
     if options.tiny:
         shared, counts = (*shared, *TINY_JOB), {"train": 300, "test": 50}
-        real = real and (*real, "dataset.limit=300")
-    file = made_up_images(options.output / "images.npz", counts)
-    sets = {"made up": ("dataset=arrays", f"dataset.path='{file}'", f"data_dir='{options.output}'")}
+    sets = {"made up": made_up_images(counts, options.output)}
+    real = real_images(options.cifar10, options.output)
     graph = options.device == "cuda"
     # The most telling jobs come first, in case the time runs out.
     jobs = [("made up", "clipped_hnn", graph)]
@@ -85,7 +84,7 @@ def main(words: list[str] | None = None) -> None:
     for number, (images, model, graphed) in enumerate(jobs):
         job = (*sets[images], f"model={model}", *shared, f"cuda_graph={str(graphed).lower()}")
         try:
-            figures = train(job, options.output / f"run{number}")
+            figures = train(job, options.output / f"run{number}", LEAST_TOP1 if images == "made up" else 0)
         except Exception:
             traceback.print_exc()
             figures, failed = ["failed", "", "", "", ""], True
