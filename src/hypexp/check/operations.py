@@ -23,11 +23,17 @@ PASSES = (
     Pass("attack"),
 )
 # None is a multiple of a vector's or a tile's size, so that every kernel works through a remainder.
-IMAGES, SIZE, WIDTH, CLASSES = 7, 9, 12, 10
+IMAGES, SIZE, WIDTH, WIDE, CLASSES = 7, 9, 12, 20, 10
 
 
 def _pooled(head: nn.Module) -> nn.Module:
     return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), head)
+
+
+def _wide_block(c: Curvature) -> nn.Module:
+    """Return a block on channels-last maps, which on the CPU has kernels and a convolution of its own."""
+    first = nn.Conv2d(WIDTH, WIDE, 3).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(first, PoincareResidualBlock(WIDE, WIDE, c=c, norm="tangent"))
 
 
 OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
@@ -36,6 +42,8 @@ OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
     "midpoint norm": lambda c: PoincareBatchNorm2d(WIDTH, c=c),
     "Fréchet norm": lambda c: PoincareBatchNorm2d(WIDTH, c=c, method="frechet"),
     "residual block": lambda c: PoincareResidualBlock(WIDTH, WIDTH, stride=2, c=c),
+    "tangent norm": lambda c: PoincareResidualBlock(WIDTH, WIDTH, stride=2, c=c, norm="tangent"),
+    "wide block": _wide_block,
     "Ganea head": lambda c: _pooled(GaneaHead(WIDTH, CLASSES, c, 3.0, riemannian_gradient=True)),
     "HNN++ head": lambda c: _pooled(HNNPPHead(WIDTH, CLASSES, c)),
     "Lorentz head": lambda c: _pooled(LorentzHead(WIDTH, CLASSES, c)),

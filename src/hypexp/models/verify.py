@@ -1,18 +1,22 @@
 """Checks the fast kernels against the plain backend, on every path that a job's model will take."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
+from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from hypexp.config.job import SavedRunConfig
 from hypexp.config.train import TrainConfig
 from hypexp.data.interface import Images
 from hypexp.errors import UserError
-from hypexp.kernels.backend import use_kernels, uses_triton
+from hypexp.kernels.backend import chosen_backend, use_kernels, uses_triton
 from hypexp.kernels.launch import precompile
 from hypexp.kernels.parity import Deviation, compare_backends, run_call
 from hypexp.kernels.recording import Call, recorded_calls
@@ -20,7 +24,7 @@ from hypexp.models.classifier import Classifier
 from hypexp.models.modes import refresh_statistics, use_statistics
 from hypexp.nn.curvature import Curvature
 
-MAX_IMAGES = 32
+MAX_IMAGES, MAX_CPU_IMAGES = 32, 4
 REMEDY = "Pass kernels=torch to run without them."
 
 
@@ -57,12 +61,48 @@ def passes_of(config: TrainConfig | SavedRunConfig, device: torch.device) -> lis
 def verify_on_first_batch(
     model: Classifier, images: Images, batch_size: int, config: TrainConfig | SavedRunConfig
 ) -> None:
-    """Check Triton's kernels on the job's own images, since no test has seen this GPU."""
-    if any(isinstance(module, Curvature) for module in model.modules()) and uses_triton(model.mean.device):
+    """Check the kernels on the job's own images, where `verify_where_untested` finds that necessary."""
+
+    def first_pixels(most: int) -> Tensor:
         # Half a batch, since the check works in float64.
-        count = min(max(2, batch_size // 2), MAX_IMAGES, len(images))
-        pixels, _ = next(images.batches(count, torch.arange(count)))
-        verify_kernels(model, pixels, passes_of(config, pixels.device))
+        count = min(max(2, batch_size // 2), most, len(images))
+        return next(images.batches(count, torch.arange(count)))[0]
+
+    verify_where_untested(model, first_pixels, passes_of(config, model.mean.device))
+
+
+def verify_where_untested(
+    model: Classifier, first_pixels: Callable[[int], Tensor], passes: Sequence[Pass]
+) -> None:
+    """Check Triton's kernels in every job, and the CPU's once for each processor, kind of model and pass.
+
+    A module that calls CPU kernels says so with `has_cpu_kernels = True`, and marks their entry point as
+    `recordable`. `first_pixels` returns at most so many of the job's images.
+    """
+    backend, modules = chosen_backend(model.mean.device), list(model.modules())
+    if backend == "triton" and any(isinstance(module, Curvature) for module in modules):
+        verify_kernels(model, first_pixels(MAX_IMAGES), passes)
+    if backend == "cpu" and any(getattr(module, "has_cpu_kernels", False) for module in modules):
+        stamps = {path: _stamp(modules, path) for path in passes}
+        untested = [path for path in passes if not os.path.exists(stamps[path])]
+        if untested:
+            # The job must draw the same random numbers whether or not it is the one that checks.
+            with torch.random.fork_rng(devices=[]):
+                verify_kernels(model, first_pixels(MAX_CPU_IMAGES), untested)
+        for path in untested:
+            # The compiler has already pointed out a cache that cannot be written.
+            with suppress(OSError):
+                stamps[path].touch()
+
+
+def _stamp(modules: list[nn.Module], path: Pass) -> Path:
+    """Return the file whose presence says that this processor has passed the check of such a model."""
+    from hypexp.kernels.simd.compiler import cached_path  # Only the CPU backend needs the compiler.
+
+    kinds = sorted({type(module).__qualname__ for module in modules})
+    # Wide layers run other kernels than narrow ones.
+    widest = max(getattr(module, "out_channels", 0) for module in modules)
+    return cached_path("checked", f"{version('hypexp')} {torch.__version__} {kinds} {widest} {path}", "")
 
 
 def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> None:
@@ -78,9 +118,17 @@ def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> 
 
 def measure_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> list[Disagreement]:
     """Compare every call of a fused operation in these passes with the plain backend in float64."""
-    with torch.random.fork_rng(devices=[pixels.device] if pixels.is_cuda else []):
-        calls = [(path, call) for path in passes for call in _calls(model, pixels, path)]
+
+    def record(backend: str) -> list[tuple[Pass, Call]]:
+        with torch.random.fork_rng(devices=[pixels.device] if pixels.is_cuda else []), use_kernels(backend):
+            return [(path, call) for path in passes for call in _calls(model, pixels, path)]
+
+    # If this fails, the fault is the model's own.
+    calls = record("torch")
     with _explaining_failures():
+        if chosen_backend(pixels.device) == "cpu":
+            # The CPU kernels hand each other layouts and precisions that the plain backend does not.
+            calls = list({(path, _describe(call)): (path, call) for path, call in record("cpu")}.values())
         if pixels.is_cuda and uses_triton(pixels.device):
             precompile(lambda: _run_all(call for _, call in calls))
         return [
@@ -95,20 +143,28 @@ def _calls(original: nn.Module, pixels: Tensor, path: Pass) -> list[Call]:
     if path.precision == "float64":
         model, pixels = model.double(), pixels.double()
     half = getattr(torch, path.precision) if path.precision.endswith("16") else None
-    with use_kernels("torch"):
-        if original.training and path.purpose != "training":
-            refresh_statistics(model, [pixels])  # A new model's, 0 and 1, would hide a kernel's mistakes.
-        model.train(path.purpose == "training")
-        if path.purpose == "attack":
-            model.requires_grad_(False)
-        with (
-            use_statistics(model, path.statistics),
-            torch.set_grad_enabled(path.purpose != "evaluation"),
-            torch.autocast(pixels.device.type, half, enabled=half is not None),
-            recorded_calls() as calls,
-        ):
-            model(pixels.detach().requires_grad_(path.purpose == "attack"))
+    if original.training and path.purpose != "training":
+        refresh_statistics(model, [pixels])  # A new model's, 0 and 1, would hide a kernel's mistakes.
+    model.train(path.purpose == "training")
+    if path.purpose == "attack":
+        model.requires_grad_(False)
+    with (
+        use_statistics(model, path.statistics),
+        torch.set_grad_enabled(path.purpose != "evaluation"),
+        torch.autocast(pixels.device.type, half, enabled=half is not None),
+        recorded_calls() as calls,
+    ):
+        model(pixels.detach().requires_grad_(path.purpose == "attack"))
     return calls
+
+
+def _describe(call: Call) -> str:
+    """Describe a call but for its numbers, so that a layer that repeats is checked once."""
+
+    def describe(tensor: Tensor) -> str:
+        return f"{tensor.shape} {tensor.stride()} {tensor.dtype} {tensor.requires_grad}"
+
+    return f"{call.operation.__name__} {tree_map_only(Tensor, describe, call.arguments)}"
 
 
 def _run_all(calls: Iterable[Call]) -> None:

@@ -43,6 +43,7 @@ _NO_CONVOLUTION, _NO_NORM = ConvolutionStage(), NormStage()
 class PoincareModule(nn.Module):
     """A layer on the ball of curvature −c, whose points stay within `max_theta`/√c of the origin."""
 
+    has_cpu_kernels = True
     # Whether the output may have autocast's dtype, as that of `nn.Conv2d` has, where that saves time.
     rounds_output = False
 

@@ -45,11 +45,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("hypexp") / "kernels")
 
 
+def cached_path(name: str, content: str, suffix: str) -> Path:
+    """Return the cache's file for something that holds only for this `content`, compiler and processor."""
+    identity = f"{llvmlite.__version__} {llvm.get_process_triple()} {processor()}\n{content}"
+    return cache_folder() / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}{suffix}"
+
+
 def load_function(ir: str, name: str) -> int:
     """Return the address of the function `name` that `ir` defines."""
     with _lock:
-        identity = f"{llvmlite.__version__} {llvm.get_process_triple()} {processor()}\n{ir}"
-        path = cache_folder() / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.o"
+        path = cached_path(name, ir, ".o")
         code = _read(path)
         if code is None:
             _announce("Compiling the CPU kernels for this machine. They are cached for later runs.")
