@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,8 +83,9 @@ def verify_where_untested(
     if backend == "triton" and any(isinstance(module, Curvature) for module in modules):
         verify_kernels(model, first_pixels(MAX_IMAGES), passes)
     if backend == "cpu" and any(getattr(module, "has_cpu_kernels", False) for module in modules):
-        stamps = {path: _stamp(modules, path) for path in passes}
-        untested = [path for path in passes if not os.path.exists(stamps[path])]
+        stamps = {path: _stamp(model, path) for path in passes}
+        # Unlike Path.exists, this does not raise for a cache that cannot be read.
+        untested = [path for path in passes if not os.path.exists(stamps[path])]  # noqa: PTH110
         if untested:
             # The job must draw the same random numbers whether or not it is the one that checks.
             with torch.random.fork_rng(devices=[]):
@@ -95,14 +96,17 @@ def verify_where_untested(
                 stamps[path].touch()
 
 
-def _stamp(modules: list[nn.Module], path: Pass) -> Path:
+def _stamp(model: nn.Module, path: Pass) -> Path:
     """Return the file whose presence says that this processor has passed the check of such a model."""
     from hypexp.kernels.simd.compiler import cached_path  # Only the CPU backend needs the compiler.
 
-    kinds = sorted({type(module).__qualname__ for module in modules})
+    kinds = sorted({type(module).__qualname__ for module in model.modules()})
     # Wide layers run other kernels than narrow ones.
-    widest = max(getattr(module, "out_channels", 0) for module in modules)
-    return cached_path("checked", f"{version('hypexp')} {torch.__version__} {kinds} {widest} {path}", "")
+    widest = max((len(weight) for weight in model.parameters() if weight.dim() == 4), default=0)
+    release = None
+    with suppress(metadata.PackageNotFoundError):
+        release = metadata.version("hypexp")
+    return cached_path("checked", f"{release} {torch.__version__} {kinds} {widest} {path}", "")
 
 
 def verify_kernels(model: nn.Module, pixels: Tensor, passes: Sequence[Pass]) -> None:
