@@ -25,10 +25,9 @@ from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.unlabelled import find_images
 from hypexp.errors import DIVERGED, UserError
 from hypexp.evaluation.ood.scoring import Scorer
-from hypexp.kernels.backend import uses_triton
 from hypexp.models import gradcam
 from hypexp.models.classifier import Classifier
-from hypexp.models.verify import MAX_IMAGES, Pass, verify_kernels
+from hypexp.models.verify import MAX_IMAGES, Pass, verify_where_untested
 from hypexp.runs import prediction_files as files
 from hypexp.runs.image_table import text_cells
 from hypexp.runs.job import Job
@@ -113,9 +112,8 @@ class _Labeller:
         self.scorer = Scorer(model, settings, len(first.indices))
         self.scorer.fit(None, config.seed)
         pixels = to_pixels(first.images[:MAX_IMAGES].to(model.mean.device))
-        if uses_triton(pixels.device):
-            passes = [Pass("evaluation"), Pass("attack")] if config.gradcam else [Pass("evaluation")]
-            verify_kernels(model, pixels, passes)
+        passes = [Pass("evaluation"), Pass("attack")] if config.gradcam else [Pass("evaluation")]
+        verify_where_untested(model, lambda most: pixels[:most], passes)
         self.feature_map = gradcam.last_feature_map(model, pixels) if config.gradcam else None
 
     @torch.no_grad()

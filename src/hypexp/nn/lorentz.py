@@ -20,6 +20,8 @@ class LorentzConv2d(nn.Conv2d):
     Zero padding is the origin.
     """
 
+    has_cpu_kernels = True
+
     def __init__(
         self,
         in_channels: int,

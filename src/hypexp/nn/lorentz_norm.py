@@ -17,6 +17,7 @@ class LorentzBatchNorm2d(nn.Module):
     mean distance. Where they are None, evaluation too uses the batch's statistics.
     """
 
+    has_cpu_kernels = True
     running_mean: Tensor | None
     running_var: Tensor | None
 

@@ -36,6 +36,8 @@ Widths = Annotated[tuple[int, ...], _check_widths]
 class Activation(nn.Module):
     """Max-pool if asked, batch norm without a learned scale, and GELU, times `gain`."""
 
+    has_cpu_kernels = True
+
     def __init__(self, channels: int, pool: bool, gain: float) -> None:
         super().__init__()
         self.pool, self.gain = pool, gain
