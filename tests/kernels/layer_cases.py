@@ -39,6 +39,9 @@ TANGENT_CHAINS = {
     },
 }
 TANGENT_BLOCK = TANGENT_CHAINS["tangent block's second half"]
+# Its channels fill no whole number of registers, and its pixels no whole number of tiles.
+WIDE = {"shape": (3, 19, 7, 5), "channels_last": True}
+WIDE_TANGENT_BLOCK = TANGENT_BLOCK | WIDE
 BLOCK = CHAINS["block's second half"]
 
 
@@ -57,6 +60,7 @@ def layer_inputs(
     length=0.8,
     c=0.7,
     dtype=torch.float64,
+    channels_last=False,
     **options,
 ):
     """Tangent vectors of about this `length`, and parameters that are not special in any way."""
@@ -82,6 +86,8 @@ def layer_inputs(
         "max_theta": 6.21,
     } | options
     tensors = {"inputs": normal(*shape, norm=length, over=shape[1]), "c": number(c)}
+    if channels_last:
+        tensors["inputs"].data = tensors["inputs"].data.contiguous(memory_format=torch.channels_last)
     if kernel:
         tensors["weight"] = normal(
             channels, shape[1], *kernel, norm=0.5, over=shape[1] * kernel[0] * kernel[1]

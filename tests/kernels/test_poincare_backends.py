@@ -16,7 +16,15 @@ from tests.kernels.harness import (
     recorded_cpu_kernels,
     relative_error,
 )
-from tests.kernels.layer_cases import BLOCK, CHAINS, EDGES, FAR_OUT, layer_inputs, run_layer
+from tests.kernels.layer_cases import (
+    BLOCK,
+    CHAINS,
+    EDGES,
+    FAR_OUT,
+    WIDE_TANGENT_BLOCK,
+    layer_inputs,
+    run_layer,
+)
 
 TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
 SLOW_TRITON = pytest.param("triton", marks=pytest.mark.slow)
@@ -99,7 +107,9 @@ def test_channels_last_filters_without_offsets(kernels):
 
 @all_backends
 def test_bfloat16_convolutions_leave_the_geometry_in_float32(kernels):
-    inputs = layer_inputs(dtype=torch.float32, convolution_dtype=torch.bfloat16, **BLOCK | {"relu": False})
+    # The CPU backend rounds only where PyTorch convolves for it, which it does at this stride.
+    case = BLOCK | {"relu": False, "stride": [3, 1]}
+    inputs = layer_inputs(dtype=torch.float32, convolution_dtype=torch.bfloat16, **case)
     actual = outputs_and_gradients(run_layer, inputs, kernels)
     expected = outputs_and_gradients(run_layer, inputs, "torch", torch.float64)
     assert {tensor.dtype for tensor in actual.values()} == {torch.float32}
@@ -157,13 +167,19 @@ def test_a_second_derivative_is_refused_with_a_remedy(kernels):
 @fast_backends
 @pytest.mark.parametrize(
     "case",
-    [CHAINS["residual"], BLOCK, CHAINS["evaluated block"], BLOCK | {"shape": (3, 2, 1, 1), "kernel": (1, 1)}],
-    ids=["residual", "block", "evaluated block", "single pixels"],
+    [
+        CHAINS["residual"],
+        BLOCK,
+        CHAINS["evaluated block"],
+        BLOCK | {"shape": (3, 2, 1, 1), "kernel": (1, 1)},
+        WIDE_TANGENT_BLOCK,
+    ],
+    ids=["residual", "block", "evaluated block", "single pixels", "wide tangent block"],
 )
 def test_the_compiler_is_told_the_true_shapes_and_strides(kernels, case):
     tensors = layer_inputs(dtype=torch.float32, **case)
     options = Options(**tensors.pop("options") | {"convolution_dtype": torch.bfloat16})
-    layouts = {4: torch.channels_last if kernels == "triton" else torch.contiguous_format}
+    layouts = {4: operation._layout(Operands(**tensors), options, kernels)}
     tensors = {
         name: tensor.detach().to(
             device_of(kernels), memory_format=layouts.get(tensor.dim(), torch.preserve_format)

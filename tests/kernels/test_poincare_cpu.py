@@ -8,10 +8,27 @@ import pytest
 import torch
 from llvmlite import binding as llvm
 
+from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.poincare.cpu import chain
 from hypexp.kernels.simd import compiler, direct, launch
-from tests.kernels.harness import assert_backends_agree, outputs_and_gradients, recorded_cpu_kernels
-from tests.kernels.layer_cases import BLOCK, CHAINS, layer_inputs, run_layer
+from hypexp.models import PoincareResNet
+from hypexp.nn import Curvature, PoincareConv2d, PoincareResidualBlock
+from tests.kernels.harness import (
+    assert_backends_agree,
+    outputs_and_gradients,
+    recorded_cpu_kernels,
+    relative_error,
+)
+from tests.kernels.layer_cases import (
+    BLOCK,
+    CHAINS,
+    TANGENT_BLOCK,
+    TANGENT_CHAINS,
+    WIDE,
+    WIDE_TANGENT_BLOCK,
+    layer_inputs,
+    run_layer,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -40,9 +57,133 @@ def test_random_geometries(seed, own, monkeypatch):
     assert ("convolve" in compiled) == own
 
 
-@pytest.mark.parametrize("stages", ["block's second half", "frechet block", "norm"])
-def test_the_thread_count_changes_no_bit(stages):
-    inputs, results = layer_inputs((37, 5, 9, 11), dtype=torch.float32, **CHAINS[stages]), []
+@pytest.mark.parametrize("seed", range(20))
+def test_random_channels_last_geometries(seed):
+    draw = random.Random(seed).randint
+    kernel, dilation = (draw(1, 3), draw(1, 3)), [draw(1, 2), draw(1, 2)]
+    sides = [(size - 1) * spacing + draw(4, 12) for size, spacing in zip(kernel, dilation, strict=True)]
+    geometry = {"stride": [draw(1, 3), draw(1, 3)], "padding": [draw(0, 2), draw(0, 2)], "dilation": dilation}
+    case = WIDE_TANGENT_BLOCK | {"shape": (draw(2, 12), draw(2, 20), *sides), "kernel": kernel}
+    inputs = layer_inputs(channels=draw(17, 33), **case, **geometry)
+    assert_backends_agree(run_layer, inputs, 1e-9, "cpu")
+    assert run_layer(**inputs)[0].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("chain", TANGENT_CHAINS)
+@pytest.mark.parametrize(
+    ("layout", "dtype", "tolerance"),
+    [({}, torch.float64, 1e-9), ({}, torch.float32, 1e-4), (WIDE, torch.float32, 1e-4)],
+    ids=["float64", "float32", "channels last"],
+)
+def test_the_tangent_norm(chain, layout, dtype, tolerance):
+    inputs = layer_inputs(dtype=dtype, **TANGENT_CHAINS[chain], **layout)
+    assert_backends_agree(run_layer, inputs, tolerance, "cpu")
+
+
+@pytest.mark.parametrize("edge", [{"max_theta": 1.0}, {"length": 3.0}, {"c": 1e-3}], ids=str)
+@pytest.mark.parametrize("layout", [{}, WIDE], ids=["contiguous", "channels last"])
+def test_the_tangent_norm_at_the_edges(edge, layout):
+    assert_backends_agree(run_layer, layer_inputs(**TANGENT_BLOCK, **edge, **layout), 1e-8, "cpu")
+
+
+def test_the_tangent_norm_finds_a_small_variance_beside_a_large_mean():
+    inputs = layer_inputs((8, 3, 16, 16), dtype=torch.float32, length=1e-3, **TANGENT_BLOCK)
+    inputs["offset"].data[:] = 0.5
+    expected = outputs_and_gradients(run_layer, inputs, "torch", torch.float64)["output 1"]
+    assert (expected[0].square() / expected[1]).min() > 1e5
+    assert relative_error(run_layer(**inputs)[1][1], expected[1]) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "chain",
+    ["convolution", "residual", pytest.param("frechet block", marks=pytest.mark.slow), "block's second half"],
+)
+def test_the_other_chains_on_channels_last_maps(chain):
+    assert_backends_agree(run_layer, layer_inputs(dtype=torch.float32, **CHAINS[chain], **WIDE), 1e-4, "cpu")
+
+
+@pytest.mark.parametrize("shape", [(70, 19, 1, 1), (1, 19, 1, 2), (0, 19, 3, 3)], ids=str)
+def test_the_smallest_channels_last_maps(shape):
+    inputs = layer_inputs(shape, kernel=(3, 3), channels_last=True, dtype=torch.float32)
+    assert_backends_agree(run_layer, inputs, 1e-4, "cpu")
+
+
+def test_a_nan_in_a_channels_last_map_stays_in_its_patches():
+    inputs = layer_inputs(kernel=(3, 3), dtype=torch.float32, **WIDE)
+    inputs["inputs"].data[-1, 0, -1, -1] = torch.nan
+    expected = torch.zeros(3, 19, 7, 5, dtype=torch.bool)
+    expected[-1, :, -2:, -2:] = True
+    assert torch.equal(run_layer(**inputs)[0].isnan(), expected)
+
+
+def assert_bfloat16_maps_agree():
+    """Check a lone convolution that reads and writes bfloat16, against float64 on the same numbers."""
+    rounding = {"convolution_dtype": torch.bfloat16, "output_dtype": torch.bfloat16}
+    inputs = layer_inputs(kernel=(3, 3), dtype=torch.float32, **WIDE, **rounding) | {"offset": None}
+    inputs |= {"inputs": inputs["inputs"].bfloat16(), "c": inputs["c"].detach()}
+    assert_backends_agree(run_layer, inputs, 8e-3, "cpu")
+    return outputs_and_gradients(run_layer, inputs, "cpu")
+
+
+def test_bfloat16_maps_keep_their_precision_and_layout():
+    results = assert_bfloat16_maps_agree()
+    for name in ("output", "grad inputs"):
+        assert results[name].dtype == torch.bfloat16
+        assert results[name].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize(
+    ("rounds_output", "learn_c", "expected"),
+    [(False, False, torch.float32), (True, False, torch.bfloat16), (True, True, torch.float32)],
+)
+def test_an_output_is_rounded_only_if_allowed_and_c_is_fixed(rounds_output, learn_c, expected):
+    layer = PoincareConv2d(19, 19, 3, bias=False, c=Curvature(0.1, learn_c))
+    layer.rounds_output = rounds_output
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(torch.rand(2, 19, 4, 4).to(memory_format=torch.channels_last)).dtype == expected
+
+
+def test_a_narrow_block_computes_the_same_under_autocast():
+    block, images = PoincareResidualBlock(3, 3, norm="tangent"), torch.rand(2, 3, 4, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        under_autocast = block(images)
+    assert torch.equal(under_autocast, block(images))
+
+
+@pytest.mark.parametrize("learn_c", [False, True])
+def test_an_output_may_be_changed_in_place(learn_c):
+    layer, images = PoincareConv2d(3, 3, 3, c=Curvature(0.5, learn_c)), torch.rand(2, 3, 4, 4)
+    expected = torch.autograd.grad((2 * layer(images)).sum(), list(layer.parameters()))
+    actual = torch.autograd.grad(layer(images).mul_(2).sum(), list(layer.parameters()))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_network_that_changes_layout_on_the_way_matches_the_plain_backend():
+    images, results = torch.rand(3, 3, 8, 8, dtype=torch.float64), {}
+    for backend in ("cpu", "torch"):
+        torch.manual_seed(0)
+        model = PoincareResNet(3, (4, 33, 34), 8, norm="tangent", learn_c=True).double()
+        with use_kernels(backend), recorded_cpu_kernels() as compiled:
+            logits = model(images)
+            gradients = torch.autograd.grad(logits.square().sum(), list(model.parameters()))
+        assert ({"convolve", "add_radial"} <= set(compiled)) == (backend == "cpu")
+        results[backend] = logits, gradients, model.state_dict()
+    torch.testing.assert_close(results["cpu"], results["torch"])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        BLOCK,
+        CHAINS["frechet block"],
+        CHAINS["norm"],
+        TANGENT_BLOCK,
+        CHAINS["norm"] | WIDE | {"shape": (37, 19, 9, 11)},
+    ],
+    ids=["block", "frechet block", "norm", "tangent block", "channels-last norm"],
+)
+def test_the_thread_count_changes_no_bit(case):
+    inputs, results = layer_inputs(dtype=torch.float32, **{"shape": (37, 5, 9, 11)} | case), []
     inputs["c"].requires_grad_(False)
     try:
         for threads in (1, 3, 3):
@@ -59,7 +200,7 @@ def test_in_bfloat16_the_gradient_of_a_small_c_is_as_accurate_as_the_plain_backe
     errors = {"cpu": 0.0, "torch": 0.0}
     for side in range(4, 12):
         shape, bfloat16 = (4, 3, side, 5), {"convolution_dtype": torch.bfloat16}
-        inputs = layer_inputs(shape, 4, (3, 3), c=1e-3, dtype=torch.float32, **bfloat16)
+        inputs = layer_inputs(shape, 17, (3, 3), channels_last=True, c=1e-3, dtype=torch.float32, **bfloat16)
         exact = outputs_and_gradients(run_layer, inputs, "torch", torch.float64)["grad c"]
         for backend in errors:
             errors[backend] += abs(outputs_and_gradients(run_layer, inputs, backend)["grad c"] - exact).item()
@@ -94,8 +235,10 @@ def test_processors_with_narrower_registers(name, feature, monkeypatch):
         for cache in caches:
             cache.cache_clear()
         for dtype, tolerance in ((torch.float32, 1e-4), (torch.float64, 1e-9)):
-            inputs = layer_inputs((3, 5, 9, 7), 6, dtype=dtype, stride=[2, 2], **BLOCK)
-            assert_backends_agree(run_layer, inputs, tolerance, "cpu")
+            narrow = {"shape": (3, 5, 9, 7), "channels": 6}
+            for case in (BLOCK | narrow | {"stride": [2, 2]}, TANGENT_BLOCK | narrow, WIDE_TANGENT_BLOCK):
+                assert_backends_agree(run_layer, layer_inputs(dtype=dtype, **case), tolerance, "cpu")
+        assert_bfloat16_maps_agree()
     finally:
         for cache in caches:
             cache.cache_clear()

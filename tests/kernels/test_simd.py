@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from hypexp.kernels.simd import compiler
-from hypexp.kernels.simd.functions import hyperbolic_angle, sinh_and_versine
+from hypexp.kernels.simd.functions import asinh, hyperbolic_angle, sinh_and_cosh, sinh_and_versine
 from hypexp.kernels.simd.launch import Buffer, Pipeline, bind
 from hypexp.kernels.simd.tracing import loop
 
@@ -38,6 +38,30 @@ def test_elementary_functions_are_right_to_a_few_roundings_and_keep_a_nan(dtype)
     expected = torch.stack([exact.sinh(), 2 * (exact / 2).sinh() ** 2, exact])
     rounding = torch.finfo(dtype).eps
     torch.testing.assert_close(results.double(), expected, rtol=4 * rounding, atol=0, equal_nan=True)
+
+
+def signed(x, results, count):
+    for place in loop(count, step=LANES):
+        values = (x + place).load(LANES)
+        for row, value in enumerate([*sinh_and_cosh(values), asinh(values)]):
+            (results + (count * row + place)).store(value)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("mixed", [False, True], ids=["sorted", "small beside large"])
+def test_the_polynomials_for_small_numbers_are_as_accurate_as_the_general_formulas(dtype, mixed):
+    sizes = torch.cat([torch.logspace(-12, math.log10(79), 500 * LANES), torch.linspace(0, 3, 500 * LANES)])
+    x = torch.cat([sizes, -sizes]).to(dtype)
+    x[0] = math.nan
+    if mixed:
+        x = x[torch.randperm(len(x))]
+    tensors = {"x": x, "results": x.new_empty(3, len(x))}
+    Pipeline([bind(signed, **{name: Buffer(name, dtype) for name in tensors}, count=len(x))], dtype)(tensors)
+    expected = torch.stack([x.double().sinh(), x.double().cosh(), x.double().asinh()])
+    rounding = torch.finfo(dtype).eps
+    torch.testing.assert_close(
+        tensors["results"].double(), expected, rtol=4 * rounding, atol=0, equal_nan=True
+    )
 
 
 def test_a_branch_on_a_traced_value_is_refused():

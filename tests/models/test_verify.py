@@ -11,7 +11,9 @@ from hypexp.errors import UserError
 from hypexp.kernels import parity
 from hypexp.kernels.backend import chosen_backend, use_kernels
 from hypexp.kernels.head import triton
+from hypexp.kernels.poincare.cpu import chain
 from hypexp.kernels.recording import Call
+from hypexp.kernels.simd import compiler
 from hypexp.models import PoincareResNet, verify
 from hypexp.models.verify import Pass, verify_kernels
 from hypexp.nn import Curvature, GaneaHead, PoincareConv2d, PoincareResidualBlock
@@ -74,6 +76,74 @@ def test_a_faulty_kernel_stops_the_run(fault, phrase, monkeypatch):
     monkeypatch.setattr(triton, "logits", lambda *args: fault(logits(*args)))
     with pytest.raises(UserError, match=f"{phrase}.*\n.*kernels=torch"):
         check(hybrid(), [Pass("training"), Pass("evaluation")])
+
+
+@pytest.fixture
+def cpu_checks(tmp_path, monkeypatch):
+    """The passes that jobs check on the CPU, with stamps that start afresh."""
+    cached_path, checked = compiler.cached_path, []
+
+    def path_with_own_stamps(name, content, suffix):
+        path = cached_path(name, content, suffix)
+        return tmp_path / path.name if name == "checked" else path
+
+    def noting(model, pixels, passes):
+        checked.extend(path.purpose for path in passes)
+        verify_kernels(model, pixels, passes)
+
+    monkeypatch.setattr(compiler, "cached_path", path_with_own_stamps)
+    monkeypatch.setattr(verify, "verify_kernels", noting)
+    return checked
+
+
+def start_job(*purposes):
+    model = PoincareResNet(3, (2, 2, 2), 8, norm="tangent")
+    verify.verify_where_untested(model, lambda most: torch.rand(most, 3, 4, 4), [*map(Pass, purposes)])
+    return torch.rand(())
+
+
+def test_cpu_kernels_are_checked_once_for_each_pass_and_processor(cpu_checks, monkeypatch):
+    draws = []
+    for purposes in (["evaluation"], ["evaluation"], ["evaluation", "training"]):
+        torch.manual_seed(0)
+        draws.append(start_job(*purposes))
+    assert cpu_checks == ["evaluation", "training"]
+    assert draws[0] == draws[1] == draws[2]
+    other = compiler.processor()._replace(name="another")
+    monkeypatch.setattr(compiler, "processor", lambda: other)
+    start_job("evaluation")
+    assert cpu_checks == ["evaluation", "training", "evaluation"]
+
+
+def test_wrong_cpu_kernels_stop_every_job_but_those_on_the_plain_backend(cpu_checks, monkeypatch):
+    def wrong(*arguments, forward=chain.forward):
+        output, *rest = forward(*arguments)
+        return 1.01 * output, *rest
+
+    monkeypatch.setattr(chain, "forward", wrong)
+    for _ in range(2):
+        with pytest.raises(UserError, match=r"in the output.*\n.*kernels=torch"):
+            start_job("evaluation")
+    with use_kernels("torch"):
+        start_job("evaluation")
+    assert len(cpu_checks) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "checks"),
+    [
+        ("model=poincare_resnet model.depth=8 model.widths=[2,17,33] precision=bfloat16", True),
+        ("model=lorentz_resnet model.depth=8 model.widths=[2,2,3]", True),
+        ("model=clipped_hnn backbone=airbench model.widths=[8,8,8] precision=bfloat16", True),
+        ("model=clipped_hnn", False),
+    ],
+)
+def test_a_job_checks_the_cpu_kernels_that_its_model_has(settings, checks, cpu_checks, tmp_path):
+    words = (*settings.split(), "epochs=1", "dataset.limit=20", "report=false", "device=cpu")
+    result = run_cli("train", *words, folder=tmp_path / "run")
+    assert result.code == 0, result.out
+    assert ("training" in cpu_checks) == checks
 
 
 def worst(operation, inputs):
