@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
 
@@ -88,10 +89,14 @@ def _keeps_output(c: Tensor, backend: str) -> bool:
     return backend != "cpu" or c.requires_grad
 
 
-def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]:
+@cache
+def _fast_backend(name: str) -> FastBackend:
     # Each backend imports its compiler, which may be absent where the other backend runs.
-    backend = cast(FastBackend, import_module(f"hypexp.kernels.poincare.{arguments[-1]}.chain"))
-    return backend, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
+    return cast(FastBackend, import_module(f"hypexp.kernels.poincare.{name}.chain"))
+
+
+def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]:
+    return _fast_backend(arguments[-1]), Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 
 def _own_precision(tensor: Tensor) -> AbstractContextManager[Any]:

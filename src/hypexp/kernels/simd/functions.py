@@ -20,8 +20,9 @@ from hypexp.kernels.simd.tracing import (
 _MANTISSA_BITS = {"float": 23, "double": 52}
 # ln 2 in two parts, of which the first times any exponent is exact in float32.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.121944400546905827679e-4
-# Up to these sizes, short polynomials give asinh, and sinh and cosh, to float32's last bit or two.
-_SMALL_SINH, _SMALL_ANGLE = 1.0, 2.0
+# Up to each of these sizes, a polynomial of so many terms is right to float32's last bit or two.
+_ASINH_TERMS = ((0.5, 4), (1.0, 8))
+_SINH_TERMS = ((0.75, 3), (2.0, 5))
 
 
 def epsilon() -> float:
@@ -96,46 +97,54 @@ def _even_series(
 
 
 def _by_size(
-    squares: Value, bound: float, small: Callable[[], list[Value]], general: Callable[[], list[Value]]
+    squares: Value,
+    tiers: Sequence[tuple[float, int]],
+    polynomials: Callable[[float, int], list[Value]],
+    general: Callable[[], list[Value]],
 ) -> list[Value]:
-    """Return the results of `small` if all lanes are within the bound and float32, and else of `general`.
+    """Return the `polynomials` of the first (bound, terms) that holds all lanes, or else use `general`.
 
     Most of a network's numbers are small, and the general formulas take three times as long.
     """
-    if squares.type.element != "float":
+    if not tiers or squares.type.element != "float":
         return general()
-    return either(in_every_lane(squares < bound**2), small, general)
+    (bound, terms), *larger = tiers
+    return either(
+        in_every_lane(squares < bound**2),
+        lambda: polynomials(bound, terms),
+        lambda: _by_size(squares, larger, polynomials, general),
+    )
 
 
 def sinh_and_cosh(x: Value) -> tuple[Value, Value]:
     """Return sinh x and cosh x for any x. Past ±80 they stay as they are there."""
     squares = x * x
 
-    def small() -> list[Value]:
-        odd = _polynomial(squares, _even_series(np.sinh, True, _SMALL_ANGLE, 5))
-        even = _polynomial(squares, _even_series(np.cosh, False, _SMALL_ANGLE, 5))
+    def polynomials(bound: float, terms: int) -> list[Value]:
+        odd = _polynomial(squares, _even_series(np.sinh, True, bound, terms))
+        even = _polynomial(squares, _even_series(np.cosh, False, bound, terms))
         return [x + x * squares * odd, squares * even + 1]
 
     def general() -> list[Value]:
         sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
         return [copysign(sinh, x), versine + 1]
 
-    sinh, cosh = _by_size(squares, _SMALL_ANGLE, small, general)
+    sinh, cosh = _by_size(squares, _SINH_TERMS, polynomials, general)
     return sinh, cosh
 
 
 def asinh(x: Value) -> Value:
     squares = x * x
 
-    def small() -> list[Value]:
-        return [x + x * squares * _polynomial(squares, _even_series(np.arcsinh, True, _SMALL_SINH, 8))]
+    def polynomials(bound: float, terms: int) -> list[Value]:
+        return [x + x * squares * _polynomial(squares, _even_series(np.arcsinh, True, bound, terms))]
 
     def general() -> list[Value]:
         # The bound acts only where x² overflows.
         cosh = at_most(sqrt(squares + 1), abs(x) + 1)
         return [copysign(hyperbolic_angle(abs(x), cosh), x)]
 
-    return _by_size(squares, _SMALL_SINH, small, general)[0]
+    return _by_size(squares, _ASINH_TERMS, polynomials, general)[0]
 
 
 def hyperbolic_angle(sinh: Value, cosh: Value) -> Value:

@@ -6,7 +6,7 @@ from hypexp.kernels.poincare.arguments import MIN_FILTER_NORM
 from hypexp.kernels.poincare.cpu.tangents import BallConstants
 from hypexp.kernels.simd.functions import at_least, fold, sinh_and_cosh, sqrt
 from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, Totals, chunk_range
-from hypexp.kernels.simd.tracing import Pointer, Value, Variable, loop, where, zeros
+from hypexp.kernels.simd.tracing import CHUNK, Pointer, Value, Variable, loop, when, where, zeros
 
 
 class FilterTable:
@@ -53,8 +53,11 @@ def filter_gradients(
     totals: Totals,
     grad_weight: Planes,
     grad_offset: Pointer,
+    inputs_scale: Pointer,
 ) -> None:
     """Finish the filters' gradients, from the ordinary convolution's and `epilogue_backward`'s `totals`."""
+    with when(CHUNK < 1):
+        inputs_scale[0] = totals.take(totals.rows - 1)
     for index in _filters(tiles):
         grad_power, grad_negative_sinh = (
             totals.take(row).to(grad_offset.element) for row in (index, index + table.count)
@@ -66,8 +69,3 @@ def filter_gradients(
         radial = where(power > 2 * MIN_FILTER_NORM, (grad_power - along / power) * 4 / power, 0.0)
         for tile in _weights(tiles, index):
             grad_weight.store(tile, 0, grad_weight.load(tile, 0) + weight.load(tile, 0) * radial)
-
-
-def inputs_scale(totals: Totals, into: Pointer) -> None:
-    """The last of the `totals` of `epilogue_backward`."""
-    into[0] = totals.take(totals.rows - 1)

@@ -132,10 +132,10 @@ class Convolution(PixelSource):
             results = {
                 "grad_weight": self.filters.planes("grad_weight"),
                 "grad_offset": plan.buffer("grad_offset"),
+                "inputs_scale": plan.buffer("grad_inputs_scale"),
             }
             last = bind(filters.filter_gradients, **self.per_filter, totals=totals, **results)
-            scale = bind(filters.inputs_scale, totals=totals, into=plan.buffer("grad_inputs_scale"))
-            self.finish += [self.filters.job(last), Pipeline([scale], plan.dtype)]
+            self.finish.append(self.filters.job(last))
         return [first, *kernels]
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
