@@ -1,6 +1,7 @@
 """The kernels in order, and back. They stop for the host only where the batch's statistics are needed.
 
-Besides its input, a layer with a convolution keeps its record: one feature map and three numbers a pixel.
+Besides its input, a layer with a convolution keeps one feature map and up to three numbers a pixel: its
+record, or what that is made from.
 """
 
 from functools import lru_cache
@@ -57,7 +58,7 @@ class _Forward:
         if self.norm:
             self.norm(buffers)
         self.output(buffers)
-        return output, statistics, list(saved.values())
+        return output, statistics, [buffers[name] for name in saved]
 
 
 @lru_cache(KEPT_CASES)
@@ -76,7 +77,6 @@ class _Backward:
             totals=norm.totals if norm else None,
             hessian_rows=plan.planes("hessian_rows") if norm and norm.frechet else None,
         )
-        # exp₀ is quicker to compute again than its record is to keep.
         first = [output] if "record" in layout.saved else [*self.source.forward(), output]
         incoming = Buffer("grad_output", layout.output_dtype)
         if norm and norm.keeps_incoming:

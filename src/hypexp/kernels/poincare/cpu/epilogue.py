@@ -67,13 +67,13 @@ def epilogue_backward(
     grad_linear: FeatureMap,
     multiples: Planes,
     totals: Totals | None,
-    next_record: Planes | None,
+    next_saved: Planes | None,
     next_incoming: Planes | None,
 ) -> None:
     """Turn the points' `gradients` into that of `linear`, and each patch's multiple in its own gradient.
 
     Both may take the place of the `gradients`. `totals` gains the gradient of 2‖z‖, that of −sinh φ over
-    2‖z‖, and last ⟨inputs, their gradient⟩. The next chunk's record and incoming gradient are fetched
+    2‖z‖, and last ⟨inputs, their gradient⟩. The next chunk's saved map and incoming gradient are fetched
     meanwhile, since the kernel before this one would only wait for them.
     """
     for tile in summing(tiles, totals):
@@ -95,7 +95,7 @@ def epilogue_backward(
         grad_exponent = tile.keep(grad_uncapped * cosh)
         asinh_a = tile.keep(elementwise(_exponent, uncapped, excess) * per_channel(filters.inverse_power))
         sums = [] if totals is None else [totals.added(tile, 0, grad_exponent * asinh_a)]
-        fetches = [tile.prefetching(planes) for planes in (next_record, next_incoming) if planes]
+        fetches = [tile.prefetching(planes) for planes in (next_saved, next_incoming) if planes]
         tile.evaluate(grad_exponent, asinh_a, *sums, *fetches)
         a, root = elementwise_pair(sinh_and_cosh, asinh_a)
         grad_a = elementwise(operator.truediv, grad_exponent, root)

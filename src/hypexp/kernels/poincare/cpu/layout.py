@@ -39,6 +39,19 @@ class Case(NamedTuple):
         )
 
 
+def needs_whole_record(operands: Operands, options: Options, layout: torch.memory_format) -> bool:
+    """Tell whether the record goes to memory. Otherwise each chunk's stays in the cache, and is made anew.
+
+    Making it from channels-last products is quicker than writing it and reading it back.
+    """
+    return options.from_batch or (operands.weight is not None and layout != torch.channels_last)
+
+
+def products_dtype(operands: Operands, options: Options) -> torch.dtype:
+    """Return the dtype in which the kernels meet PyTorch's convolution. They cannot convert float16."""
+    return torch.bfloat16 if options.convolution_dtype == torch.bfloat16 else operands.c.dtype
+
+
 def saved_shapes(
     operands: Operands, options: Options, layout: torch.memory_format
 ) -> dict[str, tuple[Sequence[int], torch.dtype]]:
@@ -51,7 +64,12 @@ def saved_shapes(
     record = (batch, ceil_div(pixels, lanes), channels + EXTRA_ROWS, lanes)
     shapes: dict[str, tuple[Sequence[int], torch.dtype]] = {}
     if operands.weight is not None:
-        shapes |= {"record": (record, dtype), "table": ((FilterTable.ROWS, channels), dtype)}
+        shapes["table"] = (FilterTable.ROWS, channels), dtype
+        if needs_whole_record(operands, options, layout):
+            shapes["record"] = record, dtype
+        else:
+            shapes["linear"] = (pixels, channels), products_dtype(operands, options)
+            shapes["patch_squares"] = (batch, pixels), dtype
     if options.tangent_norm:
         shapes["frame"] = (TangentFrame.VECTORS * channels + TangentFrame.SCALARS,), dtype
     elif operands.gamma is not None:
@@ -81,7 +99,11 @@ class MemoryLayout:
             self.narrow = not channels_last and self.geometry.is_narrow()
         images = self.geometry.images_per_chunk() if self.geometry and self.narrow else 0
         self.plan = plan = ChunkPlan(self.shape, self.work, case.threads, images, channels_last)
-        self.record = plan.tiled_planes("record", plan.channels + EXTRA_ROWS)
+        self.whole_record, rows = (
+            needs_whole_record(operands, self.options, case.layout),
+            plan.channels + EXTRA_ROWS,
+        )
+        self.record = plan.tiled_planes("record", rows) if self.whole_record else plan.chunk_planes(rows)
         self.gradients = plan.chunk_planes(plan.channels + 1)
         cap = float(self.options.max_theta)
         self.ball = bind(
@@ -103,7 +125,7 @@ class MemoryLayout:
             if tensor is not None
         }
         buffers |= {"work": self.work.empty(), "sums": self.sums.empty()}
-        if operands.weight is None:
+        if operands.weight is None and self.whole_record:
             buffers["record"] = operands.c.new_empty(self.plan.tiled_shape(self.plan.channels + EXTRA_ROWS))
         return buffers
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hypexp.kernels.poincare.arguments import filter_layout
-from hypexp.kernels.poincare.cpu.layout import MemoryLayout
+from hypexp.kernels.poincare.cpu.layout import MemoryLayout, products_dtype
 from hypexp.kernels.poincare.linear import convolution_gradients
 from hypexp.kernels.simd.box import box_job, pixel_squares
 from hypexp.kernels.simd.direct import Geometry
@@ -43,26 +43,26 @@ class LibraryConvolution:
             geometry.inputs, layout.work, self.plan.threads, channels_last=self.plan.channels_last
         )
         self.inputs = self.inputs_plan.feature_map("inputs", layout.inputs_dtype)
-        # The kernels read and write bfloat16 themselves. PyTorch converts float16 for them.
         self.convolution_dtype = layout.options.convolution_dtype
-        self.dtype = torch.bfloat16 if self.convolution_dtype == torch.bfloat16 else self.plan.dtype
+        self.dtype = products_dtype(layout.operands, layout.options)
 
     def lay_out_forward(self) -> tuple[Bound, Bound]:
         """Lay out the jobs of `forward`, and return the maps that it fills: ⟨p, z⟩ and ‖p‖²."""
         plan, inputs_plan = self.plan, self.inputs_plan
         into = inputs_plan.planes("per_pixel", 1)
-        self.jobs = [
+        self.forward_jobs = [
             inputs_plan.job(bind(pixel_squares, tiles=inputs_plan.tiles, inputs=self.inputs, into=into)),
-            self._box("per_pixel", "per_patch", transposed=False),
+            self._box("per_pixel", "patch_squares", transposed=False),
         ]
-        return plan.feature_map("linear", self.dtype), plan.planes("per_patch", 1)
+        return plan.feature_map("linear", self.dtype), plan.planes("patch_squares", 1)
 
     def forward(self, buffers: dict[str, Tensor]) -> None:
-        self._allocate(buffers)
-        for job in self.jobs:
+        self._allocate(buffers, "patch_squares")
+        for job in self.forward_jobs:
             job(buffers)
         linear = F.conv2d(*self._rounded(buffers, "inputs", "weight"), None, *self.layout.options[:3])
-        buffers["linear"] = self._for_kernels(linear)
+        linear = self._for_kernels(linear)
+        buffers["linear"] = linear.movedim(1, -1).flatten(0, 2) if self.plan.channels_last else linear
 
     def lay_out_backward(self, for_inputs: bool) -> tuple[Bound, Bound]:
         """Lay out the jobs of `backward`, and return what it reads: ⟨p, z⟩'s gradient and the multiples."""
@@ -76,11 +76,14 @@ class LibraryConvolution:
                 multiples=inputs_plan.planes("per_pixel", 1),
                 into=inputs_plan.feature_map("grad_inputs", self.layout.inputs_dtype),
             )
-            self.jobs = [self._box("per_patch", "per_pixel", transposed=True), inputs_plan.job(radial)]
-        return plan.feature_map("grad_linear", self.dtype), plan.planes("per_patch", 1)
+            self.backward_jobs = [
+                self._box("multiples", "per_pixel", transposed=True),
+                inputs_plan.job(radial),
+            ]
+        return plan.feature_map("grad_linear", self.dtype), plan.planes("multiples", 1)
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
-        self._allocate(buffers)
+        self._allocate(buffers, "multiples")
         buffers["grad_linear"] = self.layout.empty_map(self.dtype)
 
     def backward(self, buffers: dict[str, Tensor], for_inputs: bool, for_parameters: bool) -> None:
@@ -95,7 +98,7 @@ class LibraryConvolution:
             buffers["grad_inputs"] = (
                 grad_inputs if grad_inputs.dtype == inputs.dtype else torch.empty_like(inputs)
             )
-            for job in self.jobs:
+            for job in self.backward_jobs:
                 job(buffers)
         if for_parameters:
             buffers["grad_weight"] = grad_weight.to(weight.dtype).contiguous(
@@ -106,9 +109,9 @@ class LibraryConvolution:
         plan, batch = self.plan, self.layout.shape[0]
         return box_job(plan.buffer(source), plan.buffer(into), self.axes, batch, plan.threads, transposed)
 
-    def _allocate(self, buffers: dict[str, Tensor]) -> None:
+    def _allocate(self, buffers: dict[str, Tensor], per_patch: str) -> None:
         """Make room for one number for each input pixel, and one for each patch."""
-        for name, plan in (("per_pixel", self.inputs_plan), ("per_patch", self.plan)):
+        for name, plan in (("per_pixel", self.inputs_plan), (per_patch, self.plan)):
             buffers[name] = buffers["c"].new_empty(plan.batch, plan.pixels)
 
     def _rounded(self, buffers: dict[str, Tensor], *names: str) -> list[Tensor]:

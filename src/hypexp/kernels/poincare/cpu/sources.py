@@ -115,6 +115,12 @@ class Convolution(PixelSource):
             )
         elif self.library:
             kernels, (grad_linear, multiples) = [], self.library.lay_out_backward(for_inputs)
+        next_saved = next_incoming = None
+        if self.library and plan.channels_last:
+            next_incoming = plan.next_chunk(incoming, plan.channels)
+            next_saved = plan.next_chunk(Buffer("linear", self.library.dtype), plan.channels)
+            if self.layout.whole_record:
+                next_saved = plan.next_chunk(plan.buffer("record"), plan.channels + EXTRA_ROWS)
         totals = plan.totals(self.layout.sums, 2 * plan.channels + 1) if for_parameters else None
         first = bind(
             epilogue.epilogue_backward,
@@ -123,10 +129,8 @@ class Convolution(PixelSource):
             grad_linear=grad_linear,
             multiples=multiples,
             totals=totals,
-            next_record=plan.next_chunk(plan.buffer("record"), plan.channels + EXTRA_ROWS)
-            if plan.channels_last
-            else None,
-            next_incoming=plan.next_chunk(incoming, plan.channels) if plan.channels_last else None,
+            next_saved=next_saved,
+            next_incoming=next_incoming,
         )
         if for_parameters:
             results = {
