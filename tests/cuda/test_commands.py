@@ -102,7 +102,7 @@ def test_a_frozen_backbones_features_are_cached_and_read_again(run, tmp_path):
 
 
 def test_a_run_resumes_and_starts_another(tmp_path, monkeypatch):
-    words = ("train", *SMALL_JOB, "recipe=fast", NARROW, "epochs=2", "kernels=torch")
+    words = ("train", *SMALL_JOB, "recipe=fast", NARROW, "epochs=2")
     with monkeypatch.context() as patch, a_gpu():
         stop_before_saving(patch, 2, KeyboardInterrupt())
         run_cli(*words, folder=tmp_path / "cut")
