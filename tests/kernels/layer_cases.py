@@ -22,6 +22,26 @@ CHAINS = {
     "frechet block": {"kernel": (3, 3), "statistics": "frechet", "shortcut": True, "relu": True},
     "evaluated block": {"kernel": (3, 3), "statistics": "given", "shortcut": True, "relu": True},
 }
+TANGENT_CHAINS = {
+    "tangent block's first half": {"kernel": (3, 3), "statistics": "tangent", "relu": True},
+    "tangent block's second half": {
+        "kernel": (3, 3),
+        "statistics": "tangent",
+        "shortcut": True,
+        "relu": True,
+    },
+    "evaluated tangent first half": {"kernel": (3, 3), "statistics": "given tangent", "relu": True},
+    "evaluated tangent block": {
+        "kernel": (3, 3),
+        "statistics": "given tangent",
+        "shortcut": True,
+        "relu": True,
+    },
+}
+TANGENT_BLOCK = TANGENT_CHAINS["tangent block's second half"]
+# Its channels fill no whole number of registers, and its pixels no whole number of tiles.
+WIDE = {"shape": (3, 19, 7, 5), "channels_last": True}
+WIDE_TANGENT_BLOCK = TANGENT_BLOCK | WIDE
 BLOCK = CHAINS["block's second half"]
 
 
@@ -40,6 +60,7 @@ def layer_inputs(
     length=0.8,
     c=0.7,
     dtype=torch.float64,
+    channels_last=False,
     **options,
 ):
     """Tangent vectors of about this `length`, and parameters that are not special in any way."""
@@ -65,6 +86,8 @@ def layer_inputs(
         "max_theta": 6.21,
     } | options
     tensors = {"inputs": normal(*shape, norm=length, over=shape[1]), "c": number(c)}
+    if channels_last:
+        tensors["inputs"].data = tensors["inputs"].data.contiguous(memory_format=torch.channels_last)
     if kernel:
         tensors["weight"] = normal(
             channels, shape[1], *kernel, norm=0.5, over=shape[1] * kernel[0] * kernel[1]
@@ -77,6 +100,11 @@ def layer_inputs(
             "mean": normal(channels, norm=0.3, over=channels).detach(),
             "variance": number(2.0).detach(),
         }
+    if statistics in ("tangent", "given tangent"):
+        tensors["gamma"] = normal(channels, norm=1.5)
+    if statistics == "given tangent":
+        tensors["mean"] = normal(channels, norm=0.3, over=channels).detach()
+        tensors["variance"] = normal(channels).detach().square() + 0.1
     if shortcut:
         size = output_shape(Operands(**tensors), Options(**options))
         tensors["shortcut"] = normal(*size, norm=length, over=channels)

@@ -10,6 +10,8 @@ from hypexp.checks import Positive
 from hypexp.config.model import STEMS, ResNetDepth, StageWidths, is_resnet_depth
 from hypexp.data.interface import DataInfo
 from hypexp.geometry.hyperboloid import DEFAULT_MAX_THETA
+from hypexp.kernels.backend import chosen_backend
+from hypexp.kernels.poincare.arguments import fastest_cpu_layout
 from hypexp.models.classifier import Classifier
 from hypexp.nn.batch_norm import PoincareBatchNorm
 from hypexp.nn.convolution import Hyperplanes, Init, PoincareLinear
@@ -25,6 +27,20 @@ class _Cap(PoincareModule):
     def forward(self, tangents: Tensor) -> Tensor:
         excess = tangents.square().sum(1, keepdim=True) * (self.curvature() * (2 / self.max_theta) ** 2)
         return tangents * excess.clamp_min(1).rsqrt()
+
+
+class _Backbone(nn.Sequential):
+    """Layers in sequence. On the CPU backend, each block gets its input in the layout that suits it best."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        on_cpu = chosen_backend(maps.device) == "cpu"
+        for layer in self:
+            first = layer.first if isinstance(layer, PoincareResidualBlock) else layer
+            if on_cpu and isinstance(first, ConvNormReLU):
+                pixels = maps.shape[2] * maps.shape[3] // first.conv.stride[0] ** 2
+                maps = maps.contiguous(memory_format=fastest_cpu_layout(first.conv.out_channels, pixels))
+            maps = layer(maps)
+        return maps
 
 
 class _FullyConnectedHead(Head):
@@ -87,7 +103,7 @@ class PoincareResNet(Classifier):
                     )
                 )
                 width = stage_width
-        backbone = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        backbone = _Backbone(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
         head = _FullyConnectedHead(width, num_classes, curvature, max_theta, init)
         super().__init__(backbone, head, mean, std, temperature)
 

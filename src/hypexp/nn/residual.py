@@ -38,7 +38,7 @@ class MobiusResidual(PoincareModule):
 
 
 class ConvNormReLU(PoincareModule):
-    """Convolution → norm → ⊕ shortcut, if one is given → ReLU: one operation, with a Poincaré norm."""
+    """Convolution → norm → ⊕ shortcut, if one is given → ReLU, as one operation."""
 
     def __init__(
         self,
@@ -71,9 +71,6 @@ class ConvNormReLU(PoincareModule):
 
     def forward(self, input: Tensor, shortcut: Tensor | None = None) -> Tensor:
         self._check_input(input, self.conv.in_channels, (4,))
-        if isinstance(self.norm, TangentBatchNorm2d):
-            branch = self.norm(self._run(input, self.conv.stage()))
-            return branch.relu_() if shortcut is None else self._run(branch, shortcut=shortcut, relu=True)
         return self._run(input, self.conv.stage(), self.norm.stage(input), shortcut, relu=True)
 
 
@@ -98,6 +95,8 @@ class PoincareResidualBlock(PoincareModule):
         shared = (self.curvature, max_theta, norm, init)
         self.first = ConvNormReLU(in_channels, out_channels, 3, stride, *shared)
         self.second = ConvNormReLU(out_channels, out_channels, 3, 1, *shared)
+        # Only a convolution reads it, and that would round it anyway.
+        self.first.rounds_output = True
         self.shortcut = None
         if stride != 1 or in_channels != out_channels:
             self.shortcut = PoincareConv2d(

@@ -12,20 +12,26 @@ MIN_GAMMA = 1e-12
 MIN_VERSINE = 1e-24
 # A fixed count, so that no device waits for a test of convergence. Each step typically gains half a digit.
 FRECHET_STEPS = {torch.float32: 16, torch.float64: 48}
+# Up to this many channels, the CPU backend works in the contiguous layout, whatever its inputs' layout.
+NARROW_CHANNELS = 16
+# Up to this many, its own convolution on contiguous maps beats PyTorch's on channels-last ones, as long as an
+# image has no more numbers than this in float32, or under autocast.
+DIRECT_CHANNELS, DIRECT_ELEMENTS, DIRECT_AUTOCAST_ELEMENTS = 32, 1 << 15, 1 << 12
 
 
 class Operands(NamedTuple):
-    """The tensors, all of one dtype. A stage whose tensors are None is left out."""
+    """The tensors, all of c's dtype but for the inputs. A stage whose tensors are None is left out."""
 
-    inputs: Tensor  # tangent vectors, (batch, channels, height, width)
+    inputs: Tensor  # tangent vectors, (batch, channels, height, width), perhaps of the convolution's dtype
     c: Tensor
     weight: Tensor | None = None  # the convolution's filters z
     offset: Tensor | None = None  # its offsets r, one a filter
-    gamma: Tensor | None = None  # the variance that the norm gives its output: |gamma|
+    # A Poincaré norm gives its output the variance |gamma|. The tangent norm scales each channel by gamma.
+    gamma: Tensor | None = None
     bias: Tensor | None = None  # the mean that it gives its output, as a tangent vector
     shortcut: Tensor | None = None  # tangent vectors, added on the right
-    mean: Tensor | None = None  # the norm's statistics, where they are "given"
-    variance: Tensor | None = None
+    mean: Tensor | None = None  # the norm's statistics, where they are given
+    variance: Tensor | None = None  # of gamma's shape
 
 
 class Options(NamedTuple):
@@ -33,11 +39,22 @@ class Options(NamedTuple):
     padding: list[int]
     dilation: list[int]
     convolution_dtype: torch.dtype
-    statistics: str  # "midpoint", "frechet" or "given"
+    statistics: str  # "midpoint", "frechet" or "given"; for the tangent norm, "tangent" or "given tangent"
     eps: float
     synchronise: bool
     relu: bool
     max_theta: float
+    output_dtype: torch.dtype | None = None  # what the output may be rounded to, where that saves time
+
+    @property
+    def tangent_norm(self) -> bool:
+        """Whether the norm is the tangent norm, which always follows a convolution."""
+        return self.statistics in ("tangent", "given tangent")
+
+    @property
+    def from_batch(self) -> bool:
+        """Whether the norm finds its statistics in the batch."""
+        return self.statistics not in ("given", "given tangent")
 
 
 class Gradients(NamedTuple):
@@ -64,6 +81,47 @@ def output_shape(operands: Operands, options: Options) -> tuple[int, ...]:
     axes = zip(sides, kernel, options.stride, options.padding, options.dilation, strict=True)
     sides = [(n + 2 * pad - dilation * (k - 1) - 1) // stride + 1 for n, k, stride, pad, dilation in axes]
     return batch, channels, *sides
+
+
+def has_single_pixels(operands: Operands, options: Options) -> bool:
+    """Tell whether each image is one pixel, before and after the convolution."""
+    pointwise = operands.weight is None or (operands.weight.shape[2:] == (1, 1) and not any(options.padding))
+    return pointwise and operands.inputs.shape[2:] == (1, 1) and operands.inputs.shape[0] > 0
+
+
+def cpu_layout(operands: Operands, options: Options) -> torch.memory_format:
+    """Return the layout that the CPU backend works in, which for a wide layer is that of its inputs."""
+    inputs = operands.inputs
+    channels = inputs.shape[1] if operands.weight is None else operands.weight.shape[0]
+    if channels <= NARROW_CHANNELS or inputs.shape[1] == 1 or has_single_pixels(operands, options):
+        return torch.contiguous_format
+    last = inputs.is_contiguous(memory_format=torch.channels_last)
+    return torch.channels_last if last else torch.contiguous_format
+
+
+def fastest_cpu_layout(channels: int, pixels: int) -> torch.memory_format:
+    """Return the CPU backend's fastest layout for a layer whose output images have this size."""
+    limit = DIRECT_AUTOCAST_ELEMENTS if torch.is_autocast_enabled("cpu") else DIRECT_ELEMENTS
+    if channels <= NARROW_CHANNELS or (channels <= DIRECT_CHANNELS and channels * pixels <= limit):
+        return torch.contiguous_format
+    return torch.channels_last
+
+
+def statistics_shape(operands: Operands, options: Options) -> tuple[int, ...]:
+    """Return the shape of the norm's statistics.
+
+    A Poincaré norm's are the mean's tangent vector and then the variance. The tangent norm's are three rows:
+    the mean, the variance, and the variance's unbiased estimate. Given statistics repeat their variance.
+    """
+    if operands.gamma is None:
+        return (0,)
+    channels = output_shape(operands, options)[1]
+    return (3, channels) if options.tangent_norm else (channels + 1,)
+
+
+def tangent_unit(channels: int) -> float:
+    """Return the factor on the tangent norm's gamma and bias, which makes the mean squared distance 1."""
+    return 0.5 * channels**-0.5
 
 
 def filter_layout(weight: Tensor) -> torch.memory_format:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
 
@@ -11,11 +12,18 @@ from torch import Tensor
 from hypexp.errors import UserError
 from hypexp.kernels.backend import chosen_backend
 from hypexp.kernels.poincare import plain
-from hypexp.kernels.poincare.arguments import Gradients, Operands, Options, filter_layout, output_shape
+from hypexp.kernels.poincare.arguments import (
+    Gradients,
+    Operands,
+    Options,
+    cpu_layout,
+    filter_layout,
+    output_shape,
+    statistics_shape,
+)
 from hypexp.kernels.recording import recordable
 
 _COUNT = len(Operands._fields)
-_LAYOUTS = {"cpu": torch.contiguous_format, "triton": torch.channels_last}
 
 
 class FastBackend(Protocol):
@@ -43,27 +51,47 @@ class FastBackend(Protocol):
 def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
     """Convolution → batch norm → ⊕ shortcut → ReLU, each if asked, from tangent vectors to tangent vectors.
 
-    Also returns the statistics that the norm used: the mean's tangent vector, then the variance. A
-    convolution takes its input pixels as they are; every other point is capped at `max_theta`.
+    Also returns the statistics that the norm used, which `statistics_shape` describes. A convolution takes
+    its input pixels as they are, and the tangent norm's output is left as it is unless a shortcut follows.
+    Every other point is capped at `max_theta`.
     """
     backend = chosen_backend(operands.inputs.device)
+    dtype = operands.c.dtype
     if backend == "torch":
-        return plain.forward(operands, options)
-    layout = _LAYOUTS[backend]
+        return plain.forward(operands._replace(inputs=operands.inputs.to(dtype)), options)
+    layout = _layout(operands, options, backend)
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
+    keeps_output = c.requires_grad  # Only c's gradient reads the output.
+    # The CPU kernels convert bfloat16 as they read and write channels-last maps, which saves two passes.
+    converts = backend == "cpu" and layout == torch.channels_last and weight is not None
+    if not (converts and inputs.dtype == torch.bfloat16):
+        inputs = inputs.to(dtype)
+    # c's gradient nearly cancels, so the output that it reads must not be rounded.
+    if not (converts and options.output_dtype == torch.bfloat16) or keeps_output:
+        options = options._replace(output_dtype=None)
     inputs = inputs.contiguous(memory_format=layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=layout)
     arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, backend)
     # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
     output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
-    # The backward pass reads the output. Only after a ReLU does torch.nn forbid changing it in place.
-    return output.clone() if output.requires_grad and not options.relu else output, statistics
+    # Only after a ReLU does torch.nn forbid changing an output in place.
+    if keeps_output and output.requires_grad and not options.relu:
+        output = output.clone()
+    return output, statistics
+
+
+def _layout(operands: Operands, options: Options, backend: str) -> torch.memory_format:
+    return cpu_layout(operands, options) if backend == "cpu" else torch.channels_last
+
+
+@cache
+def _fast_backend(name: str) -> FastBackend:
+    # Each backend imports its compiler, which may be absent where the other backend runs.
+    return cast(FastBackend, import_module(f"hypexp.kernels.poincare.{name}.chain"))
 
 
 def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]:
-    # Each backend imports its compiler, which may be absent where the other backend runs.
-    backend = cast(FastBackend, import_module(f"hypexp.kernels.poincare.{arguments[-1]}.chain"))
-    return backend, Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
+    return _fast_backend(arguments[-1]), Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 
 def _own_precision(tensor: Tensor) -> AbstractContextManager[Any]:
@@ -84,7 +112,7 @@ def _backward(
     """Return the gradients of the `wanted` operands. An attack, which wants no parameter's, pays for none."""
     backend, operands, options = _unpack(arguments)
     for_inputs, for_c, *for_parameters = wanted[:6]
-    grad_output = grad_output.contiguous(memory_format=_LAYOUTS[arguments[-1]])
+    grad_output = grad_output.contiguous(memory_format=_layout(operands, options, arguments[-1]))
     with _own_precision(grad_output), torch.cuda.device_of(grad_output):
         gradients = backend.backward(
             grad_output, results, operands, options, for_inputs or for_c, any(for_parameters) or for_c
@@ -106,18 +134,27 @@ def _curvature_gradient(
             scaling += gradients.inputs_scale
         elif getattr(operands, name) is not None:
             scaling += (getattr(gradients, name) * getattr(operands, name)).sum()
-    if gradients.centre is not None and options.statistics == "given":
+    if options.tangent_norm:
+        assert operands.gamma is not None and gradients.gamma is not None and gradients.bias is not None
+        mean, variance, _ = statistics
+        spread = variance + options.eps
+        if options.from_batch:
+            scaling += (gradients.gamma * operands.gamma * variance / spread).sum()
+        else:
+            scaling -= (gradients.bias * operands.gamma * mean * spread.rsqrt()).sum()
+    elif gradients.centre is not None and options.statistics == "given":
         mean = 2 * operands.c.sqrt() * statistics[:-1]
         scaling += (gradients.centre * mean).sum().to(mean.dtype) * (mean.norm() < options.max_theta)
     elif gradients.gamma is not None and operands.gamma is not None:
-        # The one exception: the batch's variance is mean δ²/c, and t depends on γ over that variance.
+        # The batch's variance is mean δ²/c, and t depends on γ over that variance.
         scaling += 2 * gradients.gamma * operands.gamma * statistics[-1] / (statistics[-1] + options.eps)
     return scaling / (2 * operands.c)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     # Not the running statistics, which a later step may update: the results hold their values.
-    ctx.save_for_backward(*inputs[: _COUNT - 2], None, None, *output)
+    kept = output[0] if inputs[1].requires_grad else output[0].new_empty(0)
+    ctx.save_for_backward(*inputs[: _COUNT - 2], None, None, kept, *output[1:])
     ctx.options = inputs[_COUNT:]
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
@@ -149,7 +186,8 @@ def _first_derivatives(grad_output: Tensor, results: list[Tensor], *rest: Any) -
     """Return the gradients under `create_graph`, as tensors that refuse to be differentiated again."""
     with torch.no_grad():
         gradients = _backward(grad_output, results, *rest)
-    return [_NoSecondDerivative.apply(gradient, grad_output, results[0]) for gradient in gradients]
+    operands = [operand for operand in rest if isinstance(operand, Tensor)]
+    return [_NoSecondDerivative.apply(gradient, grad_output, *operands) for gradient in gradients]
 
 
 class _NoSecondDerivative(torch.autograd.Function):
@@ -167,17 +205,21 @@ class _NoSecondDerivative(torch.autograd.Function):
 
 def _describe_forward(*arguments: Any) -> list[Tensor]:
     backend, operands, options = _unpack(arguments)
-    shape, like = output_shape(operands, options), operands.inputs
-    output = torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAYOUTS[arguments[-1]])
-    statistics = like.new_empty(0 if operands.gamma is None else shape[1] + 1)
+    output = torch.empty(
+        output_shape(operands, options),
+        dtype=options.output_dtype or operands.c.dtype,
+        device=operands.inputs.device,
+        memory_format=_layout(operands, options, arguments[-1]),
+    )
+    statistics = operands.c.new_empty(statistics_shape(operands, options))
     return [output, statistics, *backend.describe_saved(operands, options)]
 
 
 def _describe_backward(
     grad_output: Tensor, results: list[Tensor], wanted: list[bool], *arguments: Any
 ) -> list[Tensor]:
-    operands = Operands(*arguments[:_COUNT])
-    layouts = dict.fromkeys(("inputs", "shortcut"), _LAYOUTS[arguments[-1]])
+    _, operands, options = _unpack(arguments)
+    layouts = dict.fromkeys(("inputs", "shortcut"), _layout(operands, options, arguments[-1]))
     if operands.weight is not None:
         layouts["weight"] = filter_layout(operands.weight)
     return [
@@ -191,7 +233,7 @@ _ARGUMENTS = (
     "Tensor inputs, Tensor c, Tensor? weight, Tensor? offset, Tensor? gamma, Tensor? bias, Tensor? shortcut, "
     "Tensor? mean, Tensor? variance, int[] stride, int[] padding, int[] dilation, "
     "ScalarType convolution_dtype, str statistics, float eps, bool synchronise, bool relu, float max_theta, "
-    "str backend"
+    "ScalarType? output_dtype, str backend"
 )
 _operator = torch.library.custom_op(
     "hypexp::poincare_layer", _forward, mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor[]"

@@ -9,14 +9,24 @@ from dataclasses import dataclass
 
 from hypexp.kernels.simd.compiler import processor
 from hypexp.kernels.simd.functions import at_most, lane_sums
-from hypexp.kernels.simd.tiles import Planes, Tile, Tiles, chunk_range, register_lanes, tile_lanes
+from hypexp.kernels.simd.tiles import (
+    CACHE_LINE_BITS,
+    Planes,
+    Tile,
+    Tiles,
+    chunk_range,
+    register_lanes,
+    tile_lanes,
+)
 from hypexp.kernels.simd.tracing import (
+    BITS,
     CHUNK,
     INDEX,
     Pointer,
     Value,
     Variable,
     constant,
+    integers,
     loop,
     real_type,
     zeros,
@@ -49,6 +59,25 @@ class Unfolded:
         return self.start + (image - CHUNK * self.images_per_chunk) * self.image_stride
 
 
+@dataclass
+class Upcoming:
+    """The inputs, `size` numbers a chunk, of the chunk that this thread will probably take next.
+
+    `convolve` fetches them during its arithmetic, since `unfold` would only wait for them.
+    """
+
+    start: Pointer
+    size: Value
+    workers: Value
+
+    def prefetch(self, share: Value, shares: Value) -> None:
+        """Start to fetch one of several equal shares."""
+        length = self.size // shares
+        first = self.start + ((CHUNK + self.workers) * self.size + share * length)
+        for place in loop(length, step=CACHE_LINE_BITS // BITS[self.start.element]):
+            (first + place).prefetch()
+
+
 def planes_at(unfolded: Unfolded, offset: Value) -> Planes:
     """Return one plane of each channel, as a feature map."""
     tile_stride = constant(INDEX, tile_lanes(real_type()))
@@ -63,38 +92,52 @@ def _block(first: Value, size: int, count: Value) -> list[Value]:
 def unfold(
     source: Planes,
     channels: Value,
-    indices: Pointer,
-    starts: Pointer | None,
-    length: Value,
+    places: Pointer,
+    starts: Pointer,
+    wanted: Pointer,
+    runs: Value,
     into: Unfolded,
-    with_squares: bool,
+    first_channel: Value,
+    whole_tiles: bool,
+    strided: bool,
 ) -> None:
-    """Copy the `source` into planes. `with_squares` adds a channel of each pixel's squared norm."""
-    lanes = tile_lanes(real_type())
+    """Copy the `source` into planes, by the tables of `stencil.Runs`. `strided` takes every other pixel."""
+    lanes = tile_lanes(real_type()) if whole_tiles else register_lanes(real_type())
+    stride = 2 if strided else 1
+    stretch = lanes * stride
     for image, planes in into:
-        for place in loop(length, step=lanes):
-            pixels, squares = (indices + place).load(lanes), Variable(zeros(lanes))
-            met, position = pixels > -1, pixels if starts is None else starts[place // lanes]
-            for channel in loop(channels):
-                plane = source.start + (image * source.image_stride + channel * source.channel_stride)
-                value = (plane + position).load(lanes, met)
-                (planes + (channel * into.channel_stride + place)).store(value)
-                if with_squares:
-                    squares.add(value * value)
-            if with_squares:
-                (planes + (channels * into.channel_stride + place)).store(squares.get())
+        for channel in loop(channels):
+            pixels = source.start + (image * source.image_stride + channel * source.channel_stride)
+            plane = planes + (first_channel + channel) * into.channel_stride
+            for run in loop(runs):
+                values = (pixels + starts[run]).load(stretch, (wanted + run * stretch).load(stretch) < 0)
+                (plane + places[run]).store(values.shuffle(range(0, stretch, stride)))
 
 
-def interleave(unfolded: Unfolded, channels: Value, places: Pointer, pixels: Value, into: Planes) -> None:
-    """Undo an `unfold` that only dealt the pixels out, to these `places`."""
-    lanes = tile_lanes(real_type())
+def interleave(
+    unfolded: Unfolded,
+    channels: Value,
+    places: Pointer,
+    height: Value,
+    width: Value,
+    into: Planes,
+    strided: bool,
+) -> None:
+    """Undo an `unfold` that only dealt the pixels out. Each row's phases begin at these `places`."""
+    lanes, stride = register_lanes(real_type()), 2 if strided else 1
+    zipped = [phase * lanes + lane for lane in range(lanes) for phase in range(stride)]
     for image, planes in unfolded:
-        for first in loop(pixels, step=lanes):
-            tile = Tile(image, first // lanes, pixels)
-            indices = (places + first).load(lanes, tile.live())
-            for channel in loop(channels):
-                plane = planes + channel * unfolded.channel_stride
-                into.store(tile, channel, (plane + indices).load(lanes, tile.live()))
+        for channel in loop(channels):
+            pixels = into.start + (image * into.image_stride + channel * into.channel_stride)
+            plane = planes + channel * unfolded.channel_stride
+            for row in loop(height):
+                for column in loop(width, step=len(zipped)):
+                    phases = [
+                        plane + (places[row * stride + phase] + column // stride) for phase in range(stride)
+                    ]
+                    values = phases[0].load(lanes).shuffle(zipped, phases[-1].load(lanes))
+                    live = integers(range(len(zipped))) < (width - column).cast("trunc", "i32")
+                    (pixels + (row * width + column)).store(values, live)
 
 
 def convolve(
@@ -109,12 +152,17 @@ def convolve(
     pixels: Value,
     into: Planes,
     boxed_times: Planes | None,
+    upcoming: Upcoming,
 ) -> None:
     """Apply `rows` filters, whose `depth` weights lie at these `places`, and sum the extra channel's `taps`.
 
     That sum is written as one more channel or, given `boxed_times`, multiplied by those and added.
     """
     lanes = tile_lanes(real_type())
+    blocks = (
+        unfolded.images_per_chunk * ((pixels + lanes - 1) // lanes) * ((rows + BLOCK_ROWS - 1) // BLOCK_ROWS)
+    )
+    done = Variable(constant(INDEX, 0))
     for image, planes in unfolded:
         for place in loop(pixels, step=lanes):
             tile, patches, box = Tile(image, place // lanes, pixels), planes + place, Variable(zeros(lanes))
@@ -123,6 +171,8 @@ def convolve(
             if boxed_times is None:
                 into.store(tile, rows, box.get())
             for first in loop(rows, step=BLOCK_ROWS):
+                upcoming.prefetch(done.get(), blocks)
+                done.add(1)
                 block = [
                     (row, filters + row * row_stride, Variable(zeros(lanes)))
                     for row in _block(first, BLOCK_ROWS, rows)

@@ -1,13 +1,28 @@
 """Elementary functions on traced values. All keep their relative accuracy near 0, and all keep a NaN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
-from hypexp.kernels.simd.tracing import BITS, Number, Value, intrinsic, real_type, where
+import numpy as np
+
+from hypexp.kernels.simd.tracing import (
+    BITS,
+    Number,
+    Value,
+    either,
+    in_every_lane,
+    intrinsic,
+    real_type,
+    where,
+)
 
 _MANTISSA_BITS = {"float": 23, "double": 52}
 # ln 2 in two parts, of which the first times any exponent is exact in float32.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.121944400546905827679e-4
+# Up to each of these sizes, a polynomial of so many terms is right to float32's last bit or two.
+_ASINH_TERMS = ((0.5, 4), (1.0, 8))
+_SINH_TERMS = ((0.75, 3), (2.0, 5))
 
 
 def epsilon() -> float:
@@ -67,10 +82,69 @@ def sinh_and_versine(x: Value) -> tuple[Value, Value]:
     return growth * 0.5 + half_decay, growth * half_decay
 
 
+@cache
+def _even_series(
+    function: Callable[[np.ndarray], np.ndarray], odd: bool, bound: float, terms: int
+) -> list[float]:
+    """Fit p in f(x) = 1 + x²·p(x²) up to |x| = `bound`, where f is the `function`, over x if it is `odd`."""
+
+    def remainder(squares: np.ndarray) -> np.ndarray:
+        x = np.sqrt(squares)
+        return ((function(x) / x if odd else function(x)) - 1) / squares
+
+    fitted = np.polynomial.Chebyshev.interpolate(remainder, terms - 1, [0, bound**2])
+    return fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
+def _by_size(
+    squares: Value,
+    tiers: Sequence[tuple[float, int]],
+    polynomials: Callable[[float, int], list[Value]],
+    general: Callable[[], list[Value]],
+) -> list[Value]:
+    """Return the `polynomials` of the first (bound, terms) that holds all lanes, or else use `general`.
+
+    Most of a network's numbers are small, and the general formulas take three times as long.
+    """
+    if not tiers or squares.type.element != "float":
+        return general()
+    (bound, terms), *larger = tiers
+    return either(
+        in_every_lane(squares < bound**2),
+        lambda: polynomials(bound, terms),
+        lambda: _by_size(squares, larger, polynomials, general),
+    )
+
+
 def sinh_and_cosh(x: Value) -> tuple[Value, Value]:
     """Return sinh x and cosh x for any x. Past ±80 they stay as they are there."""
-    sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
-    return copysign(sinh, x), versine + 1
+    squares = x * x
+
+    def polynomials(bound: float, terms: int) -> list[Value]:
+        odd = _polynomial(squares, _even_series(np.sinh, True, bound, terms))
+        even = _polynomial(squares, _even_series(np.cosh, False, bound, terms))
+        return [x + x * squares * odd, squares * even + 1]
+
+    def general() -> list[Value]:
+        sinh, versine = sinh_and_versine(at_most(abs(x), 80.0))
+        return [copysign(sinh, x), versine + 1]
+
+    sinh, cosh = _by_size(squares, _SINH_TERMS, polynomials, general)
+    return sinh, cosh
+
+
+def asinh(x: Value) -> Value:
+    squares = x * x
+
+    def polynomials(bound: float, terms: int) -> list[Value]:
+        return [x + x * squares * _polynomial(squares, _even_series(np.arcsinh, True, bound, terms))]
+
+    def general() -> list[Value]:
+        # The bound acts only where x² overflows.
+        cosh = at_most(sqrt(squares + 1), abs(x) + 1)
+        return [copysign(hyperbolic_angle(abs(x), cosh), x)]
+
+    return _by_size(squares, _ASINH_TERMS, polynomials, general)[0]
 
 
 def hyperbolic_angle(sinh: Value, cosh: Value) -> Value:
@@ -91,6 +165,29 @@ def fold(vector: Value, lanes: int) -> Value:
     while (count := vector.type.lanes) > lanes:
         vector = vector.shuffle(range(count // 2)) + vector.shuffle(range(count // 2, count))
     return vector
+
+
+def transpose(vectors: Sequence[Value]) -> list[Value]:
+    """Return the columns of a square matrix with these rows. Their count is a power of two.
+
+    Numbers move within 128 bits first, and then in groups of that size, which are the quickest shuffles.
+    """
+    count = len(vectors)
+    group = min(count, 128 // BITS[vectors[0].type.element])
+    lanes = np.arange(2 * count).reshape(2, -1, group)
+    within = [lanes[:, :, parity::2].swapaxes(0, 1).ravel() for parity in (0, 1)]
+    across = [lanes[:, parity::2].ravel() for parity in (0, 1)]
+    bands = [_unzip(vectors[first : first + group], within) for first in range(0, count, group)]
+    columns = [_unzip(members, across) for members in zip(*bands, strict=True)]
+    return [column for members in zip(*columns, strict=True) for column in members]
+
+
+def _unzip(vectors: Sequence[Value], even_and_odd: list[np.ndarray]) -> Sequence[Value]:
+    """Split each pair of neighbours into these lanes, as often as it takes to transpose the vectors."""
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [left.shuffle(lanes.tolist(), right) for lanes in even_and_odd for left, right in pairs]
+    return vectors
 
 
 def lane_sums(vectors: Sequence[Value]) -> list[Value]:

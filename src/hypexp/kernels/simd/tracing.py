@@ -6,11 +6,13 @@ time, while `when` and `loop` act at run time. A scalar that meets a vector is b
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from hypexp.kernels.simd.compiler import processor
 
 BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64}
 
@@ -225,6 +227,18 @@ def intrinsic(name: str, *numbers: Number) -> Value:
     return _call(values[0].type, f"{name}.{values[0].type.suffix}", *values)
 
 
+def in_every_lane(condition: Value) -> Value:
+    """Return whether a condition holds in all of its lanes."""
+    if condition.type.lanes == 1:
+        return condition
+    return _call(Type("i1"), f"vector.reduce.and.{condition.type.suffix}", condition)
+
+
+def in_any_lane(condition: Value) -> Value:
+    """Return whether a condition holds in at least one of its lanes."""
+    return _call(Type("i1"), f"vector.reduce.or.{condition.type.suffix}", condition)
+
+
 class Pointer:
     """An address of elements of one type. `pointer[i]` is one of them; `load` takes several."""
 
@@ -281,6 +295,9 @@ class Bfloat16Pointer(Pointer):
         return super().load(lanes, mask).cast("zext", "i32").bitwise("shl", 16).cast("bitcast", "float")
 
     def store(self, value: Value, mask: Value | None = None) -> None:
+        if "+avx512bf16" in processor().features:
+            super().store(value.cast("fptrunc", "bfloat").cast("bitcast", "i16"), mask)
+            return
         bits = value.cast("bitcast", "i32")
         # A tie goes to the even neighbour, as in PyTorch.
         rounded = bits + 0x7FFF + bits.bitwise("lshr", 16).bitwise("and", 1)
@@ -311,6 +328,19 @@ def when(condition: Value, then_go_to: str | None = None) -> Iterator[None]:
     statement(f"br {condition}, label %{body}, label %{after}\n{body}:")
     yield
     statement(f"br label %{then_go_to or after}\n{after}:")
+
+
+def either(
+    condition: Value, chosen: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    """Return the results of one of two functions. Unlike `where`, this runs only that one."""
+    after = _name()
+    with when(condition, then_go_to=after):
+        results = [Variable(value) for value in chosen()]
+    for result, value in zip(results, otherwise(), strict=True):
+        result.set(value)
+    statement(f"br label %{after}\n{after}:")
+    return [result.get() for result in results]
 
 
 def loop(stop: Value, start: Value | int = 0, step: int = 1) -> Iterator[Value]:
