@@ -21,6 +21,7 @@ from tests.kernels.layer_cases import (
     CHAINS,
     EDGES,
     FAR_OUT,
+    WIDE,
     WIDE_TANGENT_BLOCK,
     layer_inputs,
     run_layer,
@@ -173,8 +174,9 @@ def test_a_second_derivative_is_refused_with_a_remedy(kernels):
         CHAINS["evaluated block"],
         BLOCK | {"shape": (3, 2, 1, 1), "kernel": (1, 1)},
         WIDE_TANGENT_BLOCK,
+        CHAINS["convolution"] | WIDE,
     ],
-    ids=["residual", "block", "evaluated block", "single pixels", "wide tangent block"],
+    ids=["residual", "block", "evaluated block", "single pixels", "wide tangent block", "wide convolution"],
 )
 def test_the_compiler_is_told_the_true_shapes_and_strides(kernels, case):
     tensors = layer_inputs(dtype=torch.float32, **case)

@@ -98,8 +98,11 @@ def test_the_triton_network_matches_the_pytorch_one(norm, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("training", [True, False])
-def test_the_network_compiles_as_one_graph(training):
-    model = PoincareResNet(3, (2, 3, 3), 8, learn_c=True).to(DEVICE).train(training)
+@pytest.mark.parametrize(
+    ("widths", "norm", "learn_c"), [((2, 3, 3), "midpoint", True), ((2, 33, 33), "tangent", False)]
+)
+def test_the_network_compiles_as_one_graph(widths, norm, learn_c, training):
+    model = PoincareResNet(3, widths, 8, learn_c=learn_c, norm=norm).to(DEVICE).train(training)
     twin = copy.deepcopy(model)
     compiled = torch.compile(
         twin, fullgraph=True, backend="inductor" if DEVICE.type == "cuda" else "aot_eager"
