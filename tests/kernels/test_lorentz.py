@@ -1,6 +1,7 @@
 """The Lorentz layers' CPU backend against their plain backend, in float64."""
 
 import copy
+from functools import cache
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch import nn
 
 from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.lorentz import plain
+from hypexp.kernels.simd import compiler, launch, tiles
 from hypexp.nn import Curvature, LorentzBatchNorm2d, LorentzConv2d
 from tests.data.helpers import refused
 
@@ -112,6 +114,15 @@ def test_the_number_of_threads_changes_no_bit():
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("register_bytes", [16, 32])
+def test_narrower_registers(register_bytes, monkeypatch):
+    narrower = compiler.processor()._replace(register_bytes=register_bytes, register_count=16)
+    monkeypatch.setattr(tiles, "processor", lambda: narrower)
+    monkeypatch.setattr(launch, "_compiled", cache(launch._compiled.__wrapped__))
+    assert_backends_agree(Block(), maps_of(2, 3, 5, 7))
 
 
 def test_an_empty_batch_is_evaluated():

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.common_types import _size_2_t
 
+from hypexp import checks
 from hypexp.geometry import hyperboloid
 from hypexp.geometry.elementary import at_least_float32
 from hypexp.kernels.lorentz.operation import lorentz_convolution
+from hypexp.kernels.lorentz.plain import Filters, Windows
 from hypexp.nn.curvature import Curvature, as_curvature
 
 
@@ -48,10 +50,17 @@ class LorentzConv2d(nn.Conv2d):
         return not self.weight.is_cpu
 
     def forward(self, input: Tensor) -> Tensor:
-        geometry = (self.stride, self.padding, self.dilation)
-        return lorentz_convolution(
-            input, self.curvature(), self.weight, self.bias, self.time_weight, *geometry
+        checks.require(
+            input.dim() == 4 and input.shape[1] == self.in_channels,
+            f"LorentzConv2d takes 4 axes, with {self.in_channels} channels on axis 1.",
         )
+        device, convolution_dtype = input.device.type, torch.promote_types(input.dtype, self.weight.dtype)
+        dtype = torch.promote_types(convolution_dtype, torch.float32)
+        if torch.is_autocast_enabled(device) and dtype != torch.float64:
+            convolution_dtype = torch.get_autocast_dtype(device)
+        filters = Filters(self.weight, self.bias, self.time_weight.to(dtype), convolution_dtype)
+        windows = Windows(self.stride, self.padding, self.dilation)
+        return lorentz_convolution(input.to(dtype), self.curvature(), filters, windows)
 
 
 class LorentzMeanPool2d(nn.Module):

@@ -53,10 +53,9 @@ class LorentzBatchNorm2d(nn.Module):
         tensors = (input, c, self.weight, self.bias, shortcut, mean, spread)
         operands = NormOperands._make(None if tensor is None else tensor.to(dtype) for tensor in tensors)
         synchronise = self.synchronised and self.training and distributed.is_initialized()
-        with torch.autocast(input.device.type, enabled=False):
-            output, statistics = lorentz_norm(operands, NormOptions(self.eps, synchronise, relu))
-            if self.training:
-                self._track(statistics[:-1], statistics[-1], c.sqrt())
+        output, statistics = lorentz_norm(operands, NormOptions(self.eps, synchronise, relu))
+        if self.training:
+            self._track(statistics[:-1], statistics[-1], c.sqrt())
         return output
 
     @torch.no_grad()
@@ -65,7 +64,7 @@ class LorentzBatchNorm2d(nn.Module):
             means = torch.stack([s * self.running_mean, mu]).double()
             time, space = (torch.lerp(old, new, self.momentum) for old, new in (time_part(means), means))
             self.running_mean.copy_(midpoint_of_sum(time, space, 1) / s)
-            self.running_var.lerp_(spread, self.momentum)
+            self.running_var.lerp_(spread.to(self.running_var.dtype), self.momentum)
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, eps={self.eps}, momentum={self.momentum}"

@@ -1,6 +1,5 @@
 """The entry points of the Lorentz layers. Their tensors are space parts (batch, channels, height, width)."""
 
-from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from hypexp.kernels.backend import chosen_backend
 from hypexp.kernels.lorentz import plain
-from hypexp.kernels.pointwise import Padding, without_pointwise_stride
+from hypexp.kernels.pointwise import without_pointwise_stride
 from hypexp.kernels.recording import recordable
 
 
@@ -21,20 +20,14 @@ def _backend(inputs: Tensor, module: str) -> ModuleType:
 
 
 @recordable
-def lorentz_convolution(
-    inputs: Tensor,
-    c: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    time_weight: Tensor,
-    stride: Sequence[int],
-    padding: Padding,
-    dilation: Sequence[int],
-) -> Tensor:
-    """Return conv(x) + `time_weight`·√(1/c + Σ‖x‖²), with the sum over each patch, in float32 or better."""
-    inputs, stride, padding = without_pointwise_stride(inputs, weight, stride, padding)
-    windows = plain.Windows(stride, padding, dilation)
-    return _backend(inputs, "convolution").convolve(inputs, c, weight, bias, time_weight, windows)
+def lorentz_convolution(inputs: Tensor, c: Tensor, filters: plain.Filters, windows: plain.Windows) -> Tensor:
+    """Return conv(x) + `time_weight`·√(1/c + Σ‖x‖²), with the sum over each patch."""
+    inputs, stride, padding = without_pointwise_stride(
+        inputs, filters.weight, windows.stride, windows.padding
+    )
+    windows = windows._replace(stride=stride, padding=padding)
+    with torch.autocast(inputs.device.type, enabled=False):
+        return _backend(inputs, "convolution").convolve(inputs, c, filters, windows)
 
 
 @recordable
@@ -43,4 +36,5 @@ def lorentz_norm(operands: plain.NormOperands, options: plain.NormOptions) -> tu
 
     Also returns the statistics that the norm used: √c times the mean, then the spread.
     """
-    return _backend(operands.inputs, "norm").normalise(operands, options)
+    with torch.autocast(operands.inputs.device.type, enabled=False):
+        return _backend(operands.inputs, "norm").normalise(operands, options)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from hypexp import checks
 from hypexp.geometry import hyperboloid
-from hypexp.geometry.elementary import at_least_float32, dot
+from hypexp.geometry.elementary import dot
 from hypexp.geometry.hyperboloid import time_part
 from hypexp.kernels.pointwise import Padding
 from hypexp.kernels.ranks import SumOverRanks
@@ -29,6 +29,20 @@ class Windows(NamedTuple):
     stride: Sequence[int]
     padding: Padding
     dilation: Sequence[int]
+
+
+class Filters(NamedTuple):
+    """A convolution's parameters. It runs in `dtype`, and its geometry in the dtype of its inputs."""
+
+    weight: Tensor
+    bias: Tensor | None
+    time_weight: Tensor
+    dtype: torch.dtype
+
+    def space_term(self, inputs: Tensor, windows: Windows) -> Tensor:
+        """Return the ordinary convolution, in the dtype of the inputs."""
+        bias = None if self.bias is None else self.bias.to(self.dtype)
+        return F.conv2d(inputs.to(self.dtype), self.weight.to(self.dtype), bias, *windows).to(inputs.dtype)
 
 
 class NormOperands(NamedTuple):
@@ -76,15 +90,10 @@ def squared_norms(vectors: Tensor) -> Tensor:
     return _SquaredNorms.apply(vectors)
 
 
-def convolve(
-    inputs: Tensor, c: Tensor, weight: Tensor, bias: Tensor | None, time_weight: Tensor, windows: Windows
-) -> Tensor:
-    linear = at_least_float32(F.conv2d(inputs, weight, bias, *windows))
-    with torch.autocast(inputs.device.type, enabled=False):
-        squares = squared_norms(at_least_float32(inputs))
-        box = squares.new_ones(1, 1, *weight.shape[2:])
-        times = (F.conv2d(squares, box, None, *windows) + 1 / c).sqrt()
-        return _as_maps(torch.addmm(as_rows(linear), as_rows(times), time_weight[None]), linear)
+def convolve(inputs: Tensor, c: Tensor, filters: Filters, windows: Windows) -> Tensor:
+    linear, box = filters.space_term(inputs, windows), inputs.new_ones(1, 1, *filters.weight.shape[2:])
+    times = (F.conv2d(squared_norms(inputs), box, None, *windows) + 1 / c).sqrt()
+    return _as_maps(torch.addmm(as_rows(linear), as_rows(times), filters.time_weight[None]), linear)
 
 
 def normalise(operands: NormOperands, options: NormOptions) -> tuple[Tensor, Tensor]:
@@ -100,7 +109,8 @@ def normalise(operands: NormOperands, options: NormOptions) -> tuple[Tensor, Ten
     anchors = torch.stack([mu, beta]) / s
     # D = X − μ. Products of X itself would cancel in a tight batch.
     offsets = rows + -anchors[0]  # A subtraction would negate the whole gradient.
-    on_mu, on_beta = (c * (offsets @ anchors.T)).split(1, 1)
+    products = c * (offsets @ anchors.T)
+    on_mu, on_beta = products[:, :1], products[:, 1:]
     sinh, mu_share = _centred(c * squared_norms(offsets), on_mu, mu)
     delta = sinh.asinh()
     if spread is None:

@@ -10,22 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hypexp.geometry.elementary import at_least_float32
 from hypexp.kernels.lorentz.cpu.launcher import Launcher, channels_last
 from hypexp.kernels.lorentz.cpu.rows import Image
-from hypexp.kernels.lorentz.plain import Windows, as_rows
+from hypexp.kernels.lorentz.plain import Filters, Windows, as_rows
 from hypexp.kernels.simd.tracing import Pointer
 
 
-def convolve(
-    inputs: Tensor, c: Tensor, weight: Tensor, bias: Tensor | None, time_weight: Tensor, windows: Windows
-) -> Tensor:
-    maps = channels_last(at_least_float32(inputs))
-    with torch.autocast("cpu", enabled=False):
-        down, across = _window_matrices(maps.shape[2:], weight.shape[2:], windows, maps.dtype)
-        maps, patch_squares = _PatchSquares.apply(maps, down, across)
-    linear = at_least_float32(F.conv2d(maps, weight, bias, *windows))
-    return _AddTimes.apply(linear, (patch_squares + 1 / c).sqrt(), time_weight)
+def convolve(inputs: Tensor, c: Tensor, filters: Filters, windows: Windows) -> Tensor:
+    down, across = _window_matrices(inputs.shape[2:], filters.weight.shape[2:], windows, inputs.dtype)
+    inputs, patch_squares = _PatchSquares.apply(channels_last(inputs), down, across)
+    times = (patch_squares + 1 / c).sqrt()
+    return _AddTimes.apply(filters.space_term(inputs, windows), times, filters.time_weight)
 
 
 @lru_cache(256)
