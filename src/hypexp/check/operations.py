@@ -1,15 +1,18 @@
 """Each public layer, in a model small enough to be checked on every pass and in every precision."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hypexp.models.verify import Disagreement, Pass, measure_kernels
 from hypexp.nn import (
     Curvature,
     GaneaHead,
     HNNPPHead,
+    LorentzBatchNorm2d,
+    LorentzConv2d,
     LorentzHead,
     PoincareBatchNorm2d,
     PoincareConv2d,
@@ -30,12 +33,20 @@ def _pooled(head: nn.Module) -> nn.Module:
     return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), head)
 
 
+class _ResidualNorm(LorentzBatchNorm2d):
+    def forward(self, input: Tensor, *_: Any) -> Tensor:
+        """Run the norm alone, and then with a shortcut and ReLU."""
+        return super().forward(super().forward(input), input, relu=True)
+
+
 OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
     "convolution": lambda c: PoincareConv2d(WIDTH, WIDTH, 3, padding=1, c=c),
     "linear": lambda c: _pooled(PoincareLinear(WIDTH, CLASSES, c=c)),
     "midpoint norm": lambda c: PoincareBatchNorm2d(WIDTH, c=c),
     "Fréchet norm": lambda c: PoincareBatchNorm2d(WIDTH, c=c, method="frechet"),
     "residual block": lambda c: PoincareResidualBlock(WIDTH, WIDTH, stride=2, c=c),
+    "Lorentz convolution": lambda c: LorentzConv2d(WIDTH, WIDTH, 3, padding=1, c=c),
+    "Lorentz norm": lambda c: _ResidualNorm(WIDTH, c=c),
     "Ganea head": lambda c: _pooled(GaneaHead(WIDTH, CLASSES, c, 3.0, riemannian_gradient=True)),
     "HNN++ head": lambda c: _pooled(HNNPPHead(WIDTH, CLASSES, c)),
     "Lorentz head": lambda c: _pooled(LorentzHead(WIDTH, CLASSES, c)),
