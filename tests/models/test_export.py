@@ -1,4 +1,7 @@
-"""Every registered component in ONNX Runtime. Converting is slow, so components are tiny and share a file."""
+"""Every registered component in ONNX Runtime. Converting can be slow, so they are tiny and share a file."""
+
+import io
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,8 +12,10 @@ from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.data.interface import DataInfo
 from hypexp.kernels.backend import use_kernels
+from hypexp.models import export
 from hypexp.models.build import build_model
 from hypexp.models.export import to_onnx, to_pt2
+from hypexp.models.export_recording import Unsupported
 from hypexp.models.modes import refresh_statistics
 
 pytestmark = pytest.mark.slow
@@ -44,9 +49,10 @@ def assert_exports(model, inputs, convert=to_onnx):
     with use_kernels("torch"):
         expected = model(inputs)
     assert expected.std(0).min() > 1e-3
-    exported = convert(model, inputs[:2].clone(), {}).run
+    exported = convert(model, inputs[:2].clone(), {})
     for count in (1, len(inputs)):
-        torch.testing.assert_close(exported(inputs[:count]), expected[:count], rtol=0, atol=1e-4)
+        torch.testing.assert_close(exported.run(inputs[:count]), expected[:count], rtol=0, atol=1e-4)
+    return exported
 
 
 def images():
@@ -73,20 +79,42 @@ def test_every_backbone(tmp_path):
     assert_exports(Together(models), images())
 
 
-def test_every_whole_network():
-    """The last block stands for all that convolve: it has a stride and a shortcut."""
+def whole_networks():
     models = [
         build(network=name, **{key: SMALLEST[key] for key in SMALLEST if component.takes(key)})
         for name, component in built_in("network").items()
         if not component.takes("backbone")
     ]
-    models.append(build(network="poincare", **SMALLEST | {"norm": "tangent"}))
+    return [*models, build(network="poincare", **SMALLEST | {"norm": "tangent"})]
+
+
+def test_every_whole_network_and_the_default_model_take_the_quick_way(monkeypatch):
+    monkeypatch.delattr(export, "_convert_with_torch")
+    hybrids = [
+        build(name, head="ganea", clip=True, riemannian_gradient=True) for name in ("lenet", "resnet8")
+    ]
+    assert_exports(Together([*whole_networks(), *hybrids]), images())
+
+
+def test_every_whole_network_in_torchs_own_converter(monkeypatch):
+    """The last block stands for all that convolve: it has a stride and a shortcut."""
+    monkeypatch.setattr(export, "record", Mock(side_effect=Unsupported))
+    models = whole_networks()
     for model in models:
         layers = next(module for module in model.modules() if isinstance(module, nn.Sequential))
         convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
         for layer in convolving[:-1]:
             del layers[[*layers].index(layer)]
     assert_exports(Together(models), images())
+
+
+@pytest.mark.parametrize("limit", [0, 1000])
+def test_a_pt2_file_keeps_the_weights_names_unless_the_model_is_long(limit, monkeypatch):
+    monkeypatch.setattr(export, "MOST_OPERATIONS_TRACED_WHOLE", limit)
+    model = build(network="lorentz_resnet", widths=[3], depth=4)
+    exported = assert_exports(model, images(), to_pt2)
+    names = torch.export.load(io.BytesIO(exported.files["model.pt2"])).state_dict
+    assert ("head.weight" in names) == (limit > 0)
 
 
 def test_hyperbolic_functions_keep_their_float64_accuracy():

@@ -36,7 +36,7 @@ def run(config: ExportConfig, job: Job) -> None:
     expected = model(pixels)
     require(bool(expected.isfinite().all()), f"The run's logits are not finite. {DIVERGED}")
 
-    log(f"Converting to {config.format}. A fully hyperbolic network takes a minute or two.")
+    log(f"Converting to {config.format}.")
     convert = to_onnx if config.format == "onnx" else to_pt2
     exported = convert(model, pixels[:2].clone(), metadata)
     # Neither batch has the size that was traced.

@@ -5,23 +5,27 @@ import logging
 import mmap
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.fx import config as fx_config
 from torch.overrides import TorchFunctionMode
 
 from hypexp.console import libraries_silenced
 from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
+from hypexp.models.export_recording import Unsupported, as_module, record
 from hypexp.registry.plugins import describe
 
 # An ONNX file holds at most 2 GiB. Weights above this size go into a second file.
 MOST_BYTES_IN_ONE_FILE = 1536 * 2**20
 _SMALLEST_EXTERNAL_BYTES = 1024  # A runtime reads shapes from small tensors, and wants those in the model.
+# torch.export takes milliseconds for each operation. Up to this many, a pt2 file keeps the weights' names.
+MOST_OPERATIONS_TRACED_WHOLE = 1000
 
 
 class Exported(NamedTuple):
@@ -35,28 +39,41 @@ def to_pt2(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str]) -> Exp
     """Convert with torch.export. `pixels` is a batch of two or more: tracing takes 1 for a constant."""
     archive = io.BytesIO()
     with _explaining_failures("pt2"):
-        torch.export.save(_trace(model, pixels), archive, extra_files=dict(metadata))
+        torch.export.save(_trace(_shortened(model, pixels), pixels), archive, extra_files=dict(metadata))
         archive.seek(0)
         loaded = torch.export.load(archive).module()
     return Exported({"model.pt2": archive.getvalue()}, _explaining_failures("pt2")(loaded.__call__))
 
 
+def _shortened(model: nn.Module, pixels: Tensor) -> nn.Module:
+    """Return a model of many operations without those on its weights alone, and any other model as it is."""
+    with suppress(Unsupported):
+        recording = record(model, pixels)
+        if len(recording.operations) > MOST_OPERATIONS_TRACED_WHOLE:
+            return as_module(recording)
+    return model
+
+
 def to_onnx(model: nn.Module, pixels: Tensor, metadata: Mapping[str, str]) -> Exported:
-    """Convert to ONNX, with the arguments of `to_pt2`."""
+    """Convert to ONNX, with the arguments of `to_pt2`.
+
+    torch.onnx takes milliseconds for each operation, and a fully hyperbolic network has thousands. So a model
+    whose operations are all simple is recorded and translated directly.
+    """
+    import onnx_ir
     import onnxruntime
 
+    from hypexp.models.export_onnx import translate
+
     with _explaining_failures("onnx"):
-        with _Float64ForOnnxRuntime():
-            program = _trace(model, pixels)
-        options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"], "optimize": False}
-        converted = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **options)
-        assert converted is not None
-        _simplify(converted.model)
-    for node in converted.model.graph.all_nodes():
-        node.metadata_props.clear()  # The converter's notes outweigh a small model's weights.
-    converted.model.metadata_props.update(metadata)
-    external = _move_out_weights(converted.model, "model.onnx.data")
-    content = converted.model_proto.SerializeToString()
+        try:
+            converted = translate(record(model, pixels))
+        except Unsupported:
+            converted = _convert_with_torch(model, pixels)
+        _simplify(converted)
+    converted.metadata_props.update(metadata)
+    external = _move_out_weights(converted, "model.onnx.data")
+    content = onnx_ir.to_proto(converted).SerializeToString()
     with _explaining_failures("onnx"):
         settings = onnxruntime.SessionOptions()
         for name, weights in external.items():
@@ -88,15 +105,28 @@ def _move_out_weights(model: Any, name: str) -> dict[str, bytes]:
     return {name: file.getvalue()}
 
 
+def _convert_with_torch(model: nn.Module, pixels: Tensor) -> Any:
+    from onnxscript.optimizer import fold_constants
+
+    with _Float64ForOnnxRuntime():
+        program = _trace(model, pixels)
+    options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"], "optimize": False}
+    with _without_stack_traces():
+        converted = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **options)
+    assert converted is not None
+    fold_constants(converted.model, onnx_shape_inference=True)
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()  # The converter's notes outweigh a small model's weights.
+    return converted.model
+
+
 def _simplify(model: Any) -> None:
     """Run the converter's optimiser without its pattern rewriter, which takes quadratic time.
 
     A runtime fuses those patterns itself, as it loads the file.
     """
     from onnx_ir.passes import Sequential, common
-    from onnxscript.optimizer import fold_constants
 
-    fold_constants(model, onnx_shape_inference=True)
     Sequential(
         common.RemoveUnusedNodesPass(),
         common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
@@ -108,12 +138,18 @@ def _simplify(model: Any) -> None:
 
 def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
     model.to(memory_format=torch.contiguous_format)  # as the archive wants it
-    with use_kernels("torch"):
-        program = torch.export.export(model, (pixels,), dynamic_shapes=({0: Dim.DYNAMIC},))
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes:
-            node.meta.pop("stack_trace", None)  # It would tell whoever gets the file of the user's folders.
-    return program
+    with use_kernels("torch"), _without_stack_traces():
+        return torch.export.export(model, (pixels,), dynamic_shapes=({0: Dim.DYNAMIC},))
+
+
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """Record no stack traces, which take half of a conversion's time, and would name the user's folders."""
+    previous, fx_config.do_not_emit_stack_traces = fx_config.do_not_emit_stack_traces, True
+    try:
+        yield
+    finally:
+        fx_config.do_not_emit_stack_traces = previous
 
 
 @contextmanager
