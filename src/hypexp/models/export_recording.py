@@ -57,7 +57,8 @@ def record(model: nn.Module, pixels: Tensor) -> Recording:
 
 def as_module(recording: Recording) -> nn.Module:
     """Return a module that repeats the recording, with its constants as buffers."""
-    graph, buffers = fx.Graph(), {}
+    graph = fx.Graph()
+    buffers: dict[str, Tensor] = {}
     nodes: dict[int | None, fx.Node] = {None: graph.placeholder("pixels")}
 
     def node_of(operand: Result | Tensor) -> fx.Node:

@@ -24,11 +24,14 @@ MAX_DELTA = 10.0
 
 
 class Windows(NamedTuple):
-    """Where a convolution's patches lie, in the order of `F.conv2d`'s arguments."""
+    """Where a convolution's patches lie."""
 
     stride: Sequence[int]
     padding: Padding
     dilation: Sequence[int]
+
+    def convolve(self, maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return F.conv2d(maps, weight, bias, self.stride, self.padding, self.dilation)
 
 
 class Filters(NamedTuple):
@@ -42,7 +45,7 @@ class Filters(NamedTuple):
     def space_term(self, inputs: Tensor, windows: Windows) -> Tensor:
         """Return the ordinary convolution, in the dtype of the inputs."""
         bias = None if self.bias is None else self.bias.to(self.dtype)
-        return F.conv2d(inputs.to(self.dtype), self.weight.to(self.dtype), bias, *windows).to(inputs.dtype)
+        return windows.convolve(inputs.to(self.dtype), self.weight.to(self.dtype), bias).to(inputs.dtype)
 
 
 class NormOperands(NamedTuple):
@@ -92,7 +95,7 @@ def squared_norms(vectors: Tensor) -> Tensor:
 
 def convolve(inputs: Tensor, c: Tensor, filters: Filters, windows: Windows) -> Tensor:
     linear, box = filters.space_term(inputs, windows), inputs.new_ones(1, 1, *filters.weight.shape[2:])
-    times = (F.conv2d(squared_norms(inputs), box, None, *windows) + 1 / c).sqrt()
+    times = (windows.convolve(squared_norms(inputs), box) + 1 / c).sqrt()
     return _as_maps(torch.addmm(as_rows(linear), as_rows(times), filters.time_weight[None]), linear)
 
 

@@ -5,9 +5,10 @@ channel, and is evaluated with a channel to a lane. `sums` and `combine` lead fr
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import cast
 
 from hypexp.kernels.simd.functions import at_most, fold, lane_sums
 from hypexp.kernels.simd.tiles import Tile, register_lanes, tile_lanes, worker_part
@@ -41,6 +42,11 @@ class _Group(Channel):
         self.pixel, self.mask = pixel, mask
 
 
+def _vector(formula: Callable[[_Group], Value]) -> Vector:
+    """Return a vector that only the loops of a `RowTile` can evaluate."""
+    return Vector(cast(Callable[[Channel], Value], formula))
+
+
 @dataclass
 class Image:
     """This chunk's one image, whose tiles can be iterated over.
@@ -61,6 +67,8 @@ class Image:
 
 
 class RowTile(Tile):
+    """A tile with its channels. Its methods run the loops over them."""
+
     def __init__(self, image: Image, index: Value) -> None:
         super().__init__(CHUNK, index, image.pixels)
         self.channels, self._width = image.channels, register_lanes(real_type())
@@ -71,11 +79,11 @@ class RowTile(Tile):
 
     def read(self, rows: Pointer) -> Vector:
         """Return this tile of a tensor (batch, pixels, channels)."""
-        return Vector(lambda at: self._address(rows, at).load(self._width, at.mask))
+        return _vector(lambda at: self._address(rows, at).load(self._width, at.mask))
 
     def per_channel(self, numbers: Pointer) -> Vector:
         """Return the vector that is the same for every pixel."""
-        return Vector(lambda at: (numbers + at.index).load(self._width, at.mask))
+        return _vector(lambda at: (numbers + at.index).load(self._width, at.mask))
 
     def combine(self, *terms: tuple[Value, Vector]) -> Vector:
         """Return the sum of the vectors, each times a number for each pixel."""
@@ -88,7 +96,7 @@ class RowTile(Tile):
             self._address(rows, at).store(at.of(vector), at.mask)
             return at.of(vector)
 
-        return Vector(formula)
+        return _vector(formula)
 
     def store(self, numbers: Pointer, value: Value) -> None:
         """Write the pixels' numbers into a tensor (batch, pixels)."""
@@ -102,7 +110,7 @@ class RowTile(Tile):
             address.store(address.load(self._width, at.mask) + at.of(vector).to("double"), at.mask)
             return at.of(vector)
 
-        return Vector(formula)
+        return _vector(formula)
 
     def add(self, which: int, value: Value) -> None:
         """Add the pixels' numbers to one of the image's sums."""
@@ -151,7 +159,7 @@ class RowTile(Tile):
     def _per_pixel(self, value: Value) -> Vector:
         numbers = self._take(self.lanes)
         numbers.store(value)
-        return Vector(lambda at: numbers[at.pixel])
+        return _vector(lambda at: numbers[at.pixel])
 
     def _take(self, size: int) -> Pointer:
         start, self._used = self._used, self._used + size
