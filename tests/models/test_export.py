@@ -72,7 +72,7 @@ def test_every_backbone(tmp_path):
 
     sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 4}
     ViTConfig(image_size=16, patch_size=8, **sizes).save_pretrained(tmp_path)
-    names = ["lenet", "resnet8", "wrn_10_1", "resnet18", "timm/test_resnet", f"hf/{tmp_path}"]
+    names = ["airbench", "lenet", "resnet8", "wrn_10_1", "resnet18", "timm/test_resnet", f"hf/{tmp_path}"]
     families = {component.function.__module__ for component in built_in("backbone").values()}
     assert {registry.get("backbone", name).function.__module__ for name in names} == families
     models = [build(name, head="linear") for name in names]
@@ -91,7 +91,8 @@ def whole_networks():
 def test_every_whole_network_and_the_default_model_take_the_quick_way(monkeypatch):
     monkeypatch.delattr(export, "_convert_with_torch")
     hybrids = [
-        build(name, head="ganea", clip=True, riemannian_gradient=True) for name in ("lenet", "resnet8")
+        build(name, head="ganea", clip=True, riemannian_gradient=True)
+        for name in ("airbench", "lenet", "resnet8")
     ]
     assert_exports(Together([*whole_networks(), *hybrids]), images())
 
@@ -104,7 +105,8 @@ def test_every_whole_network_in_torchs_own_converter(monkeypatch):
         layers = next(module for module in model.modules() if isinstance(module, nn.Sequential))
         convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
         for layer in convolving[:-1]:
-            del layers[[*layers].index(layer)]
+            if next(layer.parameters()).shape[1] == 3:  # Otherwise it changes the number of channels.
+                del layers[[*layers].index(layer)]
     assert_exports(Together(models), images())
 
 

@@ -139,13 +139,18 @@ def _simplify(model: Any) -> None:
 def _trace(model: nn.Module, pixels: Tensor) -> ExportedProgram:
     model.to(memory_format=torch.contiguous_format)  # as the archive wants it
     with use_kernels("torch"), _without_stack_traces():
-        return torch.export.export(model, (pixels,), dynamic_shapes=({0: Dim.DYNAMIC},))
+        program = torch.export.export(model, (pixels,), dynamic_shapes=({0: Dim.DYNAMIC},))
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:
+            node.meta.pop("stack_trace", None)  # It would tell whoever gets the file of the user's folders.
+    return program
 
 
 @contextmanager
 def _without_stack_traces() -> Iterator[None]:
-    """Record no stack traces, which take half of a conversion's time, and would name the user's folders."""
-    previous, fx_config.do_not_emit_stack_traces = fx_config.do_not_emit_stack_traces, True
+    """Record no stack traces, which take half of a conversion's time. Torch 2.11 lacks this setting."""
+    previous = getattr(fx_config, "do_not_emit_stack_traces", False)
+    fx_config.do_not_emit_stack_traces = True
     try:
         yield
     finally:
