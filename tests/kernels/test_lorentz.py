@@ -79,6 +79,10 @@ def test_the_convolutions_output_and_gradients(shape, geometry):
     assert_backends_agree(layer, maps_of(*shape))
 
 
+def test_a_convolution_without_a_bias():
+    assert_backends_agree(LorentzConv2d(3, 4, 3, bias=False).double(), maps_of(2, 3, 4, 4))
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

@@ -105,7 +105,7 @@ def test_every_whole_network_in_torchs_own_converter(monkeypatch):
         layers = next(module for module in model.modules() if isinstance(module, nn.Sequential))
         convolving = [each for each in layers if any(weight.dim() == 4 for weight in each.parameters())]
         for layer in convolving[:-1]:
-            if next(layer.parameters()).shape[1] == 3:  # Otherwise it changes the number of channels.
+            if all(weight.shape[:2] == (3, 3) for weight in layer.parameters() if weight.dim() == 4):
                 del layers[[*layers].index(layer)]
     assert_exports(Together(models), images())
 

@@ -20,7 +20,9 @@ def convolve(inputs: Tensor, c: Tensor, filters: Filters, windows: Windows) -> T
     down, across = _window_matrices(inputs.shape[2:], filters.weight.shape[2:], windows, inputs.dtype)
     inputs, patch_squares = _PatchSquares.apply(channels_last(inputs), down, across)
     times = (patch_squares + 1 / c).sqrt()
-    return _AddTimes.apply(filters.space_term(inputs, windows), times, filters.time_weight)
+    bias = filters.bias
+    linear = filters._replace(bias=None if bias is None else bias.detach()).space_term(inputs, windows)
+    return _AddTimes.apply(linear, times, filters.time_weight, bias)
 
 
 @lru_cache(256)
@@ -66,17 +68,22 @@ class _PatchSquares(torch.autograd.Function):
 
 
 class _AddTimes(torch.autograd.Function):
-    """Adds `times`·`weight` to the maps in place. Autograd's own backward pass would write two more maps."""
+    """Adds `times`·`weight` to the maps in place. Autograd's own backward pass would write two more maps.
+
+    The maps already hold the `bias`. Its gradient is found here, in the same pass as the weight's.
+    """
 
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, times: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: Any, maps: Tensor, times: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(times, weight)
         ctx.mark_dirty(maps)
         return maps.addcmul_(times, weight[:, None, None])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         times, weight = ctx.saved_tensors
-        rows = as_rows(grad)
-        grad_weight = times.flatten() @ rows if ctx.needs_input_grad[2] else None
-        return grad, (rows @ weight).view_as(times), grad_weight
+        rows, (for_weight, for_bias) = as_rows(grad), ctx.needs_input_grad[2:]
+        grad_weight = grad_bias = None
+        if for_weight or for_bias:
+            grad_weight, grad_bias = torch.stack([times, torch.ones_like(times)]).flatten(1) @ rows
+        return grad, (rows @ weight).view_as(times), grad_weight, grad_bias if for_bias else None

@@ -20,13 +20,14 @@ class Launcher:
 
     def __init__(self, inputs: Tensor) -> None:
         self.inputs = inputs
+        self._real = np.float32 if inputs.dtype == torch.float32 else np.float64
         self.tensors: dict[str, Tensor] = {}
 
     def bind(self, function: Callable[..., Any], **arguments: Any) -> Bound:
         """Give a kernel, or a group of its arguments, tensors and arrays as well as numbers."""
         for name, value in arguments.items():
             if isinstance(value, np.ndarray):
-                value = torch.from_numpy(value).to(self.inputs.dtype)
+                value = torch.from_numpy(value.astype(self._real, order="C"))
             if isinstance(value, Tensor):
                 self.tensors[name], arguments[name] = value, Buffer(name, value.dtype)
         return bind(function, **arguments)
