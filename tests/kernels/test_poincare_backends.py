@@ -181,7 +181,8 @@ def test_a_second_derivative_is_refused_with_a_remedy(kernels):
 def test_the_compiler_is_told_the_true_shapes_and_strides(kernels, case):
     tensors = layer_inputs(dtype=torch.float32, **case)
     options = Options(**tensors.pop("options") | {"convolution_dtype": torch.bfloat16})
-    layouts = {4: operation._layout(Operands(**tensors), options, kernels)}
+    options = options._replace(channels_last=kernels == "triton" or case.get("channels_last", False))
+    layouts = {4: options.layout}
     tensors = {
         name: tensor.detach().to(
             device_of(kernels), memory_format=layouts.get(tensor.dim(), torch.preserve_format)

@@ -158,6 +158,14 @@ def test_an_output_may_be_changed_in_place(learn_c):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
+def test_saved_tensors_may_come_back_in_another_layout():
+    inputs = layer_inputs(dtype=torch.float32, **WIDE_TANGENT_BLOCK)
+    expected = outputs_and_gradients(run_layer, inputs, "cpu")
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().contiguous(), lambda x: x):
+        actual = outputs_and_gradients(run_layer, inputs, "cpu")
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 def test_a_network_that_changes_layout_on_the_way_matches_the_plain_backend():
     images, results = torch.rand(3, 3, 8, 8, dtype=torch.float64), {}
     for backend in ("cpu", "torch"):

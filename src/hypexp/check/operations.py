@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hypexp.models.backbones.airbench import Activation
 from hypexp.models.verify import Disagreement, Pass, measure_kernels
 from hypexp.nn import (
     Curvature,
@@ -35,7 +36,7 @@ def _pooled(head: nn.Module) -> nn.Module:
 
 def _wide_block(c: Curvature) -> nn.Module:
     """Return a block on channels-last maps, which on the CPU has kernels and a convolution of its own."""
-    first = nn.Conv2d(WIDTH, WIDE, 3).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    first = nn.Conv2d(WIDTH, WIDE, 3).to(memory_format=torch.channels_last)
     return nn.Sequential(first, PoincareResidualBlock(WIDE, WIDE, c=c, norm="tangent"))
 
 
@@ -55,6 +56,7 @@ OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
     "wide block": _wide_block,
     "Lorentz convolution": lambda c: LorentzConv2d(WIDTH, WIDTH, 3, padding=1, c=c),
     "Lorentz norm": lambda c: _ResidualNorm(WIDTH, c=c),
+    "pool, norm, GELU": lambda c: Activation(WIDTH, pool=True, gain=0.5),
     "Ganea head": lambda c: _pooled(GaneaHead(WIDTH, CLASSES, c, 3.0, riemannian_gradient=True)),
     "HNN++ head": lambda c: _pooled(HNNPPHead(WIDTH, CLASSES, c)),
     "Lorentz head": lambda c: _pooled(LorentzHead(WIDTH, CLASSES, c)),

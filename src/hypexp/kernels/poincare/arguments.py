@@ -45,6 +45,11 @@ class Options(NamedTuple):
     relu: bool
     max_theta: float
     output_dtype: torch.dtype | None = None  # what the output may be rounded to, where that saves time
+    channels_last: bool = False  # a fast backend's layout, which `poincare_layer` chooses
+
+    @property
+    def layout(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
 
     @property
     def tangent_norm(self) -> bool:
@@ -89,14 +94,13 @@ def has_single_pixels(operands: Operands, options: Options) -> bool:
     return pointwise and operands.inputs.shape[2:] == (1, 1) and operands.inputs.shape[0] > 0
 
 
-def cpu_layout(operands: Operands, options: Options) -> torch.memory_format:
-    """Return the layout that the CPU backend works in, which for a wide layer is that of its inputs."""
+def stays_channels_last(operands: Operands, options: Options) -> bool:
+    """Tell whether the CPU backend works channels-last, which it does for a wide layer on such inputs."""
     inputs = operands.inputs
     channels = inputs.shape[1] if operands.weight is None else operands.weight.shape[0]
     if channels <= NARROW_CHANNELS or inputs.shape[1] == 1 or has_single_pixels(operands, options):
-        return torch.contiguous_format
-    last = inputs.is_contiguous(memory_format=torch.channels_last)
-    return torch.channels_last if last else torch.contiguous_format
+        return False
+    return inputs.is_contiguous(memory_format=torch.channels_last)
 
 
 def fastest_cpu_layout(channels: int, pixels: int) -> torch.memory_format:

@@ -16,10 +16,10 @@ from hypexp.kernels.poincare.arguments import (
     Gradients,
     Operands,
     Options,
-    cpu_layout,
     filter_layout,
     output_shape,
     statistics_shape,
+    stays_channels_last,
 )
 from hypexp.kernels.recording import recordable
 
@@ -59,18 +59,18 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     dtype = operands.c.dtype
     if backend == "torch":
         return plain.forward(operands._replace(inputs=operands.inputs.to(dtype)), options)
-    layout = _layout(operands, options, backend)
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
+    channels_last = backend != "cpu" or stays_channels_last(operands, options)
     keeps_output = c.requires_grad  # Only c's gradient reads the output.
     # The CPU kernels convert bfloat16 as they read and write channels-last maps, which saves two passes.
-    converts = backend == "cpu" and layout == torch.channels_last and weight is not None
+    converts = backend == "cpu" and channels_last and weight is not None
     if not (converts and inputs.dtype == torch.bfloat16):
         inputs = inputs.to(dtype)
     # c's gradient nearly cancels, so the output that it reads must not be rounded.
-    if not (converts and options.output_dtype == torch.bfloat16) or keeps_output:
-        options = options._replace(output_dtype=None)
-    inputs = inputs.contiguous(memory_format=layout)
-    shortcut = None if shortcut is None else shortcut.contiguous(memory_format=layout)
+    rounds = converts and options.output_dtype == torch.bfloat16 and not keeps_output
+    options = options._replace(output_dtype=torch.bfloat16 if rounds else None, channels_last=channels_last)
+    inputs = inputs.contiguous(memory_format=options.layout)
+    shortcut = None if shortcut is None else shortcut.contiguous(memory_format=options.layout)
     arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, backend)
     # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
     output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
@@ -78,10 +78,6 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     if keeps_output and output.requires_grad and not options.relu:
         output = output.clone()
     return output, statistics
-
-
-def _layout(operands: Operands, options: Options, backend: str) -> torch.memory_format:
-    return cpu_layout(operands, options) if backend == "cpu" else torch.channels_last
 
 
 @cache
@@ -112,7 +108,7 @@ def _backward(
     """Return the gradients of the `wanted` operands. An attack, which wants no parameter's, pays for none."""
     backend, operands, options = _unpack(arguments)
     for_inputs, for_c, *for_parameters = wanted[:6]
-    grad_output = grad_output.contiguous(memory_format=_layout(operands, options, arguments[-1]))
+    grad_output = grad_output.contiguous(memory_format=options.layout)
     with _own_precision(grad_output), torch.cuda.device_of(grad_output):
         gradients = backend.backward(
             grad_output, results, operands, options, for_inputs or for_c, any(for_parameters) or for_c
@@ -209,7 +205,7 @@ def _describe_forward(*arguments: Any) -> list[Tensor]:
         output_shape(operands, options),
         dtype=options.output_dtype or operands.c.dtype,
         device=operands.inputs.device,
-        memory_format=_layout(operands, options, arguments[-1]),
+        memory_format=options.layout,
     )
     statistics = operands.c.new_empty(statistics_shape(operands, options))
     return [output, statistics, *backend.describe_saved(operands, options)]
@@ -219,7 +215,7 @@ def _describe_backward(
     grad_output: Tensor, results: list[Tensor], wanted: list[bool], *arguments: Any
 ) -> list[Tensor]:
     _, operands, options = _unpack(arguments)
-    layouts = dict.fromkeys(("inputs", "shortcut"), _layout(operands, options, arguments[-1]))
+    layouts = dict.fromkeys(("inputs", "shortcut"), options.layout)
     if operands.weight is not None:
         layouts["weight"] = filter_layout(operands.weight)
     return [
@@ -233,7 +229,7 @@ _ARGUMENTS = (
     "Tensor inputs, Tensor c, Tensor? weight, Tensor? offset, Tensor? gamma, Tensor? bias, Tensor? shortcut, "
     "Tensor? mean, Tensor? variance, int[] stride, int[] padding, int[] dilation, "
     "ScalarType convolution_dtype, str statistics, float eps, bool synchronise, bool relu, float max_theta, "
-    "ScalarType? output_dtype, str backend"
+    "ScalarType? output_dtype, bool channels_last, str backend"
 )
 _operator = torch.library.custom_op(
     "hypexp::poincare_layer", _forward, mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor[]"

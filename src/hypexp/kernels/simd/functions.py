@@ -93,7 +93,7 @@ def _even_series(
         return ((function(x) / x if odd else function(x)) - 1) / squares
 
     fitted = np.polynomial.Chebyshev.interpolate(remainder, terms - 1, [0, bound**2])
-    return fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(coefficient) for coefficient in fitted.convert(kind=np.polynomial.Polynomial).coef]
 
 
 def _by_size(

@@ -122,9 +122,9 @@ class ChunkPlan:
     def tiled_shape(self, channels: int) -> tuple[int, int, int, int]:
         return self.batch, self.tiles_per_image, channels, self.lanes
 
-    def tiled_planes(self, name: str, channels: int, first: int = 0) -> Bound:
-        """(batch, tiles, channels, lanes) from the `first` channel on: a kernel reads it as one stream."""
-        start, tile = self.buffer(name).at(first * self.lanes), channels * self.lanes
+    def tiled_planes(self, name: str, channels: int) -> Bound:
+        """Return a tensor of the `tiled_shape`, which a kernel reads as one stream."""
+        start, tile = self.buffer(name), channels * self.lanes
         return _planes(start, self.tiles_per_image * tile, tile, self.lanes, True)
 
     def next_chunk(self, start: Buffer, channels: int) -> Bound:

@@ -13,7 +13,6 @@ from hypexp.kernels.poincare.arguments import (
     Gradients,
     Operands,
     Options,
-    cpu_layout,
     filter_layout,
     has_single_pixels,
     statistics_shape,
@@ -127,7 +126,7 @@ def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
     """Return empty tensors like those that `forward` saves."""
     if has_single_pixels(operands, options):
         operands, options = _as_one_image(operands, options)
-    shapes = saved_shapes(operands, options, cpu_layout(operands, options)).values()
+    shapes = saved_shapes(operands, options).values()
     return [operands.c.new_empty(shape, dtype=dtype) for shape, dtype in shapes]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hypexp.kernels.poincare.arguments import Operands, Options, cpu_layout, filter_layout, output_shape
+from hypexp.kernels.poincare.arguments import Operands, Options, filter_layout, output_shape
 from hypexp.kernels.poincare.cpu.filters import FilterTable
 from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS
 from hypexp.kernels.poincare.cpu.statistics import Frame, Moments
@@ -24,7 +24,6 @@ class Case(NamedTuple):
     shapes: tuple[Sequence[int] | None, ...]  # of the operands
     dtype: torch.dtype
     inputs_dtype: torch.dtype
-    layout: torch.memory_format
     options: Options
     threads: int
 
@@ -33,18 +32,17 @@ class Case(NamedTuple):
         inputs, dtype = operands.inputs, operands.c.dtype
         assert all(tensor is None or (tensor.dtype == dtype and tensor.is_cpu) for tensor in operands[1:])
         shapes = tuple(None if tensor is None else tensor.shape for tensor in operands)
-        hashable = Options(*map(tuple, options[:3]), *options[3:])  # type: ignore[arg-type]
-        return cls(
-            shapes, dtype, inputs.dtype, cpu_layout(operands, options), hashable, torch.get_num_threads()
-        )
+        stride, padding, dilation = map(tuple, options[:3])
+        hashable = options._replace(stride=stride, padding=padding, dilation=dilation)  # type: ignore[arg-type]
+        return cls(shapes, dtype, inputs.dtype, hashable, torch.get_num_threads())
 
 
-def needs_whole_record(operands: Operands, options: Options, layout: torch.memory_format) -> bool:
+def needs_whole_record(operands: Operands, options: Options) -> bool:
     """Tell whether the record goes to memory. Otherwise each chunk's stays in the cache, and is made anew.
 
     Making it from channels-last products is quicker than writing it and reading it back.
     """
-    return options.from_batch or (operands.weight is not None and layout != torch.channels_last)
+    return options.from_batch or (operands.weight is not None and not options.channels_last)
 
 
 def products_dtype(operands: Operands, options: Options) -> torch.dtype:
@@ -52,20 +50,16 @@ def products_dtype(operands: Operands, options: Options) -> torch.dtype:
     return torch.bfloat16 if options.convolution_dtype == torch.bfloat16 else operands.c.dtype
 
 
-def saved_shapes(
-    operands: Operands, options: Options, layout: torch.memory_format
-) -> dict[str, tuple[Sequence[int], torch.dtype]]:
+def saved_shapes(operands: Operands, options: Options) -> dict[str, tuple[Sequence[int], torch.dtype]]:
     """Return the buffers that the forward pass leaves for the backward pass."""
-    batch, channels, pixels = images_and_pixels(
-        output_shape(operands, options), layout == torch.channels_last
-    )
+    batch, channels, pixels = images_and_pixels(output_shape(operands, options), options.channels_last)
     dtype = operands.c.dtype
     lanes = tile_lanes(dtype)
     record = (batch, ceil_div(pixels, lanes), channels + EXTRA_ROWS, lanes)
     shapes: dict[str, tuple[Sequence[int], torch.dtype]] = {}
     if operands.weight is not None:
         shapes["table"] = (FilterTable.ROWS, channels), dtype
-        if needs_whole_record(operands, options, layout):
+        if needs_whole_record(operands, options):
             shapes["record"] = record, dtype
         else:
             shapes["linear"] = (pixels, channels), products_dtype(operands, options)
@@ -87,9 +81,9 @@ class MemoryLayout:
         self.operands = operands = Operands(*stand_ins)  # type: ignore[arg-type]
         self.options, self.shape = case.options, output_shape(operands, case.options)
         self._check_shapes()
-        self.memory_format, channels_last = case.layout, case.layout == torch.channels_last
+        self.memory_format, channels_last = self.options.layout, self.options.channels_last
         self.inputs_dtype, self.output_dtype = case.inputs_dtype, case.options.output_dtype or case.dtype
-        self.saved = saved_shapes(operands, self.options, case.layout)
+        self.saved = saved_shapes(operands, self.options)
         self.work, self.sums = Arena("work", case.dtype), Arena("sums", torch.float64)
         self.geometry, self.narrow = None, False
         if operands.weight is not None:
@@ -99,10 +93,7 @@ class MemoryLayout:
             self.narrow = not channels_last and self.geometry.is_narrow()
         images = self.geometry.images_per_chunk() if self.geometry and self.narrow else 0
         self.plan = plan = ChunkPlan(self.shape, self.work, case.threads, images, channels_last)
-        self.whole_record, rows = (
-            needs_whole_record(operands, self.options, case.layout),
-            plan.channels + EXTRA_ROWS,
-        )
+        self.whole_record, rows = needs_whole_record(operands, self.options), plan.channels + EXTRA_ROWS
         self.record = plan.tiled_planes("record", rows) if self.whole_record else plan.chunk_planes(rows)
         self.gradients = plan.chunk_planes(plan.channels + 1)
         cap = float(self.options.max_theta)

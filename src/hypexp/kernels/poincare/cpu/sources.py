@@ -10,13 +10,11 @@ from torch import Tensor
 
 from hypexp.kernels.poincare.arguments import concatenation_scale
 from hypexp.kernels.poincare.cpu import epilogue, filters
-from hypexp.kernels.poincare.cpu.layout import MemoryLayout
-from hypexp.kernels.poincare.cpu.library import LibraryConvolution
-from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS, PATCH_SQUARES
-from hypexp.kernels.simd.direct import DirectConvolution
-from hypexp.kernels.simd.launch import Bound, Buffer, Pipeline, bind
+from hypexp.kernels.poincare.cpu.layout import MemoryLayout, products_dtype
+from hypexp.kernels.poincare.cpu.products import LibraryConvolution, OwnConvolution
+from hypexp.kernels.poincare.cpu.record import EXTRA_ROWS
+from hypexp.kernels.simd.launch import Bound, Buffer, bind
 from hypexp.kernels.simd.plan import ChunkPlan
-from hypexp.kernels.simd.tiles import from_channel
 
 # Fewer weights than this are not worth a second thread.
 CHUNK_WEIGHTS = 1 << 14
@@ -56,21 +54,20 @@ class PixelSource:
 
 
 class Convolution(PixelSource):
-    """An ordinary convolution gives ⟨p, z⟩ and a box filter ‖p‖². The epilogue makes points of them.
-
-    Narrow ones run on our own kernels, which hand each image on while it is in the cache. They are as fast
-    as PyTorch's bfloat16 ones, so they ignore autocast. Wide layers and large images run on PyTorch's.
-    """
+    """An ordinary convolution gives ⟨p, z⟩ and a box filter ‖p‖². The epilogue makes points of them."""
 
     def __init__(self, layout: MemoryLayout) -> None:
         super().__init__(layout)
         plan, weight = self.plan, layout.operands.weight
         assert weight is not None and layout.geometry is not None
-        self.direct = DirectConvolution(layout.geometry, plan) if layout.narrow else None
-        self.library = None if layout.narrow else LibraryConvolution(layout, layout.geometry)
         size = math.prod(weight.shape[1:])
         self.filters = ChunkPlan(
             (plan.channels, 1, size), layout.work, plan.threads, max(CHUNK_WEIGHTS // size, 1)
+        )
+        self.products = (
+            OwnConvolution(layout, layout.geometry, self.filters)
+            if layout.narrow
+            else LibraryConvolution(layout, layout.geometry)
         )
         table = bind(
             filters.FilterTable,
@@ -88,49 +85,31 @@ class Convolution(PixelSource):
         }
 
     def forward(self) -> list[Bound]:
-        plan, offset = self.plan, None if self.layout.operands.offset is None else self.plan.buffer("offset")
+        offset = None if self.layout.operands.offset is None else self.plan.buffer("offset")
         self.fill_table = self.filters.job(bind(filters.filter_table, **self.per_filter, offset=offset))
-        if self.direct:
-            kernels, linear = self.direct.forward(self.layout.record), self.layout.record
-            squares = plan.tiled_planes("record", plan.channels + EXTRA_ROWS, plan.channels + PATCH_SQUARES)
-        elif self.library:
-            kernels, (linear, squares) = [], self.library.lay_out_forward()
+        linear, squares, kernels = self.products.lay_out_forward()
         return [*kernels, bind(epilogue.epilogue, **self.shared, linear=linear, patch_squares=squares)]
 
     def before_forward(self, buffers: dict[str, Tensor]) -> None:
         self.fill_table(buffers)
-        if self.library:
-            self.library.forward(buffers)
+        self.products.forward(buffers)
 
     def backward(self, for_inputs: bool, for_parameters: bool, incoming: Buffer) -> list[Bound]:
         self.for_inputs, self.for_parameters = for_inputs, for_parameters
         if not (for_inputs or for_parameters):
             return []
-        plan, gradients = self.plan, self.layout.gradients
-        self.finish: list[Pipeline] = []
-        if self.direct:
-            grad_linear, multiples = gradients, bind(from_channel, planes=gradients, first=plan.channels)
-            kernels, self.finish = self.direct.backward(
-                gradients, for_inputs, self.filters if for_parameters else None
-            )
-        elif self.library:
-            kernels, (grad_linear, multiples) = [], self.library.lay_out_backward(for_inputs)
-        next_saved = next_incoming = None
-        if self.library and plan.channels_last:
-            next_incoming = plan.next_chunk(incoming, plan.channels)
-            next_saved = plan.next_chunk(Buffer("linear", self.library.dtype), plan.channels)
-            if self.layout.whole_record:
-                next_saved = plan.next_chunk(plan.buffer("record"), plan.channels + EXTRA_ROWS)
+        plan = self.plan
+        grad_linear, multiples, kernels = self.products.lay_out_backward(for_inputs, for_parameters)
         totals = plan.totals(self.layout.sums, 2 * plan.channels + 1) if for_parameters else None
         first = bind(
             epilogue.epilogue_backward,
             **self.shared,
-            gradients=gradients,
+            gradients=self.layout.gradients,
             grad_linear=grad_linear,
             multiples=multiples,
             totals=totals,
-            next_saved=next_saved,
-            next_incoming=next_incoming,
+            next_saved=self._next_saved() if plan.channels_last else None,
+            next_incoming=plan.next_chunk(incoming, plan.channels) if plan.channels_last else None,
         )
         if for_parameters:
             results = {
@@ -139,25 +118,28 @@ class Convolution(PixelSource):
                 "inputs_scale": plan.buffer("grad_inputs_scale"),
             }
             last = bind(filters.filter_gradients, **self.per_filter, totals=totals, **results)
-            self.finish.append(self.filters.job(last))
+            self.finish = self.filters.job(last)
         return [first, *kernels]
 
     def before_backward(self, buffers: dict[str, Tensor]) -> None:
-        if self.library:
-            self.library.before_backward(buffers)
-        elif self.for_inputs:
-            super().before_backward(buffers)
+        self.products.before_backward(buffers, self.for_inputs)
 
     def after_backward(self, buffers: dict[str, Tensor]) -> None:
-        if self.library and (self.for_inputs or self.for_parameters):
-            self.library.backward(buffers, self.for_inputs, self.for_parameters)
+        if self.for_inputs or self.for_parameters:
+            self.products.backward(buffers, self.for_inputs, self.for_parameters)
         if self.for_parameters:
-            if self.direct:
-                buffers["grad_weight"] = torch.empty_like(buffers["weight"])
             buffers["grad_offset"] = buffers["weight"].new_empty(self.plan.channels)
             buffers["grad_inputs_scale"] = buffers["weight"].new_empty(())
-            for job in self.finish:
-                job(buffers)
+            self.finish(buffers)
+
+    def _next_saved(self) -> Bound:
+        """Return the next chunk's part of the feature map that the forward pass kept."""
+        layout, plan = self.layout, self.plan
+        if layout.whole_record:
+            return plan.next_chunk(plan.buffer("record"), plan.channels + EXTRA_ROWS)
+        return plan.next_chunk(
+            Buffer("linear", products_dtype(layout.operands, layout.options)), plan.channels
+        )
 
 
 def source_of(layout: MemoryLayout) -> PixelSource:
