@@ -1,15 +1,19 @@
 """Each public layer, in a model small enough to be checked on every pass and in every precision."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from hypexp.models.backbones.airbench import Activation
 from hypexp.models.verify import Disagreement, Pass, measure_kernels
 from hypexp.nn import (
     Curvature,
     GaneaHead,
     HNNPPHead,
+    LorentzBatchNorm2d,
+    LorentzConv2d,
     LorentzHead,
     PoincareBatchNorm2d,
     PoincareConv2d,
@@ -32,8 +36,14 @@ def _pooled(head: nn.Module) -> nn.Module:
 
 def _wide_block(c: Curvature) -> nn.Module:
     """Return a block on channels-last maps, which on the CPU has kernels and a convolution of its own."""
-    first = nn.Conv2d(WIDTH, WIDE, 3).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    first = nn.Conv2d(WIDTH, WIDE, 3).to(memory_format=torch.channels_last)
     return nn.Sequential(first, PoincareResidualBlock(WIDE, WIDE, c=c, norm="tangent"))
+
+
+class _ResidualNorm(LorentzBatchNorm2d):
+    def forward(self, input: Tensor, *_: Any) -> Tensor:
+        """Run the norm alone, and then with a shortcut and ReLU."""
+        return super().forward(super().forward(input), input, relu=True)
 
 
 OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
@@ -44,6 +54,9 @@ OPERATIONS: dict[str, Callable[[Curvature], nn.Module]] = {
     "residual block": lambda c: PoincareResidualBlock(WIDTH, WIDTH, stride=2, c=c),
     "tangent norm": lambda c: PoincareResidualBlock(WIDTH, WIDTH, stride=2, c=c, norm="tangent"),
     "wide block": _wide_block,
+    "Lorentz convolution": lambda c: LorentzConv2d(WIDTH, WIDTH, 3, padding=1, c=c),
+    "Lorentz norm": lambda c: _ResidualNorm(WIDTH, c=c),
+    "pool, norm, GELU": lambda c: Activation(WIDTH, pool=True, gain=0.5),
     "Ganea head": lambda c: _pooled(GaneaHead(WIDTH, CLASSES, c, 3.0, riemannian_gradient=True)),
     "HNN++ head": lambda c: _pooled(HNNPPHead(WIDTH, CLASSES, c)),
     "Lorentz head": lambda c: _pooled(LorentzHead(WIDTH, CLASSES, c)),
