@@ -10,6 +10,7 @@ from hypexp import register
 from hypexp.checks import require
 from hypexp.kernels.activation import plain
 from hypexp.kernels.activation.operation import pool_norm_gelu
+from hypexp.kernels.poincare.arguments import tangent_unit
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.whitening import WhiteningStem
 from hypexp.nn.convolution import PoincareConv2d
@@ -85,7 +86,7 @@ class Airbench(nn.Module):
 
     def _gain(self, channels: int) -> float:
         """Return the size of an activation. At 1 in every channel, a point would reach the boundary."""
-        return 0.5 / channels**0.5 if self.on_ball else 1.0
+        return tangent_unit(channels) if self.on_ball else 1.0
 
     def forward(self, images: Tensor) -> Tensor:
         maps = pool_norm_gelu(self.stem(images), False, None, self._gain(self.stem.out_channels))
@@ -100,6 +101,7 @@ def _convolution(in_channels: int, out_channels: int, curvature: Curvature | Non
         layer = nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False)
     else:
         layer = PoincareConv2d(in_channels, out_channels, 3, padding=1, bias=False, c=curvature)
+        layer.rounds_output = True  # A norm follows, as it does in the flat network.
     nn.init.kaiming_uniform_(layer.weight, a=5**0.5)
     nn.init.dirac_(layer.weight[:in_channels])
     return layer
