@@ -1,10 +1,12 @@
 """The `hypexp` command. Its overview needs only the standard library, so everything else is imported late."""
 
+import gc
 import os
 import platform
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from hypexp.checks import require
 from hypexp.errors import UserError
@@ -31,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     sleep_when_idle()
     try:
-        from hypexp.cli.status import run_for_status
+        # A caller that passes its own words is a program with its own objects, whose collector is left alone.
+        with _exempt_from_collection() if argv is None else nullcontext():
+            from hypexp.cli.status import run_for_status
 
         return run_for_status(words[0], words[1:])
     except KeyboardInterrupt:  # It came before any job began, or after the last had ended.
@@ -40,6 +44,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python would otherwise fail once more, when it flushes on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+@contextmanager
+def _exempt_from_collection() -> Iterator[None]:
+    """Keep the garbage collector away from the modules that the block imports, now and at the exit.
+
+    They live as long as the process, and searching them again and again takes over a second.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _require_supported_system() -> None:
