@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from hypexp import register
+from hypexp.data.datasets.digits import scikit_learn_file
 from hypexp.data.images.sources import DrawnSource
 
 # Capitals that nobody writes a digit as: no B, D, G, I, O, Q, S, T or Z.
@@ -46,9 +47,8 @@ def letters(size: int, seed: int) -> DrawnSource:
 @register.dataset("photo_patches", "photo patches", ood_only=True)
 def photo_patches(seed: int) -> DrawnSource:
     """Draw square crops of the two photographs that ship with scikit-learn."""
-    from sklearn.datasets import load_sample_images
-
-    photos = [Image.fromarray(pixels) for pixels in load_sample_images().images]
+    files = [scikit_learn_file(f"images/{name}.jpg") for name in ("china", "flower")]
+    photos = [Image.open(file).convert("RGB") for file in files]
 
     def draw(rng: np.random.Generator) -> Image.Image:
         photo = photos[rng.integers(len(photos))]
