@@ -29,6 +29,30 @@ def adam_update(
     return mean * (-lr / (1 - betas[0] ** step) / deviation)
 
 
+def update_parameter(parameter: Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:
+    """Move a parameter by one step, under a group's settings. `state` starts empty, and keeps its moments."""
+    assert parameter.grad is not None
+    checks.require(not parameter.grad.is_sparse, "RiemannianAdam takes dense gradients. Set sparse=False.")
+    ball = group["ball"]
+    gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
+    if ball is None:
+        square = gradient.square()
+    else:
+        metric = ball.conformal_factor(parameter).unsqueeze(-1).square()
+        gradient, square = gradient / metric, dot(gradient, gradient) / metric
+    if not state:
+        state.update(step=0, exp_avg=torch.zeros_like(gradient), exp_avg_sq=torch.zeros_like(square))
+    state["step"] += 1
+    moments = state["exp_avg"], state["exp_avg_sq"]
+    update = adam_update(moments, gradient, square, state["step"], group["lr"], group["betas"], group["eps"])
+    if ball is None:
+        parameter.add_(update)
+    else:
+        moved = ball.expmap(parameter, update)
+        state["exp_avg"].copy_(ball.transport(parameter, moved, state["exp_avg"]))
+        parameter.copy_(moved)
+
+
 class RiemannianAdam(torch.optim.Optimizer):
     """Adam for points of a Poincaré ball and ordinary parameters together.
 
@@ -71,37 +95,11 @@ class RiemannianAdam(torch.optim.Optimizer):
             for group in curved + [group for group in self.param_groups if group["ball"] is None]:
                 for parameter in group["params"]:
                     if parameter.grad is not None:
-                        self._update(parameter, group)
+                        update_parameter(parameter, self.state[parameter], group)
             for group in curved:
                 for points in group["params"]:
                     points.copy_(group["ball"].project(points))
         return loss
-
-    def _update(self, parameter: Tensor, group: dict[str, Any]) -> None:
-        assert parameter.grad is not None
-        checks.require(
-            not parameter.grad.is_sparse, "RiemannianAdam takes dense gradients. Set sparse=False."
-        )
-        ball, state = group["ball"], self.state[parameter]
-        gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
-        if ball is None:
-            square = gradient.square()
-        else:
-            metric = ball.conformal_factor(parameter).unsqueeze(-1).square()
-            gradient, square = gradient / metric, dot(gradient, gradient) / metric
-        if not state:
-            state.update(step=0, exp_avg=torch.zeros_like(gradient), exp_avg_sq=torch.zeros_like(square))
-        state["step"] += 1
-        moments = state["exp_avg"], state["exp_avg_sq"]
-        update = adam_update(
-            moments, gradient, square, state["step"], group["lr"], group["betas"], group["eps"]
-        )
-        if ball is None:
-            parameter.add_(update)
-        else:
-            moved = ball.expmap(parameter, update)
-            state["exp_avg"].copy_(ball.transport(parameter, moved, state["exp_avg"]))
-            parameter.copy_(moved)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state without the balls, which belong to the model and which `weights_only` refuses."""
