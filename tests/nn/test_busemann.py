@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from hypexp.errors import UserError
 from hypexp.geometry import Lorentz, PoincareBall
-from hypexp.models.busemann import busemann_loss, spread
+from hypexp.models.busemann import busemann_loss, nearest_others, spread
 from hypexp.nn import BusemannHead, Curvature, IdealPrototypeHead, LinearHead
 from hypexp.nn.busemann import busemann
 from tests.geometry.samples import directions, every_curvature
@@ -94,6 +94,11 @@ def test_prototypes_spread_to_the_known_best_packings(count, dimensions, cosine)
     vectors = spread(count, dimensions)
     torch.testing.assert_close(vectors.norm(dim=1), torch.ones(count))
     assert (vectors @ vectors.T).fill_diagonal_(-1).max() == pytest.approx(cosine, abs=2e-3)
+
+
+def test_the_nearest_prototype_is_found_across_blocks():
+    vectors = torch.nn.functional.normalize(torch.randn(150, 5).double())
+    assert torch.equal(nearest_others(vectors), (vectors @ vectors.T).fill_diagonal_(-2).argmax(1))
 
 
 @pytest.mark.parametrize("c", [0.25, 1.0])

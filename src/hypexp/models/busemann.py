@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,12 +11,17 @@ from torch.nn import functional as F
 from hypexp import register
 from hypexp.checks import Positive, require
 from hypexp.config.model import LossSettings
+from hypexp.console import log, progress_bar
 from hypexp.geometry.elementary import norm
 from hypexp.nn.busemann import BusemannHead, IdealPrototypeHead
 from hypexp.nn.curvature import Curvature
 from hypexp.nn.heads import CONFIDENT_MARGIN, Head
 
 SPREADING_STEPS, SPREADING_RATE = 1000, 0.1
+# Prototypes that are compared with all the others at once, so that their cosines stay in the cache.
+ROWS_AT_ONCE = 64
+# From this many classes, spreading takes long enough to be announced.
+MANY_CLASSES = 2000
 
 
 @register.head("busemann", "Busemann")
@@ -96,13 +102,26 @@ def busemann_loss(
 
 
 def spread(count: int, dimensions: int, steps: int = SPREADING_STEPS) -> Tensor:
-    """Unit vectors, each moved away from its nearest other by descent on their cosine."""
+    """Return unit vectors, each moved away from its nearest other by descent on their cosine."""
     if dimensions <= 2:
         angles = torch.arange(count) * (2 * math.pi / count)
         return torch.stack([angles.cos(), angles.sin()], 1)[:, :dimensions]
     vectors = F.normalize(torch.randn(count, dimensions))
-    for step in range(steps):
-        nearest = (vectors @ vectors.T).fill_diagonal_(-2).argmax(1)
-        gradient = vectors[nearest].index_add(0, nearest, vectors)
-        vectors = F.normalize(vectors - SPREADING_RATE * (1 - step / steps) * gradient)
+    if steps and count >= MANY_CLASSES:
+        log(f"Spreading {count:,} prototypes over the sphere. This takes longer the more classes there are.")
+    with progress_bar() as bar:
+        for step in bar.track(range(steps), description="Prototypes"):
+            nearest = nearest_others(vectors)
+            gradient = vectors[nearest].index_add(0, nearest, vectors)
+            vectors = F.normalize(vectors - SPREADING_RATE * (1 - step / steps) * gradient)
     return vectors
+
+
+def nearest_others(vectors: Tensor) -> Tensor:
+    """Return for each unit vector the index of the other one with the largest cosine."""
+    columns, nearest = vectors.T.contiguous(), []
+    for first in range(0, len(vectors), ROWS_AT_ONCE):
+        cosines = (vectors[first : first + ROWS_AT_ONCE] @ columns).numpy()
+        np.fill_diagonal(cosines[:, first:], -2)
+        nearest.append(cosines.argmax(1))  # NumPy's argmax uses vector instructions, and torch's does not.
+    return torch.from_numpy(np.concatenate(nearest))

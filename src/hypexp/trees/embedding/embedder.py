@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hypexp.config.embed import EmbedConfig
+from hypexp.console import progress_bar
 from hypexp.errors import UserError
 from hypexp.geometry import maps, mobius
 from hypexp.optim.adam import adam_update
@@ -90,7 +91,10 @@ class Embedder:
         seed = np.random.SeedSequence([self.config.seed, self.epochs_done]).generate_state(1)
         self.sampler.generator.manual_seed(int(seed[0]))
         first = self.steps + 1
-        losses = torch.stack([self.step() for _ in range(self.config.steps_per_epoch)]).cpu()
+        title = f"Epoch {self.epochs_done + 1}/{self.config.epochs}"
+        with progress_bar() as bar:
+            steps = bar.track(range(self.config.steps_per_epoch), description=title)
+            losses = torch.stack([self.step() for _ in steps]).cpu()
         sound = torch.cat([losses.isfinite(), self.points.isfinite().all().cpu()[None]])
         if not sound.all():
             step = first + min(int(sound.int().argmin()), len(losses) - 1)

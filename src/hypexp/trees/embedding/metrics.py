@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hypexp.console import progress_bar
 from hypexp.errors import UserError
 from hypexp.trees.embedding.chart import Chart, dot
 from hypexp.trees.hierarchy import Hierarchy
@@ -33,11 +34,14 @@ def reconstruction(hierarchy: Hierarchy, chart: Chart, nodes: np.ndarray | None 
     nodes = np.flatnonzero(counts) if nodes is None else nodes
     columns = _screening_columns(chart)
     totals = chart.scale.new_zeros(2)
-    for block in _blocks(hierarchy, nodes, chart.scale.device):
-        ahead, real = _non_ancestors_ahead(chart, columns, *block)
-        place = torch.arange(1, ahead.shape[1] + 1).to(ahead)
-        totals[0] += ((place / (place + ahead) * real).sum(1) / real.sum(1)).sum()
-        totals[1] += ((1 + ahead) * real).sum()
+    with progress_bar() as bar:
+        task = bar.add_task("Ranking", total=len(nodes))
+        for block in _blocks(hierarchy, nodes, chart.scale.device):
+            ahead, real = _non_ancestors_ahead(chart, columns, *block)
+            place = torch.arange(1, ahead.shape[1] + 1).to(ahead)
+            totals[0] += ((place / (place + ahead) * real).sum(1) / real.sum(1)).sum()
+            totals[1] += ((1 + ahead) * real).sum()
+            bar.advance(task, len(ahead))
     precision, rank = totals.tolist()
     return Reconstruction(precision / len(nodes), rank / int(counts[nodes].sum()))
 

@@ -5,16 +5,18 @@ The `Embedder` cannot do this. Its loss only ranks the distances, and leaves the
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hypexp.console import progress_bar
 from hypexp.geometry import PoincareBall
 from hypexp.geometry.elementary import boundary_gap
 from hypexp.geometry.measures import dist_from_euclidean
-from hypexp.optim import RiemannianAdam
+from hypexp.optim.adam import update_parameter
 from hypexp.trees.embedding.chart import BALL
 from hypexp.trees.taxonomy import Lineage, Taxonomy
 
@@ -22,6 +24,8 @@ STEPS = 250
 LR = 0.5  # the share of an edge that a node moves in the first step
 # A step measures some of the points against all, which in a small tree is every pair.
 PAIRS_IN_STEP = 2**17
+# Points that are measured against all later ones at once, for the distortion.
+ROWS_AT_ONCE = 128
 # As √c times the distance from the origin. Farther out, float32 no longer tells siblings' directions apart.
 MAX_THETA = 12.0
 
@@ -69,16 +73,20 @@ def fit(
     distances = ball_distances if ball else torch.cdist
     if not ball:  # Adam then moves every coordinate by its rate.
         lr /= start.shape[1] ** 0.5
-    optimizer = RiemannianAdam([moved], ball=ball)
-    with torch.enable_grad():
-        for step in range(STEPS):
-            optimizer.param_groups[0]["lr"] = lr * (1 - step / STEPS)
-            optimizer.zero_grad()
+    # No optimizer object, since making one imports torch's compiler, which takes longer than a small tree.
+    state: dict[str, Any] = {}
+    settings = {"ball": ball, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
+    with torch.enable_grad(), progress_bar() as bar:
+        for step in bar.track(range(STEPS), description="Prototypes"):
+            moved.grad = None
             rows = torch.randperm(len(moved), generator=generator)[: PAIRS_IN_STEP // len(moved)]
             points, target = place(moved), wanted[rows].double()
             errors = (distances(points[rows], points) - target).abs()
             (errors / target.masked_fill(target == 0, torch.inf)).mean().backward()
-            optimizer.step()
+            with torch.no_grad():
+                update_parameter(moved, state, settings | {"lr": lr * (1 - step / STEPS)})
+                if ball:
+                    moved.copy_(ball.project(moved))
     return moved.detach()
 
 
@@ -88,10 +96,20 @@ def ball_distances(x: Tensor, y: Tensor) -> Tensor:
     return dist_from_euclidean(torch.cdist(x, y), boundary_gap(x, c) * boundary_gap(y, c).T, c)
 
 
-def distortion(distances: Tensor, wanted: Tensor) -> float:
+def distortion(points: Tensor, wanted: Tensor, distances: Callable[[Tensor, Tensor], Tensor]) -> float:
     """Return the mean of |distance − wanted|/wanted, once the median pair is brought to scale."""
-    ratios = (distances / wanted)[wanted > 0]
-    return float((ratios / ratios.median() - 1).abs().mean())
+    ratios = points.new_empty(len(points) * (len(points) - 1) // 2)
+    count = 0
+    for first in range(0, len(points), ROWS_AT_ONCE):
+        rows = slice(first, first + ROWS_AT_ONCE)
+        target = wanted[rows, first:]
+        found = (distances(points[rows], points[first:]) / target)[(target > 0).triu(1)]
+        ratios[count : count + len(found)] = found
+        count += len(found)
+    # In place, since 10,000 classes have half a gigabyte of pairs.
+    ratios, middle = ratios[:count], (count - 1) // 2
+    ratios.numpy().partition(middle)
+    return float(ratios.div_(float(ratios[middle])).sub_(1).abs_().mean())
 
 
 def directions(taxonomy: Taxonomy, dim: int) -> Tensor:

@@ -57,8 +57,8 @@ class PrototypeHead(Head):
         else:
             nodes, placed = embed_tree(taxonomy, self.in_features, c), list(taxonomy.nodes.values())
         points = nodes[placed] if c is None else BALL.expmap0(nodes[placed] * c**0.5)
-        distances = (torch.cdist if c is None else ball_distances)(points, points)
-        self.fill(nodes, distortion(distances, torch.from_numpy(taxonomy.distances)[placed][:, placed]))
+        edges = torch.from_numpy(taxonomy.distances)[placed][:, placed]
+        self.fill(nodes, distortion(points, edges, torch.cdist if c is None else ball_distances))
 
     def fill(self, nodes: Tensor, distortion: float) -> None:
         self.nodes.copy_(nodes)

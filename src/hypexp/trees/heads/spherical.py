@@ -28,7 +28,7 @@ def prototype_spherical(in_features: int, taxonomy: Taxonomy, restoring: bool) -
         start = directions(taxonomy, in_features)[taxonomy.leaves]
         points = F.normalize(fit(start, chords, LR / taxonomy.levels, F.normalize))
     nodes = torch.from_numpy(taxonomy.with_inner_nodes(points.numpy()))
-    head.fill(nodes, distortion(torch.cdist(points, points), chords))
+    head.fill(nodes, distortion(points, chords, torch.cdist))
     return head
 
 
