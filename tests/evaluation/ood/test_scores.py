@@ -61,7 +61,7 @@ def test_a_point_on_the_boundary_is_at_no_distance_from_itself():
 @pytest.mark.parametrize("c", [None, 0.1, 4.0])
 @pytest.mark.parametrize("neighbours", [1, 10, 500])
 def test_the_bank_finds_the_kth_neighbour_across_chunks(neighbours, c, monkeypatch):
-    monkeypatch.setattr(knn, "CHUNK", 7)
+    monkeypatch.setattr(knn, "PAIRS_AT_ONCE", 160)
     queries, entries = normal(6, 3) / 2, normal(40, 3) / 2
     queries[0] = 0
     if c is None:

@@ -1,7 +1,9 @@
-"""Detection metrics in percent, from scores that are higher for in-distribution images."""
+"""Detection metrics in percent, from scores that are higher for in-distribution images.
+
+They are scikit-learn's. Its import and its checks of each draw would take longer than scoring a small set.
+"""
 
 import numpy as np
-from sklearn.metrics import auc, average_precision_score, roc_curve
 
 # The papers' protocol sets all the test images against a fifth as many OOD ones.
 TEST_IMAGES_PER_OOD_IMAGE = 5
@@ -13,8 +15,13 @@ def draw_size(test_count: int) -> int:
 
 def roc(positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the false and true positive rates at every threshold."""
-    false_rate, true_rate, _ = roc_curve(*_labelled(positive, negative), drop_intermediate=False)
-    return false_rate, true_rate
+    thresholds = np.unique(np.concatenate([positive, negative]))[::-1]
+
+    def passing(scores: np.ndarray) -> np.ndarray:
+        counts = len(scores) - np.searchsorted(np.sort(scores), thresholds)
+        return np.append(0, counts) / len(scores)
+
+    return passing(negative), passing(positive)
 
 
 def protocol_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, float]:
@@ -23,26 +30,26 @@ def protocol_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, 
     AUPR depends on the ratio of the classes, so a set too small for a whole draw is weighted up to one.
     """
     false_rate, true_rate = roc(in_distribution, ood)
-    labels, scores = _labelled(in_distribution, ood)
-    weights = np.where(labels, 1, draw_size(len(in_distribution)) / len(ood))
+    ood_per_test_image = draw_size(len(in_distribution)) / len(in_distribution)
     return {
         "fpr95": _fpr95(false_rate, true_rate),
-        "auroc": 100 * float(auc(false_rate, true_rate)),
-        "aupr": 100 * float(average_precision_score(labels, scores, sample_weight=weights)),
+        "auroc": 100 * float(np.diff(false_rate) @ (true_rate[1:] + true_rate[:-1]) / 2),
+        "aupr": _average_precision(false_rate, true_rate, ood_per_test_image),
     }
 
 
 def ood_positive_metrics(in_distribution: np.ndarray, ood: np.ndarray) -> dict[str, float]:
     """Return FPR95 and AUPR with the OOD images as the positive class, as in OpenOOD."""
+    false_rate, true_rate = roc(-ood, -in_distribution)
     return {
-        "fpr95_ood_positive": _fpr95(*roc(-ood, -in_distribution)),
-        "aupr_ood_positive": 100 * float(average_precision_score(*_labelled(-ood, -in_distribution))),
+        "fpr95_ood_positive": _fpr95(false_rate, true_rate),
+        "aupr_ood_positive": _average_precision(false_rate, true_rate, len(in_distribution) / len(ood)),
     }
 
 
-def _labelled(positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scores = np.concatenate([positive, negative])
-    return np.arange(len(scores)) < len(positive), scores
+def _average_precision(false_rate: np.ndarray, true_rate: np.ndarray, negatives_per_positive: float) -> float:
+    precision = true_rate[1:] / (true_rate[1:] + negatives_per_positive * false_rate[1:])
+    return 100 * float(np.diff(true_rate) @ precision)
 
 
 def _fpr95(false_rate: np.ndarray, true_rate: np.ndarray) -> float:

@@ -11,7 +11,9 @@ CLASSES = 100
 
 @register.score("gen", "generalised entropy", axis="− entropy")
 def gen(logits: Tensor) -> Tensor:
-    log_p = logits.log_softmax(1).sort(dim=1, descending=True).values
+    everything = logits.log_softmax(1)
+    log_p, classes = everything.topk(min(CLASSES, logits.shape[1]))
     # 1 − p would round to 0 for a confident model's first class. For every other, p is at most a half.
-    log_rest = torch.cat([log_p[:, 1:].logsumexp(1, keepdim=True), (-log_p[:, 1:].exp()).log1p()], dim=1)
-    return -(GAMMA * (log_p + log_rest)[:, :CLASSES]).exp().sum(1)
+    others = everything.scatter(1, classes[:, :1], -torch.inf).logsumexp(1, keepdim=True)
+    log_rest = torch.cat([others, (-log_p[:, 1:].exp()).log1p()], dim=1)
+    return -(GAMMA * (log_p + log_rest)).exp().sum(1)

@@ -30,7 +30,7 @@ def vim(train: Outputs, head: Head | None) -> Callable[[Tensor, Tensor], Tensor]
     principal = dim // 2 if rank > dim // 2 else rank // 2
     outside = directions[:, : dim - principal]
     # Its size only: logits that are all negative, as minus distances are, would turn the score around.
-    largest_logit = train.logits.double().amax(1).mean().abs()
+    largest_logit = train.logits.amax(1).double().mean().abs()
     alpha = largest_logit / (points @ outside).norm(dim=1).mean() if rank else 0
     return lambda logits, embedding: (
         logits.logsumexp(1) - alpha * ((embedding - origin) @ outside).norm(dim=1)
