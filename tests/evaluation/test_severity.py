@@ -1,14 +1,34 @@
 import pytest
 import torch
 
-from hypexp.evaluation.severity import tree_columns, tree_results
+from hypexp.evaluation.mistakes import MistakeHeights
+from hypexp.evaluation.ranking import top_classes
+from hypexp.evaluation.severity import tree_results
+from hypexp.trees.taxonomy import Taxonomy
 from tests.trees.trees import PAIRS
 
 
 def measure(probabilities, labels):
-    heights = torch.tensor(PAIRS.heights, dtype=torch.float64)
-    columns = tree_columns(torch.tensor(probabilities).log(), torch.tensor(labels), heights)
+    columns = MistakeHeights(PAIRS, "cpu").columns(torch.tensor(probabilities).log(), torch.tensor(labels))
     return tree_results({key: column.numpy() for key, column in columns.items()}, PAIRS.levels)
+
+
+def test_heights_along_the_paths_are_those_of_the_table_of_all_pairs():
+    random = torch.Generator().manual_seed(0)
+    branches = [torch.randint(3, (label % 5,), generator=random).tolist() for label in range(60)]
+    uneven = Taxonomy(tuple(("root", *map(str, path), f"leaf{n}") for n, path in enumerate(branches)))
+    mistakes, table = MistakeHeights(uneven, "cpu"), torch.tensor(uneven.heights).double()
+    assert torch.equal(mistakes.between(torch.arange(60), torch.arange(60).expand(60, -1)), table)
+    probabilities = torch.randn(7, 60, generator=random).double().softmax(1)
+    torch.testing.assert_close(mistakes.expected(probabilities), probabilities @ table, rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("count", [1, 20, 300, 301])
+@pytest.mark.parametrize("values", [1, 3, 100, 10**6])
+def test_the_top_classes_are_those_of_a_stable_sort(values, count):
+    scores = torch.randint(values, (50, 300)).float().log()  # with ties, some at −∞
+    expected = scores.argsort(dim=1, descending=True, stable=True)[:, :count]
+    assert torch.equal(top_classes(scores, count), expected)
 
 
 def test_crm_gives_the_worked_example():

@@ -25,6 +25,7 @@ from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.unlabelled import find_images
 from hypexp.errors import DIVERGED, UserError
 from hypexp.evaluation.ood.scoring import Scorer
+from hypexp.evaluation.ranking import top_classes
 from hypexp.kernels.backend import uses_triton
 from hypexp.models import gradcam
 from hypexp.models.classifier import Classifier
@@ -125,7 +126,7 @@ class _Labeller:
         features = self.model.features(pixels)
         logits, embeddings = self.model.classify(features).double(), self.model.head.embedding(features)
         require(bool(logits.isfinite().all()), f"The run's logits are not finite. {DIVERGED}")
-        ranked = logits.argsort(dim=1, descending=True, stable=True)[:, : self.top]
+        ranked = top_classes(logits, self.top)
         probabilities = (logits / self.temperature).softmax(1).gather(1, ranked).cpu().numpy()
         best = ranked.cpu().numpy()
         self.counts += np.bincount(best[:, 0], minlength=len(self.counts))

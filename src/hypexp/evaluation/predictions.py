@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from hypexp import distributed, registry
 from hypexp.checks import require
+from hypexp.console import progress_bar
 from hypexp.data.interface import Images, shuffled_order
 from hypexp.errors import DIVERGED
-from hypexp.evaluation.calibration import expected_calibration_error, fit_temperature
+from hypexp.evaluation.calibration import expected_calibration_error, fit_temperature, row_blocks
 from hypexp.evaluation.metrics import metric_columns, metric_results
-from hypexp.evaluation.severity import tree_columns
+from hypexp.evaluation.mistakes import MistakeHeights
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import device_of, use_statistics
 from hypexp.models.tested import ModelUnderTest
@@ -45,10 +46,13 @@ def evaluation_batches(
     places = torch.arange(len(order))
     if shared:
         places = places[places // batch_size % distributed.world_size() == distributed.rank()]
-    for number, (pixels, labels) in enumerate(images.batches(batch_size, order[places])):
-        start = int(places[number * batch_size])
-        indices = order[start : min(start + batch_size, count)]
-        yield PredictedBatch(indices, pixels, labels[: len(indices)])
+    with progress_bar() as bar:
+        task = bar.add_task("Evaluating", total=len(places))
+        for number, (pixels, labels) in enumerate(images.batches(batch_size, order[places])):
+            start = int(places[number * batch_size])
+            indices = order[start : min(start + batch_size, count)]
+            yield PredictedBatch(indices, pixels, labels[: len(indices)])
+            bar.advance(task, len(labels))
 
 
 def judge(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -68,18 +72,16 @@ def predict(
     tested: ModelUnderTest, temperature: float | None = None, taxonomy: Taxonomy | None = None
 ) -> Columns:
     """Return the test images' columns of the run's table."""
-    heights = None
-    if taxonomy:
-        heights = torch.tensor(taxonomy.heights, dtype=torch.float64, device=device_of(tested.model))
+    mistakes = MistakeHeights(taxonomy, device_of(tested.model)) if taxonomy else None
 
     def columns(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
         judged = {"label_index": labels, "prediction_index": logits.argmax(1), **judge(logits, labels)}
-        judged["confidence"] = logits.double().softmax(1).amax(1)
+        judged["confidence"] = _confidence(logits)
         if registry.components("metric"):
             judged["logits"] = logits.float()
         if temperature is not None:
             judged |= _calibrated(logits, labels, temperature)
-        return judged if heights is None else judged | tree_columns(logits, labels, heights)
+        return judged if mistakes is None else judged | mistakes.columns(logits, labels)
 
     found = _collect(columns, tested.model, tested.test, tested.batch_size, tested.statistics, tested.seed)
     if "logits" in found:
@@ -116,19 +118,28 @@ def calibrate(
     )
     temperature = fit_temperature(found["logits"], found["labels"])
     logits, labels = torch.from_numpy(found["logits"]), torch.from_numpy(found["labels"])
-    columns = _calibrated(logits, labels, temperature.value) | {"correct": logits.argmax(1) == labels}
+    blocks = [
+        _calibrated(logits[rows], labels[rows], temperature.value) | {"confidence": _confidence(logits[rows])}
+        for rows in row_blocks(*logits.shape)
+    ]
+    columns = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
+    columns["correct"] = logits.argmax(1) == labels
     return {
         TEMPERATURE: temperature.value,
         BOUND: temperature.bound,
-        "val/ece": expected_calibration_error(logits.double().softmax(1).amax(1), columns["correct"]),
+        "val/ece": expected_calibration_error(columns["confidence"], columns["correct"]),
         **_calibrated_results("val", columns),
     }
+
+
+def _confidence(logits: Tensor) -> Tensor:
+    return logits.double().softmax(1).amax(1)
 
 
 def _calibrated(logits: Tensor, labels: Tensor, temperature: float) -> dict[str, Tensor]:
     scaled = logits.double() / temperature
     return {
-        "calibrated_confidence": scaled.softmax(1).amax(1),
+        "calibrated_confidence": _confidence(scaled),
         "calibrated_loss": F.cross_entropy(scaled, labels, reduction="none"),
     }
 
