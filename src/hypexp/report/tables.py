@@ -1,11 +1,11 @@
 """A table, and how to write it as text, CSV and LaTeX."""
 
 import csv
+import io
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import pandas as pd
 
 from hypexp.analysis.statistics import Difference, Estimate
 from hypexp.text import MISSING, printable, setting_name
@@ -37,7 +37,11 @@ LATEX_TABLE = r"""%% Needs \usepackage{booktabs,graphicx}
 \caption{%(caption)s}
 \label{tab:%(label)s}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
-%(tabular)s}
+\begin{tabular}{%(alignment)s}
+\toprule
+%(headings)s\midrule
+%(rows)s\bottomrule
+\end{tabular}}
 \par\smallskip{\footnotesize\raggedright %(notes)s\par}
 \end{table}
 """
@@ -117,9 +121,18 @@ def to_csv(table: Table) -> str:
     """Return the table unrounded, with deviations and the ends of intervals in columns of their own."""
     columns = []
     for position, column in enumerate(table.columns):
-        fields = pd.DataFrame([_as_fields(row[position]) for row in table.rows] or {"": []}, dtype=object)
-        columns.append(fields.add_prefix(_inert(column.key)))
-    return pd.concat(columns, axis=1).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        cells = [_as_fields(row[position]) for row in table.rows]
+        suffixes = dict.fromkeys(suffix for fields in cells for suffix in fields)
+        for suffix in suffixes or [""]:
+            values = (_none_if_nan(fields.get(suffix)) for fields in cells)
+            columns.append([_inert(column.key) + suffix, *values])
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(zip(*columns, strict=True))
+    return text.getvalue()
+
+
+def _none_if_nan(value: str | float | None) -> str | float | None:
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _as_fields(cell: Cell) -> dict[str, str | float | None]:
@@ -142,16 +155,15 @@ def _inert(text: str) -> str:
 
 def to_latex(table: Table, subject: str, prefix: str = "") -> str:
     """Return the table as LaTeX. `subject` ends its caption, and `prefix` begins its label."""
-    # pandas' own escaping leaves out < > | [ and the signs, and cannot be told to add them.
-    cells = pd.DataFrame([table.headings, *table.text_rows]).map(_escape)
-    alignment = "".join("r" if column.numeric else "l" for column in table.columns)
-    tabular = (
-        cells[1:].set_axis(cells.iloc[0].tolist(), axis=1).to_latex(index=False, column_format=alignment)
+    headings, *rows = (
+        " & ".join(map(_escape, row)) + " \\\\\n" for row in [table.headings, *table.text_rows]
     )
     return LATEX_TABLE % {
         "caption": _escape(printable(f"{table.title}. {subject}.")),
         "label": f"{prefix}_{table.name}".lstrip("_"),
-        "tabular": tabular.strip(),
+        "alignment": "".join("r" if column.numeric else "l" for column in table.columns),
+        "headings": headings,
+        "rows": "".join(rows),
         "notes": _escape(printable(" ".join([*table.notes, *table.provenance]))),
     }
 

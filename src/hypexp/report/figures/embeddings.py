@@ -13,7 +13,6 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
-from scipy.optimize import isotonic_regression
 
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.text import printable, shortened
@@ -106,6 +105,8 @@ def name_classes(
 
 def _apart(angles: np.ndarray, gap: float) -> np.ndarray:
     """Move ascending angles as little as will keep them `gap` apart."""
+    from scipy.optimize import isotonic_regression  # Most reports draw no disk, and are spared this import.
+
     # A copy on either side keeps the last angle apart from the first.
     turns = np.concatenate([angles - 2 * np.pi, angles, angles + 2 * np.pi])
     room = gap * np.arange(len(turns))

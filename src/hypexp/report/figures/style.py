@@ -42,6 +42,8 @@ STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.5,
     "lines.markersize": 4,
     "savefig.dpi": 200,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
 }
 
 
@@ -63,13 +65,20 @@ def save_figure(figure: Figure, path: Path) -> Path:
         _write_logarithms_plainly(axes.yaxis)
     png = path.with_name(f"{path.name}.png")
     with fonts_for(figure):
+        _settle_layout(figure)
         with atomic_write(png) as file:
             figure.savefig(file, format="png")
-        # The layout is now settled; solving it again would be a third of the PDF's cost.
-        figure.set_layout_engine("none")
         with atomic_write(png.with_suffix(".pdf")) as file:
             figure.savefig(file, format="pdf", metadata={"CreationDate": None})
     return png
+
+
+def _settle_layout(figure: Figure) -> None:
+    """Lay the figure out once. While it has a layout engine, even "none", each save draws it twice."""
+    figure.set_dpi(STYLE["savefig.dpi"])
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
 
 
 def _write_logarithms_plainly(axis: Axis) -> None:
