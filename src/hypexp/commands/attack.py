@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hypexp.commands.eval import save_table
+from hypexp.commands.inputs import open_run
 from hypexp.commands.saved import open_saved
 from hypexp.config.attack import EXAMPLES_FILE, NORM_TITLES, AttackConfig, AttackSettings, Eps, default_eps
 from hypexp.console import log, print_table
@@ -14,7 +15,6 @@ from hypexp.evaluation.attacks.robustness import Examples, confidence_interval, 
 from hypexp.evaluation.predictions import Columns
 from hypexp.files import atomic_write
 from hypexp.models.tested import ModelUnderTest
-from hypexp.models.trained import open_trained_run
 from hypexp.report.figures.adversarial import draw_eps_curve, draw_examples
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
@@ -31,7 +31,7 @@ AUDIT_HEADINGS = {
 
 def prepare(config: AttackConfig) -> None:
     if config.eps is None:
-        config.eps = default_eps(open_trained_run(config.run).info.name, config.attack.norm)
+        config.eps = default_eps(open_run(config.run).info.name, config.attack.norm)
 
 
 def run(config: AttackConfig, job: Job) -> None:

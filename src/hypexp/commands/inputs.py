@@ -20,6 +20,7 @@ from hypexp.config.predict import PredictConfig
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
+from hypexp.data.cache import read_once
 from hypexp.data.interface import NO_HASHES, DataInfo, History
 from hypexp.data.readers.layout import settings_at
 from hypexp.data.readers.unlabelled import find_images
@@ -38,6 +39,8 @@ from hypexp.trees.loading import load_hierarchy, with_taxonomy
 
 # The digests, and the changes to code that the user has allowed.
 Read = tuple[Inputs, list[str]]
+# Building a large backbone takes seconds, so the job goes on with the model that was opened for its digest.
+open_run = read_once(open_trained_run)
 
 
 def read_inputs(config: JobConfig) -> Read:
@@ -45,10 +48,12 @@ def read_inputs(config: JobConfig) -> Read:
     if isinstance(config, TrainConfig):
         return _training_inputs(config)
     if isinstance(config, SavedRunConfig):
-        trained, changes = _open_source(config.run, config)
+        trained = open_run(config.run)
+        changes = _allowed_changes(trained, config.run, config)
         return _saved_run_inputs(config, trained), changes
     if isinstance(config, ModelUseConfig):
-        trained, changes = _open_source(config.run, config)
+        trained = open_run(config.run)
+        changes = _allowed_changes(trained, config.run, config)
         _require_finished(trained, config)
         return _prediction_inputs(config, trained), changes
     if isinstance(config, EmbedConfig):
@@ -63,7 +68,8 @@ def model_inputs(config: TrainConfig) -> Read:
         recorded = RunFolder(config.resume).record["inputs"]
         inputs |= {role: recorded[role] for role in ("init", "pretrained") if role in recorded}
     elif config.init:
-        source, changes = _open_source(config.init, config)
+        source = open_trained_run(config.init)
+        changes = _allowed_changes(source, config.init, config)
         # The classes decide whether the head is taken.
         inputs["init"] = digest_of(digest_of_weights(source.model.state_dict()), *source.info.classes)[:10]
     elif digest := digest_of_weights_folder(config):
@@ -107,12 +113,11 @@ def relocated_config(run: RunFolder) -> dict[str, Any]:
     return config
 
 
-def _open_source(run: str, config: ClassifierConfig) -> tuple[TrainedRun, list[str]]:
-    """Open the run behind run= or init=, unless its model computes something else."""
-    trained = open_trained_run(run)
+def _allowed_changes(trained: TrainedRun, run: str, config: ClassifierConfig) -> list[str]:
+    """Return how the model behind run= or init= has changed, and refuse changes that were not allowed."""
     changes = changes_to_model(trained, Path(run))
     require_same_code(changes, config.allow_changed_code)
-    return trained, changes
+    return changes
 
 
 def _require_finished(trained: TrainedRun, config: ModelUseConfig) -> None:

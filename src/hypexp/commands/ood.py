@@ -9,7 +9,7 @@ import numpy as np
 from hypexp.analysis.metrics import OOD_METRICS
 from hypexp.checks import require
 from hypexp.commands.eval import measure_saved, save_table
-from hypexp.commands.inputs import evaluated_dataset
+from hypexp.commands.inputs import evaluated_dataset, open_run
 from hypexp.commands.saved import open_saved
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, SCORES_FILE, OodConfig
 from hypexp.console import log, print_table
@@ -22,7 +22,6 @@ from hypexp.evaluation.ood.sets import OodSets
 from hypexp.evaluation.predictions import Columns
 from hypexp.files import atomic_write
 from hypexp.models.tested import ModelUnderTest
-from hypexp.models.trained import open_trained_run
 from hypexp.report.figures.ood import draw_histograms, draw_roc_curves
 from hypexp.report.figures.style import save_figure
 from hypexp.runs.job import Job
@@ -39,7 +38,7 @@ def prepare(config: OodConfig) -> None:
     for path in map(Path, config.ood.path):
         if not path.exists():
             require_folder(path, "ood.path")
-    info = open_trained_run(config.run).info
+    info = open_run(config.run).info
     config.ood.sets = config.ood.named_sets(info.name, bool(info.all_classes))
 
 

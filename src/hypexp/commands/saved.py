@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hypexp.commands.backends import note_plain_layers
-from hypexp.commands.inputs import evaluated_dataset, evaluated_history, seen_by
+from hypexp.commands.inputs import evaluated_dataset, evaluated_history, open_run, seen_by
 from hypexp.config.identity import same_content
 from hypexp.config.job import SavedRunConfig, TrainedModelConfig
 from hypexp.config.overrides import overrides_of
@@ -16,14 +16,14 @@ from hypexp.data.splits import load_splits, load_test
 from hypexp.errors import UserError
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE
 from hypexp.models.tested import ModelUnderTest
-from hypexp.models.trained import TrainedRun, open_trained_run
+from hypexp.models.trained import TrainedRun
 from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.folder import RunFolder, is_run
 from hypexp.runs.job import Job
 
 
 def open_model(config: TrainedModelConfig, job: Job) -> TrainedRun:
-    trained = open_trained_run(config.run)
+    trained = open_run(config.run)
     if not trained.finished:
         log(f"This run is unfinished: it stopped after epoch {trained.epoch} of {trained.config.epochs}.")
     source: dict[str, object] = {
