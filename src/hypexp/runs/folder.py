@@ -42,7 +42,7 @@ class RunFolder:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return migrate_config(self._mapping(CONFIG, yaml.safe_load))
+        return migrate_config(self._mapping(CONFIG, _parse_yaml))
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -77,6 +77,14 @@ class RunFolder:
         except (ValueError, yaml.YAMLError) as error:
             cause = str(error).splitlines()[0]
             raise UserError(f"{self.path / name} is damaged ({cause}). Copy the run again.") from error
+
+
+def _parse_yaml(content: bytes) -> Any:
+    """Parse plain YAML, with libyaml if it can, which reads the configs of a large sweep far sooner."""
+    try:
+        return yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError:  # libyaml also refuses the escapes that stand for a path's undecodable bytes.
+        return yaml.safe_load(content)
 
 
 def is_run(path: Path) -> bool:
