@@ -13,8 +13,9 @@ import hypexp
 from hypexp.data.loading.features import CHECKED_IMAGES, cached_features
 from hypexp.models import reuse
 from hypexp.models.backbones.backbone import Backbone
+from hypexp.runs.folder import RunFolder
 from hypexp.runs.image_table import read_image_table
-from hypexp.training import loop
+from hypexp.training import frozen, loop
 from tests.cli import TINY, run_cli
 from tests.evaluation.attacks.toys import TensorImages
 
@@ -30,6 +31,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "file", str(weights))
     monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, "test_resnet", source)
     monkeypatch.setattr(reuse, "_loaded", {})
+    monkeypatch.setattr(frozen, "fastest_precision", lambda device: "float32")
     monkeypatch.setattr(
         Backbone, "unprojected", lambda self, x: encoded.append(len(x)) or unprojected(self, x)
     )
@@ -47,7 +49,7 @@ def train(tmp_path, monkeypatch):
 def test_cached_features_change_no_result_and_attacks_take_the_whole_network(train, no_figures):
     words = ("epochs=2", "attack=fgsm", "eps=0.3", "ood=default", "ood.sets=uniform", "ood.limit=20")
     words += ("ood.scores=[energy,knn]", "ood.repeats=1")
-    plain, cached = train(*words, "cache_features=false"), train(*words)
+    plain, cached = train(*words, "cache_features=false", "precision=float32"), train(*words)
     assert "no image is augmented" in cached.out and "runs on every batch" in plain.out
     assert plain.results.keys() == cached.results.keys()
     pd.testing.assert_frame_equal(read_image_table(cached.folder), read_image_table(plain.folder), atol=1e-4)
@@ -69,6 +71,38 @@ def test_features_are_shared_by_heads_and_seeds_but_not_by_other_pixels_or_weigh
     save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors")
     reuse._loaded.clear()
     assert train("test=false").encoded == 64
+
+
+def test_a_run_on_bfloat16_features_is_repeated_by_later_commands(train, monkeypatch, no_figures, tmp_path):
+    monkeypatch.setattr(frozen, "fastest_precision", lambda device: "bfloat16")
+    scoring = ("ood=default", "ood.sets=uniform", "ood.limit=20", "ood.scores=[knn]", "ood.repeats=1")
+    rounded, exact = train(*scoring), train("precision=float32")
+    assert RunFolder(rounded.folder).record["feature_precision"] == "bfloat16"
+    assert RunFolder(exact.folder).record["feature_precision"] == "float32"
+    assert rounded.results["train/loss"] != exact.results["train/loss"]
+    again = run_cli("ood", f"run={rounded.folder}", *scoring, folder=tmp_path / "again")
+    pd.testing.assert_frame_equal(
+        read_image_table(again.folder), read_image_table(rounded.folder), rtol=1e-5, atol=1e-6
+    )
+
+
+def test_bfloat16_features_have_their_own_file_and_are_checked_in_float32(tmp_path):
+    images, weight = TensorImages(torch.rand(10, 1, 4, 4)), torch.randn(16, 8)
+
+    def features(bfloat16):
+        """Return the features, and whether they were computed anew."""
+        sizes = []
+        encode = lambda pixels: sizes.append(len(pixels)) or pixels.flatten(1) @ weight  # noqa: E731
+        found = cached_features(tmp_path / "f.npz", images, encode, 10, torch.device("cpu"), bfloat16)
+        return found.features, 10 in sizes
+
+    (exact, _), (rounded, computed) = features(False), features(True)
+    assert computed and torch.equal(rounded, rounded.bfloat16().float()) and not torch.equal(exact, rounded)
+    for bfloat16, expected in ((False, exact), (True, rounded)):
+        kept, computed = features(bfloat16)
+        assert not computed and torch.equal(kept, expected)
+    weight *= 1.0005  # far less than bfloat16's rounding
+    assert features(True)[1]
 
 
 def test_an_augmented_run_keeps_its_augmentation(train, tmp_path):

@@ -12,6 +12,7 @@ from hypexp.console import log
 from hypexp.data.interface import DataInfo, Images, Splits, groups_of
 from hypexp.data.loading.features import FeatureSet, cached_features
 from hypexp.data.loading.placement import MAX_RESIDENT_BYTES
+from hypexp.kernels.precision import fastest_precision
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
 from hypexp.models.weights_folder import digest_of_weights
@@ -32,6 +33,7 @@ class FrozenBackbone:
         self.model, self.backbone, self.config = model, backbone, config
         self.head = HeadOnFeatures(backbone.projection, model.head, [0.0], [1.0], model.temperature)
         self.head.to(model.mean.device)
+        self.precision = fastest_precision(model.mean.device) if config.precision == "auto" else "float32"
         # Nothing of the head, the recipe or the seed: all those jobs share the features.
         # Nor of the code, since the cache is checked against what that computes.
         own = (f"model.{name}" for name in registry.get("backbone", str(config.backbone)).settings)
@@ -40,7 +42,7 @@ class FrozenBackbone:
         self.settings = {key: settings.get(key) for key in keys} | asdict(info.image_format)
         self.inputs = {"weights": digest_of_weights(backbone.network.state_dict())}
 
-    def features_of(self, images: Images, digest: str) -> FeatureSet:
+    def features_of(self, images: Images, digest: str, bfloat16: bool = False) -> FeatureSet:
         """Return the images' features, from the cache if it has them. `digest` stands for their content."""
         model, name = self.model, job_digest("features", self.settings, self.inputs | {"images": digest})
         return cached_features(
@@ -49,12 +51,18 @@ class FrozenBackbone:
             lambda pixels: self.backbone.unprojected((pixels - model.mean) / model.std),
             min(self.config.evaluation_batch_size(1), LARGEST_BATCH),
             model.mean.device,
+            bfloat16,
         )
 
     def splits(self, images: Splits, digests: Inputs) -> Splits:
-        """Return the splits with features in place of images. `digests` stands for their content."""
+        """Return the splits with features in place of images. `digests` stands for their content.
+
+        Only the training pool takes `self.precision`, so that a later command repeats the test's results.
+        """
         assert images.pool
-        pool = self.features_of(images.pool.images, digests["train"])  # So that other draws share them.
+        self.pool, self.pool_digest = images.pool, digests["train"]
+        # The whole pool, so that other draws share its features.
+        pool = self.features_of(self.pool.images, self.pool_digest, self.precision == "bfloat16")
         if len(images.pool.validation):
             validation: Images | None = pool.take(images.pool.validation)
         else:
@@ -65,6 +73,10 @@ class FrozenBackbone:
         return replace(
             images, train=pool.take(images.pool.train), validation=validation, test=test, pool=None
         )
+
+    def bank(self) -> FeatureSet:
+        """Return the training features for OOD scores, which are in float32 as in `hypexp ood`."""
+        return self.features_of(self.pool.images, self.pool_digest).take(self.pool.train)
 
 
 def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> FrozenBackbone | None:

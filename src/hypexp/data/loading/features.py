@@ -55,21 +55,31 @@ def rows_agree(one: Tensor, other: Tensor, tolerance: float) -> bool:
 
 
 def cached_features(
-    path: Path, images: Images, encode: Callable[[Tensor], Tensor], batch_size: int, device: torch.device
+    path: Path,
+    images: Images,
+    encode: Callable[[Tensor], Tensor],
+    batch_size: int,
+    device: torch.device,
+    bfloat16: bool = False,
 ) -> FeatureSet:
     """Compute the features in one job, while any others that want them wait.
 
-    Those in the cache are used only if `encode` gives the same again for a few images across the set.
+    Those in the cache are used only if `encode` gives the same again for a few images across the set. That
+    check is always made in float32, since bfloat16's rounding would hide a small change.
     """
     on_gpu = device.type != "cpu"
+    rows = torch.from_numpy(np.linspace(0, len(images) - 1, CHECKED_IMAGES, dtype=np.int64))
+    if bfloat16:
+        path = path.with_stem(f"{path.stem}-bfloat16")
 
     @torch.no_grad()
+    def encode_checked() -> Tensor:
+        return torch.cat([encode(pixels).float().cpu() for pixels, _ in images.batches(batch_size, rows)])
+
     def is_current(arrays: Arrays) -> bool:
-        rows = torch.from_numpy(np.linspace(0, len(images) - 1, CHECKED_IMAGES, dtype=np.int64))
-        fresh = torch.cat([encode(pixels).float().cpu() for pixels, _ in images.batches(batch_size, rows)])
-        kept = torch.from_numpy(arrays["features"])[rows]
+        kept = arrays["checked"] if bfloat16 else arrays["features"][rows.numpy()]
         tolerance = GPU_TOLERANCE if on_gpu or arrays.get("on_gpu") else CPU_TOLERANCE
-        return rows_agree(fresh, kept, tolerance)
+        return rows_agree(encode_checked(), torch.from_numpy(kept), tolerance)
 
     @torch.no_grad()
     def compute() -> Arrays:
@@ -78,11 +88,16 @@ def cached_features(
         with progress_bar() as bar:
             task = bar.add_task("Features", total=len(images))
             for pixels, labels in images.batches(batch_size):
+                with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
+                    encoded = encode(pixels)
                 # A copy, since a view of a transformer's first token would keep all the others alive.
-                batches.append((encode(pixels).to("cpu", torch.float32, copy=True), labels.cpu()))
+                batches.append((encoded.to("cpu", torch.float32, copy=True), labels.cpu()))
                 bar.advance(task, len(labels))
         features, labels = map(torch.cat, zip(*batches, strict=True))
-        return {"features": features.numpy(), "labels": labels.numpy(), "on_gpu": np.array(on_gpu)}
+        arrays = {"features": features.numpy(), "labels": labels.numpy(), "on_gpu": np.array(on_gpu)}
+        if bfloat16:
+            arrays["checked"] = encode_checked().numpy()
+        return arrays
 
     arrays = cached(path, compute, is_current)
     return FeatureSet(
