@@ -11,3 +11,4 @@ optimizer: adamw
 lr: 0.01
 weight_decay: 0.01
 schedule: cosine
+precision: auto

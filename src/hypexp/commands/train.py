@@ -93,6 +93,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     )
     note_plain_layers(model, job)
     if frozen := frozen_backbone(model, config, splits):
+        job.describe(feature_precision=frozen.precision)
         trainer = Trainer(
             frozen.head,
             frozen.splits(splits, distributed.broadcast(job.record.get("inputs", {}))),
@@ -168,5 +169,7 @@ def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | 
             images = sets.load(name, job.device)
             return frozen.features_of(images, sets.digest_of_loaded(name)) if frozen else images
 
+        if frozen:
+            tested = replace(tested, train=frozen.bank)
         columns |= run_ood(tested, sets, job, load)
     save_table(whole, info, columns, job)
