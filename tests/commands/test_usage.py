@@ -21,6 +21,18 @@ def test_the_overview_needs_no_torch(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_small_job_and_its_scoring_import_no_library_that_they_do_not_need(tmp_path):
+    code = (
+        "import gc, sys; from hypexp.cli import main;"
+        "assert main() == 0 and gc.isenabled() and gc.get_freeze_count();"
+        "assert not {'sklearn', 'scipy', 'torchvision'} & set(sys.modules)"
+    )
+    words = ("train", "epochs=1", "ood=default", "ood.limit=20", "wandb.mode=disabled")
+    result = run_process(sys.executable, "-c", code, *words, cwd=tmp_path)
+    assert result.code == 0, result.out
+
+
+@pytest.mark.slow
 def test_layers_need_neither_hydra_nor_wandb(tmp_path):
     code = "import sys, hypexp.nn, hypexp.models; assert not {'hydra', 'wandb'} & set(sys.modules)"
     result = run_process(sys.executable, "-c", code, cwd=tmp_path)
