@@ -114,7 +114,7 @@ def test_a_run_resumes_opens_and_is_evaluated_without_its_file_and_embeds_once(
     write_links(tmp_path / "links.csv", (DIGITS | {"0": "loops"}).items())
     run_cli("train", f"resume={tmp_path / 'cut'}").assert_refused("the taxonomy is not the one")
     (tmp_path / "links.csv").unlink()
-    monkeypatch.setattr(embedding, "RiemannianAdam", None)
+    monkeypatch.setattr(embedding, "update_parameter", None)
     embedding._embed_tree.cache_clear()
     assert run_cli("train", f"resume={tmp_path / 'cut'}").code == 0
     again = run_cli("eval", f"run={tmp_path / 'cut'}", folder=tmp_path / "eval").results
