@@ -200,7 +200,7 @@ def test_a_comparison_whose_seeds_ran_other_code_gets_no_verdict():
 
 
 def test_cached_features_of_other_code_are_computed_again(edit):
-    frozen = ("recipe=frozen", "dataset.workers=0", "data_dir=data")
+    frozen = ("recipe=frozen", "precision=float32", "dataset.workers=0", "data_dir=data")
     train("first", *frozen)
     assert "Computing the features" not in train("again", *frozen).out
     edit(*OTHER_OUTPUTS)
