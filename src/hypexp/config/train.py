@@ -182,8 +182,9 @@ class TrainConfig(ClassifierConfig):
     precision: str = setting(
         "float32",
         "The number format of the convolutions in training: float32, bfloat16 or float16. auto takes "
-        "bfloat16 where the processor or GPU has instructions for it, and float32 elsewhere. Geometry and "
-        "evaluation stay in float32.",
+        "bfloat16 where the processor or GPU has instructions for it, and float32 elsewhere. With a frozen "
+        "backbone's cached features, auto applies to the training images' features. Geometry and evaluation "
+        "stay in float32.",
     )
     cuda_graph: bool = setting(
         False,
@@ -193,7 +194,7 @@ class TrainConfig(ClassifierConfig):
     cache_features: bool = setting(
         True,
         "Compute a frozen backbone's features once and keep them in data_dir, wherever that changes no "
-        "result.",
+        "result by more than rounding.",
     )
     sync_batch_norm: bool = setting(
         False,
