@@ -1,7 +1,7 @@
 """The fused layer's one entry point."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
@@ -90,9 +90,16 @@ def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]
     return _fast_backend(arguments[-1]), Operands(*arguments[:_COUNT]), Options(*arguments[_COUNT:-1])
 
 
-def _own_precision(tensor: Tensor) -> AbstractContextManager[Any]:
+@contextmanager
+def _own_precision(tensor: Tensor) -> Iterator[None]:
+    """Switch autocast off. `torch.autocast` takes long enough to make a narrow network slower under it."""
     device = tensor.device.type
-    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+    was_enabled = torch.is_autocast_enabled(device)
+    torch.set_autocast_enabled(device, False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled(device, was_enabled)
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
