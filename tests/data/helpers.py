@@ -163,8 +163,13 @@ def next_clock_tick():
     time.sleep(0.02)
 
 
-def hold_out(source, fraction, seed):
+def manifest_of(source, groups=None):
+    return Manifest.joined({"train": Manifest.of(source, (), groups)})
+
+
+def hold_out(source, fraction, seed, groups=None):
     """The rest of a source, and what is held out of it."""
-    clusters = clusters_of(Manifest.of({"train": source}, ()), copies=False)
-    held = held_out_mask(source.labels, clusters, fraction, seed)
+    held = held_out_mask(
+        source.labels, clusters_of(manifest_of(source, groups), copies=False), fraction, seed
+    )
     return source.take(np.flatnonzero(~held)), source.take(np.flatnonzero(held))

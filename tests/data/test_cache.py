@@ -90,6 +90,18 @@ def test_a_folder_is_decoded_once(root, data_dir, monkeypatch):
     assert load(root, data_dir, val_fraction=0.2, augment="none").info.fingerprint == first.info.fingerprint
 
 
+@pytest.mark.parametrize("make", [make_splits, make_classes])
+@pytest.mark.parametrize("options", [{"size": 4}, {"augment": "imagenet"}], ids=["device", "streamed"])
+def test_a_first_job_decodes_each_file_once(root, data_dir, monkeypatch, make, options):
+    opened, open_image = [], file_source.open_image
+    monkeypatch.setattr(file_source, "open_image", lambda path: opened.append(path) or open_image(path))
+    first = load(make(root), data_dir, bit_depth=16, **options)
+    assert sorted(opened) == sorted(root.rglob("*.png"))
+    for path in data_dir.rglob("*-pixels-*.npz"):
+        path.unlink()
+    assert_same_splits(load(root, data_dir, bit_depth=16, **options), first)
+
+
 def test_truncated_caches_are_made_again(root, data_dir):
     first = load(make_splits(root), data_dir)
     for path in data_dir.rglob("*.npz"):

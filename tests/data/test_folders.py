@@ -245,7 +245,7 @@ MISTAKES = {
     "class only in test": (lambda root: make_classes(root / "test", ["owl"]), "extra: owl"),
     "class renamed": (lambda root: (root / "test/dog").rename(root / "test/dogs"), "dog; extra: dogs"),
     "one class": (lambda root: shutil.rmtree(root / "train/dog"), "one class folder, cat"),
-    "no train": (lambda root: shutil.rmtree(root / "train"), "no train folder"),
+    "no train": (lambda root: shutil.rmtree(root / "train"), "no training images"),
     "two names for a split": (lambda root: make_classes(root / "testing"), "both test and testing"),
     "two sets of splits": (lambda root: make_splits(root, "train_v2", "test_v2"), "train_v2"),
     "split or class": (lambda root: (root / "test").rename(root / "bus"), "could be a split, or a class"),

@@ -10,7 +10,6 @@ import torch
 from hypexp.data.images.sources import ArraySource
 from hypexp.data.interface import file_names, groups_of
 from hypexp.data.leaks import clusters_of
-from hypexp.data.manifest import Manifest
 from hypexp.data.readers import file_source, index
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.torch_source import TorchSource
@@ -21,6 +20,7 @@ from tests.data.helpers import (
     load,
     make_classes,
     make_splits,
+    manifest_of,
     noise,
     refused,
     settings_for,
@@ -81,8 +81,8 @@ def test_a_set_without_copies_is_drawn_as_it_always_was(root, data_dir):
 
 def test_copies_and_groups_link_into_one_cluster():
     images = np.stack([noise(key, (1, 4, 4)) for key in (0, 1, 1, 2, 3, 4)])
-    source = ArraySource(images, np.zeros(6, np.int64), groups=np.array([*"aabbcd"]))
-    assert clusters_of(Manifest.of({"train": source}, ()).with_hashes(0)).tolist() == [0, 0, 0, 0, 1, 2]
+    source = ArraySource(images, np.zeros(6, np.int64))
+    assert clusters_of(manifest_of(source, [*"aabbcd"]).with_hashes(0)).tolist() == [0, 0, 0, 0, 1, 2]
 
 
 def test_what_given_splits_share_is_left_out_and_counted(root, data_dir, size):
@@ -125,7 +125,7 @@ def test_images_that_differ_in_one_pixel_are_no_copies(root, data_dir, kind):
         "arrays": lambda: ArraySource(images, labels),
         "torch": lambda: TorchSource.of([*zip(images, labels, strict=True)], "it"),
     }[kind]()
-    assert clusters_of(Manifest.of({"train": source}, ()).with_hashes(0)).tolist() == [0, 1, 0]
+    assert clusters_of(manifest_of(source).with_hashes(0)).tolist() == [0, 1, 0]
 
 
 def test_an_image_is_recognised_in_every_kind_of_source_and_in_grey_or_colour(root, data_dir):

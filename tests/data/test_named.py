@@ -90,7 +90,7 @@ def test_a_missing_mnist_is_downloaded_once(server, data_dir, tmp_path, monkeypa
 
 def test_a_failed_download_says_what_to_put_where(server, data_dir, monkeypatch):
     monkeypatch.setattr(datasets.MNIST, "mirrors", [f"{server.url}/"])
-    with refused(data_dir / "MNIST/raw/t10k-images-idx3-ubyte.gz", "other .gz files"):
+    with refused(data_dir / "MNIST/raw/train-images-idx3-ubyte.gz", "other .gz files"):
         load("mnist", data_dir)
 
 

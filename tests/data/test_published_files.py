@@ -1,22 +1,17 @@
 """Label files are read as they are published, and the advice in each refusal works when it is typed."""
 
 import io
-import re
-import shlex
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from hypexp.config.data import DatasetSettings, reader_of
 from hypexp.config.plain import from_plain
-from hypexp.data.readers.layout import settings_at
+from hypexp.data.readers.reading import settings_at
 from hypexp.data.splits import load_splits
-from hypexp.errors import UserError
 from hypexp.runs.migrate import migrate_config
-from tests.data.helpers import SIZE, contents, encode, noise, overview, refused, write
+from tests.data.helpers import SIZE, contents, encode, noise, refused, write
 
 ALL, TRAIN, TEST = range(12), range(9), range(9, 12)
 ABC, PLANES = ("a", "b", "c"), ("A300", "Cessna 172", "Cessna 208")
@@ -229,108 +224,3 @@ def test_a_saved_run_keeps_the_split_that_it_drew(load, root):
 def test_a_broken_line_of_json_is_named(load):
     with refused("t.jsonl", "row 13 is not a JSON object"):
         load(images() | {"t.jsonl": rows(JSON_LINE) + "\n{"}, "t.jsonl")
-
-
-def case(files, path="t.csv", blanks=None, expected=None, **settings):
-    """`blanks` has what a user puts for COLUMN, FOLDER, NAME or KEY; `expected` is for `assert_read`."""
-    return files, {"path": path, **settings}, blanks or {}, expected or {}
-
-
-DRAWN = {"held_out": True}
-MASKS = images("{label}/images/{n}.png") | {f"{name}/masks/0.png": encode(noise(name)) for name in ABC}
-REFUSED = {
-    "imagenette": case(
-        table("{n}.png,{label},a,{held}", "path,noisy_labels_0,noisy_labels_50,is_valid"),
-        blanks={"label": "noisy_labels_0"},
-    ),
-    "other words for the splits": case(table("{n},{label},{usage}", "image,label,Usage")),
-    "two split columns": case(table("{n},{label},{split},{split}", "id,label,f0,f1"), blanks={"split": "f1"}),
-    "0/1 columns among others": case(table("{n},x,{floats},1.0", "image,site,a,b,c,weight"), expected=DRAWN),
-    "two classes in a row": case(
-        images(numbers=range(13)) | {"t.csv": rows("{n},{hot}", header="image,a,b,c") + "\n12,1,1,0"},
-        expected=DRAWN,
-    ),
-    "a missing file": case(images() | {"t.csv": rows("{n},{label}", range(13), "id,label")}, expected=DRAWN),
-    "an unknown header": case(table("{n},{label}", "Bild,Art"), expected=DRAWN),
-    "spaces": case(table("{n} {plane}"), expected=DRAWN | {"classes": PLANES}),
-    "an encoding": case(
-        images() | {"t.csv": rows("{n},{label},é", header="id,label,note").encode("cp1252")}, expected=DRAWN
-    ),
-    "sheets": case(images() | {"t.xlsx": workbook()}, "t.xlsx", {"sheet": "labels"}, DRAWN),
-    "keys": case(
-        {"s.npz": npz(arr_0=X, arr_1=Y, classes=ABC)},
-        "s.npz",
-        {"image": "arr_0", "label": "arr_1"},
-        DRAWN,
-        name="arrays",
-    ),
-    "deep weeds' labels": case(DEEP_WEEDS, "labels", {"root": "{root}/images"}),
-    "two configurations": case(HUB | {"small/train-00000-of-00001.parquet": parquet([0])}, ""),
-    "several lists": case(
-        WITH_SPLITS["aircraft"][0] | by_split("images_{}.txt", "{n}"), "", None, {"classes": PLANES}
-    ),
-    "a missing shard": case({"train-00000-of-00002.parquet": parquet(ALL)}, "", expected=DRAWN),
-    "masks in each class": case(MASKS, "", expected=DRAWN, name="folder"),
-    "masks beside images and a table": case(
-        images("images/{n}.png")
-        | images("masks/{n}_mask.png")
-        | {"t.csv": rows("{n},{label}", header="id,y")},
-        "",
-        expected=DRAWN,
-        name="folder",
-    ),
-    **{
-        f"{name} as a folder": case(files, "", expected={"classes": classes}, name="folder")
-        for name, (files, classes) in WITH_SPLITS.items()
-        if name != "grocery store"
-    },
-}
-
-
-def advised(message, blanks, root):
-    """Return each choice of settings in a message, parsed as the command line parses them."""
-    choices = []
-    for line in message.splitlines():
-        settings = {}
-        for typed in re.findall(r"'dataset[\w.]*=[^']+'|dataset[\w.]*=[^\s,]+", line):
-            key, _, value = shlex.split(typed.rstrip("."))[0].partition("=")
-            name = key.partition(".")[2] or "name"
-            if value in ("COLUMN", "FOLDER", "NAME", "KEY"):
-                if name not in blanks:
-                    continue
-                value = blanks[name].format(root=root)
-            settings.setdefault(name, OverridesParser.create().parse_override(f"{key}={value}").value())
-        choices.append(settings)
-    return [each for each in choices if each]
-
-
-def test_lists_are_offered_where_the_folders_may_not_be_classes(load, root, data_dir, capsys):
-    icons = images("icons/{label}.png", range(3)) | images("train/Vegetables/{label}/{n}.png", range(2))
-    load(GROCERY | icons)
-    shutil.copytree(root / "test" / "Fruit", root / "test" / "Vegetables")
-    (advice,) = advised(
-        overview(root, data_dir, capsys, allow_leaks=True).partition("To read it")[2].splitlines()[0],
-        {},
-        root,
-    )
-    assert_read(load({}, **advice), NUMBERS)
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_advice_works_when_it_is_typed(load, root, name):
-    files, settings, blanks, expected = REFUSED[name]
-
-    def followed(settings, rounds):
-        """Return what each line of advice leads to. A setting may lead to a question about another."""
-        try:
-            return [load(files, **settings)]
-        except UserError as error:
-            choices = advised(str(error), blanks, root)
-            assert choices and rounds, error
-            return [each for choice in choices for each in followed(settings | choice, rounds - 1)]
-
-    with pytest.raises(UserError):
-        load(files, **settings)
-    outcomes = followed(settings, rounds=2)
-    # Any other line is the choice to read the files as they are.
-    assert_read(outcomes[-1] if name == "masks beside images and a table" else outcomes[0], **expected)

@@ -39,7 +39,7 @@ def test_a_train_folder_alone_is_split_in_the_same_way(root, data_dir):
 
 def test_one_image_a_class_cannot_be_split(root, data_dir):
     with refused("none can be held out for test"):
-        load(make_classes(root, count=1), data_dir)
+        load(make_classes(root, count=1), data_dir, allow_doubtful_labels=True)
 
 
 @pytest.mark.parametrize("name", ["folder", "imagenet"], ids=["device", "streamed"])

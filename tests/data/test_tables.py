@@ -154,7 +154,7 @@ def test_bad_rows_are_counted_named_and_left_out_on_request(load, root, capsys):
         ("image,label\n", {}, "no rows"),
         (lines("{},{},pet\n", "image,fine,coarse\n"), {}, "dataset.label=COLUMN"),
         (lines(), {"label": "kind"}, "'kind'"),
-        (lines(), {"group": "patient"}, "dataset.group, or leave its value empty"),
+        (lines(), {"group": "patient"}, "without it with dataset.group=''"),
         (lines() + 'a,"cat,train\nb,dog",train\n', {}, "row 10: the name"),
         (lines(), {"label": 7}, "dataset.label=7 is none of its columns"),
         (lines(), {"label": "split", "split": "label"}, "not train, val or test"),
@@ -168,13 +168,6 @@ def test_bad_rows_are_counted_named_and_left_out_on_request(load, root, capsys):
 def test_a_mistake_is_named(load, content, settings, cause):
     with refused("labels.csv", cause):
         load(content, **settings)
-
-
-def test_labels_that_may_not_be_classes_are_pointed_out(load, capsys):
-    load(lines().replace("0000.png,NA", "0000.png,na"))
-    load(lines().replace("NA", "1").replace("0000.png,1", "0000.png,01"))
-    out = capsys.readouterr().out
-    assert "'NA' and 'na'" in out and "'01' and '1'" in out
 
 
 def test_numbered_classes_stay_text_in_the_order_of_their_numbers(load):

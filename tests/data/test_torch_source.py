@@ -57,11 +57,13 @@ def test_a_random_transform_is_refused():
         TorchSource.of(Counted(None, random=True), "it")
 
 
-def test_a_split_with_only_some_classes_is_labelled_by_name():
+def test_a_split_takes_the_given_classes_unless_it_names_its_own():
     class Birds(list):
         classes = ("owl", "hen")
 
-    source = TorchSource.of(Birds([(PIXELS, 0), (PIXELS, 1)]), "it")
-    assert source.labelled_as(Classes(("cat", "hen", "owl"), "the run")).labels.tolist() == [2, 1]
-    with refused("extra: hen"):
-        source.labelled_as(Classes(("cat", "owl"), "the run"))
+    items, given = [(PIXELS, 0), (PIXELS, 1)], Classes(("cat", "hen", "owl"), "the run")
+    assert TorchSource.of(Birds(items), "it").manifest(given).classes == Birds.classes
+    assert TorchSource.of(items, "it").manifest(given).classes == given.names
+    assert TorchSource.of(items, "it").manifest(None).classes == ("0", "1")
+    with refused("The label 3 in it is beyond its 3 classes"):
+        TorchSource.of([(PIXELS, 3)], "it").manifest(given)

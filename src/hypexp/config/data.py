@@ -173,6 +173,17 @@ class DatasetSettings(ComponentSettings):
         "Validate and test even on images that are copies of training images, share a group with one in your "
         "own splits, or were seen by the run behind init=. The results are then too good.",
     )
+    new_groups: bool = setting(
+        False,
+        "The groups are new, even if the run behind init= trained on groups with the same names, as when two "
+        "studies both number their patients from 1. Otherwise such a group is never held out.",
+    )
+    allow_doubtful_labels: bool = setting(
+        False,
+        "Take the labels as they are, even if they do not look like classes, are spelt almost alike, or "
+        "differ between copies of an image. Otherwise those stop the job, except that a few such copies are "
+        "only left out of the evaluation.",
+    )
     split_seed: int = setting(
         0,
         "The seed that draws the held-out images, the folds, dataset.classes, dataset.shots and "
@@ -186,7 +197,7 @@ class DatasetSettings(ComponentSettings):
             absolute(path) if path else None for path in (self.path, self.val_path, self.test_path)
         )
         if component.traits.get("files") and self.path and (reader := reader_of(Path(self.path))):
-            require(reader.name == component.name, f"{self.path} is read with dataset={reader.name}.")
+            require(reader.name == component.name, f"{self.path} is read with dataset={reader.name}")
         self._fill_image_format(component.traits)
         names = as_texts(component.traits.get("augment") if self.augment is None else self.augment) or [
             "none"

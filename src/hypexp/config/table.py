@@ -45,6 +45,12 @@ class TableOptions(SettingGroup):
     sheet: str | None = setting(
         None, "The name of the sheet to read in a spreadsheet. null means the only one that is not empty."
     )
+    literal: bool | None = setting(
+        False,
+        "Take the table's cells as they stand: 1 and 1.0 are two names, a label in a list is one word, only "
+        "train, val and test name a split, and a row that begins with # is a comment unless it shares a "
+        "name with another row.",
+    )
 
     def file(self, path: str, prefix: str) -> "TableFile":
         """Return the table at `path`, to be read with these options."""

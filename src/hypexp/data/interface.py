@@ -84,11 +84,11 @@ def shuffled_order(images: int, count: int, seed: int, full_batches_of: int | No
 
 
 class History(NamedTuple):
-    """The hashes of the images that a run has used. Its checkpoint keeps them."""
+    """The hashes of the images that a run has used, and of their groups' names. Its checkpoint keeps them."""
 
     trained: np.ndarray  # by the run, or by any run that its weights came from
     validated: np.ndarray
-    left_out: np.ndarray  # of its test split, as leaks
+    left_out: np.ndarray  # of its test split; only images
 
 
 class Pool(NamedTuple):

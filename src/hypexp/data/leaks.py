@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hypexp.data.images.sources import HASH_KINDS, UNREAD
+from hypexp.data.interface import History
 from hypexp.data.manifest import Manifest
 
 
@@ -32,20 +33,38 @@ def clusters_of(manifest: Manifest, copies: bool = True, groups: bool = True) ->
 def _links(hashes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Return pairs of numbers, as two rows, that chain together the images with each hash."""
     known = np.flatnonzero(hashes != UNREAD)
+    if np.diff(np.sort(hashes[known])).all():  # Sorting values is far quicker than finding their order.
+        return np.empty((2, 0), np.int64)
     order = known[np.argsort(hashes[known])]
     same = hashes[order[1:]] == hashes[order[:-1]]
     return np.stack([numbers[order[1:][same]], numbers[order[:-1][same]]])
 
 
-def hashes_in(manifest: Manifest) -> np.ndarray:
-    """Return the hashes by which these images are recognised, of every kind."""
-    hashes = manifest.rows[list(HASH_KINDS)].to_numpy()
-    return hashes[hashes != UNREAD]
+def history_of(manifest: Manifest, seen: np.ndarray) -> History:
+    """Return the record of a job's images, given the hashes that its starting weights have `seen`."""
+
+    def hashes_in(split: str, groups: bool = True) -> np.ndarray:
+        inside = manifest.is_in(split)
+        hashes = np.concatenate(
+            [manifest.rows[kind].to_numpy()[inside] for kind in _hash_columns(manifest, groups)]
+        )
+        return hashes[hashes != UNREAD]
+
+    trained = hashes_in("train")
+    if len(seen) or manifest.has_groups:
+        trained = pd.unique(np.concatenate([seen, trained]))
+    return History(trained, hashes_in("validation"), hashes_in("test leak", groups=False))
 
 
-def is_among(manifest: Manifest, hashes: np.ndarray) -> np.ndarray:
-    """Mark the images whose file or whose pixels have one of the hashes."""
-    return manifest.rows[list(HASH_KINDS)].isin(hashes).any(axis=1).to_numpy()
+def is_among(manifest: Manifest, hashes: np.ndarray, groups: bool = True) -> np.ndarray:
+    """Mark the images whose file, whose pixels or whose group has one of the hashes."""
+    if not len(hashes):
+        return np.zeros(len(manifest), bool)
+    return manifest.rows[_hash_columns(manifest, groups)].isin(hashes).any(axis=1).to_numpy()
+
+
+def _hash_columns(manifest: Manifest, groups: bool) -> list[str]:
+    return [*HASH_KINDS, "group_hash"] if groups and manifest.has_groups else [*HASH_KINDS]
 
 
 def with_their_clusters(marked: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -71,16 +90,16 @@ def without_leaks(manifest: Manifest, seen: np.ndarray, published: bool) -> Mani
             "validation": with_their_clusters(training | is_seen | testing, clusters),
         }
     for split, leaks in barred.items():
-        manifest = manifest.moved(f"{split} leak", manifest.rows.index[leaks & manifest.is_in(split)])
+        manifest = manifest.moved(f"{split} leak", leaks & manifest.is_in(split))
     return manifest
 
 
 def independent_groups(manifest: Manifest, copies: bool) -> np.ndarray | None:
     """Name each image's cluster after its first image, or return None if every image stands alone."""
     clusters = clusters_of(manifest, copies)
-    firsts = np.unique(clusters, return_index=True)[1]
-    if not manifest.has_groups and len(firsts) == len(manifest):
+    if not manifest.has_groups and clusters.max() + 1 == len(manifest):
         return None
+    firsts = np.unique(clusters, return_index=True)[1]
     names = pd.Series([f"image {first}" for first in firsts])
     if manifest.has_groups:
         names = manifest.rows["group"].iloc[firsts].astype(object).reset_index(drop=True).fillna(names)

@@ -1,11 +1,10 @@
-"""Logs a job's images before it trains: the classes, their counts, and whatever looks wrong."""
+"""Logs a job's images before it trains: the classes, their counts, and what is left out."""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from hypexp.console import log, logger, printable
-from hypexp.data.leaks import clusters_of
 from hypexp.data.manifest import Manifest
 from hypexp.data.readers.classes import absent_classes
 from hypexp.data.readers.listing import SHOWN_NAMES, first_few
@@ -23,10 +22,7 @@ def show_overview(found: Partition) -> None:
         counts = _slashed(part.rows["group"].nunique() for part in splits.values())
         names = manifest.only(*splits).rows["group"].dropna().unique().tolist()
         log(f"{len(names):,} groups ({counts}): {first_few(names)}")
-    if found.all_classes.doubt:
-        log(found.all_classes.doubt)
     show_leaks(manifest)
-    _show_disputed_labels(manifest)
 
 
 def show_leaks(manifest: Manifest) -> None:
@@ -36,12 +32,12 @@ def show_leaks(manifest: Manifest) -> None:
             log(
                 f"Leaving out {counted(len(leaks), f'{split} image')}, such as "
                 f"{printable(manifest.name_of(leaks.rows.index[0]))}. Each is a copy of an image that the "
-                "model sees elsewhere, or shares a group with one."
+                "model sees elsewhere, shares a group with one, or has a copy with another label."
             )
 
 
 def _show_classes(found: Partition, labels: Mapping[str, np.ndarray]) -> None:
-    names, total = found.manifest.classes, len(found.all_classes.names)
+    names, total = found.manifest.classes, len(found.all_classes)
     counts = np.stack([np.bincount(each, minlength=len(names)) for each in labels.values()])
     items = [f"{printable(name)} ({_slashed(each)})" for name, each in zip(names, counts.T, strict=True)]
     count = f"{len(names):,} of {total:,}" if total > len(names) else f"{len(names):,}"
@@ -55,19 +51,6 @@ def _show_classes(found: Partition, labels: Mapping[str, np.ndarray]) -> None:
     for split, each in labels.items():
         if absent := absent_classes(each, names):
             log(f"The {split} split has no image of {first_few(absent)}.")
-
-
-def _show_disputed_labels(manifest: Manifest) -> None:
-    rows = manifest.rows.assign(content=clusters_of(manifest, groups=False))
-    labellings = rows[rows.duplicated("content", keep=False)].drop_duplicates(["content", "label"])
-    disputed = labellings[labellings.duplicated("content", keep=False)].sort_values("content", kind="stable")
-    if count := disputed["content"].nunique():
-        one, other = (
-            printable(f"{manifest.name_of(index)} ({row['split']}, {manifest.classes[row['label']]})")
-            for index, row in disputed[:2].iterrows()
-        )
-        images = f"{count:,} images have" if count > 1 else "One image has"
-        log(f"{images} identical copies in two classes. For example, {one} is {other}.")
 
 
 def _slashed(counts: Iterable[int]) -> str:

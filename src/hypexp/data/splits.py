@@ -1,28 +1,25 @@
 """Loads a run's training, validation and test images, as its settings describe them."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
-from hypexp import registry
 from hypexp.config.data import DatasetSettings
 from hypexp.console import log
 from hypexp.data.images.augment import Augmentation
-from hypexp.data.images.bit_depth import FULL_DEPTH
 from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import Source
 from hypexp.data.interface import NO_HASHES, DataInfo, History, Images, Pool, Splits
-from hypexp.data.leaks import hashes_in
+from hypexp.data.leaks import history_of
 from hypexp.data.loading.dark_images import refuse_dark_images
-from hypexp.data.loading.placement import Placement, too_big_for_device
+from hypexp.data.loading.placement import Placement, image_format_of, is_streamed
 from hypexp.data.overview import show_leaks, show_overview
 from hypexp.data.readers.classes import absent_classes
 from hypexp.data.readers.listing import first_few
-from hypexp.data.splitting import HELD_OUT, Partition, partition, partition_of_run
+from hypexp.data.splitting import HELD_OUT, Partition, partition, partition_of_run, without_new_groups
 
 Record = dict[str, str | int]
 
@@ -38,9 +35,9 @@ def load_splits(
 ) -> Splits:
     """Load a run's images. `lazily` streams a set of any size, for a job that may need none of its pixels.
 
-    `seen` has the hashes of the images that the starting weights trained on, which are never held out.
+    `seen` has the hashes of the images and groups that the starting weights trained on. None is held out.
     """
-    found = partition(settings, data_dir, seen)
+    found = partition(settings, data_dir, seen, lazily)
     manifest, info = found.manifest, _describe(settings, found)
     if overview:
         show_overview(found)
@@ -64,18 +61,13 @@ def load_splits(
     train_rows, validation_rows = (np.flatnonzero(pool.is_in(split)) for split in ("train", "validation"))
     training = prepared["pool"] if len(train_rows) == len(pool) else prepared["pool"].take(train_rows)
     validation = prepared["pool"].take(validation_rows) if is_drawn else prepared.get("validation")
-    history = History(
-        pd.unique(np.concatenate([seen, hashes_in(manifest.only("train"))])),
-        hashes_in(manifest.only("validation")),
-        hashes_in(manifest.only("test leak")),
-    )
     return Splits(
         info,
         placement.place(training, Augmentation(settings, len(info.classes))),
         placement.place(validation) if validation else None,
         _place_test(placement, prepared["test"], found) if "test" in prepared else None,
         _test_record(settings, found, info.fingerprint, placement) | _training_record(settings, found),
-        history,
+        history_of(manifest, without_new_groups(seen, manifest, settings)),
         Pool(placement.place(prepared["pool"]), train_rows, validation_rows) if placement.streamed else None,
     )
 
@@ -100,42 +92,32 @@ def load_test(
 
 
 def describe_splits(
-    settings: DatasetSettings, data_dir: Path, seen: np.ndarray = NO_HASHES
+    settings: DatasetSettings, data_dir: Path, seen: np.ndarray = NO_HASHES, lazily: bool = False
 ) -> tuple[DataInfo, dict[str, str]]:
     """Return the info that `load_splits` gives, and the digest of each split that it reads."""
-    found = partition(settings, data_dir, seen)
+    found = partition(settings, data_dir, seen, lazily)
     return _describe(settings, found), found.digests
 
 
 def _describe(settings: DatasetSettings, found: Partition) -> DataInfo:
-    assert settings.size and settings.channels and settings.mean and settings.std
-    assert settings.resize and settings.interpolation
+    assert settings.mean and settings.std
     classes = found.manifest.classes
     return DataInfo(
         name=settings.name,
         classes=classes,
-        channels=settings.channels,
-        size=settings.size,
         mean=tuple(settings.mean),
         std=tuple(settings.std),
-        crop_fraction=settings.test_crop_fraction(),
         fingerprint=f"{found.digests['train']}-{found.digests['test']}",
         held_out=found.test_origin == HELD_OUT,
-        resize=settings.resize,
-        interpolation=settings.interpolation,
-        bit_depth=settings.bit_depth or FULL_DEPTH,
-        all_classes=() if classes == found.all_classes.names else found.all_classes.names,
+        all_classes=() if classes == found.all_classes else found.all_classes,
+        **asdict(image_format_of(settings)),
     )
 
 
 def _placement(
     settings: DatasetSettings, image_format: ImageFormat, device: torch.device | str, *sources: Source
 ) -> Placement:
-    streamed = (
-        registry.get("dataset", settings.name).traits["streamed"]
-        or any(each.takes("picture") for each in settings.augmentations())
-        or too_big_for_device(image_format, *sources)
-    )
+    streamed = is_streamed(settings, image_format, sum(len(source.labels) for source in sources))
     return Placement(image_format, torch.device(device), streamed, settings.workers)
 
 
@@ -157,13 +139,13 @@ def _test_record(
         )
         origin = f"{share} held out{' by group' if test.has_groups else ''}, split_seed {settings.split_seed}"
     record: Record = {
-        "data/source": found.source,
+        "data/source": found.manifest.description,
         "data/fingerprint": fingerprint,
         "data/storage": "streamed" if placement.streamed else "device",
         "data/class_count": len(test.classes),
         "data/test_split": origin,
         "data/test_count": len(test),
-        "data/test_left_out": len(found.manifest.only("test leak")),
+        "data/test_left_out": found.manifest.count("test leak"),
     }
     if found.test_groups is not None:
         record["data/test_groups"] = len(np.unique(found.test_groups))
@@ -178,8 +160,8 @@ def _training_record(settings: DatasetSettings, found: Partition) -> Record:
     elif validation:
         origin = f"own folder, {found.digests['validation']}"
     return {
-        "data/train_count": len(found.manifest.only("train")),
+        "data/train_count": found.manifest.count("train"),
         "data/val_split": origin,
         "data/val_count": len(validation),
-        "data/val_left_out": len(found.manifest.only("validation leak")),
+        "data/val_left_out": found.manifest.count("validation leak"),
     }

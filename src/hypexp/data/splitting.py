@@ -1,10 +1,12 @@
 """Decides the split of each image in a manifest: for a new job, and again for a saved run's test images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from hypexp import registry
 from hypexp.checks import require
@@ -12,18 +14,19 @@ from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import digest_of, same_content, short_digest
 from hypexp.console import log_once
 from hypexp.data.cache import read_once
+from hypexp.data.doubts import is_disputed, refuse_many_disputed, refuse_odd_labels
 from hypexp.data.draws import fold_numbers, held_out_mask, limit_mask, shots_mask
 from hypexp.data.interface import NO_HASHES, DataInfo, History
 from hypexp.data.leaks import clusters_of, independent_groups, is_among, with_their_clusters, without_leaks
+from hypexp.data.loading.placement import image_format_of, is_streamed
 from hypexp.data.manifest import Manifest
-from hypexp.data.readers.advice import offering_other_readers
-from hypexp.data.readers.classes import Classes, absent_classes
-from hypexp.data.readers.layout import Layout, layout_for_testing, layout_of
+from hypexp.data.readers.classes import ALLOW_DOUBTS, Classes, absent_classes
 from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.reading import OWN_READERS, read_for_testing, read_for_training
 from hypexp.errors import UserError
 
 HELD_OUT, WHOLE_FOLDER = "held out", "whole folder"
-_ALLOW = "or accept results that are too good with dataset.allow_leaks=true"
+_PATH_KEYS = {"test": "test_path", "validation": "val_path"}
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,8 @@ class Partition:
 
     manifest: Manifest
     digests: dict[str, str]  # of each split that is read; the training images' is from before any draw
-    source: str  # for results.json, as is `test_origin`
-    test_origin: str
-    all_classes: Classes  # of which dataset.classes may have chosen some
+    test_origin: str  # for results.json
+    all_classes: tuple[str, ...]  # of which dataset.classes may have chosen some
     published: bool  # whether the test split is a published one, which stays as it is
 
     @cached_property
@@ -45,48 +47,52 @@ class Partition:
 
 
 @read_once
-def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray = NO_HASHES) -> Partition:
-    """Return a job's splits. `seen` has the hashes of the images that its starting weights trained on."""
-    with offering_other_readers(settings):
-        layout = layout_of(settings, data_dir)
-        training, classes = layout.training_split(), layout.classes()
-        chosen = classes.chosen(settings.classes, settings.split_seed)
-        # The small splits first: their mistakes should not wait for the training set's index.
-        given = {"test": layout.splits.get("test"), "validation": layout.splits.get("val"), "train": training}
-        if settings.val_fraction:
-            del given["validation"]
-        sources = {name: split.read(classes) for name, split in given.items() if split}
-    manifest = Manifest.of(sources, classes.names, settings.group_pattern)
-    seen = NO_HASHES if settings.allow_leaks else seen
-    if given["test"]:
-        require(not settings.folds, f"{layout.place} has a test split of its own. Leave dataset.folds out.")
+def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray, lazily: bool) -> Partition:
+    """Return a job's splits. `seen` and `lazily` are as in `load_splits`."""
+    manifest, classes = read_for_training(settings, data_dir)
+    chosen = classes.chosen(settings.classes, settings.split_seed)
+    has_test = "test" in manifest.sources
+    published = has_test and _is_published(settings)
+    checks_labels = not (published or settings.allow_doubtful_labels)
+    if checks_labels and settings.name in OWN_READERS:
+        refuse_odd_labels(manifest)
+    seen = NO_HASHES if settings.allow_leaks else without_new_groups(seen, manifest, settings)
+    if has_test:
+        require(
+            not settings.folds,
+            f"{manifest.place} has a test split of its own. Add dataset.folds=0 dataset.fold=0",
+        )
     elif settings.test_fraction or settings.folds:
         # From all the classes, so that a class has the same test images in any choice of them.
-        manifest = _hold_out("test", manifest.with_hashes(settings.workers), settings, seen)
-    manifest = manifest.of_classes(chosen)
+        manifest = _hashed(manifest, settings, lazily or bool(settings.limit))
+        manifest = _hold_out("test", manifest, settings, seen)
+    manifest = _of_classes(manifest, chosen)
     if classes.published and settings.path:
-        _require_every_class(manifest, layout, classes)
-    manifest = _limited(manifest, settings).with_hashes(settings.workers)
+        _require_every_class(manifest, classes)
+    manifest = _hashed(_limited(manifest, settings), settings, lazily)
 
-    published = _is_published(settings, layout)
+    disputed = np.zeros(len(manifest), bool)
+    if checks_labels:
+        disputed = is_disputed(manifest)
+        refuse_many_disputed(manifest, disputed)
     if not settings.allow_leaks:
         manifest = without_leaks(manifest, seen, published)
-        _require_some_left(manifest)
+        _require_some_left(manifest, seen)
+    manifest = _without_disputed(manifest, disputed)
     digests = _digests(manifest)
     if settings.val_fraction:
-        pool = manifest.only("train")
-        manifest = _hold_out("validation", manifest, settings, seen)
-        held = manifest.only("train", "validation").is_in("validation")
+        is_pooled, pool = manifest.is_in("train"), manifest.only("train")
+        manifest = _without_disputed(_hold_out("validation", manifest, settings, seen), disputed)
+        held = manifest.is_in("validation")[is_pooled]
         if not np.array_equal(held, _draw("validation", pool, settings, copies=False)):
             digests["validation"] = digest_of(held)[:10]  # The settings alone do not say which they are.
     if settings.shots:
         train = manifest.only("train")
         unused = ~shots_mask(train.labels, settings.shots, settings.split_seed)
         manifest = manifest.moved("unused", train.rows.index[unused])
-    if not given["test"] and (count := manifest.is_in("test").sum()):
-        log_once(f"{layout.place} has no test split, so {count:,} of its images are held out as one.")
-    origin = given["test"].origin if given["test"] else HELD_OUT
-    return Partition(manifest, digests, layout.source, origin, classes, published)
+    if not has_test and (count := manifest.count("test")):
+        log_once(f"{manifest.place} has no test split, so {count:,} of its images are held out as one.")
+    return Partition(manifest, digests, manifest.title or HELD_OUT, classes.names, published)
 
 
 @read_once
@@ -94,65 +100,82 @@ def partition_of_run(
     settings: DatasetSettings, data_dir: Path, info: DataInfo, history: History | None
 ) -> Partition:
     """Return a saved run's own test images or, where the data is another, those that the run has not seen."""
-    layout, classes, listed = _read_for_testing(settings, data_dir, info)
-    given, published = layout.splits.get("test"), _is_published(settings, layout)
-    origin = given.origin if given else WHOLE_FOLDER
+    listed, has_test = read_for_testing(settings, data_dir, info)
+    published = has_test and _is_published(settings)
 
-    def tested(manifest: Manifest, origin: str, leaks: np.ndarray) -> Partition:
-        manifest = manifest.moved("test leak", manifest.rows.index[leaks])
-        return Partition(manifest, _digests(manifest), layout.source, origin, classes, published)
+    def tested(manifest: Manifest, origin: str) -> Partition:
+        origin = listed.title if has_test else origin
+        return Partition(manifest, _digests(manifest), origin, listed.classes, published)
 
-    own = listed if given else _redrawn(listed, settings, info, history)
-    if np.isin(own.labels, [classes.names.index(name) for name in info.classes]).any():
-        own = _limited(own.of_classes(info.classes), settings).with_hashes(settings.workers)
-        left_out = is_among(own, history.left_out if history else NO_HASHES)
-        found = tested(own, origin if given else HELD_OUT, left_out)
+    own = listed if has_test else _redrawn(listed, settings, info, history)
+    if np.isin(own.labels, [listed.classes.index(name) for name in info.classes]).any():
+        own = _hashed(_limited(_of_classes(own, info.classes), settings), settings)
+        found = tested(
+            own.moved("test leak", is_among(own, history.left_out if history else NO_HASHES)), HELD_OUT
+        )
         if same_content(found.digests["test"], info.fingerprint.partition("-")[2]):
             return found
 
     require(
-        bool(given) or history is not None or not info.held_out,
+        has_test or history is not None or not info.held_out,
         f"The run's test images were held out of its data, and {settings.path} does not hold the same "
         "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
-        "at a folder whose test/ holds the class folders, or at a table whose split column says test.",
+        "or name images that the run has never seen with dataset.test_path=PATH",
     )
-    others = listed.of_classes(info.classes).with_hashes(settings.workers)
+    others = _hashed(_of_classes(listed, info.classes), settings)
     known = NO_HASHES
     if history:
         known = history.left_out if published else np.concatenate(history)
+    known = without_new_groups(known, others, settings)
     leaks = with_their_clusters(is_among(others, known), clusters_of(others))
     require(
         not leaks.all(),
-        f"The run was trained or validated on every image in {layout.place}, or on a copy of it.\n"
-        f"Name other images with dataset.path, {_ALLOW}",
+        f"The run was trained or validated on every image in {listed.place}, on a copy of it or on its group."
+        + _remedies("test_path" if settings.test_path else "path", others, known),
     )
-    if not given:
-        log_once(f"{layout.place} has no splits, so all its {len(others):,} images are taken as test images.")
-    return tested(others, origin, leaks)
+    others = others.moved("test leak", leaks)
+    if not (published or settings.allow_doubtful_labels):
+        others = _without_disputed(others, is_disputed(others))
+    if not has_test:
+        log_once(f"{listed.place} has no splits, so all its {len(others):,} images are taken as test images.")
+    return tested(others, WHOLE_FOLDER)
 
 
 def other_classes(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> Manifest:
     """Return the test images of the classes that a run was not trained on."""
     require(bool(info.all_classes), "No class is left out. Choose only some with dataset.classes.")
-    layout, _, listed = _read_for_testing(settings, data_dir, info)
-    if info.held_out and "test" not in layout.splits:
+    listed, has_test = read_for_testing(settings, data_dir, info)
+    if info.held_out and not has_test:
         listed = _redrawn(listed, settings, info, None)
-    return listed.of_classes([name for name in info.all_classes if name not in info.classes])
+    return _of_classes(listed, [name for name in info.all_classes if name not in info.classes])
 
 
-def _read_for_testing(
-    settings: DatasetSettings, data_dir: Path, info: DataInfo
-) -> tuple[Layout, Classes, Manifest]:
-    """List the test split, or all the images if there is none, with the labels of a run's classes."""
-    layout = layout_for_testing(settings, data_dir)
-    published = bool(registry.get("dataset", settings.name).traits["classes"])
-    classes = Classes(info.all_classes or info.classes, settings.name if published else "the run", published)
-    require(
-        "test" in layout.splits or "train" not in layout.splits or info.held_out,
-        f"{layout.place} has no test or val split. Point dataset.path at a copy that has one.",
-    )
-    source = (layout.splits.get("test") or layout.training_split()).read(classes)
-    return layout, classes, Manifest.of({"test": source}, classes.names, settings.group_pattern)
+def without_new_groups(seen: np.ndarray, manifest: Manifest, settings: DatasetSettings) -> np.ndarray:
+    """Return the hashes, less those of this manifest's groups if the settings say that its groups are new."""
+    if settings.new_groups and manifest.has_groups:
+        return seen[~np.isin(seen, manifest.rows["group_hash"])]
+    return seen
+
+
+def _hashed(manifest: Manifest, settings: DatasetSettings, lazily: bool = False) -> Manifest:
+    """Add the hashes. A picture that is decoded for that is also prepared as loading it will need."""
+    image_format = image_format_of(settings)
+    if lazily or is_streamed(settings, image_format, len(manifest)):
+        image_format = image_format.smallest()
+    return manifest.with_hashes(settings.workers, image_format)
+
+
+def _of_classes(manifest: Manifest, chosen: Sequence[str]) -> Manifest:
+    """Return the images of some classes, labelled in that order."""
+    if tuple(chosen) == manifest.classes:
+        return manifest
+    kept = manifest.relabelled(chosen, pd.Index(chosen).get_indexer(pd.Index(manifest.classes)))
+    for split in manifest.rows["split"].unique():
+        require(
+            kept.count(split) > 0,
+            f"The {split} split has no image of {first_few(chosen)}. Add some, or choose other classes.",
+        )
+    return kept
 
 
 def _redrawn(
@@ -164,7 +187,7 @@ def _redrawn(
     """
     if not (info.held_out and (settings.test_fraction or settings.folds)):
         return listed.take(np.zeros(len(listed), bool))
-    listed = listed.with_hashes(settings.workers)
+    listed = _hashed(listed, settings, lazily=True)
     seen = history.trained if history and not settings.allow_leaks else NO_HASHES
     return listed.take(_draw("test", listed, settings, not settings.allow_leaks, is_among(listed, seen)))
 
@@ -174,19 +197,21 @@ def _hold_out(split: str, manifest: Manifest, settings: DatasetSettings, seen: n
     pool, copies = manifest.only("train"), not settings.allow_leaks
     held = wanted = _draw(split, pool, settings, copies)
     units = "groups of its own" if pool.has_groups else "different images"
+    if split == "validation":
+        remedy = "dataset.limit=0" if settings.limit else "dataset.val_fraction=0"
+    else:
+        remedy = "dataset.folds=0 dataset.fold=0" if settings.folds else "dataset.test_fraction=0"
     require(
-        bool(wanted.any()),
-        f"No class has two {units} to train on, so none can be held out for {split}. "
-        "Add images, or raise dataset.limit if it is set.",
+        0 < wanted.sum() < len(pool),
+        f"No class has enough {units}, so none can be held out for {split}. Add more images, or {remedy}",
     )
     if (barred := is_among(pool, seen)).any():
         held = _draw(split, pool, settings, copies, barred)
-        key = "test_path" if split == "test" else "val_path"
         require(
             2 * held.sum() >= wanted.sum(),
-            f"The starting weights were trained on so many of these images that only {held.sum():,} can be "
-            f"held out for {split}, where {wanted.sum():,} are wanted.\n"
-            f"Add new images, name some with dataset.{key}, {_ALLOW}",
+            f"The starting weights were trained on so many of these images or their groups that only "
+            f"{held.sum():,} can be held out for {split}, where {wanted.sum():,} are wanted."
+            + _remedies(_PATH_KEYS[split], pool, seen),
         )
     return manifest.moved(split, pool.rows.index[held])
 
@@ -214,6 +239,20 @@ def _limited(manifest: Manifest, settings: DatasetSettings) -> Manifest:
     return manifest.take(kept)
 
 
+def _without_disputed(manifest: Manifest, disputed: np.ndarray) -> Manifest:
+    """Leave out of each evaluation the images that have two labels, and so no right answer."""
+    for split in _PATH_KEYS:
+        inside = manifest.is_in(split)
+        if (inside & disputed).any():
+            require(
+                not disputed[inside].all(),
+                f"Every {split} image has a copy with another label.\n"
+                f"Give each image one class, or take the labels as they are with {ALLOW_DOUBTS}",
+            )
+            manifest = manifest.moved(f"{split} leak", inside & disputed)
+    return manifest
+
+
 def _digests(manifest: Manifest) -> dict[str, str]:
     digests = {"test": ""}
     for split in ("train", "validation", "test"):
@@ -224,23 +263,37 @@ def _digests(manifest: Manifest) -> dict[str, str]:
     return digests
 
 
-def _is_published(settings: DatasetSettings, layout: Layout) -> bool:
+def _is_published(settings: DatasetSettings) -> bool:
     is_benchmark = registry.get("dataset", settings.name).module.startswith("hypexp.data.datasets.")
-    return is_benchmark and "test" in layout.splits and not (settings.test_path or settings.val_path)
+    return is_benchmark and not (settings.test_path or settings.val_path)
 
 
-def _require_every_class(manifest: Manifest, layout: Layout, classes: Classes) -> None:
+def _require_every_class(manifest: Manifest, classes: Classes) -> None:
     if absent := absent_classes(manifest.only("train").labels, manifest.classes):
+        present = ",".join(name for name in manifest.classes if name not in absent)
         raise UserError(
-            f"The training images in {layout.place} lack classes of {classes.owner}: {first_few(absent)}. "
-            "Add those, or name the others in dataset.classes."
+            f"The training images in {manifest.place} lack classes of {classes.owner}: {first_few(absent)}. "
+            f"Add those, or train on the others with 'dataset.classes=[{present}]'"
         )
 
 
-def _require_some_left(manifest: Manifest) -> None:
-    for split in ("test", "validation"):
-        require(
-            bool(manifest.only(split)) or not manifest.only(f"{split} leak"),
-            f"Every {split} image is a copy of one that is used elsewhere, shares a group with one, or was "
-            f"seen by the starting weights.\nName other images for that split, {_ALLOW}",
+def _require_some_left(manifest: Manifest, seen: np.ndarray) -> None:
+    for split, key in _PATH_KEYS.items():
+        if manifest.count(f"{split} leak") and not manifest.count(split):
+            raise UserError(
+                f"Every {split} image is a copy of one that is used elsewhere, shares a group with one, or "
+                f"was seen by the starting weights.{_remedies(key, manifest.only(f'{split} leak'), seen)}"
+            )
+
+
+def _remedies(key: str, barred: Manifest, seen: np.ndarray) -> str:
+    """Return a line with the ways to go on when too many images are barred from an evaluation."""
+    others = f"Name other images with dataset.{key}=PATH"
+    if key == "val_path":
+        others += " dataset.val_fraction=0"
+    remedy = f"{others}, or accept results that are too good with dataset.allow_leaks=true"
+    if barred.has_groups and not is_among(barred, seen, groups=False).any() and is_among(barred, seen).any():
+        remedy = (
+            f"If these groups only have the same names as the run's, add dataset.new_groups=true. {remedy}"
         )
+    return f"\n{remedy}"

@@ -19,7 +19,7 @@ _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
     "ood": {"centre_logits": False},
 }
 _BEFORE_THE_READERS_SETTING: dict[str, dict[str, Any]] = {
-    "table": {"find_split": False, "allow_missing_shards": True},
+    "table": {"find_split": False, "allow_missing_shards": True, "literal": True},
     "folder": {"masks": "keep"},
     "arrays": {"labels_are_names": True},
 }
@@ -34,11 +34,24 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(config.get(section), Mapping):
             missing = {key: value for key, value in earlier.items() if key not in config[section]}
             migrated[section] = {**config[section], **missing}
+    for section in ("hierarchy", "taxonomy"):
+        if isinstance(config.get(section), Mapping) and config[section].get("name") == "file":
+            migrated[section] = {"literal": True, **config[section]}
+    if (
+        isinstance(config.get("ood"), Mapping)
+        and config["ood"].get("path")
+        and "literal" not in config["ood"]
+    ):
+        migrated["ood"] = {**_BEFORE_THE_READERS_SETTING["table"], **migrated["ood"]}
     if "model" in config:
         migrated.setdefault("objective", "val/top1")
         dataset = config.get("dataset", {})
         dataset = {**_BEFORE_THE_READERS_SETTING.get(dataset.get("name"), {}), **dataset}
-        migrated["dataset"] = {"allow_leaks": True, **dataset}  # So it keeps its splits.
+        migrated["dataset"] = {
+            "allow_leaks": True,
+            "allow_doubtful_labels": True,
+            **dataset,
+        }  # So it keeps its splits.
         migrated["dataset"].setdefault("bit_depth", 16)  # So it keeps its pixels, however dark.
     return migrated
 

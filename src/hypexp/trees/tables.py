@@ -1,7 +1,5 @@
 """Reads the classes' lineages from a user's table, with a row for each link or a column for each rank."""
 
-import json
-import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -11,7 +9,8 @@ from hypexp.data.cache import read_once
 from hypexp.data.readers.classes import loose_name
 from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.tables.cells import naming
-from hypexp.data.readers.tables.columns import ColumnChoice, LabelTable, read_table
+from hypexp.data.readers.tables.columns import ColumnChoice, UnknownColumnsError, typed
+from hypexp.data.readers.tables.label_table import LabelTable, read_table
 from hypexp.data.readers.tables.links import choosing_columns, links_in, read_link_table
 from hypexp.errors import UserError
 from hypexp.trees.hierarchy import Hierarchy, build_hierarchy
@@ -34,21 +33,11 @@ def _from_links(settings: TaxonomySettings, classes: Sequence[str]) -> list[Line
         children, parents = map(set, zip(*links, strict=True))
         names = sorted(children | parents | own_groups)
         named = {names[place] for places in matches(classes, names) for place in places}
-        if len(named & (parents - children)) > len(named & (children - parents)):
-            swapped = choosing_columns(table, settings, table.places["parent"], table.places["child"])
-            raise UserError(
-                f"the classes are parents and have none themselves: {first_few(sorted(named - children))}. "
-                f"If it lists parents first, add {swapped}"
-            )
-        if parents <= named and all(name.isdecimal() for name in names):
-            levels = _levels_setting(table, [table.places["child"], table.places["parent"]])
-            raise UserError(
-                "every parent's number is also a class's. If the parents are classes, give the topmost one "
-                "a parent that is not. If they are groups with numbers of their own, add "
-                f"taxonomy.child=null taxonomy.parent=null {levels}"
-            )
+        if not settings.literal:
+            _refuse_misread_columns(table, settings, named, children, parents)
         hierarchy = build_hierarchy(links)
-        _refuse_misspelt_roots(hierarchy)
+        if not settings.literal:
+            _refuse_misspelt_roots(hierarchy)
 
     remedy = "Give each a row with its parent."
     # Where parents are children too, another column of children would break those links.
@@ -66,13 +55,29 @@ def _from_links(settings: TaxonomySettings, classes: Sequence[str]) -> list[Line
 def _link_table(settings: TaxonomySettings) -> LabelTable:
     try:
         return read_link_table(settings)
-    except UserError as error:
-        if "taxonomy.parent=COLUMN" not in str(error):
-            raise
+    except UnknownColumnsError as error:
         raise UserError(
             f"{error} If it has a column for each rank, list those instead, with the classes first: "
             "'taxonomy.levels=[COLUMN,COLUMN]'"
         ) from None
+
+
+def _refuse_misread_columns(
+    table: LabelTable, settings: TaxonomySettings, classes: set[str], children: set[str], parents: set[str]
+) -> None:
+    """Refuse a table that seems to list parents first, or to number its classes and its groups apart."""
+    child, parent = table.places["child"], table.places["parent"]
+    if len(classes & (parents - children)) > len(classes & (children - parents)):
+        raise UserError(
+            f"the classes are parents and have none themselves: {first_few(sorted(classes - children))}. "
+            f"If it lists parents first, add {choosing_columns(table, settings, parent, child)}"
+        )
+    if parents <= classes and all(name.isdecimal() for name in children | parents):
+        raise UserError(
+            "every parent's number is also a class's. If the parents are classes, give the topmost one "
+            "a parent that is not. If they are groups with numbers of their own, add "
+            f"taxonomy.child=null taxonomy.parent=null {_levels_setting(table, [child, parent])}"
+        )
 
 
 def _refuse_misspelt_roots(hierarchy: Hierarchy) -> None:
@@ -165,5 +170,5 @@ def _levels_from(column: int, places: list[int], table: LabelTable) -> list[int]
 def _levels_setting(table: LabelTable, places: list[int]) -> str:
     """Return the setting that chooses these columns, quoted for a shell."""
     columns = [table.headings.get(place, place) for place in places]
-    setting = shlex.quote(f"taxonomy.levels={json.dumps(columns, ensure_ascii=False, separators=(',', ':'))}")
+    setting = typed("taxonomy.levels", columns)
     return f"{setting} taxonomy.header=false" if table.headings.empty else setting

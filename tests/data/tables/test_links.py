@@ -108,10 +108,12 @@ def test_ids_are_not_taken_for_the_headings_0_and_1(read):
     assert read("1,0\n2,0\n", child="0", parent="1") == [("1", "0"), ("2", "0")]
 
 
-def test_a_first_row_of_0_and_1_is_the_header_unless_told(read, capsys):
+def test_a_first_row_of_0_and_1_is_asked_about(read):
     content = "0,1\n2,1\n3,0\n"
-    assert read(content, child="0", parent="1") == [("2", "1"), ("3", "0")]
-    assert "hierarchy.header=false" in capsys.readouterr().out
+    with pytest.raises(UserError, match=r"header=true if it is, or hierarchy\.header=false"):
+        read(content, child="0", parent="1")
+    assert read(content, child="0", parent="1", header=True) == [("2", "1"), ("3", "0")]
+    assert read(content, child="0", parent="1", literal=True) == [("2", "1"), ("3", "0")]
     assert read(content, child="0", parent="1", header=False) == read(content)
     assert read(content)[0] == ("0", "1")
 
@@ -127,13 +129,15 @@ def advised(message):
 
 
 @pytest.mark.parametrize("pattern", ["{} {}\n", "{}\t{}\n"])
-def test_the_advice_on_a_table_that_lists_parents_first_works(read, capsys, pattern):
+def test_the_advice_on_a_table_that_lists_parents_first_works(read, pattern):
     star = [(leaf, "root") for leaf in "abcde"]
     content = "".join(pattern.format(parent, child) for child, parent in star)
     settings = {"separator": "space"} if " " in pattern else {}
-    read(content, **settings)
-    assert read(content, **settings, **advised(capsys.readouterr().out)) == star
-    assert not capsys.readouterr().out
+    with pytest.raises(UserError, match="roots far outnumber leaves") as refusal:
+        read(content, **settings)
+    swapped, kept = (read(content, **settings, **advised(line)) for line in str(refusal.value).splitlines())
+    assert swapped == star and kept == [(parent, child) for child, parent in star]
+    assert read(pattern.format("child", "parent") + content, **settings) == kept
 
 
 def test_names_are_not_linked_to_the_ids_of_parents(read):

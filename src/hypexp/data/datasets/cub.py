@@ -1,6 +1,5 @@
 """The Caltech-UCSD Birds-200-2011, with its published split."""
 
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -8,13 +7,13 @@ import pandas as pd
 from hypexp import register
 from hypexp.checks import require
 from hypexp.data.datasets.published import UNPACK_AGAIN, listed_files, published_root, read_pairs
-from hypexp.data.readers.layout import Layout
-from hypexp.data.readers.named_classes import ImagesAndClasses, named_layout
+from hypexp.data.manifest import Manifest
+from hypexp.data.readers.wanted import RowsBySplit, Wanted
 
 
 @register.dataset("cub", "CUB-200", size=224, channels=3, augment="imagenet", recipe={"backbone": "resnet18"})
-def cub(path: str | None, data_dir: Path, section: str) -> Layout:
-    root = published_root(path, data_dir, section, "CUB_200_2011", "image_class_labels.txt")
+def cub(path: str | None, data_dir: Path, wanted: Wanted) -> RowsBySplit:
+    root = published_root(path, data_dir, wanted.section, "CUB_200_2011", "image_class_labels.txt")
     classes, files, labels, in_train = (
         read_pairs(root / f"{name}.txt", "space")
         for name in ("classes", "images", "image_class_labels", "train_test_split")
@@ -27,10 +26,9 @@ def cub(path: str | None, data_dir: Path, section: str) -> Layout:
         f"The lists in {root} do not give each image a file, a class and a split. {UNPACK_AGAIN}",
     )
 
-    def read(taken: pd.DataFrame) -> ImagesAndClasses:
-        return ImagesAndClasses(
-            listed_files(root / "images", [*taken["file"]], data_dir), taken["class"].to_numpy()
-        )
+    def read(split: str) -> Manifest:
+        taken = rows[rows["split"] == split]
+        source = listed_files(root / "images", [*taken["file"]], data_dir)
+        return wanted.labelled(source, taken["class"], order=[*classes])
 
-    splits = {split: partial(read, taken) for split, taken in rows.groupby("split")}
-    return named_layout("cub", root, section, splits, [*classes])
+    return wanted.read(root, rows["split"].unique().tolist(), read)

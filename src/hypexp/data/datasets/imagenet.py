@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from hypexp import register
-from hypexp.data.readers.layout import Layout, class_folders
+from hypexp.data.readers.folder import class_folders
+from hypexp.data.readers.wanted import RowsBySplit, Wanted
 from hypexp.errors import UserError
 
 
@@ -17,12 +18,12 @@ from hypexp.errors import UserError
     ood_sets=("textures", "places365"),
     streamed=True,
 )
-def imagenet(path: str | None, data_dir: Path, section: str) -> Layout:
+def imagenet(path: str | None, data_dir: Path, wanted: Wanted) -> RowsBySplit:
     # torchvision's ImageNet keeps train/ and val/ in the root that it is given.
     usual = data_dir if (data_dir / "train" / "n01440764").is_dir() else data_dir / "imagenet"
     if not path and not usual.is_dir():
         raise UserError(
             f"ImageNet cannot be downloaded. Put its train/ and val/ folders, each with a folder for every "
-            f"class, in {usual}, or say where they are with {section}.path=FOLDER."
+            f"class, in {usual}, or say where they are with {wanted.section}.path=FOLDER."
         )
-    return class_folders(Path(path or usual), data_dir, f"imagenet at {path or usual}", unlabelled_test=True)
+    return class_folders(Path(path or usual), data_dir, wanted, unlabelled_test=True)

@@ -12,7 +12,8 @@ from hypexp.config.table import TableFile
 from hypexp.data.readers.file_lookup import find_files
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.listing import first_few
-from hypexp.data.readers.tables.columns import ColumnChoice, read_table
+from hypexp.data.readers.tables.columns import ColumnChoice
+from hypexp.data.readers.tables.label_table import read_table
 from hypexp.errors import UserError
 
 UNPACK_AGAIN = "Unpack the published archive again."

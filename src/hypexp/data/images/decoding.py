@@ -73,13 +73,20 @@ def decode_batches(
         yield batch
 
 
-def pixel_hashes(source: Source, workers: int | None) -> np.ndarray:
-    """Decode every picture and hash its pixels. One that cannot be read is named when it is loaded."""
+def pixel_hashes(
+    source: Source, workers: int | None, image_format: ImageFormat | None = None
+) -> tuple[np.ndarray, list[bytes]]:
+    """Decode every picture, and return the hash of its pixels and, given a format, its bytes in that format.
+
+    A picture that cannot be read has no bytes, and is named when it is loaded.
+    """
     batches = batches_of(len(source.labels), DECODED_AT_ONCE)
     with progress_bar() as bar:
-        loader = _loader(_Hasher(source), batches, workers)
-        found = bar.track(loader, len(batches), description="Looking for copies")
-        return np.array([each for batch in found for each in batch], np.int64)
+        loader = _loader(_Hasher(source, image_format), batches, workers)
+        found = [
+            each for batch in bar.track(loader, len(batches), description="Reading images") for each in batch
+        ]
+    return np.array([each[0] for each in found], np.int64), [each[1] for each in found]
 
 
 def batches_of(count: int, size: int) -> list[np.ndarray]:
@@ -89,13 +96,19 @@ def batches_of(count: int, size: int) -> list[np.ndarray]:
 @dataclass(frozen=True)
 class _Hasher(Dataset):
     source: Source
+    image_format: ImageFormat | None
 
-    def __getitem__(self, indices: np.ndarray) -> list[int]:
-        hashes = [UNREAD] * len(indices)
-        for place, index in enumerate(indices.tolist()):
+    def __getitem__(self, indices: np.ndarray) -> list[tuple[int, bytes]]:
+        found = []
+        for index in indices.tolist():
+            digest, pixels = UNREAD, b""
             with suppress(UserError):
-                hashes[place] = pixel_hash(exact_pixels(self.source.picture(index)))
-        return hashes
+                picture = self.source.picture(index)
+                digest = pixel_hash(exact_pixels(picture))
+                if self.image_format:
+                    pixels = self.image_format.centre(picture).tobytes()
+            found.append((digest, pixels))
+        return found
 
 
 def _loader(

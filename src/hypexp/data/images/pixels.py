@@ -21,6 +21,10 @@ class ImageFormat:
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.size, self.size
 
+    def smallest(self) -> "ImageFormat":
+        """Return the cheapest format that fails on the same pictures, with which to check them."""
+        return ImageFormat(1, 1, bit_depth=self.bit_depth)
+
     def centre(self, image: Image.Image) -> np.ndarray:
         """Resize the shorter side, then crop the centre: torchvision's Resize and CenterCrop in one pass."""
         image = at_bit_depth(image, self.bit_depth)

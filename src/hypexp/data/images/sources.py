@@ -27,13 +27,16 @@ class Source(Protocol):
 
 
 class DatasetSource(Source, Protocol):
-    """A source that is a frozen dataclass, and may have each picture's file name, size and group."""
+    """A source that is a frozen dataclass, and may have each picture's file name and size."""
 
     def digest(self) -> str:
         """Identify the pictures and their labels, wherever they are kept."""
 
-    def hashes(self, workers: int | None = None) -> np.ndarray:
-        """Return a row of HASH_KINDS for each picture. `workers` decode them, if that is needed."""
+    def hashes(self, workers: int | None = None, image_format: ImageFormat | None = None) -> np.ndarray:
+        """Return a row of HASH_KINDS for each picture.
+
+        If files must be decoded for that, `workers` do it, and their pixels are kept in `image_format`.
+        """
 
 
 def hashes_of(contents: Iterable[bytes]) -> np.ndarray:
@@ -69,19 +72,18 @@ class ArraySource:
     images: np.ndarray  # uint8, (count, channels, height, width)
     labels: np.ndarray
     names: np.ndarray | None = None  # of the files that they were read from
-    groups: np.ndarray | None = None  # such as each image's patient, as text or numbers
 
     def picture(self, index: int) -> Image.Image:
         pixels = self.images[index]
         return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
     def take(self, indices: np.ndarray) -> "ArraySource":
-        return take_rows(self, indices, "images", "labels", "names", "groups")
+        return take_rows(self, indices, "images", "labels", "names")
 
     def digest(self) -> str:
         return digest_of(self.images, self.labels)
 
-    def hashes(self, workers: int | None = None) -> np.ndarray:
+    def hashes(self, workers: int | None = None, image_format: ImageFormat | None = None) -> np.ndarray:
         pictures = self.images.transpose(0, 2, 3, 1)
         return hash_table(len(pictures), of_pixels=[pixel_hash(picture) for picture in pictures])
 

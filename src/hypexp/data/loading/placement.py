@@ -2,7 +2,6 @@
 
 import io
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +9,13 @@ import numpy as np
 import torch
 from PIL import Image
 
+from hypexp import registry
+from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import digest_of
 from hypexp.console import progress_bar
-from hypexp.data.cache import Arrays, write_lock
+from hypexp.data.cache import write_lock
 from hypexp.data.images.augment import Augmentation
+from hypexp.data.images.bit_depth import FULL_DEPTH
 from hypexp.data.images.decoding import DECODED_AT_ONCE, Decoder, batches_of, decode_batches
 from hypexp.data.images.image_files import open_image
 from hypexp.data.images.pixels import ImageFormat
@@ -60,52 +62,62 @@ class Placement:
         return ResidentImages(prepared, self.device, augmentation)
 
     def _prepare(self, source: Source) -> Source:
+        image_format = self.image_format
+        if not isinstance(source, FileSource):
+            if self.streamed or (isinstance(source, ArraySource) and source.fits(image_format)):
+                return source
+            return ArraySource(self._decode(source, image_format), source.labels)
         if self.streamed:
-            if isinstance(source, FileSource):
-                checked = source.affordable()
-                checked.derived("checked", lambda: self._check(checked), str(self.image_format.bit_depth))
+            checked, smallest = source.affordable(), image_format.smallest()
+            checked.derived(
+                "checked", lambda: {"images": self._decode(checked, smallest)}, str(smallest.bit_depth)
+            )
             return source
-        if isinstance(source, FileSource):
-            decoding = repr(self.image_format) + _digest_of_decoding(self.image_format)
-            pixels = source.derived("pixels", lambda: {"images": self._decode(source)}, decoding)
-            return ArraySource(pixels["images"], source.labels, source.names)
-        if isinstance(source, ArraySource) and source.fits(self.image_format):
-            return source
-        return ArraySource(self._decode(source), source.labels)
+        decoding = repr(image_format) + _digest_of_decoding(image_format)
+        pixels = source.derived("pixels", lambda: {"images": self._decode(source, image_format)}, decoding)
+        return ArraySource(pixels["images"], source.labels, source.names)
 
-    def _decode(self, source: Source) -> np.ndarray:
-        images = np.empty((len(source.labels), *self.image_format.shape), np.uint8)
-        for batch, pixels in self._read_all(source, self.image_format):
-            images[batch] = pixels
-        return images
-
-    def _check(self, source: FileSource) -> Arrays:
-        smallest = ImageFormat(1, 1, bit_depth=self.image_format.bit_depth)
-        return {"count": np.array(sum(len(batch) for batch, _ in self._read_all(source, smallest)))}
-
-    def _read_all(self, source: Source, image_format: ImageFormat) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield indices and their pixels. Go on past a bad file, so that one message names them all."""
-        count = len(source.labels)
-        batches = batches_of(count, DECODED_AT_ONCE)
+    def _decode(self, source: Source, image_format: ImageFormat) -> np.ndarray:
+        """Return all the pixels. Go on past a bad file, so that one message names them all."""
+        if isinstance(source, FileSource) and (kept := source.kept_pixels(image_format)) is not None:
+            return kept
+        images = np.empty((len(source.labels), *image_format.shape), np.uint8)
+        batches = batches_of(len(images), DECODED_AT_ONCE)
         workers = self.workers if isinstance(source, FileSource) else 0
         failures: dict[int, str] = {}
         with progress_bar() as bar:
-            task = bar.add_task("Reading images", total=count)
+            task = bar.add_task("Reading images", total=len(images))
             for batch, decoded in zip(
                 batches, decode_batches(Decoder(source, image_format), batches, workers), strict=True
             ):
                 failures |= decoded.failures
-                yield batch, decoded.images.numpy()
+                images[batch] = decoded.images.numpy()
                 bar.advance(task, len(batch))
-        if failures:
-            if not isinstance(source, FileSource):
-                raise UserError(next(iter(failures.values())))
-            named = {source.path(index): message for index, message in failures.items()}
-            raise _Unreadable(named, source.cache)
+        if not failures:
+            return images
+        if not isinstance(source, FileSource):
+            raise UserError(next(iter(failures.values())))
+        raise _Unreadable({source.path(index): message for index, message in failures.items()}, source.cache)
 
 
-def too_big_for_device(image_format: ImageFormat, *sources: Source) -> bool:
-    return sum(len(source.labels) for source in sources) * math.prod(image_format.shape) > MAX_RESIDENT_BYTES
+def image_format_of(settings: DatasetSettings) -> ImageFormat:
+    assert settings.size and settings.channels and settings.resize and settings.interpolation
+    crop_fraction, bit_depth = settings.test_crop_fraction(), settings.bit_depth or FULL_DEPTH
+    return ImageFormat(
+        settings.size, settings.channels, crop_fraction, settings.resize, settings.interpolation, bit_depth
+    )
+
+
+def is_streamed(settings: DatasetSettings, image_format: ImageFormat, count: int) -> bool:
+    return (
+        registry.get("dataset", settings.name).traits["streamed"]
+        or any(each.takes("picture") for each in settings.augmentations())
+        or too_big_for_device(image_format, count)
+    )
+
+
+def too_big_for_device(image_format: ImageFormat, count: int) -> bool:
+    return count * math.prod(image_format.shape) > MAX_RESIDENT_BYTES
 
 
 def _digest_of_decoding(image_format: ImageFormat) -> str:

@@ -20,14 +20,16 @@ from hypexp.config.identity import digest_of
 from hypexp.console import log_once
 from hypexp.data.cache import cached
 from hypexp.data.images.decoding import pixel_hashes
+from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import ArraySource, hash_table, take_rows
-from hypexp.data.readers.layout import Layout
+from hypexp.data.manifest import Manifest
 from hypexp.data.readers.listing import first_few
-from hypexp.data.readers.named_classes import ImagesAndClasses, are_withheld, named_layout
 from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.data.readers.unpacking import unpacked
+from hypexp.data.readers.wanted import RowsBySplit, Wanted, are_withheld
 from hypexp.errors import UserError
 from hypexp.registry.component import Example
+from hypexp.text import counted
 
 MAX_HELD_BYTES = 2**29  # A larger array is unpacked into the cache, and mapped into memory.
 KNOWN_KEYS = {"image": r"x|im(age|g)s?|data", "label": r"y|labels?|targets?"}
@@ -43,18 +45,17 @@ class MappedSource:
     checksum: str  # of all the images
     rows: np.ndarray
     labels: np.ndarray
-    groups: np.ndarray | None
 
     def picture(self, index: int) -> Image.Image:
         return ArraySource(_as_bytes(self.images[self.rows[index], None], self.scale), self.labels).picture(0)
 
     def take(self, indices: np.ndarray) -> "MappedSource":
-        return take_rows(self, indices, "rows", "labels", "groups")
+        return take_rows(self, indices, "rows", "labels")
 
-    def hashes(self, workers: int | None = None) -> np.ndarray:
+    def hashes(self, workers: int | None = None, image_format: ImageFormat | None = None) -> np.ndarray:
         path = Path(self.images.filename).with_suffix(".npz")  # type: ignore[attr-defined]
         every = replace(self, rows=np.arange(len(self.images)), labels=np.zeros(len(self.images), np.int64))
-        hashes = cached(path, lambda: {"pixels": pixel_hashes(every, workers)})["pixels"]
+        hashes = cached(path, lambda: {"pixels": pixel_hashes(every, workers)[0]})["pixels"]
         return hash_table(len(self.rows), of_pixels=hashes[self.rows])
 
     def digest(self) -> str:
@@ -65,7 +66,7 @@ class MappedSource:
 def arrays(
     path: Annotated[str, Example("FILE, an .npz with arrays of images and of labels")],
     data_dir: Path,
-    section: str,
+    wanted: Wanted,
     image: str | None = None,
     label: str | None = None,
     group: str | None = None,
@@ -74,14 +75,14 @@ def arrays(
         "Take a label such as 2 for the class called 2, if the array of classes has such names. Otherwise it "
         "is the class at position 2 of that array.",
     ] = False,
-) -> Layout:
-    file = Path(path)
-    require(file.is_file(), f"{file} is not a file. Point {section}.path at an .npz file.")
+) -> RowsBySplit:
+    file, section = Path(path), wanted.section
+    require(file.is_file(), f"{file} is not a file. Point {wanted.key} at an .npz file.")
     with _opened(file) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         found = {"image": _keys_by_split(keys, "image", image, section)}
         for role, chosen in (("label", label), ("group", group)):
-            if section != "ood" and (chosen or role in KNOWN_KEYS):
+            if wanted.is_labelled and (chosen or role in KNOWN_KEYS):
                 found[role] = _keys_by_split(keys, role, chosen, section)
         order = _class_names(archive, keys) if "label" in found else []
         labels = {split: _array(archive, key) for split, key in found.get("label", {}).items()}
@@ -94,7 +95,7 @@ def arrays(
     # Decided for the whole file, since a split may have only some of the classes.
     are_positions = not labels_are_names and all(_are_positions(each, len(order)) for each in labels.values())
 
-    def read(split: str) -> ImagesAndClasses:
+    def read(split: str) -> Manifest:
         with _opened(file) as archive:
             key = found["image"][split]
             images = _channels_first(_array(archive, key, data_dir), key)
@@ -103,16 +104,17 @@ def arrays(
                 require(split in found[role], f"{key} has no {role}s. Save them beside it, named alike.")
                 values = labels[split] if role == "label" else _array(archive, found[role][split])
                 columns[role] = _one_each(values, found[role][split], len(images))
-            rows, scale, groups = np.arange(len(images)), _scale(images, key), columns.get("group")
+            rows, scale = np.arange(len(images)), _scale(images, key)
             checksum = f"{archive.getinfo(f'{key}.npy').CRC} {images.shape}"
         source = (
-            MappedSource(images, scale, checksum, rows, rows, groups)
+            MappedSource(images, scale, checksum, rows, rows)
             if isinstance(images, np.memmap)
-            else ArraySource(_as_bytes(images, scale), rows, groups=groups)
+            else ArraySource(_as_bytes(images, scale), rows)
         )
-        return ImagesAndClasses(source, _named(columns.get("label", rows), order, are_positions, file))
+        names = _named(columns.get("label", rows), order, are_positions, file)
+        return wanted.labelled(source, names, columns.get("group"), order)
 
-    return named_layout("arrays", file, section, {split: partial(read, split) for split in splits}, order)
+    return wanted.read(file, splits, read)
 
 
 @contextmanager
@@ -256,7 +258,7 @@ def _one_each(values: np.ndarray, key: str, count: int) -> np.ndarray:
     )
     require(
         not len(odd),
-        f"{key} has no {'whole number' if floats else 'value'} for {len(odd):,} images, "
+        f"{key} has no {'whole number' if floats else 'value'} for {counted(len(odd), 'image')}, "
         f"at {first_few([*map(str, odd)])}. Correct or remove them.",
     )
     return (values.astype(np.int64) if floats else values).astype(str)

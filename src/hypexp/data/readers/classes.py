@@ -1,9 +1,8 @@
-"""A split's class folders, and their labels."""
+"""A set's classes, and how the names in a split are matched to them."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -11,20 +10,28 @@ from typing import NamedTuple
 import numpy as np
 
 from hypexp.checks import require
-from hypexp.console import log_once
-from hypexp.data.readers.advice import LayoutError, doubt_about, refuse_masks
-from hypexp.data.readers.file_source import FileSource
-from hypexp.data.readers.listing import as_text, first_few, images_in, subfolders, walk
-from hypexp.data.readers.masks import images_and_masks, is_mask_folder
+from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.tables.cells import whole_number
 from hypexp.errors import UserError
+
+ALLOW_DOUBTS = "dataset.allow_doubtful_labels=true"
+
+
+class LayoutError(UserError):
+    """A refusal of how images are arranged. If another reader can take them, that replaces the remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}".strip()
 
 
 class Classes(NamedTuple):
     names: tuple[str, ...]
     owner: str  # whose they are, for a message
     published: bool = False  # if so, a label means the same in every copy
-    doubt: str = ""  # for the user, if they do not look like classes
 
     def labels_of(self, found: Sequence[str], place: Path | str) -> np.ndarray:
         """Return the label of each of the distinct names in a split, which may be only some of the classes.
@@ -55,7 +62,8 @@ class Classes(NamedTuple):
             count = len(self.names)
             require(
                 wanted <= count,
-                f"dataset.classes={wanted} is more than the {count:,} classes of {self.owner}. Lower it.",
+                f"dataset.classes={wanted} is more than the {count:,} classes of {self.owner}. "
+                "Lower it, or take them all with dataset.classes=null",
             )
             # RandomState's stream is frozen.
             labels = np.random.RandomState(seed).permutation(count)[: max(wanted, 0)].tolist()
@@ -85,61 +93,6 @@ class Classes(NamedTuple):
 def absent_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
     counts = np.bincount(labels, minlength=len(names))
     return [name for name, count in zip(names, counts, strict=True) if not count]
-
-
-def classes_in(split: Path, leaves: bool, masks: str | None) -> Classes:
-    if masks is None:
-        refuse_masks(split)
-    folders = _class_folders(split, leaves, masks == "skip")
-    if len(folders) == 1:
-        raise LayoutError(
-            f"{split} has one class folder, {next(iter(folders))}, and a classifier needs two or more.",
-            "Add the others, or point dataset.path at the folder that holds the classes.",
-        )
-    return Classes(
-        tuple(folders), str(split), doubt="" if leaves else doubt_about(split, [*folders.values()])
-    )
-
-
-def read_split(split: Path, classes: Classes, data_dir: Path, leaves: bool, skip_masks: bool) -> FileSource:
-    """Return the images of a split, which may have only some of the classes."""
-    found = _class_folders(split, leaves, skip_masks)
-    labels = classes.labels_of([*found], split)
-    folders = [folder for _, folder in sorted(zip(labels, found.values(), strict=True))]
-    for outer in sorted({split / parent for folder in folders for parent in Path(folder).parents}):
-        if loose := images_in(outer):
-            log_once(f"Leaving out the images in {outer} that are in no class folder: {first_few(loose)}")
-    source = FileSource.below(split, data_dir, folders)
-    if empty := absent_classes(source.labels, folders):
-        raise LayoutError(
-            f"These class folders in {split} are empty of images: {first_few(empty)}.", "Fill or remove them."
-        )
-    return replace(source, labels=np.sort(labels)[source.labels])
-
-
-def _class_folders(split: Path, leaves: bool, skip_masks: bool) -> dict[str, str]:
-    """Return each class's name, and its folder's path from `split`."""
-    found: dict[str, str] = {}
-    if leaves:
-        paths = [each.folder for each in walk(split) if not each.subfolders and each.folder != split]
-    else:
-        paths = subfolders(split)
-    for path in paths:
-        folder = path.relative_to(split).as_posix()
-        name = as_text(folder)
-        if skip_masks and is_mask_folder(path) and images_and_masks(path.parent):
-            continue
-        if skip_masks and (pair := images_and_masks(path)):
-            folder = pair[0].relative_to(split).as_posix()
-        if found.setdefault(name, folder) != folder:
-            raise UserError(f"{split} has two folders called {name}, encoded differently. Merge them.")
-    if not found:
-        raise LayoutError(
-            f"{split} has no class folders.",
-            f"Put each class's images in a folder of their own, such as {split / 'cat'}. "
-            "Images without labels cannot be trained or tested on: move them away.",
-        )
-    return found
 
 
 def loose_name(name: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +15,8 @@ from hypexp.config.identity import WHOLE, digest_of
 from hypexp.data.cache import Arrays, cached
 from hypexp.data.images.decoding import pixel_hashes
 from hypexp.data.images.image_files import open_image, unreadable
-from hypexp.data.images.sources import UNREAD, hash_table, take_rows
+from hypexp.data.images.pixels import ImageFormat
+from hypexp.data.images.sources import hash_table, take_rows
 from hypexp.data.readers.contents import content_hashes, sizes_and_times
 from hypexp.data.readers.index import CACHED_ABOVE, evenly_spaced, index_images
 
@@ -37,7 +38,8 @@ class FileSource:
     names: np.ndarray
     sizes: np.ndarray | None  # left out of a very long list, which is known by its names
     labels: np.ndarray
-    groups: np.ndarray | None = None
+    # What hashing has decoded, by format and name. Every subset shares it, so that no file is decoded twice.
+    decoded: dict[ImageFormat, dict[bytes, bytes]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def below(cls, root: Path, data_dir: Path, folders: list[str] = _WHOLE_TREE) -> "FileSource":
@@ -55,6 +57,10 @@ class FileSource:
         cache, state = cache_for(root, data_dir, which), digest_of(names, sizes, times)[:16]
         return cls(root, cache, state, names, None if long else sizes, np.zeros(len(names), np.int64))
 
+    def among(self, names: np.ndarray) -> "FileSource":
+        """Return a longer list that includes missing files, which are refused when they are asked for."""
+        return replace(self, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
+
     def path(self, index: int) -> Path:
         return self.root / os.fsdecode(self.names[index])
 
@@ -62,7 +68,7 @@ class FileSource:
         return open_image(self.path(index))
 
     def take(self, indices: np.ndarray) -> "FileSource":
-        return take_rows(self, indices, "names", "sizes", "labels", "groups")
+        return take_rows(self, indices, "names", "sizes", "labels")
 
     def affordable(self) -> "FileSource":
         """Return the files that are cheap to read before a run: all of them or, in a big set, a sample."""
@@ -91,14 +97,26 @@ class FileSource:
         whole = self.derived("whole", lambda: {"digest": np.array(digest_of(self._content_hashes()))})
         return f"{digest}{WHOLE}{whole['digest']}"
 
-    def hashes(self, workers: int | None = None) -> np.ndarray:
+    def hashes(self, workers: int | None = None, image_format: ImageFormat | None = None) -> np.ndarray:
         """Hash each file's bytes, and its pixels if the set is small enough to be decoded whole anyway."""
 
         def compute() -> Arrays:
-            pixels = pixel_hashes(self, workers) if self.affordable() is self else UNREAD
-            return {"hashes": hash_table(len(self.labels), self._content_hashes(), pixels)}
+            if self.affordable() is not self:
+                return {"hashes": hash_table(len(self.labels), self._content_hashes())}
+            hashes, pixels = pixel_hashes(self, workers, image_format)
+            if image_format:
+                self.decoded[image_format] = dict(zip(self.names.tolist(), pixels, strict=True))
+            return {"hashes": hash_table(len(self.labels), self._content_hashes(), hashes)}
 
         return self.derived("hashes", compute, "bytes and pixels")["hashes"]
+
+    def kept_pixels(self, image_format: ImageFormat) -> np.ndarray | None:
+        """Return these pictures in a format, if hashing has left them all in it."""
+        decoded = self.decoded.get(image_format, {})
+        pixels = [decoded.get(name, b"") for name in self.names.tolist()]
+        if not all(pixels):
+            return None
+        return np.frombuffer(bytearray().join(pixels), np.uint8).reshape(-1, *image_format.shape)
 
     def _content_hashes(self) -> np.ndarray:
         return content_hashes(self.root, self.names, self.cache)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hypexp.console import log_once
-from hypexp.data.readers.advice import LayoutError
+from hypexp.data.readers.classes import LayoutError
 from hypexp.data.readers.listing import as_text, first_few, holds_images, images_in, subfolders
 from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.errors import UserError

@@ -21,7 +21,9 @@ from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.data.readers.table_folders import split_tables
 from hypexp.data.readers.tables.cells import is_list, is_parquet
-from hypexp.data.readers.tables.columns import ColumnChoice, LabelTable, plain_heading, read_table
+from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading
+from hypexp.data.readers.tables.label_table import LabelTable, read_table
+from hypexp.data.readers.wanted import Wanted
 from hypexp.errors import UserError
 
 IMAGE_HEADINGS = (
@@ -62,22 +64,21 @@ class ImageRows:
 
 
 def read_images(file: TableFile, data_dir: Path, options: ImageTableOptions | None = None) -> FileSource:
-    """An unlabelled image for each row. A missing file is refused only when its picture is asked for."""
-    listed = read_rows(file, options or ImageTableOptions(), {})
+    """Return an unlabelled image for each row. A missing file is refused only when it is asked for."""
+    listed = read_rows(file, options or ImageTableOptions(), {}, Wanted("images"))
     rows, found = listed.rows, listed.rows["matches"] == 1
     source = listed.source(rows[found], data_dir)
-    if found.all():
-        return source
-    names = _encoded(rows)
-    return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
+    return source if found.all() else source.among(_encoded(rows))
 
 
-def read_rows(file: TableFile, options: ImageTableOptions, others: Mapping[str, ColumnChoice]) -> ImageRows:
+def read_rows(
+    file: TableFile, options: ImageTableOptions, others: Mapping[str, ColumnChoice], wanted: Wanted
+) -> ImageRows:
     """Read a table's rows and find their images. `file` may be a folder with a table for each split."""
     path, root = Path(file.path), Path(options.root) if options.root else None
     splits = {path: ""}
     if path.is_dir():
-        splits = split_tables(path, file.prefix, bool(options.allow_missing_shards))
+        splits = split_tables(path, wanted, bool(options.allow_missing_shards))
     columns = {"image": ColumnChoice(options.image, IMAGE_HEADINGS, is_value=_is_image_name), **others}
     if is_list(next(iter(splits))) or file.separator == "space":
         columns |= {

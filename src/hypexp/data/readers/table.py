@@ -1,8 +1,6 @@
 """A set that is a table of images and their labels."""
 
 import re
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +10,14 @@ from hypexp import register
 from hypexp.checks import require
 from hypexp.config.table import TABLE_SUFFIXES, LabelTableOptions
 from hypexp.console import log_once
+from hypexp.data.manifest import Manifest
 from hypexp.data.readers.image_tables import ImageRows, read_rows
-from hypexp.data.readers.layout import Layout
 from hypexp.data.readers.listing import SHOWN_NAMES, first_few
-from hypexp.data.readers.named_classes import ImagesAndClasses, are_withheld, named_layout
 from hypexp.data.readers.split_names import SPLIT_WORDS, splits_of_values, tells_split
 from hypexp.data.readers.tables.cells import with_one_spelling
-from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading
+from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading, typed
 from hypexp.data.readers.tables.one_hot import SEVERAL_LABELS
+from hypexp.data.readers.wanted import RowsBySplit, Wanted, are_withheld
 from hypexp.errors import UserError
 from hypexp.registry.component import Example
 
@@ -31,63 +29,67 @@ SPLIT_HEADINGS = (r"split", r"(sub|data)?set|partition")
 def table(
     path: Annotated[str, Example("FILE, a table with a row for each image")],
     data_dir: Path,
-    section: str,
+    wanted: Wanted,
     options: LabelTableOptions,
-) -> Layout:
+) -> RowsBySplit:
     recognise = tells_split if options.find_split else None
     columns = {"split": ColumnChoice(options.split, SPLIT_HEADINGS, optional=True, recognise=recognise)}
-    if section != "ood":
+    if wanted.is_labelled:
         columns = {
             "label": ColumnChoice(options.label, LABEL_HEADINGS, is_label=True),
             **columns,
             "group": ColumnChoice(options.group, (), optional=True),
         }
-    listed = read_rows(options.file(path, f"{section}."), options, columns)
-    rows = listed.rows.assign(split=_splits(listed, section, chosen=bool(options.split)))
-    for role in {"label", "group"} & {*rows}:  # Each of a folder's tables may have its own spelling.
-        rows[[role]] = with_one_spelling(rows[[role]])
-    if "label" in rows:  # Text that is pasted from a page brings its no-break spaces along.
+    listed = read_rows(options.file(path, f"{wanted.section}."), options, columns, wanted)
+    rows = listed.rows.assign(split=_splits(listed, wanted.section, options))
+    if not options.literal:
+        for role in {"label", "group"} & {*rows}:  # Each of a folder's tables may have its own spelling.
+            rows[[role]] = with_one_spelling(rows[[role]])
+    if wanted.is_labelled:  # Text that is pasted from a page brings its no-break spaces along.
         rows["label"] = rows["label"].str.replace("\xa0", " ")
-    rows = _without_unlabelled_splits(rows, path)
-    rows = _without_bad_rows(rows, listed, section, bool(options.skip_bad_rows))
+        rows = _without_unlabelled_splits(rows, path)
+    rows = _without_bad_rows(rows, listed, wanted.section, bool(options.skip_bad_rows))
 
-    def read(split: str, taken: pd.DataFrame) -> ImagesAndClasses:
-        groups = taken["group"].to_numpy(str) if "group" in taken else None
-        source = replace(listed.source(taken, data_dir, split), groups=groups)
-        return ImagesAndClasses(source, taken["label" if "label" in taken else "split"].to_numpy(object))
+    def read(split: str) -> Manifest:
+        taken = rows[rows["split"] == split]
+        groups = taken["group"].to_numpy() if "group" in taken else None
+        return wanted.labelled(
+            listed.source(taken, data_dir, split), taken.get("label"), groups, listed.class_order
+        )
 
-    splits = {name: partial(read, name, taken) for name, taken in rows.groupby("split")}
-    return named_layout("table", Path(path), section, splits, listed.class_order)
+    return wanted.read(Path(path), rows["split"].unique().tolist(), read)
 
 
-def _splits(listed: ImageRows, section: str, chosen: bool) -> pd.Series | str:
+def _splits(listed: ImageRows, section: str, options: LabelTableOptions) -> pd.Series | str:
     """Return each row's split, or "" where its cell names none."""
     if "split" not in listed.rows:
         return "all"
     heading, column = listed.split_column, listed.rows["split"]
-    meanings = splits_of_values(heading, column)
-    values = first_few(meanings)
+    plain = {value: SPLIT_WORDS.get(value.lower(), "") for value in column.unique()}
+    meanings = plain if options.literal else splits_of_values(heading, column)
+    cause = f"The column {heading!r} of {listed.path} holds {first_few(meanings)}"
+    ignore = f"If it does not, add {section}.find_split=false"
     if any(meanings.values()):
         is_usual = any(re.fullmatch(pattern, plain_heading(heading)) for pattern in SPLIT_HEADINGS)
         # is_valid could as well mark the rows that are fit for use.
-        is_plain = all(value.lower() in SPLIT_WORDS for value in meanings)
-        if heading and not (chosen or is_usual or is_plain):
-            name = heading if re.fullmatch(r"\w+", heading, re.ASCII) else "COLUMN"
-            raise UserError(
-                f"The column {heading!r} of {listed.path} holds {values}, so it may give the splits. "
-                f"If it does, add {section}.split={name}\nIf it does not, add {section}.find_split=false"
-            )
+        if heading and not (options.split or is_usual or all(plain.values())):
+            setting = typed(f"{section}.split", heading)
+            raise UserError(f"{cause}, so it may give the splits. If it does, add {setting}\n{ignore}")
         return column.map(meanings)
-    cause = f"The split column of {listed.path} holds {values}, not train, val or test"
-    require(not chosen, f"{cause}. Write those words in it, or choose another column.")
+    cause += ", not train, val or test"
+    require(not options.split, f"{cause}. Write those words in it, or choose another column.")
+    # A column called dataset or subset often says where an image comes from.
+    is_doubtful = plain_heading(heading) in ("split", "partition") and len(meanings) > 1
+    require(
+        not (is_doubtful and options.find_split),
+        f"{cause}. If it gives the splits, write those words in it.\n{ignore}",
+    )
     log_once(f"{cause}, so it is not used.")
     return "all"
 
 
 def _without_unlabelled_splits(rows: pd.DataFrame, path: str) -> pd.DataFrame:
     """Drop a split without labels."""
-    if "label" not in rows:
-        return rows
     training = rows["label"][rows["split"] == "train"]
     for split in ("val", "test"):
         inside = rows["split"] == split
@@ -122,7 +124,7 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
         require(
             skip,
             f"{listed.path} has {found}.\n"
-            f"Correct them, {or_root}or leave them out with {section}.skip_bad_rows=true.",
+            f"Correct them, {or_root}or leave them out with {section}.skip_bad_rows=true",
         )
         log_once(f"Leaving out of {listed.path} {found}.")
     again = rows[repeats & ~bad].duplicated(["name", "split"]).reindex(rows.index, fill_value=False)

@@ -12,6 +12,7 @@ from hypexp.config.table import JSON_LINES_SUFFIXES, LIST_SUFFIX, PARQUET_SUFFIX
 from hypexp.console import log_once
 from hypexp.data.readers.listing import first_few, images_in, subfolders
 from hypexp.data.readers.split_names import SPLIT_WORDS
+from hypexp.data.readers.wanted import Wanted
 from hypexp.errors import UserError
 
 # As in train-00000-of-00004 and train/0000.
@@ -39,22 +40,18 @@ class SplitTable(NamedTuple):
     total: int = 0  # of the shards in its split, if its name says so
 
 
-def holds_split_tables(folder: Path) -> bool:
-    return bool(table_families(folder))
-
-
-def split_tables(folder: Path, prefix: str, allow_missing_shards: bool) -> dict[Path, str]:
+def split_tables(folder: Path, wanted: Wanted, allow_missing_shards: bool) -> dict[Path, str]:
     """Return each table's split, with the training tables first."""
     families = table_families(folder)
     require(
         bool(families),
         f"{folder} has no tables named after splits, as train.csv and train-00000-of-00002.parquet are. "
-        f"Point {prefix}path at the table itself.",
+        f"Point {wanted.key} at the table itself.",
     )
     if len(families) > 1:
         raise UserError(
             f"{folder} has several sets of tables: {first_few([each[0].family for each in families])}. "
-            f"Choose one, as in {settings_for(families[0], prefix)}"
+            f"Choose one, as in {settings_for(families[0], wanted)}"
         )
     splits = {each.file: each.split for each in families[0]}
     if others := [file.name for file in _parquet_files(folder) if file not in splits]:
@@ -65,7 +62,8 @@ def split_tables(folder: Path, prefix: str, allow_missing_shards: bool) -> dict[
             cause = f"{folder} has only {present[split]} of the {total} shards of its {split} split."
             require(
                 allow_missing_shards,
-                f"{cause} Fetch the others, or go on without them with {prefix}allow_missing_shards=true",
+                f"{cause} Fetch the others, or go on without them with "
+                f"{wanted.section}.allow_missing_shards=true",
             )
             log_once(cause)
     return splits
@@ -87,14 +85,14 @@ def table_families(folder: Path) -> list[list[SplitTable]]:
     return [each for each in families if each[0].rank == best]
 
 
-def settings_for(family: list[SplitTable], prefix: str) -> str:
+def settings_for(family: list[SplitTable], wanted: Wanted) -> str:
     """Return the settings that choose one of a folder's sets of tables."""
     home = family[0].home
     if len(table_families(home)) == 1:
-        return shlex.quote(f"{prefix}path={home}")
+        return shlex.quote(f"{wanted.key}={home}")
     files = {each.split: each.file for each in family}
-    if prefix != "dataset." or "train" not in files:
-        return shlex.quote(f"{prefix}path={files.get('test', family[0].file)}")
+    if "train" not in wanted.splits or "train" not in files:
+        return shlex.quote(f"{wanted.key}={files.get(wanted.splits[0]) or files.get('val', family[0].file)}")
     keys = {"train": "path", "val": "val_path", "test": "test_path"}
     if "test" not in files:
         keys["val"] = "test_path"

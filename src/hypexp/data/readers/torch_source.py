@@ -18,7 +18,9 @@ from hypexp.config.identity import WHOLE, digest_of
 from hypexp.console import progress_bar
 from hypexp.data.images.bit_depth import exact_pixels
 from hypexp.data.images.image_files import as_8_bit, as_picture
+from hypexp.data.images.pixels import ImageFormat
 from hypexp.data.images.sources import UNREAD, hash_table, pixel_hash, take_rows
+from hypexp.data.manifest import Manifest
 from hypexp.data.readers.classes import Classes
 from hypexp.data.readers.contents import content_hashes
 from hypexp.data.readers.file_source import READ_WHOLE_BYTES, cache_for
@@ -46,7 +48,6 @@ class TorchSource:
     labels: np.ndarray
     digests: np.ndarray  # of each image; empty for those that a large set's sample left out
     pixel_hashes: np.ndarray  # likewise
-    groups: np.ndarray | None = None
     # Of a sampled set: returns the `hashes` of the images at some of the Dataset's indices.
     hash_all: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -83,40 +84,35 @@ class TorchSource:
         if targets is not None and not np.array_equal(targets[indices], labels[indices]):
             return None
         labels = labels if targets is None else targets.astype(np.int64)
-        if (groups := getattr(dataset, "groups", None)) is not None:
-            require(len(groups) == len(dataset), f"The groups of {what} are not one for each image.")
-            groups = np.asarray(groups).astype(str)
-        return cls(dataset, what, np.arange(len(dataset)), labels, digests, hashes, groups)
+        return cls(dataset, what, np.arange(len(dataset)), labels, digests, hashes)
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        names = tuple(map(str, getattr(self.dataset, "classes", range(self.labels.max() + 1))))
-        require(len(names) > 1, f"There is one class in {self.what}, and a classifier needs two or more.")
-        return names
-
-    def labelled_as(self, classes: Classes) -> "TorchSource":
-        """Relabel in the order of `classes`. A set that names its classes may have only some of them."""
-        own = tuple(map(str, getattr(self.dataset, "classes", classes.names)))
+    def manifest(self, classes: Classes | None) -> Manifest:
+        """List the images. A Dataset that names no classes has the given ones, or else numbered ones."""
+        numbered = classes.names if classes else range(self.labels.max() + 1)
+        names = tuple(map(str, getattr(self.dataset, "classes", numbered)))
         require(
-            self.labels.max() < len(own),
-            f"The label {self.labels.max()} in {self.what} is beyond the {len(own)} classes of "
-            f"{classes.owner if own == classes.names else 'its own'}. Number the classes from 0.",
+            self.labels.max() < len(names),
+            f"The label {self.labels.max()} in {self.what} is beyond its {len(names)} classes. "
+            "Number the classes from 0.",
         )
-        if own == classes.names:
-            return self
-        return replace(self, labels=classes.labels_of(own, self.what)[self.labels])
+        if (groups := getattr(self.dataset, "groups", None)) is not None:
+            require(
+                len(groups) == len(self.dataset), f"The groups of {self.what} are not one for each image."
+            )
+            groups = np.asarray(groups).astype(str)
+        return Manifest.of(self, names, groups)
 
     def picture(self, index: int) -> Image.Image:
         return picture_and_label(self.dataset, int(self.indices[index]), self.what)[0]
 
     def take(self, indices: np.ndarray) -> "TorchSource":
-        return take_rows(self, indices, "indices", "labels", "digests", "pixel_hashes", "groups")
+        return take_rows(self, indices, "indices", "labels", "digests", "pixel_hashes")
 
     def digest(self) -> str:
         digest = digest_of(self.digests, self.labels)
         return f"{digest}{WHOLE}{digest_of(self.hash_all(self.indices))}" if self.hash_all else digest
 
-    def hashes(self, workers: int | None = None) -> np.ndarray:
+    def hashes(self, workers: int | None = None, image_format: ImageFormat | None = None) -> np.ndarray:
         if self.hash_all is None:
             return hash_table(len(self.labels), of_pixels=self.pixel_hashes)
         return self.hash_all(self.indices)

@@ -4,7 +4,6 @@ Unlike a data set's, they are not checked here, so a broken one fails alone, whe
 """
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +27,7 @@ def find_images(config: PredictConfig) -> FileSource:
         return read_images(file, data_dir, reading)
     root, listed = (path, _images_below(path)) if path.is_dir() else (path.parent, [os.fsencode(path.name)])
     names, present = np.array(listed), [(root / os.fsdecode(name)).exists() for name in listed]
-    source = FileSource.listed(root, names[present], data_dir, "")
-    return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
+    return FileSource.listed(root, names[present], data_dir, "").among(names)
 
 
 def _images_below(root: Path) -> list[bytes]:

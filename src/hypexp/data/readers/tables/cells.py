@@ -56,7 +56,7 @@ def naming(path: Path | str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except (OSError, pa.ArrowException, CalamineError) as error:
         cause = getattr(error, "strerror", None) or str(error).strip(" .\n")
         raise UserError(f"Cannot read {path}: {cause}. Check the file, or save it again.") from error
@@ -218,7 +218,8 @@ def _separator(text: str, prefix: str) -> str:
     best = [name for name, count in splits.items() if count == max(splits.values())]
     require(
         len(best) == 1 or best[0] == "tab",
-        f"its separator could be the {' or the '.join(best)}. Set {prefix}separator to one.",
+        f"its separator could be the {' or the '.join(best)}. Add "
+        + " or ".join(f"{prefix}separator={name}" for name in best),
     )
     return best[0]
 

@@ -1,19 +1,17 @@
 """A table of child, parent rows, for a hierarchy or a taxonomy."""
 
-import json
-import shlex
 from collections.abc import Collection
 from dataclasses import replace
 
 from hypexp.checks import require
 from hypexp.config.table import LinkSettings
-from hypexp.console import log
 from hypexp.data.readers.tables.cells import naming
-from hypexp.data.readers.tables.columns import ColumnChoice, LabelTable, listed, read_table
+from hypexp.data.readers.tables.columns import ColumnChoice, listed, typed
+from hypexp.data.readers.tables.label_table import LabelTable, read_table
 from hypexp.errors import UserError
 
-CHILD_HEADING = r"(child|hyponym|narrower|subclass|node)(id|name|code)?|id|name|code"
-PARENT_HEADING = r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|node)?"
+_CHILD = ColumnChoice(None, (r"(child|hyponym|narrower|subclass|node)(id|name|code)?|id|name|code",))
+_PARENT = ColumnChoice(None, (r"(parent|hypernym|broader|superclass|ancestor)(id|name|code|node)?",))
 
 
 def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
@@ -22,24 +20,27 @@ def read_links(settings: LinkSettings) -> list[tuple[str, str]]:
     with naming(str(settings.path)):
         links = links_in(table)
     children, parents = map(set, zip(*links, strict=True))
-    if len(parents - children) > 2 * len(children - parents):
-        swapped = choosing_columns(table, settings, table.places["parent"], table.places["child"])
-        log(f"In {settings.path}, roots far outnumber leaves. If it lists parents first, add {swapped}")
+    is_stated = settings.child or settings.literal or _PARENT.known_in(table.headings)
+    if not is_stated and len(parents - children) > 2 * len(children - parents):
+        child, parent = table.places["child"], table.places["parent"]
+        raise UserError(
+            f"In {settings.path}, roots far outnumber leaves. If it lists parents first, add "
+            f"{choosing_columns(table, settings, parent, child)}\n"
+            f"If it does not, add {choosing_columns(table, settings, child, parent)}"
+        )
     return links
 
 
 def read_link_table(settings: LinkSettings) -> LabelTable:
     """Read the table, and find its columns of children and of parents."""
     file, child, parent = settings.table(), settings.child, settings.parent
-    columns = {
-        "child": ColumnChoice(child, (CHILD_HEADING,)),
-        "parent": ColumnChoice(parent, (PARENT_HEADING,)),
-    }
+    columns = {"child": replace(_CHILD, chosen=child), "parent": replace(_PARENT, chosen=parent)}
     table = read_table(file, columns)
     if file.header is None and table.headings.empty and _is_numbering(table, {child, parent}):
-        log(
-            f"In {file.path}, {listed(table.rows.iloc[0])} is taken for the header, as pandas writes one. "
-            f"If it is a link, add {file.prefix}header=false."
+        require(
+            bool(file.literal),
+            f"In {file.path}, {listed(table.rows.iloc[0])} may be a header, as pandas writes one. "
+            f"Add {file.prefix}header=true if it is, or {file.prefix}header=false if it is a link.",
         )
         table = read_table(replace(file, header=True), columns)
     if not child:
@@ -53,16 +54,10 @@ def choosing_columns(table: LabelTable, settings: LinkSettings, child: int, pare
     key = settings.prefix
     if table.headings.empty:
         return f"{key}.child={child} {key}.parent={parent} {key}.header=false"
-    words = []
-    for role, place in (("child", child), ("parent", parent)):
-        heading = table.headings.get(place, str(place))
-        value = (
-            heading
-            if heading.isascii() and heading.isidentifier()
-            else json.dumps(heading, ensure_ascii=False)
-        )
-        words.append(f"{key}.{role}={value}")
-    return shlex.join(words)
+    places = {"child": child, "parent": parent}
+    return " ".join(
+        typed(f"{key}.{role}", table.headings.get(place, place)) for role, place in places.items()
+    )
 
 
 def _is_numbering(table: LabelTable, chosen: set[str | None]) -> bool:

@@ -1,0 +1,166 @@
+wandb:
+  mode: disabled
+  project: hypexp
+  entity: null
+  group: null
+  tags: []
+  log_checkpoint: false
+seed: 0
+device: auto
+kernels: auto
+tf32: null
+data_dir: /tmp/old_tables/cache
+plugins: []
+dataset:
+  name: table
+  path: /tmp/old_tables/images/planes.txt
+  classes: null
+  size: 8
+  channels: 3
+  mean:
+  - 0.485
+  - 0.456
+  - 0.406
+  std:
+  - 0.229
+  - 0.224
+  - 0.225
+  augment: crop_flip
+  crop_fraction: null
+  resize: crop
+  interpolation: bilinear
+  val_fraction: 0.0
+  test_fraction: 0.2
+  group_pattern: null
+  limit: 0
+  split_seed: 0
+  workers: 0
+  image: '0'
+  label: '1'
+  group: null
+  leaves: null
+  split: null
+  root: null
+  skip_bad_rows: false
+  header: null
+  separator: space
+  encoding: utf-8-sig
+  sheet: null
+  cutmix_alpha: null
+  mixup_alpha: null
+taxonomy:
+  name: none
+  path: null
+  child: null
+  parent: null
+  header: null
+  separator: null
+  encoding: utf-8-sig
+  sheet: null
+  superclasses: false
+  shuffle: false
+model:
+  name: euclidean
+  network: hybrid
+  head: linear
+  clip: false
+  embedding_dim: null
+  learn_c: false
+  riemannian_gradient: false
+  temperature: 1.0
+  norm_penalty: 0.0
+  stem: cifar
+  pretrained: false
+  freeze: false
+  widths: null
+  depth: null
+  norm: null
+  init: null
+  max_theta: null
+  bias_lr_factor: null
+  manifold: null
+  point_lr_factor: null
+  embed_run: null
+backbone: lenet
+r: 1.0
+c: 1.0
+loss:
+  name: cross_entropy
+  penalty: null
+  alpha: null
+  beta: null
+  label_smoothing: 0.0
+init: null
+new_head: false
+epochs: 2
+batch_size: 4
+accumulate: 1
+optimizer: sgd
+lr: 0.01
+momentum: 0.0
+nesterov: false
+weight_decay: 0.01
+schedule: cosine
+milestones:
+- 0.3
+- 0.6
+- 0.8
+decay: 0.2
+warmup: 0.0
+max_grad_norm: null
+backbone_lr_factor: 1.0
+balance: none
+objective: val/top1
+keep_best: false
+patience: 0
+refresh_batches: 0
+adversarial:
+  name: none
+  norm: linf
+  steps: 7
+  step_size: null
+  eps: 0.05
+precision: float32
+cuda_graph: false
+cache_features: true
+sync_batch_norm: false
+test: true
+statistics: running
+attack:
+  name: none
+  norm: linf
+  steps: null
+  step_size: null
+  restarts: 1
+  queries: null
+  limit: 0
+  audit: false
+  audit_limit: 256
+  audit_steps: 50
+  audit_queries: 1000
+eps: null
+ood:
+  name: none
+  sets: []
+  path: []
+  limit: 10000
+  repeats: 10
+  temperature: 1.0
+  bank: 10000
+  neighbours: 10
+  batches: mixed
+  scores: null
+  normalised_neighbours: null
+  image: null
+  label: null
+  group: null
+  split: null
+  root: null
+  skip_bad_rows: null
+  header: null
+  separator: null
+  encoding: null
+  sheet: null
+report: false
+experiment_name: null
+resume: null
