@@ -21,7 +21,7 @@ from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
 from hypexp.data.interface import NO_HASHES, DataInfo, History
-from hypexp.data.readers.layout import settings_at
+from hypexp.data.readers.reading import settings_at
 from hypexp.data.readers.unlabelled import find_images
 from hypexp.data.splits import describe_splits
 from hypexp.data.splitting import partition_of_run
@@ -32,7 +32,7 @@ from hypexp.models.trained import TrainedRun, open_trained_run
 from hypexp.models.weights_folder import digest_of_weights, digest_of_weights_folder
 from hypexp.runs.checkpoint import has_checkpoint
 from hypexp.runs.folder import RunFolder, has_progress, is_run
-from hypexp.training.ancestry import barred_images
+from hypexp.training.ancestry import barred_images, worked_out_history
 from hypexp.trees.embedding.saved import read_embed_run
 from hypexp.trees.loading import load_hierarchy, with_taxonomy
 
@@ -74,6 +74,7 @@ def model_inputs(config: TrainConfig) -> Read:
 def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSettings:
     """The run's data set, where it lies now. Nothing is augmented, so no augmentation's plugin is needed."""
     settings = replace(trained.config.dataset, augment="none", crop_fraction=trained.info.crop_fraction)
+    settings.new_groups = False  # The run's value was about the groups of its starting weights.
     if config.dataset.path and absolute(config.dataset.path) != settings.path:
         # Under the run's root, another table's 0001.jpg would be the run's own image.
         settings = settings_at(Path(absolute(config.dataset.path)), settings, root=None)
@@ -84,7 +85,11 @@ def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSet
 
 def evaluated_history(config: SavedRunConfig, trained: TrainedRun) -> History | None:
     """Return the record of the images that the run may not be tested on."""
-    return History(NO_HASHES, NO_HASHES, NO_HASHES) if config.dataset.allow_leaks else trained.history
+    if config.dataset.allow_leaks:
+        return History(NO_HASHES, NO_HASHES, NO_HASHES)
+    if trained.history is None and (config.dataset.path or config.dataset.test_path):
+        return worked_out_history(Path(config.run), trained.config.dataset, Path(config.data_dir))
+    return trained.history
 
 
 def seen_by(trained: TrainedRun) -> np.ndarray:
@@ -125,7 +130,9 @@ def _require_finished(trained: TrainedRun, config: ModelUseConfig) -> None:
 
 
 def describe_training_data(config: TrainConfig) -> tuple[DataInfo, dict[str, str]]:
-    return describe_splits(config.dataset, Path(config.data_dir), barred_images(config))
+    return describe_splits(
+        config.dataset, Path(config.data_dir), barred_images(config), config.on_cached_features
+    )
 
 
 def _training_inputs(config: TrainConfig) -> Read:

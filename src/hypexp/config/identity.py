@@ -56,6 +56,7 @@ _LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"
 LOCATIONS = (
     "run", "init", "images", "dataset.path", "dataset.val_path", "dataset.test_path", "ood.path",
     "model.embed_run", "dataset.allow_leaks", "dataset.masks", "dataset.labels_are_names", "taxonomy.levels",
+    "dataset.allow_doubtful_labels", "dataset.new_groups",
     *(f"{section}.{key}" for section in ("hierarchy", "taxonomy") for key in _LINK_TABLE),
     *(f"{section}.{name}" for section in ("dataset", "ood") for name in _TABLE_SETTINGS),
 )  # fmt: skip

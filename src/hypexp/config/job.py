@@ -165,6 +165,21 @@ class CopySettings(LabelTableOptions):
     allow_leaks: bool | None = setting(
         None, "Test even on images that the run was trained or validated on. Otherwise they are left out."
     )
+    new_groups: bool | None = setting(
+        None, "The groups are new, even if they have the names of the run's. Otherwise those are left out."
+    )
+    allow_doubtful_labels: bool | None = setting(
+        None, "Whether copies of an image that have different labels are tested on. null means as in the run."
+    )
+    masks: str | None = setting(
+        None, "skip or keep a folder of masks beside a folder of images. null means as in the run."
+    )
+    labels_are_names: bool | None = setting(
+        None, "Whether the labels in an .npz file are the names of its classes. null means as in the run."
+    )
+    literal: bool | None = setting(
+        None, "Whether the table's cells are taken as they stand. null means as in the run."
+    )
     workers: int | None = setting(None, WORKERS_TEXT)
     encoding: str | None = setting(
         None, "The encoding of a text table, such as cp1252. null means the run's."

@@ -82,7 +82,7 @@ def _with_image_format(config: TrainConfig, composed: dict[str, Any], typed: lis
         if (given[f"dataset.{key}"] or found.get(f"dataset.{key}")) is None
     ]
     if unknown := [key for key in left_out if component.traits[key] is None]:
-        from hypexp.data.readers.layout import natural_format
+        from hypexp.data.readers.reading import natural_format
 
         natural = natural_format(config.dataset, Path(config.data_dir))
         found |= {f"dataset.{key}": natural[key] for key in unknown}

@@ -26,7 +26,7 @@ KINDS = {
     "network": Kind(
         "model.network", "model", (*_MODEL_INPUTS, "backbone", "head", "curvature", "taxonomy", "restoring")
     ),
-    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name", "section")),
+    "dataset": Kind("dataset", "dataset", ("split", "data_dir", "seed", "name", "wanted")),
     "augmentation": Kind(
         "dataset.augment", "dataset", ("pixels", "labels", "num_classes", "draws", "picture")
     ),
