@@ -28,7 +28,7 @@ def all_sets_are_large(monkeypatch):
 @pytest.fixture
 def hashed(monkeypatch):
     paths, read = [], contents._hash
-    monkeypatch.setattr(contents, "_hash", lambda path: paths.append(path) or read(path))
+    monkeypatch.setattr(contents, "_hash", lambda path, folder: paths.append(path) or read(path, folder))
     return paths
 
 

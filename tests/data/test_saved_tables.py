@@ -80,6 +80,7 @@ def test_the_images_that_it_trained_on_are_worked_out(run, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("run", ["planes.txt"], indirect=True)
 def test_what_needs_no_data_works_without_it(run, tmp_path):
     assert run_cli("train", f"resume={run}").code == 0
     image = shutil.copy(tmp_path / "images" / "0.png", tmp_path)

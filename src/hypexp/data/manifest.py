@@ -66,7 +66,8 @@ class Manifest:
         return "group" in self.rows and bool(self.rows["group"].notna().any())
 
     def is_in(self, *splits: str) -> np.ndarray:
-        return SPLITS.categories.isin(splits)[self.rows["split"].cat.codes]
+        codes = self.rows["split"].cat.codes.to_numpy()
+        return np.any([codes == SPLITS.categories.get_loc(split) for split in splits], axis=0)
 
     def count(self, split: str) -> int:
         return int(self.is_in(split).sum())

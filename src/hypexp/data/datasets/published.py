@@ -1,17 +1,15 @@
 """What the benchmarks that list their images in text files have in common."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from hypexp.checks import require
 from hypexp.config.table import TableFile
 from hypexp.data.readers.file_lookup import find_files
 from hypexp.data.readers.file_source import FileSource
-from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.listing import encoded, first_few
 from hypexp.data.readers.tables.columns import ColumnChoice
 from hypexp.data.readers.tables.label_table import read_table
 from hypexp.errors import UserError
@@ -51,4 +49,4 @@ def listed_files(root: Path, names: Sequence[str], data_dir: Path) -> FileSource
     found = find_files(root, names) if root.is_dir() else [()] * len(names)
     if missing := [name for name, paths in zip(names, found, strict=True) if len(paths) != 1]:
         raise UserError(f"{root} lacks {len(missing):,} of its images: {first_few(missing)}. {UNPACK_AGAIN}")
-    return FileSource.listed(root, np.array([os.fsencode(paths[0]) for paths in found]), data_dir, names[0])
+    return FileSource.listed(root, encoded(paths[0] for paths in found), data_dir, names[0])

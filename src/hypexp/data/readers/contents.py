@@ -23,9 +23,11 @@ _FILES_BETWEEN_SAVES = 100_000
 
 def sizes_and_times(root: Path, names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each file's size, and a time that changes whenever the file is written."""
-    facts = _for_each_file(_size_and_time, root, names, "Checking files")
-    sizes, times = np.concatenate([np.empty((0, 2), np.int64), *facts]).T.copy()
-    return sizes, times
+    facts = _for_each_file(_size_and_times, root, names, "Checking files")
+    sizes, changed, modified = np.concatenate([np.empty((0, 3), np.int64), *facts]).T
+    # Copying and unpacking can keep a file's old modification time, but not its change time.
+    # A later modification time counts too: some file systems give the time of creation as the change time.
+    return sizes.copy(), np.where(modified <= changed, changed, changed + modified)
 
 
 def content_hashes(root: Path, names: np.ndarray, cache: Path) -> np.ndarray:
@@ -49,38 +51,36 @@ def content_hashes(root: Path, names: np.ndarray, cache: Path) -> np.ndarray:
     return known["hashes"][order[np.searchsorted(known["stamps"], stamps, sorter=order)]]
 
 
-def _size_and_time(path: bytes) -> tuple[int, int]:
-    stat = os.stat(path)  # noqa: PTH116 (a Path is slow)
-    # Copying and unpacking can keep a file's old modification time, but not its change time.
-    # A later modification time counts too: some file systems give the time of creation as the change time.
-    changed, modified = stat.st_ctime_ns, stat.st_mtime_ns
-    return stat.st_size, changed if modified <= changed else changed + modified
+def _size_and_times(name: bytes, folder: int) -> tuple[int, int, int]:
+    stat = os.stat(name, dir_fd=folder)
+    return stat.st_size, stat.st_ctime_ns, stat.st_mtime_ns
 
 
-def _hash(path: bytes) -> int:
-    digest = sha256()
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        while chunk := file.read(2**16):
+def _hash(name: bytes, folder: int) -> int:
+    digest, file = sha256(), os.open(name, os.O_RDONLY, dir_fd=folder)
+    try:
+        while chunk := os.read(file, 2**16):
             digest.update(chunk)
+    finally:
+        os.close(file)
     return int.from_bytes(digest.digest()[:8], "little", signed=True)
 
 
 def _for_each_file(
-    read: Callable[[bytes], object], root: Path, names: np.ndarray, description: str
+    read: Callable[[bytes, int], object], root: Path, names: np.ndarray, description: str
 ) -> list[np.ndarray]:
-    """Return the integers that `read` gives for each file, in pieces."""
-    prefix = os.fsencode(root) + b"/"
+    """Return the integers that `read` gives for each file, in pieces. It gets the root as a descriptor."""
 
     def read_piece(piece: np.ndarray) -> np.ndarray:
-        values = []
-        for name in piece.tolist():
+        try:
+            folder = os.open(root, getattr(os, "O_PATH", os.O_RDONLY))
             try:
-                values.append(read(name if name.startswith(b"/") else prefix + name))
-            except OSError as error:
-                raise UserError(
-                    f"Cannot read {root / os.fsdecode(name)}: {error.strerror}. Check its permissions."
-                ) from error
-        return np.array(values, np.int64)
+                return np.array([read(name, folder) for name in piece.tolist()], np.int64)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            path = root / os.fsdecode(error.filename or "")
+            raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
     pieces = [names[start : start + _FILES_AT_ONCE] for start in range(0, len(names), _FILES_AT_ONCE)]
     if len(pieces) <= _THREADS:

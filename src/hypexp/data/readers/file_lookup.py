@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -31,15 +32,25 @@ def find_files(root: Path, names: Sequence[str], likeliest: str = "") -> list[Pa
 def _find(root: Path, starts: list[str], names: Sequence[str]) -> list[Paths]:
     # Each folder is listed once: on a cluster, that costs far less than asking for each file.
     @cache
-    def listing(folder: str) -> dict[str, Paths]:
+    def by_name(folder: str) -> dict[str, Paths]:
         return _listing(root, sorted({posixpath.normpath(posixpath.join(start, folder)) for start in starts}))
+
+    @cache
+    def by_any_spelling(folder: str) -> dict[str, Paths]:
+        listing: dict[str, Paths] = {}
+        for file, paths in by_name(folder).items():
+            for spelling in _spellings(file.casefold()):
+                listing[spelling] = listing.get(spelling, ()) + paths
+        return listing
 
     found = []
     for name in names:
         folder, slash, file = name.replace("\\", "/").rpartition("/")
-        paths = listing(folder + slash).get(file.casefold(), ())
-        if len(paths) > 1:
-            paths = tuple(path for path in paths if file in _spellings(path.rpartition("/")[2])) or paths
+        paths = by_name(folder + slash).get(file)
+        if paths is None:
+            paths = by_any_spelling(folder + slash).get(file.casefold(), ())
+            if len(paths) > 1:
+                paths = tuple(path for path in paths if file in _spellings(path.rpartition("/")[2])) or paths
         found.append(paths)
     return found
 
@@ -48,15 +59,10 @@ def _listing(root: Path, folders: list[str]) -> dict[str, Paths]:
     listing: dict[str, Paths] = {}
     for folder in folders:
         prefix = "" if folder == "." else posixpath.join(folder, "")
-        try:
-            with os.scandir(root / folder) as entries:
-                files = [entry.name for entry in entries if entry.is_file()]
-        except (OSError, ValueError):  # Its files are reported as missing.
-            continue
-        for file in files:
-            path = (prefix + file,)
-            for spelling in _spellings(file.casefold()):
-                listing[spelling] = listing.get(spelling, ()) + path
+        # The files of a folder that cannot be listed are reported as missing.
+        with suppress(OSError, ValueError), os.scandir(root / folder) as entries:
+            for file in [entry.name for entry in entries if entry.is_file()]:
+                listing[file] = (*listing.get(file, ()), prefix + file)
     return listing
 
 

@@ -112,13 +112,13 @@ def _class_folders(split: Path, leaves: bool, skip_masks: bool) -> dict[str, str
         paths = [each.folder for each in walk(split) if not each.subfolders and each.folder != split]
     else:
         paths = subfolders(split)
-    masks_in = cache(lambda parent: images_and_masks(parent)[1:])
+    masks_in = cache(lambda parent: images_and_masks(subfolders(parent))[1:])
     for path in paths:
         folder = path.relative_to(split).as_posix()
         name = as_text(folder)
         if skip_masks and path in masks_in(path.parent):
             continue
-        if skip_masks and (pair := images_and_masks(path)):
+        if skip_masks and (pair := images_and_masks(subfolders(path))):
             folder = pair[0].relative_to(split).as_posix()
         if found.setdefault(name, folder) != folder:
             raise UserError(f"{split} has two folders called {name}, encoded differently. Merge them.")

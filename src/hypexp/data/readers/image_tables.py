@@ -17,7 +17,7 @@ from hypexp.data.readers import parquet
 from hypexp.data.readers.file_lookup import Paths, find_files
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.folders import require_folder
-from hypexp.data.readers.listing import first_few
+from hypexp.data.readers.listing import encoded, first_few
 from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.data.readers.table_folders import split_tables
 from hypexp.data.readers.tables.cells import is_list, is_parquet
@@ -53,7 +53,7 @@ class ImageRows:
 
     def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
         """Return the images of some of the rows, unlabelled."""
-        names = _encoded(rows)
+        names = encoded(rows["name"].tolist())
         if self.image_columns:
             shards = [
                 (Path(table), self.image_columns[table], each.index.get_level_values("row").to_numpy() - 1)
@@ -68,7 +68,7 @@ def read_images(file: TableFile, data_dir: Path, options: ImageTableOptions | No
     listed = read_rows(file, options or ImageTableOptions(), {}, Wanted("images"))
     rows, found = listed.rows, listed.rows["matches"] == 1
     source = listed.source(rows[found], data_dir)
-    return source if found.all() else source.among(_encoded(rows))
+    return source if found.all() else source.among(encoded(rows["name"].tolist()))
 
 
 def read_rows(
@@ -179,8 +179,8 @@ def _from_shared_folder(images: pd.Series) -> pd.Series:
 
 
 def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, prefix: str) -> pd.DataFrame:
-    typed = rows["image"].tolist()
-    if not any(len(paths) == 1 for paths in found):
+    typed, matches = rows["image"].tolist(), np.fromiter(map(len, found), np.int64, len(found))
+    if not (matches == 1).any():
         if found[0]:
             raise UserError(
                 f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
@@ -191,11 +191,7 @@ def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, 
             f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
         )
     names = [paths[0] if len(paths) == 1 else name for paths, name in zip(found, typed, strict=True)]
-    return rows.assign(name=pd.Series(names, rows.index, object), matches=[*map(len, found)])
-
-
-def _encoded(rows: pd.DataFrame) -> np.ndarray:
-    return np.array([*map(os.fsencode, rows["name"].tolist())], np.bytes_)
+    return rows.assign(name=pd.Series(names, rows.index, object), matches=matches)
 
 
 def _announce(table: LabelTable, path: Path) -> None:

@@ -10,7 +10,7 @@ from hypexp.console import log, log_once
 from hypexp.data.cache import Arrays, cached, read_arrays
 from hypexp.data.images.image_files import unreadable
 from hypexp.data.readers.contents import sizes_and_times
-from hypexp.data.readers.listing import SHOWN_NAMES, Listing, first_few, is_image_entry, walk
+from hypexp.data.readers.listing import SHOWN_NAMES, Listing, encoded, first_few, is_image_entry, walk
 from hypexp.errors import UserError
 
 CACHED_ABOVE = 100_000  # files; a shorter list is made afresh
@@ -43,7 +43,7 @@ def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
 
     def finish() -> Arrays:
         log(f"Indexing {root}, once")
-        return _joined([*chunks, *scan]) | {"classes": _encoded(folders)}
+        return _joined([*chunks, *scan]) | {"classes": encoded(folders)}
 
     for chunk in scan:
         chunks.append(chunk)
@@ -55,7 +55,7 @@ def _build(path: Path, root: Path, folders: list[str]) -> Arrays:
 
 def _is_current(index: Arrays, root: Path, folders: list[str]) -> bool:
     """Tell whether the index is of these folders, and their times show no file added, removed or renamed."""
-    if not np.array_equal(index["classes"], _encoded(folders)):
+    if not np.array_equal(index["classes"], encoded(folders)):
         return False
     try:
         _, times = sizes_and_times(root, index["folders"])
@@ -80,19 +80,15 @@ def _chunk(root: Path, listing: Listing, label: int) -> Arrays:
     for entry in listing.files:
         names = images if is_image_entry(entry) else others
         names.append(entry.name)
-    inner = _encoded([str(folder.relative_to(root)) for folder in listing.subfolders])
+    inner = encoded([str(folder.relative_to(root)) for folder in listing.subfolders])
     return {
-        "names": _encoded(images, prefix),
+        "names": encoded(images, prefix),
         "labels": np.full(len(images), label, np.int64),
         "folders": inner,
         "folder_times": sizes_and_times(root, inner)[1],
-        "others": _encoded(others[:SHOWN_NAMES], prefix),
+        "others": encoded(others[:SHOWN_NAMES], prefix),
         "other_counts": np.array([len(others)]),
     }
-
-
-def _encoded(names: list[str], prefix: bytes = b"") -> np.ndarray:
-    return np.array([prefix + os.fsencode(name) for name in names], np.bytes_)
 
 
 def _joined(chunks: list[Arrays]) -> Arrays:

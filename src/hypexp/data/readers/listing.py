@@ -1,11 +1,14 @@
 """What a folder holds, without what operating systems and tools leave in it."""
 
 import os
+import sys
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
+
+import numpy as np
 
 from hypexp.console import printable
 from hypexp.data.images.image_files import is_image
@@ -77,6 +80,12 @@ def is_folder_entry(entry: os.DirEntry[str]) -> bool:
 
 def holds_images(folder: Path) -> bool:
     return any(path.is_file() and is_image(str(path)) for path in folder.rglob("[!.]*"))
+
+
+def encoded(names: Iterable[str], prefix: bytes = b"") -> np.ndarray:
+    """Return paths as an array of bytes. This is os.fsencode, which is slow for a million."""
+    encoding = sys.getfilesystemencoding()
+    return np.array([prefix + name.encode(encoding, "surrogateescape") for name in names], np.bytes_)
 
 
 def as_text(name: str | bytes) -> str:

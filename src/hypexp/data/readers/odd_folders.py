@@ -19,9 +19,8 @@ _NO_CLASS = re.compile(
 _FOLDERS_SEARCHED = 20
 
 
-def images_and_masks(folder: Path) -> tuple[Path, ...]:
-    """Return the folder of images and the folder of masks that lie side by side in a folder, if any do."""
-    inner = subfolders(folder)
+def images_and_masks(inner: list[Path]) -> tuple[Path, ...]:
+    """Return the folder of images and the folders of masks, if there are both among a folder's subfolders."""
     images = [each for each in inner if _IMAGES.fullmatch(each.name)]
     masks = [each for each in inner if _MASKS.fullmatch(each.name)]
     return (images[0], *masks) if images and masks else ()
@@ -30,7 +29,7 @@ def images_and_masks(folder: Path) -> tuple[Path, ...]:
 def refuse_masks(split: Path) -> None:
     """Refuse a folder of masks beside one of images, among the classes or inside the first few of them."""
     for folder in [split, *subfolders(split)[:_FOLDERS_SEARCHED]]:
-        if found := images_and_masks(folder):
+        if found := images_and_masks(subfolders(folder)):
             cause = f"{found[1]} seems to hold masks for the images in {found[0].name}."
             if folder != split:
                 cause += " To leave them out, add dataset.masks=skip."
@@ -39,12 +38,13 @@ def refuse_masks(split: Path) -> None:
 
 def refuse_odd_folders(split: Path, names: list[str]) -> None:
     """Refuse class folders that are not named like a class, or that seem to hold splits or classes."""
-    answered = {each.name for each in images_and_masks(split)}  # by dataset.masks
+    answered = {each.name for each in images_and_masks(subfolders(split))}  # by dataset.masks
     odd = {*filter(_NO_CLASS.fullmatch, names)} - answered
+    listed = {name: subfolders(split / name) for name in names[:_FOLDERS_SEARCHED]}
     inner = {
-        name: frozenset(each.name for each in subfolders(split / name))
-        for name in names[:_FOLDERS_SEARCHED]
-        if not images_and_masks(split / name)
+        name: frozenset(each.name for each in folders)
+        for name, folders in listed.items()
+        if not images_and_masks(folders)
     }
     nested = [name for name in inner if len(inner[name]) > 1]
     # Up to three folders with the same folders inside may be splits under other names.
