@@ -1,6 +1,7 @@
 """Decodes pictures to batches of uint8 pixels, in worker processes."""
 
 import gc
+import math
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -75,18 +76,22 @@ def decode_batches(
 
 def pixel_hashes(
     source: Source, workers: int | None, image_format: ImageFormat | None = None
-) -> tuple[np.ndarray, list[bytes]]:
-    """Decode every picture, and return the hash of its pixels and, given a format, its bytes in that format.
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Decode every picture, and return the hash of its pixels and, given a format, the pixels in that format.
 
-    A picture that cannot be read has no bytes, and is named when it is loaded.
+    There are no pixels if a picture cannot be read. It is named when it is loaded.
     """
     batches = batches_of(len(source.labels), DECODED_AT_ONCE)
+    hashes, pixels = [], bytearray()
     with progress_bar() as bar:
         loader = _loader(_Hasher(source, image_format), batches, workers)
-        found = [
-            each for batch in bar.track(loader, len(batches), description="Reading images") for each in batch
-        ]
-    return np.array([each[0] for each in found], np.int64), [each[1] for each in found]
+        for batch in bar.track(loader, len(batches), description="Reading images"):
+            for digest, picture in batch:
+                hashes.append(digest)
+                pixels += picture
+    if image_format is None or len(pixels) < len(hashes) * math.prod(image_format.shape):
+        return np.array(hashes, np.int64), None
+    return np.array(hashes, np.int64), np.frombuffer(pixels, np.uint8).reshape(-1, *image_format.shape)
 
 
 def batches_of(count: int, size: int) -> list[np.ndarray]:

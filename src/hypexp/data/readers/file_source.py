@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from hypexp.config.identity import WHOLE, digest_of
@@ -38,8 +39,8 @@ class FileSource:
     names: np.ndarray
     sizes: np.ndarray | None  # left out of a very long list, which is known by its names
     labels: np.ndarray
-    # What hashing has decoded, by format and name. Every subset shares it, so that no file is decoded twice.
-    decoded: dict[ImageFormat, dict[bytes, bytes]] = field(default_factory=dict, repr=False)
+    # The names and pixels that hashing has decoded. Every subset shares them, so none is decoded twice.
+    decoded: dict[ImageFormat, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def below(cls, root: Path, data_dir: Path, folders: list[str] = _WHOLE_TREE) -> "FileSource":
@@ -104,19 +105,21 @@ class FileSource:
             if self.affordable() is not self:
                 return {"hashes": hash_table(len(self.labels), self._content_hashes())}
             hashes, pixels = pixel_hashes(self, workers, image_format)
-            if image_format:
-                self.decoded[image_format] = dict(zip(self.names.tolist(), pixels, strict=True))
+            if image_format and pixels is not None:
+                self.decoded[image_format] = self.names, pixels
             return {"hashes": hash_table(len(self.labels), self._content_hashes(), hashes)}
 
         return self.derived("hashes", compute, "bytes and pixels")["hashes"]
 
     def kept_pixels(self, image_format: ImageFormat) -> np.ndarray | None:
         """Return these pictures in a format, if hashing has left them all in it."""
-        decoded = self.decoded.get(image_format, {})
-        pixels = [decoded.get(name, b"") for name in self.names.tolist()]
-        if not all(pixels):
+        if image_format not in self.decoded:
             return None
-        return np.frombuffer(bytearray().join(pixels), np.uint8).reshape(-1, *image_format.shape)
+        names, pixels = self.decoded[image_format]
+        if np.array_equal(names, self.names):
+            return pixels
+        rows = pd.Index(names.tolist()).get_indexer(pd.Index(self.names.tolist()))
+        return pixels[rows] if rows.min() >= 0 else None
 
     def _content_hashes(self) -> np.ndarray:
         return content_hashes(self.root, self.names, self.cache)
