@@ -186,6 +186,11 @@ TRAINING = {
         CSV,
         read=DRAWN,
     ),
+    "a cell that is no 0 or 1": Case(
+        images(numbers=range(13)) | {"t.csv": rows("{n},{hot}", header="image,a,b,c") + "\n12,N/A,1,0"},
+        CSV,
+        read=DRAWN,
+    ),
     "a missing file": Case(images() | {"t.csv": rows("{n},{label}", range(13), "id,label")}, CSV, read=DRAWN),
     "another column of images": Case(
         table("x{n},{n},{label}", "id,scan,label"), CSV, "dataset.image=scan", read=DRAWN
@@ -212,6 +217,7 @@ TRAINING = {
     "deep weeds' labels": Case(
         DEEP_WEEDS, "dataset=table dataset.path=labels", "dataset.root=images", read=KEPT
     ),
+    "deep weeds' repository": Case(DEEP_WEEDS, TABLES, read=KEPT),
     "two configurations": Case(TWO_HUBS, TABLES, read=KEPT),
     "several lists": Case(
         WITH_SPLITS["aircraft"][0] | by_split("images_{}.txt", "{n}"), TABLES, read={"classes": PLANES}

@@ -30,6 +30,7 @@ def fields(n):
         "plane": PLANES[n % 3],
         "hot": ",".join(map(str, hot)),
         "floats": ",".join(map(str, map(float, hot))),
+        "exponents": ",".join(f"{each:.18e}" for each in hot),  # as numpy.savetxt writes them
         "split": "train" if n in TRAIN else "test",
         "usage": "Training" if n in TRAIN else "PublicTest",
         "held": n in TEST,
@@ -142,13 +143,14 @@ def test_a_published_folder_keeps_its_splits(load, name):
     ("files", "classes", "held_out"),
     [
         (table("{n},{floats},0.0", "image,MEL,NV,BCC,UNK"), ("MEL", "NV", "BCC"), True),
+        (table("{n},{exponents}", "image,a,b,c"), ABC, True),
         (table("{n},{hot}", "image,Y,train,set"), ("Y", "train", "set"), True),
         (table("{n},{hot},{split}", "image,a,b,c,phase"), ABC, False),
         (table("{n},{label},{split}", "image,breed,phase"), ABC, False),
         (table("{n},{label},site,{split}", "image,label,dataset,Usage"), ABC, False),
         (table("{n}.png,{label},{split}"), ABC, False),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_table_is_read_by_its_values(load, files, classes, held_out):
     assert_read(load(files, "t.csv"), classes, held_out)

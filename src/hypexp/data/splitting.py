@@ -110,9 +110,8 @@ def partition_of_run(
     own = listed if has_test else _redrawn(listed, settings, info, history)
     if np.isin(own.labels, [listed.classes.index(name) for name in info.classes]).any():
         own = _hashed(_limited(_of_classes(own, info.classes), settings), settings)
-        found = tested(
-            own.moved("test leak", is_among(own, history.left_out if history else NO_HASHES)), HELD_OUT
-        )
+        left_out = is_among(own, history.left_out if history else NO_HASHES)
+        found = tested(own.moved("test leak", left_out), HELD_OUT)
         if same_content(found.digests["test"], info.fingerprint.partition("-")[2]):
             return found
 

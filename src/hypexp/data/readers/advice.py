@@ -21,9 +21,10 @@ _FOLDERS_SEARCHED, _DEPTH_SEARCHED, _TABLES_TRIED, _ROWS_TRIED = 20, 2, 20, 20
 
 
 def other_reader(path: Path, tried: str, wanted: Wanted) -> str:
-    """Return advice on how to read what lies at `path`, or "" if there is no reader besides `tried`."""
-    name, file, words = next(_readable(path, wanted), (tried, path, ""))
-    if name == tried:
+    """Return advice on how to read what lies at `path`, or "" if there is no way but the one `tried`."""
+    name, file, words = next(_readable(path, wanted), ("", path, ""))
+    was_read = name == tried and (path.is_file() or table_families(path))
+    if not name or was_read:
         return ""
     if "train" in wanted.splits:  # Any other path gets its reader by its suffix.
         words = f"dataset={name} {words}"

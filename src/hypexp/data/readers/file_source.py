@@ -2,11 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -127,15 +125,11 @@ class FileSource:
     def _hash_files(self) -> Arrays:
         digest = hashlib.sha256()
         for index in range(len(self.labels)):
-            with self._open(index) as file:
-                while chunk := file.read(2**16):
-                    digest.update(chunk)
+            digest.update(self._content(index))
         return {"digest": np.frombuffer(digest.digest(), np.uint8)}
 
-    @contextmanager
-    def _open(self, index: int) -> Iterator[BinaryIO]:
+    def _content(self, index: int) -> bytes:
         try:
-            with self.path(index).open("rb") as file:
-                yield file
+            return self.path(index).read_bytes()
         except OSError as error:
             raise unreadable(self.path(index), str(error.strerror)) from error

@@ -1,10 +1,8 @@
 """Parquet files that hold the images themselves, as Hugging Face writes them."""
 
-import io
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -35,14 +33,13 @@ class ParquetSource(FileSource):
     rows: np.ndarray
 
     def picture(self, index: int) -> Image.Image:
-        return open_image(self.path(index), self.files[self.rows[index]].as_py())
+        return open_image(self.path(index), self._content(index))
 
     def _content_hashes(self) -> np.ndarray:
-        return hashes_of(self.files[row].as_py() for row in self.rows)
+        return hashes_of(map(self._content, range(len(self.rows))))
 
-    @contextmanager
-    def _open(self, index: int) -> Iterator[BinaryIO]:
-        yield io.BytesIO(self.files[self.rows[index]].as_py())
+    def _content(self, index: int) -> bytes:
+        return self.files[self.rows[index]].as_py()
 
     def take(self, indices: np.ndarray) -> "ParquetSource":
         return take_rows(super().take(indices), indices, "rows")

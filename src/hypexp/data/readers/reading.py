@@ -48,13 +48,10 @@ def read_for_training(settings: DatasetSettings, data_dir: Path) -> tuple[Manife
     )
     for split, path in paths.items():
         if path:
-            found[split] = _read_apart(
-                Path(path), settings, data_dir, Wanted(f"dataset.{split}_path", (split,), classes)
-            )
-    roles = {"test": "test", "validation": "val", "train": "train"}
-    return _joined(
-        {role: found[split] for role, split in roles.items() if split in found}, classes, settings
-    ), classes
+            wanted = Wanted(f"dataset.{split}_path", (split,), classes)
+            found[split] = _read_apart(Path(path), settings, data_dir, wanted)
+    named = {"test": found.get("test"), "validation": found.get("val"), "train": train}
+    return _joined({split: rows for split, rows in named.items() if rows}, classes, settings), classes
 
 
 def read_for_testing(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> tuple[Manifest, bool]:
@@ -63,10 +60,8 @@ def read_for_testing(settings: DatasetSettings, data_dir: Path, info: DataInfo) 
     classes = Classes(info.all_classes or info.classes, settings.name if published else "the run", published)
     if settings.test_path:
         path, wanted = Path(settings.test_path), Wanted("dataset.test_path", classes=classes)
-        split, rows = (
-            "test",
-            replace(_read_apart(path, settings, data_dir, wanted), description=f"test images at {path}"),
-        )
+        rows = _read_apart(path, settings, data_dir, wanted)
+        split, rows = "test", replace(rows, description=f"test images at {path}")
     else:
         ((split, rows),) = _read(settings, data_dir, Wanted("dataset.path", classes=classes)).items()
     require(
@@ -92,9 +87,8 @@ def settings_at(path: Path, settings: DatasetSettings, **changes: Any) -> Datase
 def _read_apart(path: Path, settings: DatasetSettings, data_dir: Path, wanted: Wanted) -> Manifest:
     """List the images that dataset.val_path or dataset.test_path names."""
     require(path.exists(), f"There is nothing at {path}. Check {wanted.key}.")
-    if (
-        settings.name not in OWN_READERS
-    ):  # A published set's reader or a plugin would look for all its splits.
+    # A published set's reader, or a plugin, would look for all its splits there.
+    if settings.name not in OWN_READERS:
         settings = replace(settings, name="folder", path=str(path))
     (rows,) = _read(settings_at(path, settings), data_dir, wanted).values()
     return replace(rows, title=path.name)
@@ -107,7 +101,8 @@ def _read(settings: DatasetSettings, data_dir: Path, wanted: Wanted) -> RowsBySp
     except LayoutError as error:
         if not settings.path:
             raise
-        path, is_free = Path(settings.path), "train" not in wanted.splits  # Only training names its reader.
+        path = Path(settings.path)
+        is_free = "train" not in wanted.splits  # The user names the reader of the training images only.
         if is_free and settings.name != "table" and path.is_dir() and table_families(path):
             return _call_reader(replace(settings, name="table"), data_dir, wanted)
         if advice := other_reader(path, settings.name, wanted):

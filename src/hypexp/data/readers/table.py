@@ -16,7 +16,7 @@ from hypexp.data.readers.listing import SHOWN_NAMES, first_few
 from hypexp.data.readers.split_names import SPLIT_WORDS, splits_of_values, tells_split
 from hypexp.data.readers.tables.cells import with_one_spelling
 from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading, typed
-from hypexp.data.readers.tables.one_hot import SEVERAL_LABELS
+from hypexp.data.readers.tables.one_hot import NOT_ONE_HOT
 from hypexp.data.readers.wanted import RowsBySplit, Wanted, are_withheld
 from hypexp.errors import UserError
 from hypexp.registry.component import Example
@@ -106,7 +106,7 @@ def _without_bad_rows(rows: pd.DataFrame, listed: ImageRows, section: str, skip:
         "a split other than train, val or test": rows["split"] == "",
     }
     if "label" in rows:
-        faults["a 1 for more than one class"] = rows["label"] == SEVERAL_LABELS
+        faults["more than one 1, or a value besides 0 and 1"] = rows["label"] == NOT_ONE_HOT
     repeats = rows["name"].duplicated(keep=False) & (rows["matches"] == 1)
     for role in (role for role in ("label", "group") if role in rows):
         faults[f"no {role}"] = rows[role] == ""

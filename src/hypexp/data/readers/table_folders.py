@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hypexp.checks import require
 from hypexp.config.table import JSON_LINES_SUFFIXES, LIST_SUFFIX, PARQUET_SUFFIXES, TABLE_SUFFIXES
 from hypexp.console import log_once
+from hypexp.data.readers.classes import LayoutError
 from hypexp.data.readers.listing import first_few, images_in, subfolders
 from hypexp.data.readers.split_names import SPLIT_WORDS
 from hypexp.data.readers.wanted import Wanted
@@ -43,11 +44,11 @@ class SplitTable(NamedTuple):
 def split_tables(folder: Path, wanted: Wanted, allow_missing_shards: bool) -> dict[Path, str]:
     """Return each table's split, with the training tables first."""
     families = table_families(folder)
-    require(
-        bool(families),
-        f"{folder} has no tables named after splits, as train.csv and train-00000-of-00002.parquet are. "
-        f"Point {wanted.key} at the table itself.",
-    )
+    if not families:
+        raise LayoutError(
+            f"{folder} has no tables named after splits, as train.csv and train-00000-of-00002.parquet are.",
+            f"Point {wanted.key} at the table itself.",
+        )
     if len(families) > 1:
         raise UserError(
             f"{folder} has several sets of tables: {first_few([each[0].family for each in families])}. "
