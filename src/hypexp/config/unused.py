@@ -41,7 +41,12 @@ def chosen_components(config: Values, recorded: Recorded = ()) -> list[Choice]:
     for kind in ("backbone", "head"):
         if chosen and chosen[0].takes(kind):
             choose("model", kind, flat.get(KINDS[kind].key))
-    choose("dataset", "dataset", flat.get("dataset.name"))
+    apart = [
+        reader_of(Path(path)) for key in ("val_path", "test_path") if (path := flat.get(f"dataset.{key}"))
+    ]
+    choose(
+        "dataset", "dataset", [*as_texts(flat.get("dataset.name")), *(each.name for each in apart if each)]
+    )
     choose("dataset", "augmentation", flat.get("dataset.augment"))
     choose("loss", "loss", flat.get("loss.name"))
     for section in ("attack", "adversarial"):
