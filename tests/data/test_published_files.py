@@ -122,6 +122,10 @@ WITH_SPLITS = {
     "grocery store": (GROCERY, NUMBERS),
     "lists of numbers": (images() | by_split("{}.txt", "{n}.png {number} 7"), NUMBERS),
     "aircraft": (images("images/{n}.png") | by_split("images_variant_{}.txt", "{n} {plane}"), PLANES),
+    "a split column in train.csv": (
+        images() | {"train.csv": rows("{n},{label},{split}", header="id,y,fold")},
+        ABC,
+    ),
     "hub": (HUB, ABC),
     "prefixed parquet": ({"mnist-train.parquet": parquet(TRAIN), "mnist-test.parquet": parquet(TEST)}, ABC),
     "1 and 1.0": (

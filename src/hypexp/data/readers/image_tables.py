@@ -18,7 +18,7 @@ from hypexp.data.readers.file_lookup import Paths, find_files
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.folders import require_folder
 from hypexp.data.readers.listing import encoded, first_few
-from hypexp.data.readers.split_names import SPLIT_WORDS
+from hypexp.data.readers.split_names import SPLIT_WORDS, splits_of_values
 from hypexp.data.readers.table_folders import split_tables
 from hypexp.data.readers.tables.cells import is_list, is_parquet
 from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading
@@ -87,6 +87,7 @@ def read_rows(
             if role in columns
         }
     frames: dict[str, pd.DataFrame] = {}
+    is_chosen = "split" in columns and bool(columns["split"].chosen)
     order, inside, split_column = list[str](), {}, ""
     for each, split in splits.items():
         table = read_table(replace(file, path=str(each)), columns)
@@ -97,7 +98,8 @@ def read_rows(
                 split_column = table.headings.get(table.places["split"], str(table.places["split"]))
         frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
         if split:
-            frame["split"] = split
+            divides = split == "train" and "split" in table and not file.literal
+            frame["split"] = _splits_of_training_rows(table, is_chosen) if divides else split
         if is_parquet(each) and parquet.holds_images(each, table.places["image"]):
             inside[str(each)] = table.places["image"]
         if is_parquet(each) and "label" in table and not table.classes:
@@ -115,6 +117,13 @@ def read_rows(
     if root and not any(found):
         found = _files(_from_shared_folder(rows["image"]), root)
     return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {}, split_column)
+
+
+def _splits_of_training_rows(table: LabelTable, is_chosen: bool) -> pd.Series | str:
+    """Return the splits into which a column divides a table called train, if it plainly does."""
+    meanings = splits_of_values(table.headings.get(table.places["split"], ""), table["split"])
+    is_plain = all(value.lower() in SPLIT_WORDS for value in meanings)
+    return table["split"].map(meanings) if is_plain or is_chosen else "train"
 
 
 def _is_image_name(cell: str) -> bool:
