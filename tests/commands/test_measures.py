@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.metrics import recall_score
 
 import hypexp
-from hypexp.data.images import decoding
+from hypexp.data.loading.placement import Placement
 from hypexp.runs.image_table import read_class_table, read_image_table
 from tests.cli import TINY, run_cli
 from tests.data.helpers import make_classes
@@ -74,12 +74,10 @@ def test_each_row_holds_what_the_model_makes_of_its_file(folder, tmp_path):
     np.testing.assert_allclose(table["embedding_norm"], 0.01, rtol=1e-5)
 
 
-def test_a_trial_never_decodes_a_test_image(folder, tmp_path, monkeypatch):
-    opened, decode = [], decoding.Decoder._pixels
+def test_a_trial_never_loads_a_test_image(folder, tmp_path, monkeypatch):
+    opened, prepare = [], Placement._prepare
     monkeypatch.setattr(
-        decoding.Decoder,
-        "_pixels",
-        lambda self, index: opened.append(self.source.root.name) or decode(self, index),
+        Placement, "_prepare", lambda self, source: opened.append(source.root.name) or prepare(self, source)
     )
     words = ("train", *TINY, *folder, "test=false")
     run_cli(*words, folder=tmp_path / "a").assert_refused("dataset.val_fraction=0.2")

@@ -154,7 +154,7 @@ def loss(logits, taxonomy):
     return 0 * logits[:, 0] + int(taxonomy.heights.sum())
 """)
     for branch, classes in (("pets", ["cat", "dog"]), ("cars", ["van"])):
-        make_classes(tmp_path / "images" / branch, classes=classes, count=5, shape=(8, 8, 3))
+        make_classes(tmp_path / "images" / branch, classes=classes, count=5, key=branch)
     data = ("dataset=folder", f"dataset.path={tmp_path / 'images'}", "dataset.size=8", "backbone=lenet")
     parts = ("plugins=my_parts", "model=mine", "loss=mine")
     job = run_cli("train", *TINY, *data, *parts, "taxonomy=folders", folder=tmp_path / "run")
