@@ -13,7 +13,7 @@ from hypexp.runs.folder import RunFolder
 from hypexp.runs.migrate import migrate_config
 from hypexp.trees.loading import load_hierarchy
 from tests.cli import run_cli
-from tests.data.helpers import encode, noise, write
+from tests.data.helpers import encode, make_classes, noise, write
 
 SAVED = Path(__file__).parent / "saved"  # Each run stopped in the second of its two epochs.
 PLANES = ("A300", "Cessna 172", "Cessna 208")
@@ -77,6 +77,16 @@ def test_the_images_that_it_trained_on_are_worked_out(run, tmp_path):
     child = run_cli("train", f"init={run}", *words, folder=tmp_path / "child")
     assert child.results["data/test_count"] == 8
     assert not RunFolder(child.folder).config["dataset"]["literal"]
+
+
+@pytest.mark.parametrize("run", ["hash.csv"], indirect=True)
+def test_it_is_not_tested_on_a_new_draw_from_a_changed_table(run, tmp_path):
+    write(tmp_path / "images" / "hash.csv", "\n".join(TABLES["hash.csv"][:-3]).encode())
+    refused = run_cli("eval", f"run={run}", folder=tmp_path / "refused")
+    refused.assert_refused("could test on training images", "dataset.test_path=PATH")
+    new = make_classes(tmp_path / "new", "ab", key="new")
+    evaluated = run_cli("eval", f"run={run}", f"dataset.test_path={new}", folder=tmp_path / "eval")
+    assert evaluated.results["data/test_count"] == 10
 
 
 @pytest.mark.slow
