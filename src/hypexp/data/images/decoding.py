@@ -1,6 +1,7 @@
 """Decodes pictures to batches of uint8 pixels, in worker processes."""
 
 import gc
+import math
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -73,13 +74,24 @@ def decode_batches(
         yield batch
 
 
-def pixel_hashes(source: Source, workers: int | None) -> np.ndarray:
-    """Decode every picture and hash its pixels. One that cannot be read is named when it is loaded."""
+def pixel_hashes(
+    source: Source, workers: int | None, image_format: ImageFormat | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Decode every picture, and return the hash of its pixels and, given a format, the pixels in that format.
+
+    There are no pixels if a picture cannot be read. It is named when it is loaded.
+    """
     batches = batches_of(len(source.labels), DECODED_AT_ONCE)
+    hashes, pixels = [], bytearray()
     with progress_bar() as bar:
-        loader = _loader(_Hasher(source), batches, workers)
-        found = bar.track(loader, len(batches), description="Looking for copies")
-        return np.array([each for batch in found for each in batch], np.int64)
+        loader = _loader(_Hasher(source, image_format), batches, workers)
+        for batch in bar.track(loader, len(batches), description="Reading images"):
+            for digest, picture in batch:
+                hashes.append(digest)
+                pixels += picture
+    if image_format is None or len(pixels) < len(hashes) * math.prod(image_format.shape):
+        return np.array(hashes, np.int64), None
+    return np.array(hashes, np.int64), np.frombuffer(pixels, np.uint8).reshape(-1, *image_format.shape)
 
 
 def batches_of(count: int, size: int) -> list[np.ndarray]:
@@ -89,13 +101,19 @@ def batches_of(count: int, size: int) -> list[np.ndarray]:
 @dataclass(frozen=True)
 class _Hasher(Dataset):
     source: Source
+    image_format: ImageFormat | None
 
-    def __getitem__(self, indices: np.ndarray) -> list[int]:
-        hashes = [UNREAD] * len(indices)
-        for place, index in enumerate(indices.tolist()):
+    def __getitem__(self, indices: np.ndarray) -> list[tuple[int, bytes]]:
+        found = []
+        for index in indices.tolist():
+            digest, pixels = UNREAD, b""
             with suppress(UserError):
-                hashes[place] = pixel_hash(exact_pixels(self.source.picture(index)))
-        return hashes
+                picture = self.source.picture(index)
+                digest = pixel_hash(exact_pixels(picture))
+                if self.image_format:
+                    pixels = self.image_format.centre(picture).tobytes()
+            found.append((digest, pixels))
+        return found
 
 
 def _loader(

@@ -17,11 +17,13 @@ from hypexp.data.readers import parquet
 from hypexp.data.readers.file_lookup import Paths, find_files
 from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.folders import require_folder
-from hypexp.data.readers.listing import first_few
-from hypexp.data.readers.split_names import SPLIT_WORDS
+from hypexp.data.readers.listing import encoded, first_few
+from hypexp.data.readers.split_names import SPLIT_WORDS, splits_of_values
 from hypexp.data.readers.table_folders import split_tables
 from hypexp.data.readers.tables.cells import is_list, is_parquet
-from hypexp.data.readers.tables.columns import ColumnChoice, LabelTable, plain_heading, read_table
+from hypexp.data.readers.tables.columns import ColumnChoice, plain_heading
+from hypexp.data.readers.tables.label_table import LabelTable, read_table
+from hypexp.data.readers.wanted import Wanted
 from hypexp.errors import UserError
 
 IMAGE_HEADINGS = (
@@ -51,7 +53,7 @@ class ImageRows:
 
     def source(self, rows: pd.DataFrame, data_dir: Path, split: str = "") -> FileSource:
         """Return the images of some of the rows, unlabelled."""
-        names = _encoded(rows)
+        names = encoded(rows["name"].tolist())
         if self.image_columns:
             shards = [
                 (Path(table), self.image_columns[table], each.index.get_level_values("row").to_numpy() - 1)
@@ -62,22 +64,21 @@ class ImageRows:
 
 
 def read_images(file: TableFile, data_dir: Path, options: ImageTableOptions | None = None) -> FileSource:
-    """An unlabelled image for each row. A missing file is refused only when its picture is asked for."""
-    listed = read_rows(file, options or ImageTableOptions(), {})
+    """Return an unlabelled image for each row. A missing file is refused only when it is asked for."""
+    listed = read_rows(file, options or ImageTableOptions(), {}, Wanted("images"))
     rows, found = listed.rows, listed.rows["matches"] == 1
     source = listed.source(rows[found], data_dir)
-    if found.all():
-        return source
-    names = _encoded(rows)
-    return replace(source, names=names, sizes=None, labels=np.zeros(len(names), np.int64))
+    return source if found.all() else source.among(encoded(rows["name"].tolist()))
 
 
-def read_rows(file: TableFile, options: ImageTableOptions, others: Mapping[str, ColumnChoice]) -> ImageRows:
+def read_rows(
+    file: TableFile, options: ImageTableOptions, others: Mapping[str, ColumnChoice], wanted: Wanted
+) -> ImageRows:
     """Read a table's rows and find their images. `file` may be a folder with a table for each split."""
     path, root = Path(file.path), Path(options.root) if options.root else None
     splits = {path: ""}
     if path.is_dir():
-        splits = split_tables(path, file.prefix, bool(options.allow_missing_shards))
+        splits = split_tables(path, wanted, bool(options.allow_missing_shards))
     columns = {"image": ColumnChoice(options.image, IMAGE_HEADINGS, is_value=_is_image_name), **others}
     if is_list(next(iter(splits))) or file.separator == "space":
         columns |= {
@@ -86,6 +87,7 @@ def read_rows(file: TableFile, options: ImageTableOptions, others: Mapping[str, 
             if role in columns
         }
     frames: dict[str, pd.DataFrame] = {}
+    is_chosen = "split" in columns and bool(columns["split"].chosen)
     order, inside, split_column = list[str](), {}, ""
     for each, split in splits.items():
         table = read_table(replace(file, path=str(each)), columns)
@@ -96,7 +98,8 @@ def read_rows(file: TableFile, options: ImageTableOptions, others: Mapping[str, 
                 split_column = table.headings.get(table.places["split"], str(table.places["split"]))
         frames[str(each)] = frame = pd.DataFrame({role: table[role] for role in table.places})
         if split:
-            frame["split"] = split
+            divides = split == "train" and "split" in table and not file.literal
+            frame["split"] = _splits_of_training_rows(table, is_chosen) if divides else split
         if is_parquet(each) and parquet.holds_images(each, table.places["image"]):
             inside[str(each)] = table.places["image"]
         if is_parquet(each) and "label" in table and not table.classes:
@@ -114,6 +117,13 @@ def read_rows(file: TableFile, options: ImageTableOptions, others: Mapping[str, 
     if root and not any(found):
         found = _files(_from_shared_folder(rows["image"]), root)
     return ImageRows(path, home, _with_files(rows, found, path, home, file.prefix), order, {}, split_column)
+
+
+def _splits_of_training_rows(table: LabelTable, is_chosen: bool) -> pd.Series | str:
+    """Return the splits into which a column divides a table called train, if it plainly does."""
+    meanings = splits_of_values(table.headings.get(table.places["split"], ""), table["split"])
+    is_plain = all(value.lower() in SPLIT_WORDS for value in meanings)
+    return table["split"].map(meanings) if is_plain or is_chosen else "train"
 
 
 def _is_image_name(cell: str) -> bool:
@@ -178,8 +188,8 @@ def _from_shared_folder(images: pd.Series) -> pd.Series:
 
 
 def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, prefix: str) -> pd.DataFrame:
-    typed = rows["image"].tolist()
-    if not any(len(paths) == 1 for paths in found):
+    typed, matches = rows["image"].tolist(), np.fromiter(map(len, found), np.int64, len(found))
+    if not (matches == 1).any():
         if found[0]:
             raise UserError(
                 f"{typed[0]!r} in {path} could be {first_few(found[0])}. "
@@ -190,11 +200,7 @@ def _with_files(rows: pd.DataFrame, found: list[Paths], path: Path, root: Path, 
             f"Name their folder with {prefix}root=FOLDER, or another column with {prefix}image=COLUMN."
         )
     names = [paths[0] if len(paths) == 1 else name for paths, name in zip(found, typed, strict=True)]
-    return rows.assign(name=pd.Series(names, rows.index, object), matches=[*map(len, found)])
-
-
-def _encoded(rows: pd.DataFrame) -> np.ndarray:
-    return np.array([*map(os.fsencode, rows["name"].tolist())], np.bytes_)
+    return rows.assign(name=pd.Series(names, rows.index, object), matches=matches)
 
 
 def _announce(table: LabelTable, path: Path) -> None:
