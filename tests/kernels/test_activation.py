@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from hypexp.errors import SINGLE_VALUE
+from hypexp.errors import SINGLE_VALUE, UserError
 from hypexp.kernels.activation import plain
 from hypexp.kernels.activation.operation import pool_norm_gelu
 from hypexp.kernels.activation.plain import Norm
+from hypexp.kernels.backend import use_kernels
 
 TOLERANCE = {torch.float64: 1e-13, torch.float32: 2e-6, torch.bfloat16: 8e-3}
 
@@ -76,3 +77,17 @@ def test_the_number_of_threads_changes_nothing():
 def test_one_value_a_channel_is_refused_as_by_pytorch():
     with pytest.raises(ValueError, match=SINGLE_VALUE):
         results(pool_norm_gelu, maps(1, 5, 2, 2), True, True)
+
+
+def test_a_second_derivative_is_refused_and_the_remedy_works():
+    def curvature():
+        inputs = maps(2, 5, 4, 4).requires_grad_()
+        (slope,) = torch.autograd.grad(
+            pool_norm_gelu(inputs, True, None, 1.0).sum(), inputs, create_graph=True
+        )
+        return torch.autograd.grad(slope.sum(), inputs)[0]
+
+    with pytest.raises(UserError, match="kernels=torch"):
+        curvature()
+    with use_kernels("torch"):
+        assert curvature().abs().sum() > 0

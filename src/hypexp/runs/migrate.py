@@ -47,11 +47,8 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
         migrated.setdefault("objective", "val/top1")
         dataset = config.get("dataset", {})
         dataset = {**_BEFORE_THE_READERS_SETTING.get(dataset.get("name"), {}), **dataset}
-        migrated["dataset"] = {
-            "allow_leaks": True,
-            "allow_doubtful_labels": True,
-            **dataset,
-        }  # So it keeps its splits.
+        # So it keeps its splits.
+        migrated["dataset"] = {"allow_leaks": True, "allow_doubtful_labels": True, **dataset}
         migrated["dataset"].setdefault("bit_depth", 16)  # So it keeps its pixels, however dark.
     return migrated
 

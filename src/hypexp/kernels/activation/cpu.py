@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from hypexp.errors import SINGLE_VALUE
 from hypexp.kernels.activation import cpu_kernels as kernels
 from hypexp.kernels.activation.plain import Norm
+from hypexp.kernels.derivatives import NoSecondDerivative
 from hypexp.kernels.simd.launch import ELEMENTS, Buffer, Pipeline, bind
 from hypexp.kernels.simd.plan import MIN_CHUNKS, ceil_div
 
@@ -96,33 +96,42 @@ class _PoolNormGelu(torch.autograd.Function):
         table = torch.stack([row.to(launcher.dtype) for row in rows])
         outputs = launcher.empty(launcher.output_shape)
         launcher.run(kernels.activate, pooled=pooled, table=table, gain=gain, outputs=outputs)
-        ctx.save_for_backward(pooled, positions, table)
+        ctx.save_for_backward(pooled, positions, table, outputs)
         ctx.launcher, ctx.gain, ctx.from_batch = launcher, gain, norm.training
         return outputs
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        pooled, positions, table = ctx.saved_tensors
-        launcher: _Launcher = ctx.launcher
-        grad_z = launcher.empty(launcher.output_shape)
-        sums = launcher.sum(
-            kernels.activate_backward,
-            pooled=pooled,
-            table=table,
-            gain=ctx.gain,
-            grad_outputs=grad_outputs.contiguous(memory_format=torch.channels_last),
-            grad_z=grad_z,
-        ).to(launcher.dtype)
-        grad_inputs = grad_z if positions is None else launcher.empty(launcher.input_shape)
-        launcher.run(
-            kernels.pool_backward,
-            pooled=pooled,
-            positions=positions,
-            table=table,
-            shares=sums / launcher.count if ctx.from_batch else torch.zeros_like(sums),
-            grad_z=grad_z,
-            grad_inputs=grad_inputs,
-        )
-        grad_bias, grad_weight = sums
-        return grad_inputs, grad_weight, grad_bias, None, None, None
+        gradients = _gradients(ctx, grad_outputs)
+        if torch.is_grad_enabled():
+            dependencies = (grad_outputs, ctx.saved_tensors[-1])
+            gradients = tuple(NoSecondDerivative.apply(each, *dependencies) for each in gradients)
+        return *gradients, None, None, None
+
+
+@torch.no_grad()
+def _gradients(ctx: Any, grad_outputs: Tensor) -> tuple[Tensor, ...]:
+    """Return the gradients of the inputs, the weight and the bias."""
+    pooled, positions, table, _ = ctx.saved_tensors
+    launcher: _Launcher = ctx.launcher
+    grad_z = launcher.empty(launcher.output_shape)
+    sums = launcher.sum(
+        kernels.activate_backward,
+        pooled=pooled,
+        table=table,
+        gain=ctx.gain,
+        grad_outputs=grad_outputs.contiguous(memory_format=torch.channels_last),
+        grad_z=grad_z,
+    ).to(launcher.dtype)
+    grad_inputs = grad_z if positions is None else launcher.empty(launcher.input_shape)
+    launcher.run(
+        kernels.pool_backward,
+        pooled=pooled,
+        positions=positions,
+        table=table,
+        shares=sums / launcher.count if ctx.from_batch else torch.zeros_like(sums),
+        grad_z=grad_z,
+        grad_inputs=grad_inputs,
+    )
+    grad_bias, grad_weight = sums
+    return grad_inputs, grad_weight, grad_bias

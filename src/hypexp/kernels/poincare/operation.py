@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
 
-from hypexp.errors import UserError
 from hypexp.kernels.backend import chosen_backend
+from hypexp.kernels.derivatives import NoSecondDerivative
 from hypexp.kernels.poincare import plain
 from hypexp.kernels.poincare.arguments import (
     Gradients,
@@ -190,20 +190,7 @@ def _first_derivatives(grad_output: Tensor, results: list[Tensor], *rest: Any) -
     with torch.no_grad():
         gradients = _backward(grad_output, results, *rest)
     operands = [operand for operand in rest if isinstance(operand, Tensor)]
-    return [_NoSecondDerivative.apply(gradient, grad_output, *operands) for gradient in gradients]
-
-
-class _NoSecondDerivative(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, gradient: Tensor, *dependencies: Tensor) -> Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
-        raise UserError(
-            "The Poincaré layers' fast kernels have no second derivative. Pass kernels=torch or, in Python, "
-            'run the forward pass inside `with hypexp.kernels.backend.use_kernels("torch"):`.'
-        )
+    return [NoSecondDerivative.apply(gradient, grad_output, *operands) for gradient in gradients]
 
 
 def _describe_forward(*arguments: Any) -> list[Tensor]:

@@ -1,0 +1,23 @@
+"""The refusal of a second derivative, for the kernels whose gradients are derived by hand."""
+
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from hypexp.errors import UserError
+
+
+class NoSecondDerivative(torch.autograd.Function):
+    """Passes a gradient on under `create_graph`, and fails if it is differentiated by what it depends on."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *dependencies: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        raise UserError(
+            "This network's fast kernels have no second derivative. Pass kernels=torch or, in Python, "
+            'run the forward pass inside `with hypexp.kernels.backend.use_kernels("torch"):`.'
+        )
