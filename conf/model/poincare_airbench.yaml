@@ -5,3 +5,4 @@ model:
   network: poincare_airbench
   head: hnnpp
   embedding_dim: null
+  temperature: 0.5

@@ -1,23 +1,26 @@
 # @package _global_
-# A good model in the least time. The values were chosen on CIFAR-10's validation images: see docs/fast-recipe.md.
+# A good model in the least time. docs/fast-recipe.md shows what each value saves.
+# ${hypexp.by:KEY,{A: 1, else: 2}} is 1 if KEY is A, and otherwise 2.
 backbone: airbench
 dataset:
   # Only for the sets that are mirrored anyway. The others keep their own augmentation.
-  augment: "${hypexp.by:${dataset.name},{cifar10: shift_flip, cifar100: shift_flip, tiny_imagenet: shift_flip,
-    folder: shift_flip, table: shift_flip, else: null}}"
+  augment: >-
+    ${hypexp.by:${dataset.name},{cifar10: shift_flip, cifar100: shift_flip, tiny_imagenet: shift_flip,
+    folder: shift_flip, table: shift_flip, else: null}}
   alternate_flips: true
 loss:
   label_smoothing: 0.2
 
-epochs: "${hypexp.by:${dataset.name},{cifar10: 7, cifar100: 10, tiny_imagenet: 10, mnist: 3, else: 30}}"
-batch_size: 250
+# Any other set may be small, and then needs more and smaller steps.
+epochs: "${hypexp.by:${dataset.name},{cifar10: 7, cifar100: 7, tiny_imagenet: 7, mnist: 3, else: 30}}"
+batch_size: "${hypexp.by:${dataset.name},{cifar10: 250, cifar100: 250, tiny_imagenet: 250, mnist: 250, else: 64}}"
 optimizer: muon
-lr: "${hypexp.by:${optimizer},{sgd: 0.2, else: 0.01}}"
+lr: "${hypexp.by:${optimizer},{sgd: 0.4, else: 0.008}}"
+warmup: "${hypexp.by:${optimizer},{sgd: 1, else: 0}}"
 momentum: 0.8
 nesterov: true
-weight_decay: "${hypexp.by:${optimizer},{sgd: 0.002, else: 0.01}}"
+weight_decay: 0.002
 schedule: linear
-warmup: 0
-shrink_until: "${hypexp.by:${backbone},{airbench: 0.6, else: 0}}"
+shrink_until: "${hypexp.by:${backbone},{airbench: 0.5, else: 0}}"
 refresh_batches: 4
 precision: auto

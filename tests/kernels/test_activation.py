@@ -82,9 +82,8 @@ def test_one_value_a_channel_is_refused_as_by_pytorch():
 def test_a_second_derivative_is_refused_and_the_remedy_works():
     def curvature():
         inputs = maps(2, 5, 4, 4).requires_grad_()
-        (slope,) = torch.autograd.grad(
-            pool_norm_gelu(inputs, True, None, 1.0).sum(), inputs, create_graph=True
-        )
+        total = pool_norm_gelu(inputs, True, None, 1.0).sum()
+        (slope,) = torch.autograd.grad(total, inputs, create_graph=True)
         return torch.autograd.grad(slope.sum(), inputs)[0]
 
     with pytest.raises(UserError, match="kernels=torch"):

@@ -28,7 +28,7 @@ def test_orthogonalising_applies_the_quintic_to_each_singular_value(shape):
     matrix = torch.randn(shape, dtype=torch.float64)
     matrix /= matrix.norm()
     left, values, right = torch.linalg.svd(matrix, full_matrices=False)
-    for _ in range(3):
+    for _ in range(5):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
     torch.testing.assert_close(orthogonalise(matrix), left * values @ right)
     assert 0.6 < values.min() < values.max() < 1.25
@@ -37,7 +37,7 @@ def test_orthogonalising_applies_the_quintic_to_each_singular_value(shape):
 def test_the_directions_are_those_of_pytorchs_muon():
     ours, gradients = torch.randn(8, 3, 3, 3), torch.randn(3, 8, 3, 3, 3)
     theirs = nn.Parameter(torch.zeros(8, 27))
-    optimizer = torch.optim.Muon([theirs], lr=1.0, weight_decay=0, momentum=0.6, ns_steps=3)
+    optimizer = torch.optim.Muon([theirs], lr=1.0, weight_decay=0, momentum=0.6, ns_steps=5)
     for gradient in gradients:
         theirs.grad = gradient.flatten(1)
         optimizer.step()

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-# Three steps of this quintic take every singular value above a fiftieth of the norm to about 1.
-_QUINTIC, _STEPS = (3.4445, -4.775, 2.0315), 3
+# Five steps of this quintic take every singular value above a five-hundredth of the norm to about 1.
+_QUINTIC, _STEPS = (3.4445, -4.775, 2.0315), 5
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
