@@ -1,16 +1,23 @@
 """recipe=fast, as users run it."""
 
+import numpy as np
 import pytest
 import torch
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from sklearn.datasets import load_digits
 
 import hypexp
+from hypexp.compare.candidates import RECIPE
 from hypexp.config.data import DatasetSettings
-from hypexp.config.plain import from_plain
+from hypexp.config.plain import flatten, from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.data.images.augment import Augmentation
+from hypexp.jobs.hydra_session import hydra_session
+from hypexp.jobs.launch import Launch
 from hypexp.kernels import precision
 from hypexp.kernels.simd.compiler import processor
-from hypexp.runs.folder import RunFolder
+from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.training import forecast
 from hypexp.training.schedule import image_side, learning_rates
 from tests.cli import TINY, run_cli
@@ -93,3 +100,47 @@ def test_a_job_of_hours_says_so_once_and_names_the_quicker_recipe(tmp_path, monk
     output = run_cli(*words, folder=tmp_path / "long").out
     assert output.count("At this speed, training will take") == 1
     assert output.index("recipe=fast") < output.index("epoch 1/2")
+
+
+def composed(*words):
+    with hydra_session(Launch("train", words, "test")) as (hydra, _):
+        config = hydra.compose_config("train", list(words), RunMode.RUN)
+    return {key: OmegaConf.select(config, key) for key in (*RECIPE, "backbone")}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("dataset=folder",),
+        ("dataset=arrays",),
+        ("dataset=table", "optimizer=sgd"),
+        ("dataset=folder", "model=poincare_airbench"),
+    ],
+    ids=" ".join,
+)
+def test_it_is_the_default_for_a_users_own_images(words):
+    assert composed(*words) == composed(*words, "recipe=fast")
+
+
+@pytest.mark.parametrize("word", ["backbone=timm/resnet18.a1_in1k", "init=run", "model=lorentz_resnet"])
+def test_by_default_no_other_network_gets_its_large_steps(word):
+    found = composed("dataset=folder", word)
+    assert (found["optimizer"], found["lr"], found["shrink_until"]) == ("adamw", 0.003, 0)
+    assert not found["loss.label_smoothing"]
+
+
+@pytest.mark.slow
+def test_airbench_and_another_backbone_are_compared_under_one_recipe(tmp_path):
+    pixels, labels = load_digits(return_X_y=True)
+    np.savez(
+        tmp_path / "set.npz",
+        images=(15 * pixels[:200]).astype("uint8").reshape(-1, 8, 8),
+        labels=labels[:200],
+    )
+    data = ("dataset=arrays", f"dataset.path={tmp_path / 'set.npz'}", "epochs=1", "trials=1", "seeds=2")
+    models = "models=[euclidean,euclidean backbone=lenet]"
+    assert run_cli("compare", *data, models, folder=tmp_path / "out").code == 0
+    configs = [flatten(run.config) for run in find_runs([tmp_path / "out" / "seeds"])]
+    assert {config["backbone"] for config in configs} == {"airbench", "lenet"}
+    assert len({str([config[key] for key in RECIPE]) for config in configs}) == 1
+    assert configs[0]["optimizer"] == "adamw"

@@ -18,10 +18,12 @@ from hypexp.text import listed
 
 VAL_FRACTION = 0.2
 LR_FACTOR = 10
+_SMOOTHING = "loss.label_smoothing"
 # Settings that conf/ lets a model bring along. Each would be a second change beside its geometry.
 RECIPE = (
     "optimizer", "lr", "momentum", "nesterov", "weight_decay", "schedule", "milestones", "decay", "warmup",
-    "epochs", "batch_size", "refresh_batches", "shrink_until", "precision",
+    "epochs", "batch_size", "refresh_batches", "shrink_until", "precision", "dataset.augment",
+    "dataset.alternate_flips", _SMOOTHING,
 )  # fmt: skip
 # Settings that decide how the models are measured, so they must be the same for all.
 _COMMON = (
@@ -89,12 +91,17 @@ def choose_candidates(
     # The recipe leaves out the baseline's own settings, which may be the very thing that is compared.
     assert config.baseline
     name = words_of(config.baseline)[0]
-    recipe = asdict(alone[name] if name in alone else jobs.configure(shared | _parse(name)))
+    baseline = alone[name] if name in alone else jobs.configure(shared | _parse(name))
+    if _is_new_airbench(baseline) and not all(map(_is_new_airbench, alone.values())):
+        # What conf/ gives airbench alone could ruin the others, so all take what it gives any other backbone.
+        baseline = jobs.configure(shared | _parse(name) | overrides_of({"backbone": "resnet20"}))
+    recipe = flatten(asdict(baseline))
     candidates, seen = [], Counter[str]()
     for entry in config.models:
-        imposed = [
-            key for key in RECIPE if key not in own[entry] and getattr(alone[entry], key) != recipe[key]
-        ]
+        settings = flatten(asdict(alone[entry]))
+        imposed = [key for key in RECIPE if key not in own[entry] and settings[key] != recipe[key]]
+        if _SMOOTHING in imposed and settings["loss.name"] != recipe["loss.name"]:
+            imposed.remove(_SMOOTHING)
         if imposed and not seen[entry]:
             notes.append(
                 f"{entry} takes {name}'s {listed(imposed)} in place of its own, so that both train alike."
@@ -114,6 +121,11 @@ def choose_candidates(
         if images != config.dataset.describe_images() and not each.repeat:
             notes.append(f"{each.entry} takes images of {images}.")
     return candidates, notes
+
+
+def _is_new_airbench(config: TrainConfig) -> bool:
+    is_airbench = config.backbone == "airbench" or config.model.network == "poincare_airbench"
+    return is_airbench and not config.init
 
 
 def _check_shared_settings(config: CompareConfig, typed: Overrides) -> None:

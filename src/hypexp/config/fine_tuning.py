@@ -21,6 +21,7 @@ _OF_THE_HEAD = tuple(
 # A data set's recipe is meant for a backbone under a head. Other networks keep the optimiser that they had.
 _OPTIMIZER = (
     "optimizer", "lr", "momentum", "nesterov", "weight_decay", "refresh_batches", "model.bias_lr_factor",
+    "muon_lr_factor",
 )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 
 def _by(key: object, values: Mapping[str, Any]) -> Any:
@@ -11,6 +11,16 @@ def _by(key: object, values: Mapping[str, Any]) -> Any:
     return values.get(str(key), values["else"])
 
 
+def _if_fast(fast: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """`${hypexp.if_fast:muon,adamw}` is the first value if the job trains airbench from scratch.
+
+    The fast recipe's large steps would undo pretrained weights, and other networks were not tuned for it.
+    """
+    is_airbench = _root_.backbone == "airbench" and _root_.model.network in ("hybrid", "poincare_airbench")
+    return fast if is_airbench and not _root_.init else otherwise
+
+
 def register_resolvers() -> None:
     """Make the functions known in this process, which may be a launcher's."""
     OmegaConf.register_new_resolver("hypexp.by", _by, replace=True)
+    OmegaConf.register_new_resolver("hypexp.if_fast", _if_fast, replace=True)
