@@ -13,7 +13,7 @@ loss:
 
 # Any other set may be small, and then needs more and smaller steps.
 epochs: "${hypexp.by:${dataset.name},{cifar10: 7, cifar100: 7, tiny_imagenet: 7, mnist: 3, else: 30}}"
-batch_size: "${hypexp.by:${dataset.name},{cifar10: 250, cifar100: 250, tiny_imagenet: 250, mnist: 250, else: 64}}"
+batch_size: "${hypexp.by:${dataset.name},{cifar10: 400, cifar100: 400, tiny_imagenet: 400, mnist: 400, else: 64}}"
 optimizer: muon
 lr: "${hypexp.by:${optimizer},{sgd: 0.4, else: 0.008}}"
 warmup: "${hypexp.by:${optimizer},{sgd: 1, else: 0}}"

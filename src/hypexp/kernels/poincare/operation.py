@@ -94,12 +94,14 @@ def _unpack(arguments: tuple[Any, ...]) -> tuple[FastBackend, Operands, Options]
 def _own_precision(tensor: Tensor) -> Iterator[None]:
     """Switch autocast off. `torch.autocast` takes long enough to make a narrow network slower under it."""
     device = tensor.device.type
-    was_enabled = torch.is_autocast_enabled(device)
+    if not torch.is_autocast_enabled(device):
+        yield
+        return
     torch.set_autocast_enabled(device, False)
     try:
         yield
     finally:
-        torch.set_autocast_enabled(device, was_enabled)
+        torch.set_autocast_enabled(device, True)
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
