@@ -19,7 +19,7 @@ def test_the_stem_whitens_the_patches_with_both_signs():
     # Neighbouring pixels are alike, as in photographs.
     images = 30 * (F.interpolate(torch.randn(40, 3, 4, 4), 16, mode="bilinear") + torch.randn(40, 3, 16, 16))
     stem = WhiteningStem(3, 16)
-    stem.fit(images)
+    stem.fit(images.split(17))
     first, second = stem(images).movedim(1, -1).flatten(0, 2).chunk(2, dim=1)
     torch.testing.assert_close(first.T @ first / len(first), torch.eye(12), atol=1e-4, rtol=0)
     torch.testing.assert_close(second, -first)
@@ -27,7 +27,7 @@ def test_the_stem_whitens_the_patches_with_both_signs():
 
 def test_blank_images_give_bounded_filters():
     stem = WhiteningStem(1, 8)
-    stem.fit(torch.zeros(2, 1, 8, 8))
+    stem.fit([torch.zeros(2, 1, 8, 8)])
     torch.testing.assert_close(stem.weight.flatten(1).norm(dim=1), torch.full((8,), EPS**-0.5))
 
 

@@ -67,6 +67,7 @@ def test_a_zero_gradient_changes_nothing_and_a_zero_weight_can_grow():
     weight = torch.randn(6, 4, 3, 3)
     torch.testing.assert_close(stepped(weight, [torch.zeros_like(weight)]), weight)
     assert stepped(torch.zeros_like(weight), [weight]).norm() > 1
+    assert not stepped(torch.zeros(64, 4, 3, 3), torch.zeros(1, 64, 4, 3, 3)).any()
 
 
 def test_the_other_parameters_follow_adamw_and_an_overflow_moves_nothing():

@@ -1,5 +1,7 @@
 """recipe=fast, as users run it."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -129,18 +131,63 @@ def test_by_default_no_other_network_gets_its_large_steps(word):
     assert not found["loss.label_smoothing"]
 
 
-@pytest.mark.slow
-def test_airbench_and_another_backbone_are_compared_under_one_recipe(tmp_path):
-    pixels, labels = load_digits(return_X_y=True)
+@pytest.mark.parametrize("flag", ["--help", "--cfg=job"])
+def test_help_shows_the_values_that_a_job_would_take(flag):
+    output = run_cli("train", "dataset=folder", flag).out
+    assert "0.008" in output and "${" not in output
+
+
+@pytest.fixture
+def comparison(tmp_path):
+    """The words of a small comparison on a user's own arrays."""
+    digits = load_digits()
     np.savez(
-        tmp_path / "set.npz",
-        images=(15 * pixels[:200]).astype("uint8").reshape(-1, 8, 8),
-        labels=labels[:200],
+        tmp_path / "set.npz", images=(15 * digits.images[:200]).astype("uint8"), labels=digits.target[:200]
     )
-    data = ("dataset=arrays", f"dataset.path={tmp_path / 'set.npz'}", "epochs=1", "trials=1", "seeds=2")
+    return (
+        "compare",
+        "dataset=arrays",
+        f"dataset.path={tmp_path / 'set.npz'}",
+        "epochs=1",
+        "trials=1",
+        "seeds=2",
+    )
+
+
+def configs_of_seeds(result):
+    assert result.code == 0, result.out
+    return [flatten(run.config) for run in find_runs([result.folder / "seeds"])]
+
+
+@pytest.mark.slow
+def test_airbench_and_another_backbone_are_compared_under_one_recipe(comparison, tmp_path):
     models = "models=[euclidean,euclidean backbone=lenet]"
-    assert run_cli("compare", *data, models, folder=tmp_path / "out").code == 0
-    configs = [flatten(run.config) for run in find_runs([tmp_path / "out" / "seeds"])]
+    configs = configs_of_seeds(run_cli(*comparison, models, folder=tmp_path / "out"))
     assert {config["backbone"] for config in configs} == {"airbench", "lenet"}
     assert len({str([config[key] for key in RECIPE]) for config in configs}) == 1
     assert configs[0]["optimizer"] == "adamw"
+
+
+@pytest.mark.slow
+def test_each_optimiser_is_searched_around_its_own_rate_and_no_loss_alone_is_smoothed(comparison, tmp_path):
+    models = "models=[euclidean,euclidean optimizer=sgd,ideal_prototypes]"
+    configs = configs_of_seeds(run_cli(*comparison, models, "model.widths=[8,16]", folder=tmp_path / "out"))
+    assert {(config["optimizer"], config["lr"]) for config in configs} == {("muon", 0.008), ("sgd", 0.4)}
+    assert not any(config["loss.label_smoothing"] for config in configs)
+
+
+@pytest.mark.slow
+def test_a_comparison_that_began_under_other_defaults_gives_them_to_every_model(comparison, tmp_path):
+    words = (*comparison, "models=[euclidean,clipped_hnn]", "backbone=lenet")
+    began = run_cli(*words, folder=tmp_path / "out")
+    first = configs_of_seeds(began)[0]
+    # As if lenet had been the default, and the comparison had stopped before its second model.
+    shutil.rmtree(began.folder / "seeds")
+    for folder in (began.folder / "trials").glob("*clipped_hnn*"):
+        shutil.rmtree(folder)
+    record = began.folder / "run.json"
+    record.write_text(record.read_text().replace("backbone=lenet", "seed=0"))
+    resumed = run_cli("compare", f"resume={began.folder}")
+    resumed.folder = began.folder
+    for config in configs_of_seeds(resumed):
+        assert [config[key] for key in ("backbone", *RECIPE)] == [first[key] for key in ("backbone", *RECIPE)]

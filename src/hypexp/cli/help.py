@@ -32,13 +32,16 @@ def show_help(command: str, words: Sequence[str]) -> None:
         name, overrides = arguments.config_name or command, arguments.overrides
         if arguments.help:
             composed = hydra.compose_config(name, overrides, RunMode.RUN)
-            values = flatten(OmegaConf.to_container(composed))  # type: ignore[arg-type]
+            settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+            values = flatten(OmegaConf.to_container(settings, resolve=True))  # type: ignore[arg-type]
             chosen = dict(composed.hydra.runtime.choices)
             print(_help(command, values | chosen, everything=ALL in words))
         elif arguments.hydra_help:
             hydra.hydra_help(name, get_args_parser(), arguments)
         elif arguments.cfg:
-            hydra.show_cfg(name, overrides, arguments.cfg, arguments.package, arguments.resolve)
+            # A recipe's values may depend on other settings.
+            resolve = arguments.resolve or arguments.cfg == "job"
+            hydra.show_cfg(name, overrides, arguments.cfg, arguments.package, resolve)
         else:
             hydra.show_info(arguments.info, name, overrides)
 

@@ -88,19 +88,29 @@ def choose_candidates(
             "The backbone is frozen and its features are computed once, which leaves augmentation out."
         )
 
+    losses = {each.loss.name for each in alone.values()}
+    is_smoothed = any(flatten(asdict(each))[_SMOOTHING] for each in alone.values())
+    if len(losses) > 1 and is_smoothed and _SMOOTHING not in shared:
+        shared |= overrides_of({_SMOOTHING: 0})
+        notes.append("The recipe's label smoothing is left out, since not every model's loss has it.")
+
     # The recipe leaves out the baseline's own settings, which may be the very thing that is compared.
     assert config.baseline
     name = words_of(config.baseline)[0]
-    baseline = alone[name] if name in alone else jobs.configure(shared | _parse(name))
+    source = shared | _parse(name)
+    baseline = alone[name] if name in alone else jobs.configure(source)
     if _is_new_airbench(baseline) and not all(map(_is_new_airbench, alone.values())):
         # What conf/ gives airbench alone could ruin the others, so all take what it gives any other backbone.
-        baseline = jobs.configure(shared | _parse(name) | overrides_of({"backbone": "resnet20"}))
-    recipe = flatten(asdict(baseline))
+        source |= overrides_of({"backbone": "resnet20"})
+        baseline = jobs.configure(source)
     candidates, seen = [], Counter[str]()
     for entry in config.models:
-        settings = flatten(asdict(alone[entry]))
-        imposed = [key for key in RECIPE if key not in own[entry] and settings[key] != recipe[key]]
-        if _SMOOTHING in imposed and settings["loss.name"] != recipe["loss.name"]:
+        trained_alike = baseline
+        if "optimizer" in own[entry]:  # A recipe may have a rate for each optimiser.
+            trained_alike = jobs.configure(source | {"optimizer": own[entry]["optimizer"]})
+        recipe, settings = flatten(asdict(trained_alike)), flatten(asdict(alone[entry]))
+        imposed = [key for key in RECIPE if key not in own[entry] | shared and settings[key] != recipe[key]]
+        if _SMOOTHING in imposed and len(losses) > 1:
             imposed.remove(_SMOOTHING)
         if imposed and not seen[entry]:
             notes.append(
@@ -158,10 +168,14 @@ def _parse(entry: str) -> Overrides:
     return {"model": f"model={name}"} | overrides
 
 
+def lr_range(config: CompareConfig, trained: TrainConfig) -> list[float]:
+    return config.search.lr or [trained.lr / LR_FACTOR, trained.lr * LR_FACTOR]
+
+
 def _ranges(config: CompareConfig, trained: TrainConfig, fixed: set[str]) -> dict[str, list[float]]:
     unused = unused_settings(asdict(trained))
     ranges = asdict(config.search)
-    ranges["lr"] = ranges["lr"] or [trained.lr / LR_FACTOR, trained.lr * LR_FACTOR]
+    ranges["lr"] = lr_range(config, trained)
     return {name: ranges[name] for name, key in SEARCHED.items() if key not in fixed and key not in unused}
 
 

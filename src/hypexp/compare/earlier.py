@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from hypexp.checks import require
 from hypexp.commands.inputs import model_inputs
-from hypexp.compare.candidates import Candidate
+from hypexp.compare.candidates import RECIPE, Candidate, lr_range
 from hypexp.compare.launcher import JobLauncher
 from hypexp.compare.procedure import stem_of
 from hypexp.config import identity
@@ -25,13 +25,20 @@ def as_they_began(
     candidates: Sequence[Candidate], config: CompareConfig, job: Job, jobs: JobLauncher
 ) -> list[Candidate]:
     """Return the candidates with their earlier jobs' settings, or refuse if their inputs or code changed."""
-    kept = []
+    kept: list[Candidate] = []
     for candidate in candidates:
         pattern = f"{stem_of(candidate, candidates)}-trial*"
         folders = [*sorted((job.folder / SEEDS).glob(pattern)), *sorted((job.folder / TRIALS).glob(pattern))]
         runs = [RunFolder(folder) for folder in folders if is_run(folder)]
         runs = [run for run in runs if run.finished or has_progress(run.path)]
-        candidate = _with_settings_of(runs[0], candidate, jobs) if runs else candidate
+        if runs:
+            candidate = _with_settings_of(runs[0], candidate, jobs)
+        elif kept:  # The models are trained in order, so the first has begun if any has.
+            candidate = _with_recipe_of(kept[0], candidates[0], candidate, jobs)
+        if "lr" in candidate.ranges:  # It lies around the recipe's rate, which may have changed with those.
+            candidate = replace(
+                candidate, ranges=candidate.ranges | {"lr": lr_range(config, candidate.config)}
+            )
 
         # The data and the taxonomy are common to all, and are among the comparison's own inputs.
         inputs, changes = model_inputs(
@@ -77,3 +84,16 @@ def _with_settings_of(run: RunFolder, candidate: Candidate, jobs: JobLauncher) -
         f"New jobs would differ from {run.path} in {', '.join(changed(config))}. Start a new comparison.",
     )
     return replace(candidate, overrides=overrides, config=config)
+
+
+def _with_recipe_of(began: Candidate, today: Candidate, candidate: Candidate, jobs: JobLauncher) -> Candidate:
+    """Give a model that has no job yet the backbone and recipe with which another model `began`.
+
+    `today` is that other model under the present defaults. Only what the two share is carried over.
+    """
+    then, now, own = (flatten(asdict(each.config)) for each in (began, today, candidate))
+    earlier = {key: then[key] for key in ("backbone", *RECIPE) if own[key] == now[key] != then[key]}
+    if not earlier:
+        return candidate
+    overrides = candidate.overrides | overrides_of(earlier)
+    return replace(candidate, overrides=overrides, config=jobs.configure(overrides))

@@ -18,7 +18,7 @@ _OF_TRAINING = ("freeze", "norm_penalty", "lr_factor")
 _OF_THE_HEAD = tuple(
     f"model.{key}" for key in ("name", "network", "head", "clip", "riemannian_gradient", "temperature")
 )
-# A data set's recipe is meant for a backbone under a head. Other networks keep the optimiser that they had.
+# A data set's recipe suits airbench, and a backbone under a head. Other networks keep their optimiser.
 _OPTIMIZER = (
     "optimizer", "lr", "momentum", "nesterov", "weight_decay", "refresh_batches", "model.bias_lr_factor",
     "muon_lr_factor",
@@ -39,7 +39,7 @@ def with_settings_of(run: TrainConfig, composed: dict[str, Any], typed: Collecti
     keys |= {"backbone", "c", "r", *(f"dataset.{key}" for key in PREPROCESSING)}
     if "model" in typed:
         keys -= {*_OF_THE_HEAD, *unused_settings(theirs)}
-    elif run.model.network != composed["model"]["network"]:
+    elif run.model.network not in (composed["model"]["network"], "poincare_airbench"):
         keys |= {*_OPTIMIZER}
     if "dataset.channels" in typed:
         for key in ("dataset.mean", "dataset.std"):

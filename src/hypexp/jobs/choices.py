@@ -51,8 +51,7 @@ def _options_from_components(group: str) -> dict[str, tuple[list[str], dict[str,
             _model(component) for kind in ("head", "network") for component in _offered_as_models(kind)
         )
     if group == "dataset":
-        recipes = {name: registry.components(group)[name].traits["recipe"] or {} for name in training_sets()}
-        return {name: (["folder"], {"dataset.name": name, **recipe}) for name, recipe in recipes.items()}
+        return {name: (["folder"], _dataset_settings(name)) for name in training_sets()}
     if group not in ("attack", "adversarial", "loss"):
         return {}
     names = {
@@ -61,6 +60,15 @@ def _options_from_components(group: str) -> dict[str, tuple[list[str], dict[str,
         "loss": list(registry.components("loss")),
     }
     return {name: ([], {f"{group}.name": name}) for name in names[group]}
+
+
+def _dataset_settings(name: str) -> dict[str, Any]:
+    recipe = registry.components("dataset")[name].traits["recipe"] or {}
+    settings = {"dataset.name": name, **recipe}
+    if "optimizer" in recipe or "lr" in recipe:
+        # With airbench, the rest of the fast recipe would come too, and would not suit that rate.
+        settings.setdefault("backbone", "resnet20")
+    return settings
 
 
 def _offered_as_models(kind: str) -> list[registry.Component]:

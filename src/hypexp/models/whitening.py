@@ -1,5 +1,7 @@
 """A frozen first layer that whitens the patches of the training images."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +15,7 @@ EPS = 5e-4
 MOST_DIRECTIONS = 12
 # Images are shrunk to a map with a side below this.
 LARGEST_MAP = 48
-PATCHES_TO_FIT = 1_000_000
+PATCHES_TO_FIT, IMAGES_AT_ONCE = 1_000_000, 32
 
 
 class WhiteningStem(nn.Module):
@@ -37,10 +39,14 @@ class WhiteningStem(nn.Module):
         self.register_buffer("fitted", torch.tensor(False))
         self._whiten(torch.eye(channels * self.patch**2))
 
-    def fit(self, images: Tensor) -> None:
+    def fit(self, batches: Iterable[Tensor]) -> None:
         """Set the filters from some normalised training images."""
-        patches = F.unfold(images.cpu().double(), self.patch, stride=self.stride).mT.flatten(0, 1)
-        self._whiten(patches.T @ patches / len(patches))
+        products, count = [], 0
+        for images in batches:
+            patches = F.unfold(images.cpu().double(), self.patch, stride=self.stride).mT.flatten(0, 1)
+            products.append(patches.T @ patches)
+            count += len(patches)
+        self._whiten(torch.stack(products).sum(0) / count)
         self.fitted.fill_(True)
 
     def _whiten(self, second_moments: Tensor) -> None:
@@ -57,5 +63,5 @@ def fit_stems(model: Classifier, images: Images, seed: int) -> None:
     for stem in model.modules():
         if isinstance(stem, WhiteningStem) and not stem.fitted:
             count = min(len(images), PATCHES_TO_FIT // stem.output_size**2)
-            pixels, _ = next(images.batches(count, shuffled_order(len(images), count, seed)))
-            stem.fit(model.normalise(pixels))
+            batches = images.batches(IMAGES_AT_ONCE, shuffled_order(len(images), count, seed))
+            stem.fit(model.normalise(pixels) for pixels, _ in batches)

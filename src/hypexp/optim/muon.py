@@ -41,7 +41,7 @@ def muon_step(weight: Tensor, velocity: Tensor, rate: Tensor, momentum: float, d
     )  # A weight that starts at 0 must be able to leave it.
     matrix = _as_matrix(weight)
     matrix.addcmul_(direction, -rate * norm / min(matrix.shape) ** 0.5)
-    weight.mul_(norm / weight.norm().clamp_min(tiny))
+    weight.div_(weight.norm().clamp_min(tiny)).mul_(norm)
 
 
 def _as_matrix(weight: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import time
 
 from hypexp.config.train import TrainConfig
 from hypexp.console import log
+from hypexp.training.schedule import SHRUNK_SIDE, image_side
 
 # The first steps compile kernels, and are not timed.
 UNTIMED_STEPS = 2
@@ -12,10 +13,15 @@ HOUR = 3600
 
 
 class Forecast:
-    """Times the first seconds of training. Call `after_step` once for each of the `steps` that are left."""
+    """Times the first seconds of training. Call `after_step` once for each step."""
 
-    def __init__(self, config: TrainConfig, steps: int) -> None:
-        self.config, self.steps = config, steps
+    def __init__(self, config: TrainConfig, epochs_done: int, steps_per_epoch: int) -> None:
+        self.config = config
+        # What is left, counted in steps like the first. Those on full images take longer than shrunken ones.
+        self.steps: float = (config.epochs - epochs_done) * steps_per_epoch
+        if image_side(config, epochs_done * steps_per_epoch, steps_per_epoch) is not None:
+            full_steps = (1 - config.shrink_until) * config.epochs * steps_per_epoch
+            self.steps += full_steps * (SHRUNK_SIDE**-2 - 1)
         self.steps_done, self.started, self.is_made = 0, 0.0, False
 
     def after_step(self) -> None:

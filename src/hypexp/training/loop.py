@@ -80,7 +80,7 @@ class Trainer:
 
     def train(self) -> dict[str, Any]:
         """Run the remaining epochs, and return the kept one's metrics with the time of all."""
-        forecast = Forecast(self.config, (self.config.epochs - self.epoch) * len(self.sizes))
+        forecast = Forecast(self.config, self.epoch, len(self.sizes))
         while not self.finished:
             self.epoch += 1
             # Only here: cuDNN searches anew for every batch size, and attacks keep changing theirs.
