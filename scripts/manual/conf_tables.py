@@ -14,7 +14,8 @@ from scripts.markdown import table
 
 RECIPES = (
     "dataset=digits", "dataset=mnist", "dataset=mnist model=vanilla_hnn", "dataset=cifar10",
-    "dataset=imagenet", "dataset=folder", "dataset=cifar10 model=poincare_resnet",
+    "dataset=imagenet", "dataset=folder", "dataset=folder backbone=resnet20", "dataset=cifar10 recipe=fast",
+    "dataset=cifar10 model=poincare_resnet",
     "model=poincare_resnet recipe=authors", "recipe=frozen",
 )  # fmt: skip
 RECIPE_KEYS = ("backbone", "epochs", "batch_size", "optimizer", "lr", "weight_decay", "schedule")

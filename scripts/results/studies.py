@@ -36,6 +36,13 @@ FGSM = "attack=fgsm attack.worst_case=false"
 BUSEMANN = f"{NO_FACTOR} model.head=busemann model.name=clipped_busemann"
 PENALISED = f"model=vanilla_hnn model.name=penalised_hnn {POINTS}"
 CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.head=linear model.temperature=0.25"
+FAST = f"{CIFAR10} recipe=fast"
+ONE_MINUTE = "'model.widths=[32,64,128]' epochs=3"
+FAST_CHANGES = (
+    "shrink_until=0", "loss.label_smoothing=0", "dataset.alternate_flips=false", "dataset.augment=crop_flip",
+    "optimizer=adamw", "optimizer=sgd", "precision=float32",
+)  # fmt: skip
+NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
 RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
 RECONSTRUCTION = {"embed/map": "mAP", "embed/mean_rank": "Mean rank"}
@@ -75,12 +82,52 @@ STUDIES = {
         ),
         TOP1 | {"attack/robust_top1": "FGSM, 1.6/255"} | PAPERS_OOD | SECONDS,
     ),
-    "half_hour": Study(
+    "fast_recipe": Study(
         (
-            f"hypexp train {CIFAR10} model=poincare_resnet 'model.widths=[16,32,64]' model.depth=14 "
-            "epochs=12 lr=0.0173",
+            f"hypexp train -m {FAST} {ONE_MINUTE} model=clipped_hnn seed=0,1,2",
+            f"hypexp train -m {FAST} {ONE_MINUTE} model=euclidean,poincare_airbench seed=0,1",
+            f"hypexp train {FAST} model=clipped_hnn r=1.0 epochs=6 shrink_until=0.6",
+            f"hypexp train -m {FAST} model=clipped_hnn,poincare_airbench",
+            f"hypexp train {FAST} model=clipped_hnn r=1.0 'model.widths=[64,256,256]' epochs=12",
         ),
         TOP1 | SECONDS,
+        by={"model.widths": (64, 128, 256), "epochs": 7, "shrink_until": 0.5},
+    ),
+    "fast_ablation": Study(
+        tuple(
+            f"hypexp train {FAST} {ONE_MINUTE} dataset.val_fraction=0.2 test=false {change}".strip()
+            for change in ("", *FAST_CHANGES)
+        ),
+        VALIDATION | SECONDS,
+        by={
+            "shrink_until": 0.5,
+            "loss.label_smoothing": 0.2,
+            "dataset.alternate_flips": True,
+            "dataset.augment": "shift_flip",
+            "optimizer": "muon",
+            "precision": "auto",
+        },
+    ),
+    "fast_own_images": Study(
+        (
+            "hypexp train -m dataset=table dataset.path=data/grocery dataset.limit=1000 "
+            "backbone=resnet20,airbench",
+            "hypexp train -m dataset=folder dataset.path=data/imagenette backbone=resnet20,airbench seed=0,1",
+        ),
+        TOP1 | {"test/ece": "ECE %"} | SECONDS,
+        by={"dataset.name": None, "backbone": None},
+    ),
+    "noise": Study(
+        (
+            f"hypexp train -m {FAST} {ONE_MINUTE} model=clipped_hnn,euclidean,poincare_airbench {NOISE}",
+            f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} "
+            "model=vanilla_hnn,clipped_euclidean,ideal_prototypes",
+            f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} taxonomy=file "
+            "taxonomy.path=TREE model=prototype_hnn,prototype_euclidean,prototype_spherical,prototype_shuffled",
+            f"hypexp train -m {FAST} model.depth=8 'model.widths=[8,16,32]' epochs=2 {NOISE} "
+            "model=poincare_resnet,lorentz_resnet,euclidean_twin,hyperbolic_head_twin,lorentz_twin",
+        ),
+        {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES if score != "origin"},
     ),
     "diagnosis": Study(
         (
@@ -191,7 +238,7 @@ STUDIES = {
         (
             f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.limit=10000 dataset.size=96 "
             "dataset.crop_fraction=1 dataset.interpolation=bilinear "
-            "backbone=timm/resnet18.a1_in1k recipe=frozen",
+            "backbone=timm/resnet18.a1_in1k recipe=frozen precision=float32",
         ),
         TOP1 | SEVERITY,
         across="model.embedding_dim",
