@@ -123,7 +123,8 @@ STUDIES = {
             f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} "
             "model=vanilla_hnn,clipped_euclidean,ideal_prototypes",
             f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} taxonomy=file "
-            "taxonomy.path=TREE model=prototype_hnn,prototype_euclidean,prototype_spherical,prototype_shuffled",
+            "taxonomy.path=data/cifar10_tree.csv "
+            "model=prototype_hnn,prototype_euclidean,prototype_spherical,prototype_shuffled",
             f"hypexp train -m {FAST} model.depth=8 'model.widths=[8,16,32]' epochs=2 {NOISE} "
             "model=poincare_resnet,lorentz_resnet,euclidean_twin,hyperbolic_head_twin,lorentz_twin",
         ),

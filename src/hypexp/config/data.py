@@ -117,8 +117,8 @@ class DatasetSettings(ComponentSettings):
     augment: Any = setting(
         None,
         "How training images are varied: none, one augmentation, or a list such as [crop_flip,mixup], "
-"applied in turn. null means the data set's own: crop_flip for your files, shift for arrays. The "
-"fast recipe has shift_flip in place of crop_flip.",
+        "applied in turn. null means the data set's own: crop_flip for your files, shift for arrays. The "
+        "fast recipe has shift_flip in place of crop_flip.",
     )
     alternate_flips: bool = setting(
         False,

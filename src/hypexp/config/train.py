@@ -141,7 +141,7 @@ class TrainConfig(ClassifierConfig):
     shrink_until: float = setting(
         0.0,
         "The share of the training, at its start, in which images are shrunk to three quarters of their "
-        "side. Such a step takes about half the time. Images below 24 pixels are never shrunk.",
+        "side. Such a step has about half the arithmetic. Images below 24 pixels are never shrunk.",
     )
     max_grad_norm: float | None = setting(
         None, "Clip the gradient of all the parameters together to this norm. null means no clipping."
