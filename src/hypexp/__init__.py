@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hypexp.errors import UserError
@@ -35,6 +34,7 @@ def load(
 ) -> Classifier:
     """Open a saved run as a module in eval mode on the CPU: pixels in [0, 1] → logits.
 
+    A comparison's folder gives the model that it recommends.
     Its `classes` name the logits, and its `preprocess` turns a PIL image into those pixels.
     `plugins` names the modules, if any, that register its backbone, head or network. The run imports none.
     A model that computes something else than when it was saved is refused, unless `allow_changed_code`.
@@ -42,10 +42,11 @@ def load(
     from hypexp.models.changes import changes_to_model, require_same_code
     from hypexp.models.trained import open_trained_run
     from hypexp.registry import load_plugins
+    from hypexp.runs.folder import model_folder
 
     load_plugins(plugins.split(",") if isinstance(plugins, str) else plugins)
     trained = open_trained_run(run)
-    changes = changes_to_model(trained, Path(run).expanduser())
+    changes = changes_to_model(trained, model_folder(run))
     require_same_code(changes, allow_changed_code, "allow_changed_code=True")
     return trained.model
 

@@ -2,6 +2,7 @@
 
 A parameter named after one of its kind's inputs gets that input. Any other is a setting: its annotation is
 checked and its default is the setting's. With `Annotated[int, "text"]`, `--help-all` shows that text.
+With `Annotated[float, Tuned(0.1, 1)]`, `hypexp compare` searches that range.
 `title` is the component's name in tables and figures.
 """
 
@@ -12,10 +13,21 @@ from typing import Any, Protocol, TypeVar
 
 from hypexp.checks import positive, require
 from hypexp.errors import UserError
-from hypexp.registry.component import KINDS, Component
+from hypexp.registry.component import KINDS, Component, Tuned
 from hypexp.registry.table import add
 
-__all__ = ["attack", "augmentation", "backbone", "dataset", "head", "loss", "metric", "network", "score"]
+__all__ = [
+    "Tuned",
+    "attack",
+    "augmentation",
+    "backbone",
+    "dataset",
+    "head",
+    "loss",
+    "metric",
+    "network",
+    "score",
+]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -80,12 +92,14 @@ def dataset(
     streamed: bool = False,
     ood_only: bool = False,
     files: Sequence[str] = (),
+    undivided: bool = False,
 ) -> _Decorator:
     """Register a function (split) → a `Dataset` of (PIL image or tensor, label), for "train" and "test".
 
     The arguments are its defaults. Without `size` and `channels`, the first image decides. `eps` is by norm.
     A `streamed` set is never held on the device. An `ood_only` set is asked for "test" alone.
     `files` is for built-in sets that lie in one file: the suffixes by which `ood.path` knows them.
+    An `undivided` set was published without a test split, so it is asked for "all" to be cut into folds.
     """
     return _decorator("dataset", **locals())
 

@@ -58,6 +58,10 @@ def run_command(command: str, words: Sequence[str]) -> Result:
             not (arguments.help or arguments.hydra_help or arguments.cfg or arguments.info),
             f"Help and configs are shown by the command line. Try: hypexp {command} --help",
         )
+        if command == "compare":
+            from hypexp.compare.defaults import default_overrides
+
+            arguments.overrides += default_overrides(hydra, arguments.overrides)
         if arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides:
             return _run_sweep(hydra, launch, arguments)
         return _run_once(hydra, launch, arguments)
@@ -112,6 +116,10 @@ def _run_sweep(hydra: Hydra, launch: Launch, arguments: Namespace) -> Result:
     assert folder is not None
     if unfinished:
         raise UnfinishedSweepError(f"{unfinished} of the jobs in {folder} did not finish.")
+    if launch.command == "compare":
+        from hypexp.compare.driver import report_on_sweep
+
+        report_on_sweep(folder)
     jobs = [Result(run.path, run.results) for run in readable_runs(folder) if run.path.parent == folder]
     return Result(folder, {}, jobs)
 

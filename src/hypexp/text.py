@@ -13,6 +13,10 @@ MISSING = "–"
 MODEL_KEYS = ("model.name", "geometry")
 # Those that name the OOD sets, which a report knows by their content.
 OOD_SETS = ("ood.sets", "ood.path")
+# Files and folders of these names lie inside the folder that is named after the data set.
+_UNINFORMATIVE = (
+    "data", "dataset", "images", "labels", "metadata", "train", "val", "test", "index", "annotations",
+)  # fmt: skip
 
 
 def slug(text: str) -> str:
@@ -66,12 +70,15 @@ def listed(items: Iterable[str]) -> str:
 
 
 def without_folders(source: str) -> str:
-    """Return a data source as a paper can print it: "folder at /home/me/pets" becomes "folder pets"."""
+    """Return a data source as a paper can print it: "folder at /home/me/pets" becomes "pets"."""
     kind, at, path = source.partition(" at ")
     if not at:
         return source
-    name = PurePath(path).name
-    return f"{kind} in {name}" if "copy of" in kind else f"{kind} {name}"
+    place = PurePath(path)
+    if "copy of" in kind:
+        return f"{kind} in {place.name}"
+    names = [place.name if kind == "folder" else place.stem, *(parent.name for parent in place.parents)]
+    return next((name for name in names if name and name.lower() not in _UNINFORMATIVE), place.name)
 
 
 def shortened(names: Iterable[str], letters: int) -> list[str]:
@@ -87,3 +94,17 @@ def shortened(names: Iterable[str], letters: int) -> list[str]:
         alike = Counter(cut.values())
         short |= {name: text for name, text in cut.items() if alike[text] == 1}
     return [short.get(name, name) for name in names]
+
+
+def class_names(names: Iterable[str], letters: int) -> list[str]:
+    """Shorten classes' names. One that is a path, or that starts as others do, keeps its end."""
+    names = [printable(name) for name in names]
+    starts = Counter(name[: letters // 2] for name in set(names))
+    ends = {name: f"…{name[1 - letters :]}" for name in names if len(name) > letters}
+    alike = Counter(ends.values())
+    kept = {
+        name: end
+        for name, end in ends.items()
+        if alike[end] == 1 and ("/" in name or starts[name[: letters // 2]] > 1)
+    }
+    return [kept.get(name, short) for name, short in zip(names, shortened(names, letters), strict=True)]

@@ -69,13 +69,6 @@ def test_a_plugin_that_cannot_be_exported_leaves_no_file(output, phrase, plugin,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_missing_extra_is_named(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
-    run_cli("export", f"run={RELEASED}", folder=tmp_path).assert_refused(
-        "pip install onnx onnxruntime onnxscript"
-    )
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("format", ["pt2", "onnx"])
 def test_tf32_does_not_stand_in_the_way(format, euclidean_run, tmp_path):

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from hypexp.compare.sampling import logit_gain, sample_trials
 
 from hypexp.analysis.search import Search
 from hypexp.analysis.selection import Trial
-from hypexp.compare.sampling import logit_gain, sample_trials
 from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.nn.curvature import Curvature

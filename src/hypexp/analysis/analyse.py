@@ -12,6 +12,7 @@ from hypexp.analysis.search import Tuning, find_tunings
 from hypexp.analysis.sections import Section, make_sections, swept_numbers
 from hypexp.analysis.selection import SettingSelection, select
 from hypexp.analysis.usual import compared_metrics
+from hypexp.checks import require
 from hypexp.config.compare import MARGIN
 from hypexp.config.report import ReportConfig
 from hypexp.errors import UserError
@@ -43,6 +44,22 @@ class Analysis:
     runs: list[Run]  # all that count, whether or not they were chosen
     left_out: list[LeftOut]
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """The user's own names for the compared models: those given to the report, or else to `compare`."""
+        tunings = [each.tuning for each in self.sections if each.tuning]
+        models = list(dict.fromkeys(model for tuning in tunings for model in tuning.runs))
+        if not self.config.labels:
+            return {model: label for tuning in tunings for model, label in tuning.labels.items()}
+        require(
+            len(self.config.labels) == len(models),
+            printable(
+                "labels needs one name for each model of a comparison: "
+                f"{', '.join(models) or 'there is none'}."
+            ),
+        )
+        return dict(zip(models, self.config.labels, strict=True))
+
 
 def analyse(config: ReportConfig) -> Analysis:
     paths = [Path(folder) for folder in config.runs]
@@ -51,7 +68,7 @@ def analyse(config: ReportConfig) -> Analysis:
     untuned = make_sections(runs, left_out)
     tuned = {}
     for folder, tuning in tunings.items():
-        winners, lost = read_runs([folder / run for search in tuning.searches for run in search.runs])
+        winners, lost = read_runs([folder / run for own in tuning.runs.values() for run in own])
         tuned[folder] = tuning.section(winners, lost)
         runs += winners
         left_out += lost
@@ -70,7 +87,7 @@ def _analyse_tuned(
 ) -> SectionAnalysis:
     asked = config.metrics or tuning.metrics
     baseline = config.baseline if config.baseline in by_model(section) else printable(tuning.baseline)
-    comparison = _compare(section, asked, baseline, config.margin or tuning.margin, runs)
+    comparison = _compare(section, asked, baseline, config.margin or tuning.margin, runs, tuning)
     return SectionAnalysis(comparison, asked, tuning=tuning, folder=folder)
 
 
@@ -88,10 +105,15 @@ def _analyse_untuned(section: Section, config: ReportConfig, runs: Sequence[Run]
 
 
 def _compare(
-    section: Section, asked: Sequence[str], baseline: str | None, margin: float, runs: Sequence[Run]
+    section: Section,
+    asked: Sequence[str],
+    baseline: str | None,
+    margin: float,
+    runs: Sequence[Run],
+    tuning: Tuning | None = None,
 ) -> Comparison:
     metrics = section.present(asked) if asked else compared_metrics(section)
-    return compare_models(section, metrics, baseline, margin, runs)
+    return compare_models(section, metrics, baseline, margin, runs, tuning)
 
 
 def _check_names(config: ReportConfig, sections: Sequence[Section]) -> None:

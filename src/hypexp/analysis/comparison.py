@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
+from statistics import fmean
 from typing import Literal
 
 from hypexp.analysis.influence import Influences, saved_groups
 from hypexp.analysis.metrics import Metric, get_metric
 from hypexp.analysis.records import Run, group_by
+from hypexp.analysis.search import Tuning
 from hypexp.analysis.sections import Group, Section, distinct, varying
 from hypexp.analysis.statistics import (
+    CONFIDENCE,
     Contrast,
     Difference,
     Verdict,
@@ -40,6 +43,7 @@ Withheld = Literal[
     "scale with more seeds",
     "unknown groups",
     "one group",
+    "edge",
 ]
 
 
@@ -54,10 +58,19 @@ class Finding:
     difference: Difference
     definition: Metric
     margin: float
+    confidence: float  # of its interval
+    is_primary: bool = False
     verdict: Verdict | None = None  # None for a metric of which neither more nor less is better
     more_seeds: int | None = None  # that would decide it
+    more_images: int | None = None  # that would decide it; groups, if the images have any
     withheld: Withheld | None = None
-    masking: Group | None = None  # the model whose masked gradients are why it is withheld
+    blamed: Group | None = None  # the model because of which it is withheld
+
+    @property
+    def is_withheld_win(self) -> bool:
+        """Whether its interval excludes zero, and yet it is no win or loss."""
+        low, high = self.difference.interval or (0, 0)
+        return self.verdict == "undecided" and (low > 0 or high < 0)
 
 
 @dataclass
@@ -65,9 +78,15 @@ class Comparison:
     section: Section
     findings: list[Finding]
     baseline: str | None
-    confidence: float  # of each interval
+    confidence: float  # of each interval but the primary one
     margin: float  # for results in percent
     compared: Sequence[str]  # the metrics, even if there are no two models to compare in them
+    influences: Influences
+
+    @property
+    def primary(self) -> Finding | None:
+        """The finding that was declared beforehand, and has an interval of its own."""
+        return next((each for each in self.findings if each.is_primary), None)
 
     @property
     def pairs(self) -> list[Pair]:
@@ -94,43 +113,68 @@ class Comparison:
         return None
 
     def is_step(self, finding: Finding) -> bool:
-        """Tell whether a finding is there only to show the share of curvature in another."""
-        return self.baseline is not None and finding.base not in by_model(self.section)[self.baseline]
+        """Tell whether a finding sets a model against its control, which is not the baseline."""
+        is_apart = self.baseline is not None and finding.base not in by_model(self.section)[self.baseline]
+        return is_apart and self.isolates_curvature(finding)
+
+    def isolates_curvature(self, finding: Finding) -> bool:
+        model, base = finding.model, finding.base
+        has_geometries = (model.geometry, base.geometry) == (CURVED, CLIPPED)
+        return has_geometries and not other_changes(self.section, model, base)
 
 
 def compare_models(
-    section: Section, metrics: Sequence[str], baseline: str | None, margin: float, others: Sequence[Run] = ()
+    section: Section,
+    metrics: Sequence[str],
+    baseline: str | None,
+    margin: float,
+    others: Sequence[Run] = (),
+    tuning: Tuning | None = None,
 ) -> Comparison:
     """Compare the section's models. `others` are runs that may know the groups of its test images."""
     pairs = _with_steps(section, list(_pairs(section, baseline)))
-    test_groups = None
-    no_interval: Withheld | None = None
-    if pairs and section.has_test_groups:
-        test_groups = saved_groups(section.runs, others)
-        if test_groups is None:
-            no_interval = "unknown groups"
-        elif test_groups.max() == 0:
-            no_interval = "one group"
-    influences = Influences(test_groups)
-    contrasts = {}
-    for metric, (model, base) in product(metrics, pairs):
-        if model.values(metric) and base.values(metric) and _task(model, metric) == _task(base, metric):
-            contrasts[metric, model, base] = _contrast(model, base, metric, influences)
+    questions = [(metric, *pair) for metric, pair in product(metrics, pairs)]
+    primary = None
+    if tuning and tuning.primary:
+        named = {group.model: group for group in section.groups}
+        metric, model_name, base_name = tuning.primary
+        primary = (metric, named[model_name], named[base_name])
+        questions = list(dict.fromkeys([primary, *questions]))
+    influences, no_interval = _influences(section, others) if pairs else (Influences(), None)
+    contrasts = {
+        (metric, model, base): contrast_of(model, base, metric, influences)
+        for metric, model, base in questions
+        if model.values(metric) and base.values(metric) and _task(model, metric) == _task(base, metric)
+    }
 
-    confidence = simultaneous_confidence(len(contrasts))
-    definitions = {metric: section.metric(metric) for metric in metrics}
+    whole = tuning.design.confidence if tuning else CONFIDENCE
+    family = simultaneous_confidence(len(contrasts.keys() - {primary}), whole)
     findings = []
-    for (metric, model, base), found in contrasts.items():
-        definition = definitions[metric]
+    for question, found in contrasts.items():
+        metric, definition = question[0], section.metric(question[0])
         withheld = no_interval if metric.startswith(TESTED) else None
         if withheld:
             found = Contrast(found.value, ())
+        confidence = whole if question == primary else family
         difference = within_reach(found.difference(confidence), metric)
         own_margin = margin if definition.margin is None else definition.margin
-        finding = Finding(metric, model, base, found, difference, definition, own_margin, withheld=withheld)
-        findings.append(_judged(finding, confidence) if definition.direction else finding)
-    comparison = Comparison(section, findings, baseline, confidence, margin, metrics)
+        finding = Finding(
+            *question, found, difference, definition, own_margin, confidence, question == primary
+        )
+        finding = replace(finding, withheld=withheld)
+        findings.append(_judged(finding, tuning) if definition.direction else finding)
+    comparison = Comparison(section, findings, baseline, family, margin, metrics, influences)
     return replace(comparison, findings=[_controlled(finding, comparison) for finding in findings])
+
+
+def _influences(section: Section, others: Sequence[Run]) -> tuple[Influences, Withheld | None]:
+    """Return the influences of the test images or their groups, and any reason for giving no interval."""
+    if not section.has_test_groups:
+        return Influences(), None
+    groups = saved_groups(section.runs, others)
+    if groups is None:
+        return Influences(), "unknown groups"
+    return Influences(groups), "one group" if groups.max() == 0 else None
 
 
 def other_changes(section: Section, model: Group, base: Group) -> list[str]:
@@ -166,7 +210,7 @@ def within_reach(difference: Difference, metric: str) -> Difference:
     if not (difference.interval and get_metric(metric).percent):
         return difference
     low, high = difference.interval
-    return Difference(difference.value, (max(low, -100.0), min(high, 100.0)))
+    return replace(difference, interval=(max(low, -100.0), min(high, 100.0)))
 
 
 def _pairs(section: Section, baseline: str | None) -> Iterator[Pair]:
@@ -209,13 +253,20 @@ def _controls(section: Section, model: Group, base: Group) -> list[Group]:
     ]
 
 
-def _contrast(model: Group, base: Group, metric: str, influences: Influences) -> Contrast:
+def contrast_of(model: Group, base: Group, metric: str, influences: Influences) -> Contrast:
+    sides = [model.runs, base.runs]
+    if model.runs[0].pooling:  # Folds are paired, so a repeat that failed for one model counts for neither.
+        shared = set.intersection(*({run.pooling["repeat"] for run in runs} for runs in sides))
+        if not shared:
+            return Contrast(fmean(model.values(metric)) - fmean(base.values(metric)), ())
+        sides = [[run for run in runs if run.pooling["repeat"] in shared] for runs in sides]
+    ours, theirs = sides
     # One seed gives two models the same starting backbone and the same batches, so it pairs them.
-    paired = [run.seed for run in model.runs] == [run.seed for run in base.runs]
-    return contrast(influences.sample(model.runs, metric), influences.sample(base.runs, metric), paired)
+    paired = [run.seed for run in ours] == [run.seed for run in theirs]
+    return contrast(influences.sample(ours, metric), influences.sample(theirs, metric), paired)
 
 
-def _judged(finding: Finding, confidence: float) -> Finding:
+def _judged(finding: Finding, tuning: Tuning | None) -> Finding:
     """Give a finding its verdict, unless something other than the models may have caused the difference."""
     outcome = verdict(finding.difference, finding.definition.direction, finding.margin)
     pair = (finding.model, finding.base)
@@ -230,11 +281,15 @@ def _judged(finding: Finding, confidence: float) -> Finding:
     if finding.metric.endswith("/robust_top1"):
         for winner, loser in favoured:
             if winner.masked:
-                return replace(undecided, withheld="masked gradients", masking=winner)
+                return replace(undecided, withheld="masked gradients", blamed=winner)
             if loser.worst_cases and winner.worst_cases < len(winner.runs):
-                return replace(undecided, withheld="stronger attacks", masking=loser)
+                return replace(undecided, withheld="stronger attacks", blamed=loser)
+    if outcome in ("better", "worse") and tuning and tuning.edges_of((loser := favoured[0][1]).model):
+        return replace(undecided, withheld="edge", blamed=loser)
     if outcome == "undecided" and finding.difference.interval:
-        return replace(undecided, more_seeds=finding.contrast.more_seeds(confidence, finding.margin))
+        goal = (finding.confidence, finding.margin)
+        found = finding.contrast
+        return replace(undecided, more_seeds=found.more_seeds(*goal), more_images=found.more_images(*goal))
     return replace(finding, verdict=outcome)
 
 
@@ -247,11 +302,11 @@ def _controlled(finding: Finding, comparison: Comparison) -> Finding:
     reason: Withheld = "scale"
     if finding.more_seeds:  # They must not be promised a verdict that would then be withheld.
         seeds = finding.contrast.seeds + finding.more_seeds
-        forecast = finding.contrast.difference(comparison.confidence, seeds)
+        forecast = finding.contrast.difference(finding.confidence, seeds)
         outcome = verdict(forecast, finding.definition.direction, finding.margin)
         reason = "scale with more seeds"
     if outcome in ("better", "worse") and control.verdict != outcome:
-        return replace(finding, verdict="undecided", more_seeds=None, withheld=reason)
+        return replace(finding, verdict="undecided", more_seeds=None, more_images=None, withheld=reason)
     return finding
 
 

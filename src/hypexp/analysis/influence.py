@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 from zipfile import is_zipfile
 
@@ -17,11 +18,13 @@ from hypexp.config.identity import same_content
 from hypexp.config.ood import MEAN, SCORES_FILE
 from hypexp.evaluation.calibration import BINS
 from hypexp.evaluation.groups import effective_count, group_influence, group_numbers
+from hypexp.runs.folder import RunFolder
 from hypexp.runs.image_table import IMAGE_TABLE, read_image_table
 
 # Results that are the mean of a column over its filled cells. A column named as a result needs no entry.
 MEANS = {"test/top1": "correct", "test/loss": "loss", "test/calibrated/loss": "calibrated_loss"}
 CONFIDENCES = {"test/ece": "confidence", "test/calibrated/ece": "calibrated_confidence"}
+FOLD = "fold"  # the column that says which fold tested an image, in a run that pools several
 
 
 class Found(NamedTuple):
@@ -42,8 +45,18 @@ class Influences:
         self._groups = groups
         self._table = cache(_read_table)
         self._found = cache(self._find)
+        self._folds = cache(_read_folds)
 
     def sample(self, runs: Sequence[Run], metric: str) -> Sample:
+        sample = self._by_image(runs, metric)
+        if not runs[0].pooling:
+            return sample
+        by_fold = np.array([[fold.results.get(metric) for fold in self._folds(run)] for run in runs], float)
+        # A fold has no severity if it has no mistake, and then says nothing of the spread.
+        by_fold = np.where(np.isnan(by_fold), sample.values[:, None], by_fold)
+        return sample._replace(folds=by_fold, redrawn=runs[0].pooling["redrawn"])
+
+    def _by_image(self, runs: Sequence[Run], metric: str) -> Sample:
         values = np.array([run.number(metric) for run in runs], dtype=float)
         found = [each for run in runs if (each := self._found(run, metric))]
         if len(found) < len(runs) or len({len(each.influence) for each in found}) > 1:
@@ -58,7 +71,14 @@ class Influences:
 
     def _find(self, run: Run, metric: str) -> Found | None:
         if ood := re.fullmatch(r"ood/([^/]+)/([^/]+)/auroc", metric):
-            return _of_ood(run, *ood.groups())
+            if not run.pooling:
+                return _of_ood(run.path, *ood.groups())
+            found = [_of_ood(fold.path, *ood.groups()) for fold in self._folds(run)]
+            return (
+                _over_folds(list(filter(None, found)), self._table(run)[FOLD].to_numpy())
+                if all(found)
+                else None
+            )
         table = self._table(run)
         confidence = CONFIDENCES.get(metric)
         if confidence in table:
@@ -135,17 +155,35 @@ def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))
 
 
-def _of_ood(run: Run, name: str, score: str) -> Found | None:
+def _of_ood(folder: Path, name: str, score: str) -> Found | None:
     """Return the influences of the test images, which all sets share, and then of each set's images."""
-    if not is_zipfile(run.path / SCORES_FILE):
+    if not is_zipfile(folder / SCORES_FILE):
         return None
-    pairs = read_score_pairs(run.path / SCORES_FILE).get(score, {})
+    pairs = read_score_pairs(folder / SCORES_FILE).get(score, {})
     chosen = [pairs[each] for each in sorted(pairs) if name in (MEAN, each)]
     if not chosen:
         return None
     tests, sets = zip(*(of_auroc(*pair) for pair in chosen), strict=True)
     influence = np.concatenate([np.sum(tests, axis=0), *sets]) / len(chosen)
     return Found(influence, len(tests[0]), np.zeros(len(tests[0]), int))
+
+
+def _over_folds(found: Sequence[Found], folds: np.ndarray) -> Found | None:
+    """Return the influences on the mean of the folds' AUROCs. The folds share the OOD images."""
+    sizes = np.bincount(folds)
+    tests = np.zeros(len(folds))
+    sets = []
+    for fold, (each, size) in enumerate(zip(found, sizes, strict=True)):
+        weighted = each.influence * size / len(folds)
+        tests[folds == fold] = weighted[:size]
+        sets.append(weighted[size:])
+    if len(set(map(len, sets))) > 1:
+        return None
+    return Found(np.concatenate([tests, np.sum(sets, axis=0)]), len(folds), np.zeros(len(folds), int))
+
+
+def _read_folds(run: Run) -> list[RunFolder]:
+    return [RunFolder(run.path / path) for path in run.pooling["folds"]]
 
 
 def _read_table(run: Run) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from hypexp.config import identity
 from hypexp.config.identity import MODEL_INPUTS, OOD, Inputs, Settings, under
 from hypexp.errors import UserError
 from hypexp.registry import KINDS
-from hypexp.runs.folder import CONFIG, SEEDS, RunFolder, find_runs, is_run
+from hypexp.runs.folder import CONFIG, POOLED, SEEDS, RunFolder, find_runs, is_run
 from hypexp.runs.migrate import has_uncounted_groups, migrate_together
 from hypexp.text import is_number
 
@@ -48,6 +48,11 @@ class Run:
     @property
     def inputs(self) -> Inputs:
         return self.record.get("inputs", {})
+
+    @property
+    def pooling(self) -> Mapping[str, Any]:
+        """Where its folds are and which repeat they form, if it stands for several. Otherwise it is empty."""
+        return self.record.get("pooling", {})
 
     @property
     def overrides(self) -> list[str]:
@@ -111,9 +116,10 @@ def ood_sets(results: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_runs(paths: Sequence[Path], outside: Collection[Path] = ()) -> tuple[list[Run], list[LeftOut]]:
-    """Return the runs to average, and the others with their reasons. Skip those under `outside`."""
+    """Return the runs to average, and the others with their reasons. Skip those in `outside`."""
     skipped = {folder.resolve() for folder in outside}
-    found = (_read(run) for run in find_runs(paths) if skipped.isdisjoint(run.path.resolve().parents))
+    places = {run: run.path.resolve() for run in find_runs(paths)}
+    found = (_read(run) for run, place in places.items() if skipped.isdisjoint([place, *place.parents]))
     runs = [run for run in found if run.command in COMMANDS or run.status == "unreadable"]
     records = migrate_together([run.record for run in runs])
     runs = [replace(run, record=record) for run, record in zip(runs, records, strict=True)]
@@ -150,7 +156,7 @@ def _with_experiments(runs: Sequence[Run]) -> list[Run]:
 
 def _with_versions(runs: Sequence[Run]) -> list[Run]:
     """Give the runs a setting for each plugin's code, and each folder of weights, that differs among them."""
-    versions = {run: _versions(run) for run in runs if run.status == "finished" and not _is_pooled(run)}
+    versions = {run: _versions(run) for run in runs if run.status == "finished" and not _may_mix_code(run)}
     different = {version for own in versions.values() for version in own.items()}
     counts = Counter(key for key, _ in different)
 
@@ -184,11 +190,11 @@ def _versions(run: Run) -> dict[tuple[str, str], str]:
     return versions
 
 
-def _is_pooled(run: Run) -> bool:
+def _may_mix_code(run: Run) -> bool:
     """Tell whether it is a job of a comparison that the user has told to go on with changed code."""
     comparison = run.path.parent.parent
     return (
-        run.path.parent.name == SEEDS
+        run.path.parent.name in (SEEDS, POOLED)
         and is_run(comparison)
         and "changed_code" in RunFolder(comparison).record
     )

@@ -1,53 +1,163 @@
-"""What a `hypexp compare` folder records: each model's trials, and the runs of its winner."""
+"""What a `hypexp compare` folder records: its design, each model's searches, and the runs that it tested."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hypexp.analysis.records import SOURCES, LeftOut, Run, group_by
 from hypexp.analysis.sections import Section, make_sections, varying
-from hypexp.analysis.selection import Trial, best_trial
-from hypexp.config.compare import SEARCHED
-from hypexp.config.train import OBJECTIVES
+from hypexp.analysis.selection import Trial
+from hypexp.analysis.statistics import confidence_of_looks
+from hypexp.config.compare import EACH_FOLD, EACH_RUN, setting_of
 from hypexp.errors import UserError
 from hypexp.runs.folder import find_runs
+
+# The criterion of a search, unless the user names an objective. It ignores the size of the logits, and is
+# steadier than accuracy because every image moves it.
+CALIBRATED_LOSS = "val/calibrated/loss"
+# The settings that a comparison gives each job beside the searched ones.
+SPLIT_KEYS = (
+    *(f"dataset.{key}" for key in ("folds", "fold", "fold_seed", "val_seed", "val_first", "train_on_val")),
+    "calibration_temperature",
+)
+# A range that is too narrow shows in most of a model's searches, and chance shows in a few.
+TOLERATED_EDGES = 0.25
+TRIALS_PER_FINALIST, MOST_FINALISTS = 4, 3
+
+
+class Split(NamedTuple):
+    """One fold under one of the comparison's seeds. Both count from 0."""
+
+    repeat: int
+    fold: int
+
+
+class Budget(NamedTuple):
+    """How a number of trials is spent. The finalists' rechecks try no new settings, and come on top."""
+
+    first_round: int
+    second_round: int
+    steps: int  # past an edge, at most
+    finalists: int
+
+    @classmethod
+    def of(cls, trials: int) -> "Budget":
+        steps = 2 if trials >= 8 else 1 if trials >= 3 else 0
+        second, finalists = (trials - steps) // 2, min(MOST_FINALISTS, trials // TRIALS_PER_FINALIST)
+        return cls(trials - steps - second, second, steps, finalists if finalists > 1 else 0)
+
+
+@dataclass(frozen=True)
+class Design:
+    """How a comparison spends its images and its jobs. It is fixed before any of them runs."""
+
+    folds: int  # 0 for one test split
+    tuning: str
+    trials: int
+    looks: Sequence[int]  # the numbers of seeds after which the results are judged
+    refit: bool = False  # whether the tested runs also train on the validation images
+    criterion: str = CALIBRATED_LOSS
+    together: bool = False  # whether a search's trials are trained at once, and not as jobs
+
+    @property
+    def confidence(self) -> float:
+        return confidence_of_looks(len(self.looks))
+
+    def splits(self, seeds: int) -> list[Split]:
+        return [Split(repeat, fold) for repeat in range(seeds) for fold in range(self.folds or 1)]
+
+    def tuned_on(self, split: Split) -> Split:
+        """Return the split whose search gives this one its settings."""
+        if self.tuning == EACH_RUN:
+            return split
+        return Split(0, split.fold if self.tuning == EACH_FOLD else 0)
 
 
 @dataclass(frozen=True)
 class Search:
-    """One model's trials. Their values are the searched quantities, and the temperature for the scale."""
+    """One model's trials on one split. Their values are the searched quantities and the temperature."""
 
     model: str
     ranges: Mapping[str, Sequence[float]]
     trials: Sequence[Trial]
-    runs: Sequence[str] = ()  # the winner's, one for each seed, relative to the comparison's folder
+    best: int
+    edges: Mapping[str, str]  # "lowest" or "highest", for each quantity in which it still improved
+    split: Split
 
     @property
-    def best(self) -> int | None:
-        return best_trial(self.trials)
+    def winner(self) -> Trial:
+        return self.trials[self.best]
+
+
+class Question(NamedTuple):
+    """Whether one model differs from another in one result."""
+
+    metric: str
+    model: str
+    baseline: str
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """What a finished comparison keeps under "comparison" in its run.json."""
+    """What a comparison keeps under "comparison" in its run.json."""
 
-    searches: Sequence[Search]
+    design: Design
     baseline: str
     margin: float
     metrics: Sequence[str]
     notes: Sequence[str]
-    objective: str = OBJECTIVES[0]  # what the trials' `top1` is
+    objective: str  # what the trials' `top1` is
+    primary: Question | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    searches: Sequence[Search] = ()
+    # Each model's run for each seed, relative to the comparison's folder. It is empty while jobs are missing.
+    runs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    recommended: str | None = None
+
+    @classmethod
+    def from_record(cls, saved: Mapping[str, Any]) -> "Tuning":
+        read = {
+            "design": Design(**saved["design"]),
+            "primary": saved["primary"] and Question(*saved["primary"]),
+            "searches": [_read_search(search) for search in saved["searches"]],
+        }
+        return cls(**{**saved, **read})
+
+    @property
+    def seeds(self) -> int:
+        return len(next(iter(self.runs.values())))
 
     @property
     def ranges(self) -> dict[str, Sequence[float]]:
         """The range of each quantity that was searched for any model."""
         return {name: ends for search in self.searches for name, ends in search.ranges.items()}
 
+    def searches_of(self, model: str) -> list[Search]:
+        return [search for search in self.searches if search.model == model]
+
+    def edges_of(self, model: str) -> dict[str, str]:
+        """Return the quantities whose best value for this model may lie beyond what was tried."""
+        searches = self.searches_of(model)
+        counts = Counter(edge for search in searches for edge in search.edges.items())
+        return dict(edge for edge, count in counts.items() if count > TOLERATED_EDGES * len(searches))
+
     def section(self, runs: Sequence[Run], left_out: Sequence[LeftOut]) -> Section:
-        """Return the winners' runs as one section, with the models in the order in which they were given."""
-        section, *others = make_sections(runs, left_out)
+        """Return the tested runs as one section, with the models in the order in which they were given."""
+        tuned = [setting_of(name) for name in self.ranges]
+        first: dict[str, Run] = {}
+
+        def alike(run: Run) -> Run:
+            """Give a run the searched settings and the draws of its model's first, as they share a row."""
+            like = first.setdefault(run.settings.get("model.name", ""), run).settings
+            settings = run.settings | {key: like.get(key) for key in tuned} | dict.fromkeys(SPLIT_KEYS)
+            inputs = {role: digest for role, digest in run.inputs.items() if role != "validation"}
+            return replace(run, settings=settings, record={**run.record, "inputs": inputs})
+
+        runs = list(map(alike, runs))
+        section, *others = make_sections(runs, [replace(each, run=alike(each.run)) for each in left_out])
         folder = section.first.path.parent
         if others:
             raise UserError(f"The data changed between the runs in {folder}. Start a new comparison.")
@@ -57,9 +167,7 @@ class Tuning:
                 if all(key.endswith("_code") for key in keys):
                     remedy += " To pool the seeds anyway, resume this one with allow_changed_code=true"
                 raise UserError(f"The seeds of {model} in {folder} differ in {', '.join(keys)}.\n{remedy}")
-        order = [search.model for search in self.searches]
-        groups = sorted(section.groups, key=lambda group: order.index(group.model))
-        tuned = [key for name, key in SEARCHED.items() if name in self.ranges]
+        groups = sorted(section.groups, key=lambda group: list(self.runs).index(group.model))
         return replace(section, groups=groups, keys=["model.name"], selected=tuned)
 
 
@@ -68,12 +176,15 @@ def find_tunings(paths: Sequence[Path]) -> dict[Path, Tuning]:
     found = {}
     for run in find_runs(paths):
         with suppress(UserError):  # It is listed with the other runs that cannot be read.
-            if saved := run.record.get("comparison"):
-                searches = [_read_search(search) for search in saved["searches"]]
-                found[run.path] = Tuning(**saved | {"searches": searches})
+            if (saved := run.record.get("comparison")) and saved["runs"]:
+                found[run.path] = Tuning.from_record(saved)
     return found
 
 
-def _read_search(saved: dict[str, Any]) -> Search:
-    trials = [Trial(**trial) for trial in saved["trials"]]
-    return Search(saved["model"], saved["ranges"], trials, saved["runs"])
+def _read_search(saved: Mapping[str, Any]) -> Search:
+    read = {"trials": list(map(_read_trial, saved["trials"])), "split": Split(*saved["split"])}
+    return Search(**{**saved, **read})
+
+
+def _read_trial(saved: Mapping[str, Any]) -> Trial:
+    return Trial(**{**saved, "recheck": saved.get("recheck") and _read_trial(saved["recheck"])})

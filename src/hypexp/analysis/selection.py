@@ -24,20 +24,31 @@ class Trial:
     top1: float | None = None  # the objective; None if the trial failed
     loss: float | None = None
     error: str = ""
+    temperature: float | None = None  # that calibrates it
+    recheck: "Trial | None" = None  # the same settings under another seed
+
+    def with_recheck(self) -> "Trial":
+        """Return the mean of the trial and its recheck, which has failed if either has."""
+        if self.recheck is None:
+            return self
+        pairs = ((self.top1, self.recheck.top1), (self.loss, self.recheck.loss))
+        top1, loss = (None if one is None or other is None else (one + other) / 2 for one, other in pairs)
+        return Trial(self.values, top1, loss)
 
 
-def best_trial(trials: Sequence[Trial]) -> int | None:
-    """Return the index of the trial with the highest objective, or None if every trial failed.
+def ranked_trials(trials: Sequence[Trial], by_loss: bool = False) -> list[int]:
+    """Return the indices of the trials that did not fail, the best first.
 
-    Accuracies often tie on a small validation set. The lower loss then wins, and after that the first trial.
+    The best has the lowest loss, or else the highest objective. Accuracies often tie on a small validation
+    set. The lower loss then wins, and after that the first trial.
     """
     ranks = {}
     for index, trial in enumerate(trials):
         if trial.top1 is not None:
             loss = math.inf if trial.loss is None else trial.loss
             # Two means of the same number of right answers can differ in their last bits.
-            ranks[index] = (round(trial.top1, 9), -loss)
-    return max(ranks, key=ranks.__getitem__, default=None)
+            ranks[index] = (0 if by_loss else -round(trial.top1, 9), loss)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def end_of_range(value: Any, tried: Collection[Any]) -> str | None:
@@ -94,9 +105,7 @@ def select(section: Section, keys: list[str], objective: str | None) -> SettingS
     for fixed, groups in group_by(section.groups, lambda group: group.at(others)).items():
         # A value at which a seed diverged must not win on the seeds that survived.
         eligible = [group for group in groups if not group.failed] or groups
-        index = best_trial([_as_trial(group, objective) for group in eligible])
-        assert index is not None
-        best = eligible[index]
+        best = eligible[ranked_trials([_as_trial(group, objective) for group in eligible])[0]]
 
         runs = [run for run in (*section.runs, *section.failures) if run.at(others) == fixed]
         ends = {}

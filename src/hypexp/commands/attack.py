@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hypexp.commands.eval import save_table
 from hypexp.commands.inputs import open_run
+from hypexp.commands.measure import save_table
 from hypexp.commands.saved import open_saved
 from hypexp.config.attack import EXAMPLES_FILE, NORM_TITLES, AttackConfig, AttackSettings, Eps, default_eps
 from hypexp.console import log, print_table

@@ -32,7 +32,7 @@ from hypexp.models.changes import changes_to_model, require_same_code
 from hypexp.models.trained import TrainedRun, open_trained_run
 from hypexp.models.weights_folder import digest_of_weights, digest_of_weights_folder
 from hypexp.runs.checkpoint import has_checkpoint
-from hypexp.runs.folder import RunFolder, has_progress, is_run
+from hypexp.runs.folder import RunFolder, comparison_of, has_progress, is_run
 from hypexp.training.ancestry import barred_images, worked_out_history
 from hypexp.trees.embedding.saved import read_embed_run
 from hypexp.trees.loading import load_hierarchy, with_taxonomy
@@ -91,11 +91,20 @@ def evaluated_dataset(config: SavedRunConfig, trained: TrainedRun) -> DatasetSet
 
 def evaluated_history(config: SavedRunConfig, trained: TrainedRun) -> History | None:
     """Return the record of the images that the run may not be tested on."""
-    if config.dataset.allow_leaks:
+    # Each of a comparison's models has a history of its own.
+    if config.dataset.allow_leaks or (isinstance(config, EvalConfig) and config.all_models):
         return History(NO_HASHES, NO_HASHES, NO_HASHES)
     if trained.history is None and (config.dataset.path or config.dataset.test_path):
         return worked_out_history(Path(config.run), trained.config.dataset, Path(config.data_dir))
     return trained.history
+
+
+def is_quoted(config: SavedRunConfig, trained: TrainedRun) -> bool:
+    """Tell whether a comparison's model trained on every image, and no others are named to test it."""
+    has_test_images = (
+        config.dataset.path or config.dataset.test_path or trained.info.fingerprint.partition("-")[2]
+    )
+    return isinstance(config, EvalConfig) and not has_test_images and comparison_of(config.run) is not None
 
 
 def seen_by(trained: TrainedRun) -> np.ndarray:
@@ -156,10 +165,10 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
     inputs |= {
         "weights": digest_of_weights(trained.model.state_dict()),
         "train": trained.info.fingerprint.partition("-")[0],
-        "test": partition_of_run(dataset, data_dir, trained.info, evaluated_history(config, trained)).digests[
-            "test"
-        ],
     }
+    if not is_quoted(config, trained):
+        history = evaluated_history(config, trained)
+        inputs["test"] = partition_of_run(dataset, data_dir, trained.info, history).digests["test"]
     if isinstance(config, EvalConfig):
         inputs |= _tree_inputs(config, trained.info)
     if isinstance(config, OodConfig):

@@ -8,8 +8,8 @@ import numpy as np
 
 from hypexp.analysis.metrics import OOD_METRICS
 from hypexp.checks import require
-from hypexp.commands.eval import measure_saved, save_table
 from hypexp.commands.inputs import evaluated_dataset, open_run
+from hypexp.commands.measure import measure_saved, save_table
 from hypexp.commands.saved import open_saved
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, SCORES_FILE, OodConfig
 from hypexp.console import log, print_table

@@ -1,12 +1,13 @@
 """`hypexp train`."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from hypexp import distributed, registry
 from hypexp.checks import require
 from hypexp.commands.backends import note_plain_layers
-from hypexp.commands.eval import measure_test, save_table, show_accuracy
+from hypexp.commands.measure import measure_test, save_table, show_accuracy
 from hypexp.config.identity import require_unedited
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, plugin_components
@@ -15,6 +16,7 @@ from hypexp.data.interface import NO_HASHES, Images, Splits
 from hypexp.data.readers.folders import require_folder
 from hypexp.data.splits import load_splits
 from hypexp.evaluation.ood.sets import OodSets
+from hypexp.evaluation.predictions import TEMPERATURE
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
@@ -96,13 +98,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     note_plain_layers(model, job)
     if frozen := frozen_backbone(model, config, splits):
         job.describe(feature_precision=frozen.precision)
-        trainer = Trainer(
-            frozen.head,
-            frozen.splits(splits, distributed.broadcast(job.record.get("inputs", {}))),
-            config,
-            job,
-            whole=model,
-        )
+        trainer = Trainer(frozen.head, frozen.splits(splits), config, job, whole=model)
     else:
         trainer = Trainer(model, splits, config, job)
     if saved:
@@ -113,7 +109,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
     if splits.test is None:
         show_accuracy(job.results)
     elif distributed.is_main():
-        _evaluate(_tested(model, splits, config), trainer, frozen, job)
+        _evaluate(model, splits, trainer, frozen, job)
     return job.results.get(config.objective)
 
 
@@ -141,15 +137,17 @@ def _tested(model: Classifier, splits: Splits, config: TrainConfig) -> ModelUnde
     )
 
 
-def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | None, job: Job) -> None:
-    """Test, attack and score the model. Only attacks need the `whole` network of a frozen backbone.
+def _evaluate(
+    model: Classifier, splits: Splits, trainer: Trainer, frozen: FrozenBackbone | None, job: Job
+) -> None:
+    """Test, attack and score the model. Only attacks need the whole network of a frozen backbone.
 
     Each evaluation is imported only if it runs: matplotlib and torchattacks take seconds.
     """
     config, info = trainer.config, trainer.splits.info
-    tested = _tested(trainer.model, trainer.splits, config)
+    whole, tested = _tested(model, splits, config), _tested(trainer.model, trainer.splits, config)
     columns = measure_test(tested, info, job)
-    if trainer.splits.validation is None:
+    if TEMPERATURE not in job.results:
         log("No temperature is fitted without validation images. dataset.val_fraction=0.1 holds some out.")
     if trainer.model.head.in_features == 2:
         from hypexp.evaluation.disk import save_disk
@@ -172,6 +170,6 @@ def _evaluate(whole: ModelUnderTest, trainer: Trainer, frozen: FrozenBackbone | 
             return frozen.features_of(images, sets.digest_of_loaded(name)) if frozen else images
 
         if frozen:
-            tested = replace(tested, train=frozen.bank)
+            tested = replace(tested, train=partial(frozen.bank, splits))
         columns |= run_ood(tested, sets, job, load)
     save_table(whole, info, columns, job)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from hypexp.checks import require
 from hypexp.compare.launcher import JobLauncher
-from hypexp.config.compare import OWN_KEYS, SEARCHED, CompareConfig, words_of
+from hypexp.config.compare import OWN_KEYS, CompareConfig, words_of
 from hypexp.config.data import PREPROCESSING
 from hypexp.config.identity import EXECUTION, locations, under
 from hypexp.config.overrides import Overrides, overrides_of
@@ -17,7 +17,6 @@ from hypexp.errors import UserError
 from hypexp.text import listed
 
 VAL_FRACTION = 0.2
-LR_FACTOR = 10
 _SMOOTHING = "loss.label_smoothing"
 # Settings that conf/ lets a model bring along. Each would be a second change beside its geometry.
 RECIPE = (
@@ -54,7 +53,7 @@ class Candidate:
     repeat: int  # how many times it is listed before this one
     overrides: Overrides
     config: TrainConfig
-    ranges: dict[str, list[float]]  # of the quantities that are searched
+    fixed: frozenset[str]  # the settings that the user gave, which are not searched
 
 
 def choose_candidates(
@@ -122,8 +121,8 @@ def choose_candidates(
         overrides |= overrides_of({key: recipe[key] for key in imposed})
         trained = jobs.configure(overrides)
         label = f"{entry} #{seen[entry] + 1}" if seen[entry] else entry
-        ranges = _ranges(config, trained, {*shared, *own[entry]})
-        candidates.append(Candidate(label, entry, seen[entry], overrides, trained, ranges))
+        fixed = frozenset({*shared, *own[entry]})
+        candidates.append(Candidate(label, entry, seen[entry], overrides, trained, fixed))
         seen[entry] += 1
     _refuse_unused(candidates, jobs.typed, own)
     for each in candidates:
@@ -160,23 +159,16 @@ def _parse(entry: str) -> Overrides:
     )
     overrides = {word.partition("=")[0].lstrip("+"): word for word in words}
     for key in overrides:
-        common = under(key, (*_COMMON, "dataset", "resume")) and key not in _OWN
         require(
-            not (common or key == "model" or key.startswith("hydra")),
-            f"{key} must be the same for every model. Give it outside models=[…].",
+            not must_be_shared(key), f"{key} must be the same for every model. Give it outside models=[…]."
         )
     return {"model": f"model={name}"} | overrides
 
 
-def lr_range(config: CompareConfig, trained: TrainConfig) -> list[float]:
-    return config.search.lr or [trained.lr / LR_FACTOR, trained.lr * LR_FACTOR]
-
-
-def _ranges(config: CompareConfig, trained: TrainConfig, fixed: set[str]) -> dict[str, list[float]]:
-    unused = unused_settings(asdict(trained))
-    ranges = asdict(config.search)
-    ranges["lr"] = lr_range(config, trained)
-    return {name: ranges[name] for name, key in SEARCHED.items() if key not in fixed and key not in unused}
+def must_be_shared(key: str) -> bool:
+    """Tell whether a setting decides how the models are measured, and so cannot differ between them."""
+    is_common = under(key, (*_COMMON, "dataset", "resume")) and key not in _OWN
+    return is_common or key == "model" or key.startswith("hydra")
 
 
 def _refuse_unused(candidates: list[Candidate], typed: Overrides, own: dict[str, Overrides]) -> None:

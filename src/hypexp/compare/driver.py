@@ -1,56 +1,52 @@
-"""`hypexp compare`: starts the trials and then the winners' seeds, and gives the verdicts."""
+"""`hypexp compare`: tunes and tests the models until the primary question is decided, and hands one over."""
 
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from hypexp.analysis.analyse import analyse
-from hypexp.analysis.comparison import Comparison, Finding
+from hypexp.analysis.analyse import Analysis, analyse
+from hypexp.analysis.comparison import Comparison
 from hypexp.analysis.metrics import get_metric
-from hypexp.analysis.search import Search, Tuning
+from hypexp.analysis.recommendation import recommend
+from hypexp.analysis.search import Tuning
 from hypexp.checks import require
 from hypexp.commands import train
-from hypexp.commands.inputs import describe_training_data
-from hypexp.compare.candidates import Candidate, choose_candidates
-from hypexp.compare.earlier import as_they_began
+from hypexp.commands.verdicts import conclude
+from hypexp.compare.handover import hand_over
 from hypexp.compare.launcher import JobLauncher
-from hypexp.compare.procedure import Procedure, Values
-from hypexp.compare.progress import counting_jobs
-from hypexp.compare.sampling import sample_trials
-from hypexp.config.compare import CompareConfig
+from hypexp.compare.mistakes import save_mistakes
+from hypexp.compare.procedure import Procedure
+from hypexp.compare.setup import set_up
+from hypexp.config.compare import ACCURACY, CompareConfig
 from hypexp.config.report import ReportConfig
 from hypexp.config.unused import plugin_components
 from hypexp.console import log
-from hypexp.data.interface import DataInfo
-from hypexp.data.splits import load_splits
+from hypexp.jobs.compute import computing
 from hypexp.jobs.folders import own_folder
-from hypexp.jobs.launch import Launch, resume_command
+from hypexp.jobs.launch import resume_command
 from hypexp.jobs.recording import record_inputs, recording, start_wandb
 from hypexp.jobs.request import Request
-from hypexp.models.build import build_model
-from hypexp.report.build import print_report, write_report
+from hypexp.report.build import print_overview, write_report
 from hypexp.report.contents import compose
-from hypexp.report.summaries import difference_table
+from hypexp.report.tuning import announcement
+from hypexp.runs.folder import find_runs
 from hypexp.runs.job import Job
-from hypexp.text import counted
-from hypexp.training.ancestry import barred_images
-from hypexp.trees.loading import with_taxonomy
 
 
 def prepare(config: CompareConfig) -> None:
     train.prepare(config)
-    for metric in config.metrics:
+    assert config.primary
+    for key, metric in (*(("metrics", each) for each in config.metrics), ("primary", config.primary)):
         require(
             get_metric(metric, plugin_components(asdict(config))).direction != 0,
-            f"metrics={metric} is not a result that gets a verdict. Try test/top1 or test/calibrated/ece.",
+            f"{key}={metric} is not a result that gets a verdict. Try test/top1 or test/calibrated/ece.",
         )
         section = metric.partition("/")[0]
+        if any(word in metric for word in ("mistake_severity", "tree_distance", "/crm/")):
+            section = "taxonomy"
         require(
-            section not in ("attack", "ood") or getattr(config, section).name != "none",
-            f"metrics={metric} is not measured while {section}=none. Add {section}=, or leave it out.",
+            section not in ("attack", "ood", "taxonomy") or getattr(config, section).name != "none",
+            f"{key}={metric} is not measured while {section}=none. Add {section}=, or leave it out.",
         )
 
 
@@ -58,106 +54,70 @@ def run_comparison(request: Request) -> None:
     """Run the jobs that the comparison lacks, and conclude. A finished one can thus take more seeds."""
     with own_folder(request) as (folder, earlier), recording(request, folder, earlier) as job:
         config = request.config
-        assert isinstance(config, CompareConfig) and config.baseline
+        assert isinstance(config, CompareConfig)
         record_inputs(request, job)
-        job.describe(comparison=None, wandb_group=job.record["wandb_group"] or job.record["launch"])
+        job.describe(wandb_group=job.record["wandb_group"] or job.record["launch"])
         launch = replace(request.launch, outage=job.wandb.outage)
-        searches, notes = _train(config, job, JobLauncher(launch, job.record["overrides"]))
-        tuning = Tuning(searches, config.baseline, config.margin, config.metrics, notes, config.objective)
-        job.describe(comparison=asdict(tuning))
+        jobs = JobLauncher(launch, folder, job.record["overrides"])
+        with nullcontext() if jobs.on_cluster else computing(config, job):
+            procedure, tuning, drew_test_images = set_up(config, job, jobs)
+            log(f"Comparing {', '.join(procedure.spaces)}, in {folder}")
+            for sentence in (*tuning.notes, announcement(tuning)):
+                log(sentence)
+            tuning, comparison = _decide(config, job, procedure, tuning)
+            best = recommend(comparison, tuning.primary.metric if tuning.primary else ACCURACY)
+            hand_over(procedure, tuning.searches_of(best.model), drew_test_images)
+            job.describe(comparison=asdict(replace(tuning, recommended=best.model)))
+            if config.report:
+                save_mistakes(best.runs[0], folder)
         start_wandb(request, job)  # Only now, so that the jobs' W&B runs do not start inside this one.
-        _conclude(config, job, launch)
+        job.add_results({"compare/recommended": best.model, "compare/seeds": tuning.seeds})
+        conclude(job, config.report)
+        log(f"Run: {folder}")
+        if (primary := comparison.primary) and primary.more_seeds:
+            log(f"To add seeds: {resume_command(launch, folder)} seeds={tuning.seeds + primary.more_seeds}")
         job.finish()
 
 
-def _train(config: CompareConfig, job: Job, jobs: JobLauncher) -> tuple[list[Search], list[str]]:
-    """Return each model's search, and sentences on what was decided on the user's behalf."""
-    candidates, notes = choose_candidates(config, jobs, bool(job.record["inputs"]["validation"]))
-    candidates = as_they_began(candidates, config, job, jobs)
-    if changes := job.record.get("changed_code"):
-        notes.append(f"The code changed, and allow_changed_code=true pools the jobs anyway: {changes[0]}.")
-    _require_same_splits(candidates)
-    trials: dict[str, Sequence[Values]] = {}
-    for candidate in candidates:
-        if candidate.entry in trials:
-            continue
-        info = _describe_data(candidate, overview=not trials)
-        torch.manual_seed(candidate.config.seed)
-        head = build_model(candidate.config, info, fetch_weights=False).head
-        trials[candidate.entry] = sample_trials(candidate, head, config.trials)
-    procedure = Procedure(
-        config, candidates, trials, job.folder, config.wandb.group or job.record["wandb_group"]
-    )
-
-    log(f"Comparing {', '.join(each.name for each in candidates)}, in {job.folder}")
-    for note in notes:
-        log(note)
-    log(
-        f"{procedure.job_count} jobs: {counted(procedure.trial_count, 'trial')}, then "
-        f"{counted(config.seeds, 'seed')} of each winner."
-    )
-    with counting_jobs(procedure.job_count) as count:
-        return procedure.run(jobs, count), notes
+def report_on_sweep(folder: Path) -> None:
+    """Show a sweep of comparisons as one table, and write its report unless they wrote none."""
+    comparisons = [run for run in find_runs([folder]) if run.path.parent == folder]
+    if len(comparisons) > 1:
+        report = compose(_analyse(folder))
+        print_overview(report)
+        if all(run.config["report"] for run in comparisons):
+            log(f"Report: {write_report(report, folder / 'report')}")
 
 
-def _require_same_splits(candidates: Sequence[Candidate]) -> None:
-    """Refuse models whose starting weights bar different images from testing, and any without a test set."""
-    require(
-        bool(candidates[0].config.dataset.test_fraction or candidates[0].config.dataset.folds)
-        or bool(describe_training_data(candidates[0].config)[1]["test"]),
-        "A comparison needs test images. Leave dataset.test_fraction=0 out.",
-    )
-    by_start = {candidate.config.init: candidate for candidate in candidates}
-    if len(by_start) > 1:
-        digests = [describe_training_data(each.config)[1] for each in by_start.values()]
+def _decide(
+    config: CompareConfig, job: Job, procedure: Procedure, tuning: Tuning
+) -> tuple[Tuning, Comparison]:
+    """Look at the results as often as planned, and stop at the first look after which seeds cannot help."""
+    looks = [config.seeds] if config.seeds else tuning.design.looks
+    for seeds in looks:
+        tuning = replace(tuning, runs={})
+        job.describe(comparison=asdict(tuning))
+        for search in procedure.tune(seeds, tuning.searches):
+            tuning = replace(tuning, searches=[*tuning.searches, search])
+            job.describe(comparison=asdict(tuning))
+        tuning = replace(tuning, runs=procedure.test(seeds, tuning.searches))
+        job.describe(comparison=asdict(tuning))
+        comparison = _analyse(job.folder).sections[0].comparison
+        primary = comparison.primary
         require(
-            all(each == digests[0] for each in digests),
-            "The models' starting weights were trained on different ones of these images, so the models "
-            "would be tested on different ones.\nName images that none has seen with dataset.val_path and "
-            "dataset.test_path, or accept results that are too good with dataset.allow_leaks=true",
+            primary is not None or tuning.primary is None,
+            f"The runs have no result {config.primary}, so it cannot be the primary one. Start a new "
+            "comparison "
+            f"with primary= one of: {', '.join(comparison.metrics or [ACCURACY])}",
         )
+        if seeds == looks[-1] or primary is None or primary.verdict != "undecided" or primary.withheld:
+            break
+        log(
+            f"The primary question is undecided so far, so the models get {looks[-1]} seeds in place of "
+            f"{seeds}."
+        )
+    return tuning, comparison
 
 
-def _describe_data(candidate: Candidate, overview: bool) -> DataInfo:
-    config = candidate.config
-    settings, data_dir = replace(config.dataset, workers=0), Path(config.data_dir)
-    splits = load_splits(
-        settings, data_dir, "cpu", with_test=False, lazily=True, overview=overview, seen=barred_images(config)
-    )
-    return with_taxonomy(splits.info, config.taxonomy, data_dir)
-
-
-def _conclude(config: CompareConfig, job: Job, launch: Launch) -> None:
-    analysis = analyse(ReportConfig(runs=[str(job.folder)]))
-    comparison = analysis.sections[0].comparison
-    job.add_results(_results(comparison))
-    report = compose(analysis)
-    log("")
-    print_report(report)
-    table = difference_table(comparison)
-    job.log_table("compare/table", table.headings, table.text_rows)
-    log(f"\nRun: {job.folder}")
-    if config.report:
-        log(f"Report: {write_report(report, job.folder / 'report')}")
-        for forest in (job.folder / "report" / "figures").glob("*_forest.png"):
-            job.log_image("compare/forest", forest)
-    if more := [each.more_seeds for each in comparison.findings if each.more_seeds]:
-        log(f"To add seeds: {resume_command(launch, job.folder)} seeds={config.seeds + more[0]}")
-
-
-def _results(comparison: Comparison) -> dict[str, Any]:
-    results: dict[str, Any] = {"compare/baseline": comparison.baseline}
-    results["compare/confidence"] = 100 * comparison.confidence
-    for finding in (each for each in comparison.findings if not comparison.is_step(each)):
-        stem = f"compare/{finding.model.model}/{finding.metric}"
-        results |= _keys(stem, finding) | {f"{stem}/margin": finding.margin}
-        results[f"{stem}/more_seeds"] = finding.more_seeds
-        for name, step in zip(("clipping", "curvature"), comparison.steps(finding) or (), strict=False):
-            results |= _keys(f"{stem}/{name}", step)
-    return results
-
-
-def _keys(stem: str, finding: Finding) -> dict[str, Any]:
-    low, high = finding.difference.interval or (None, None)
-    values = {"difference": finding.difference.value, "low": low, "high": high, "verdict": finding.verdict}
-    return {f"{stem}/{key}": value for key, value in values.items()}
+def _analyse(folder: Path) -> Analysis:
+    return analyse(ReportConfig(runs=[str(folder)]))

@@ -1,15 +1,17 @@
 """Keeps the jobs that a comparison is about to train comparable with those that it has already trained."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
+from hypexp.analysis.search import SPLIT_KEYS
 from hypexp.checks import require
 from hypexp.commands.inputs import model_inputs
-from hypexp.compare.candidates import RECIPE, Candidate, lr_range
-from hypexp.compare.launcher import JobLauncher
-from hypexp.compare.procedure import stem_of
+from hypexp.compare.candidates import RECIPE, Candidate
+from hypexp.compare.launcher import MEASURES, JobLauncher
+from hypexp.compare.plan import stem_of
+from hypexp.compare.spaces import ranges_of
 from hypexp.config import identity
-from hypexp.config.compare import SEARCHED, CompareConfig
+from hypexp.config.compare import CompareConfig, setting_of
 from hypexp.config.data import implied_crop
 from hypexp.config.overrides import overrides_of
 from hypexp.config.plain import flatten, from_saved
@@ -27,29 +29,25 @@ def as_they_began(
     """Return the candidates with their earlier jobs' settings, or refuse if their inputs or code changed."""
     kept: list[Candidate] = []
     for candidate in candidates:
-        pattern = f"{stem_of(candidate, candidates)}-trial*"
+        pattern = f"{stem_of(candidate, candidates)}-*"
         folders = [*sorted((job.folder / SEEDS).glob(pattern)), *sorted((job.folder / TRIALS).glob(pattern))]
         runs = [RunFolder(folder) for folder in folders if is_run(folder)]
         runs = [run for run in runs if run.finished or has_progress(run.path)]
         if runs:
-            candidate = _with_settings_of(runs[0], candidate, jobs)
+            candidate = _with_settings_of(runs[0], candidate, jobs, ranges_of(config, candidate))
         elif kept:  # The models are trained in order, so the first has begun if any has.
             candidate = _with_recipe_of(kept[0], candidates[0], candidate, jobs)
-        if "lr" in candidate.ranges:  # It lies around the recipe's rate, which may have changed with those.
-            candidate = replace(
-                candidate, ranges=candidate.ranges | {"lr": lr_range(config, candidate.config)}
-            )
 
         # The data and the taxonomy are common to all, and are among the comparison's own inputs.
         inputs, changes = model_inputs(
             replace(candidate.config, allow_changed_code=config.allow_changed_code)
         )
-        # Jobs that recorded the same inputs and code stand for each other.
-        versions = {
-            repr([run.record.get(key) for key in ("inputs", "parts", "changed_code")]): run for run in runs
-        }
-        for run in versions.values():
+        # Jobs that recorded the same inputs and code stand for each other. Trials have no weights to check.
+        versions = {}
+        for run in reversed(runs):
             before = {role: each for role, each in run.record["inputs"].items() if role in inputs}
+            versions[repr([before, run.record.get("parts"), run.record.get("changed_code")])] = run, before
+        for run, before in versions.values():
             require_same_inputs(identity.changed_inputs(before, inputs), run.path, _ANEW)
             changes += changes_to_work(run, asdict(candidate.config))
         require_same_code(changes, config.allow_changed_code)
@@ -58,12 +56,14 @@ def as_they_began(
     return kept
 
 
-def _with_settings_of(run: RunFolder, candidate: Candidate, jobs: JobLauncher) -> Candidate:
+def _with_settings_of(
+    run: RunFolder, candidate: Candidate, jobs: JobLauncher, searched: Iterable[str]
+) -> Candidate:
     """Each job is composed anew, from config files whose defaults may have changed since."""
     began = asdict(from_saved(TrainConfig, run.config))
-    own = ["seed", "test", *(SEARCHED[name] for name in candidate.ranges)]
+    own = ["seed", "test", *SPLIT_KEYS, *map(setting_of, searched)]
     if not began["test"]:  # a trial
-        own += ["attack", "eps", "ood"]
+        own += MEASURES
 
     def changed(config: TrainConfig) -> list[str]:
         before, now = (identity.result_settings("train", each) for each in (began, asdict(config)))

@@ -1,5 +1,6 @@
 """Composes a comparison's training jobs, and runs them with the launcher that the user chose."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -36,6 +37,7 @@ from hypexp.runs.folder import RunFolder, is_run
 from hypexp.text import counted
 
 POLL_SECONDS = 1.0
+MEASURES = ("attack", "eps", "ood")
 # Of the comparison's command line, these say where it runs and not how its jobs do.
 _PLACES = ("hydra.job.name", "hydra.mode", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 
@@ -43,19 +45,28 @@ _PLACES = ("hydra.job.name", "hydra.mode", "hydra.run.dir", "hydra.sweep.dir", "
 class JobLauncher:
     """Starts the training jobs of the comparison that is running. `began_with` is what it was first given."""
 
-    def __init__(self, launch: Launch, began_with: Sequence[str]) -> None:
+    def __init__(self, launch: Launch, folder: Path, began_with: Sequence[str]) -> None:
         hydra = HydraConfig.get()
         # A name of their own, so that a sweep of comparisons does not list a diverged trial as its failure.
-        self.launch = replace(launch, command="train", name=f"{launch.name}-jobs", parent=launch.command)
+        self.launch = replace(launch, command="train", name=f"{launch.name}-jobs", parent=folder)
         added = [each.path for each in hydra.runtime.config_sources if each.provider == "command-line"]
         self.loader, self.cwd = config_loader(next(iter(added), None)), Path(hydra.runtime.cwd)
         self.on_cluster = hydra.launcher._target_.endswith(".SlurmLauncher")
+        self.is_chosen = any(key_of(word) == "hydra/launcher" for word in hydra.overrides.hydra)
+        self.is_chosen |= not hydra.launcher._target_.endswith(".BasicLauncher")
         self.hydra_words = [word for word in hydra.overrides.hydra if key_of(word) not in _PLACES]
         words = {key_of(word): word for word in (*began_with, *hydra.overrides.task)}
         # What the user gave for all the models.
         self.typed: Overrides = {
             key: word for key, word in words.items() if key.partition(".")[0] not in (*OWN_KEYS, "resume")
         }
+
+    def use_every_core(self) -> None:
+        """Run the jobs side by side, unless the user has chosen a launcher or a number of threads."""
+        from joblib import cpu_count
+
+        if not (self.is_chosen or "OMP_NUM_THREADS" in os.environ) and cpu_count() > 1:
+            self.hydra_words += ["hydra/launcher=parallel", "hydra.launcher.n_jobs=-1"]
 
     def configure(self, overrides: Overrides) -> TrainConfig:
         """Return the settings that a job with these overrides would have."""
@@ -70,8 +81,13 @@ class JobLauncher:
             choose_device(config.device)  # One refusal here, in place of one from every job.
         return config
 
-    def run(self, jobs: Mapping[Path, Overrides], on_end: Callable[[Path], None]) -> None:
-        """Train each job in its folder, unless it has finished there. The folders share one parent."""
+    def run(
+        self, jobs: Mapping[Path, Overrides], on_end: Callable[[Path], None], measured: bool = True
+    ) -> None:
+        """Train each job in its folder, unless it has finished there. The folders share one parent.
+
+        Jobs that are not `measured` are neither attacked nor scored, whatever an experiment's file says.
+        """
         waiting = {}
         for folder, overrides in jobs.items():
             if _record(folder).get("status") == "finished":
@@ -85,7 +101,7 @@ class JobLauncher:
         replace_launchers()  # This process may itself be a launcher's worker.
         launcher = Plugins.instance().instantiate_launcher(
             hydra_context=HydraContext(self.loader, Callbacks()),
-            task_function=partial(_train, self.launch),
+            task_function=partial(_train, self.launch, measured),
             config=self.loader.load_configuration("compare", words, RunMode.RUN),
         )
         with _watching([*waiting], self.launch, on_end), _silenced():
@@ -113,10 +129,10 @@ def _require_none_lost(lost: Sequence[Path]) -> None:
         )
 
 
-def _train(launch: Launch, composed: DictConfig) -> float | None:
+def _train(launch: Launch, measured: bool, composed: DictConfig) -> float | None:
     words = tuple(HydraConfig.get().overrides.task)
     with _silenced():
-        return run_task(replace(launch, words=words), run_job, _for_training(composed))
+        return run_task(replace(launch, words=words), run_job, _for_training(composed, measured))
 
 
 @contextmanager
@@ -130,9 +146,8 @@ def _silenced() -> Iterator[None]:
         console.quiet, logger.handlers = quiet, handlers
 
 
-def _for_training(composed: DictConfig) -> dict[str, Any]:
-    """A job without test images has nothing to attack or to score, whatever an experiment's file says."""
-    dropped = (*OWN_KEYS, "hydra", *(() if composed.test else ("attack", "eps", "ood")))
+def _for_training(composed: DictConfig, measured: bool = True) -> dict[str, Any]:
+    dropped = (*OWN_KEYS, "hydra", *(() if measured else MEASURES))
     register_resolvers()
     values = {str(key): composed[key] for key in composed if key not in dropped}
     return {

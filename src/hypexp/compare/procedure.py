@@ -1,132 +1,93 @@
-"""Runs a comparison's two rounds of jobs: every model's trials, and then each winner with new seeds."""
+"""Takes a comparison as far as a number of seeds: tunes each model, and then trains and tests its winners."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from hypexp.analysis.search import Search
-from hypexp.analysis.selection import Trial
-from hypexp.compare.candidates import Candidate
+from hypexp.analysis.pooling import pool_folds
+from hypexp.analysis.search import CALIBRATED_LOSS, Budget, Search, Split
+from hypexp.compare.head_trials import HeadTrials
+from hypexp.compare.job_trials import JobTrials, first_failure
 from hypexp.compare.launcher import JobLauncher
-from hypexp.config.compare import MOST_SEEDS, SEARCHED, CompareConfig
-from hypexp.config.identity import under
-from hypexp.config.overrides import Overrides, overrides_of
-from hypexp.config.plain import flatten
+from hypexp.compare.plan import Plan, Subject
+from hypexp.compare.progress import Counter
+from hypexp.compare.search import Space, run_searches, search
+from hypexp.config.compare import EACH_RUN
 from hypexp.errors import UserError
-from hypexp.runs.folder import LOG, SEEDS, TRIALS, RunFolder, has_progress, is_run
-from hypexp.text import slug
-
-Values = Mapping[str, float]
+from hypexp.runs.folder import POOLED, RunFolder, is_run
 
 
 @dataclass
 class Procedure:
-    config: CompareConfig
-    candidates: Sequence[Candidate]
-    trials: Mapping[str, Sequence[Values]]  # by entry, so a model that is listed twice is tuned once
-    folder: Path
-    group: str  # in W&B
+    plan: Plan
+    spaces: Mapping[str, Space]  # by model
+    trials: JobTrials | HeadTrials
+    jobs: JobLauncher
+    counter: Counter
 
-    @property
-    def trial_count(self) -> int:
-        return sum(map(len, self.trials.values()))
+    def tune(self, seeds: int, done: Sequence[Search]) -> Iterator[Search]:
+        """Run the searches that so many seeds need and that are not `done`, and yield each as it ends."""
+        design, budget = self.plan.design, Budget.of(self.plan.design.trials)
+        splits = dict.fromkeys(map(design.tuned_on, design.splits(seeds)))
+        known = {Subject(each.model, each.split) for each in done}
+        needed = [Subject(model, split) for split in splits for model in self.spaces]
+        subjects = [subject for subject in needed if subject not in known]
+        # Heads go split by split, since they share its features. Jobs go all at once, to fill a launcher.
+        rounds = [[each for each in subjects if each.split == split] for split in splits]
+        by_loss = design.criterion == CALIBRATED_LOSS
+        with self.counter.stage("Trials", len(subjects) * sum(budget)):
+            for together in rounds if design.together else [subjects]:
+                searches = {
+                    each: search(self.spaces[each.model], budget, self.plan.search_seed(each), by_loss)
+                    for each in together
+                }
+                for subject, outcome in run_searches(searches, self.trials.train):
+                    if outcome.best is None:
+                        cause = self.trials.describe_failure(subject, outcome)
+                        raise UserError(
+                            f"No trial of {subject.model} finished. The first failure was: {cause}"
+                        )
+                    ranges = {
+                        name: [axis.low, axis.high] for name, axis in self.spaces[subject.model].axes.items()
+                    }
+                    yield Search(
+                        subject.model, ranges, outcome.trials, outcome.best, outcome.edges, subject.split
+                    )
 
-    @property
-    def job_count(self) -> int:
-        return self.trial_count + self.config.seeds * len(self.candidates)
-
-    def run(self, jobs: JobLauncher, on_end: Callable[[Path], None]) -> list[Search]:
-        """Run the jobs that have not finished yet, and return each model's search."""
-        trials: dict[Path, Overrides] = {}
-        for candidate in self.candidates:
-            trials |= self._trial_jobs(candidate)
-        jobs.run(trials, on_end)
-
-        searches = list(map(self._search, self.candidates))
-        winners = list(map(self._winner_jobs, self.candidates, searches))
-        # Seed by seed, so that whatever else happens on the machine affects every model alike.
-        seeds: dict[Path, Overrides] = {}
-        for same_seed in zip(*(own.items() for own in winners), strict=True):
-            seeds.update(same_seed)
-        jobs.run(seeds, on_end)
-
-        for candidate, own in zip(self.candidates, winners, strict=True):
-            if not any(is_run(folder) and RunFolder(folder).finished for folder in own):
-                raise UserError(_none_finished(f"seed of {candidate.name}", next(iter(own))))
-        return [
-            replace(search, runs=[folder.relative_to(self.folder).as_posix() for folder in own])
-            for search, own in zip(searches, winners, strict=True)
-        ]
-
-    def _trial_jobs(self, candidate: Candidate) -> dict[Path, Overrides]:
-        first = next(each for each in self.candidates if each.entry == candidate.entry)
-        jobs = {}
-        for number, values in enumerate(self.trials[first.entry], 1):
-            folder = self.folder / TRIALS / f"{stem_of(first, self.candidates)}-trial{number}"
-            words = self._overrides(first, _as_trained(folder, values), self.config.seed)
-            words |= overrides_of({"test": False})
-            # A trial must not see the test images, so it is neither attacked nor scored.
-            jobs[folder] = {
-                key: word for key, word in words.items() if not under(key, ("attack", "eps", "ood"))
-            }
-        return jobs
-
-    def _search(self, candidate: Candidate) -> Search:
-        folders = list(self._trial_jobs(candidate))
-        trials = list(map(_read_trial, folders, self.trials[candidate.entry]))
-        search = Search(candidate.name, candidate.ranges, trials)
-        if search.best is None:
-            raise UserError(_none_finished(f"trial of {candidate.name}", folders[0]))
-        return search
-
-    def _winner_jobs(self, candidate: Candidate, search: Search) -> dict[Path, Overrides]:
-        """Return a job for each seed of the best trial. A model's second copy gets different seeds."""
-        assert search.best is not None
-        first = self.config.seed + 1 + MOST_SEEDS * candidate.repeat
-        stem = f"{stem_of(candidate, self.candidates)}-trial{search.best + 1}"
-        values = search.trials[search.best].values
-        seeds = [seed % 2**32 for seed in range(first, first + self.config.seeds)]
-        return {
-            self.folder / SEEDS / f"{stem}-seed{seed}": self._overrides(candidate, values, seed)
-            for seed in seeds
+    def test(self, seeds: int, searches: Sequence[Search]) -> dict[str, list[str]]:
+        """Train and test the winners that have not been yet. Return each model's run for each seed."""
+        design, by_subject = self.plan.design, {Subject(each.model, each.split): each for each in searches}
+        # Split by split, so that whatever else happens on the machine affects every model alike.
+        jobs = {
+            Subject(model, split): self.plan.tested_job(
+                by_subject[Subject(model, design.tuned_on(split))], split
+            )
+            for split in design.splits(seeds)
+            for model in self.spaces
         }
+        with self.counter.stage("Tested runs", len(jobs)):
+            self.jobs.run(dict(jobs.values()), self.counter.ended)
 
-    def _overrides(self, candidate: Candidate, values: Values, seed: int) -> Overrides:
-        """Return a job's overrides. What tells the jobs apart comes first, since W&B names a run by it."""
-        chosen = {key: values[key] for key in SEARCHED.values() if key in values}
-        overrides = {"model": candidate.overrides["model"]} | overrides_of(chosen | {"seed": seed})
-        for key, word in candidate.overrides.items():
-            overrides.setdefault(key, word)
-        return overrides | overrides_of(
-            {"model.name": candidate.name, "report": False, "wandb.group": self.group}
-        )
+        runs = {}
+        for model in self.spaces:
+            folders = [
+                [jobs[Subject(model, Split(repeat, fold))][0] for fold in range(design.folds or 1)]
+                for repeat in range(seeds)
+            ]
+            if not any(all(map(_has_finished, folds)) for folds in folders):
+                cause = first_failure(next(each for each in folders[0] if not _has_finished(each)))
+                raise UserError(f"No seed of {model} finished. The first failure was: {cause}")
+            places = [self._as_one_run(model, repeat, folds) for repeat, folds in enumerate(folders)]
+            runs[model] = [place.relative_to(self.plan.folder).as_posix() for place in places]
+        return runs
 
-
-def stem_of(candidate: Candidate, candidates: Sequence[Candidate]) -> str:
-    """Return what the folders of a model's jobs begin with."""
-    return f"{candidates.index(candidate) + 1}-{slug(candidate.name)}"
-
-
-def _as_trained(folder: Path, values: Values) -> Values:
-    """Return the values that a trial began with, if it has begun. The ranges may have changed since."""
-    if not (is_run(folder) and has_progress(folder)):
-        return values
-    config = flatten(RunFolder(folder).config)
-    return {**values, **{key: config[key] for key in SEARCHED.values() if key in values}}
-
-
-def _read_trial(folder: Path, values: Values) -> Trial:
-    if is_run(folder) and (run := RunFolder(folder)).finished:
-        objective = run.results[run.config["objective"]]
-        return Trial(_as_trained(folder, values), objective, run.results["val/loss"])
-    first_sentence = _cause(folder).partition(". ")[0].rstrip(".")
-    return Trial(values, error=f"{first_sentence}.")
+    def _as_one_run(self, model: str, repeat: int, folds: Sequence[Path]) -> Path:
+        if not self.plan.design.folds:
+            return folds[0]
+        folder = self.plan.folder / POOLED / f"{self.plan.stem(model)}-repeat{repeat}"
+        pool_folds(list(map(RunFolder, folds)), folder, repeat, self.plan.design.tuning == EACH_RUN)
+        return folder
 
 
-def _cause(folder: Path) -> str:
-    error = RunFolder(folder).record.get("error") if is_run(folder) else None
-    return (error or "It was killed.").splitlines()[0]
-
-
-def _none_finished(what: str, first: Path) -> str:
-    return f"No {what} finished. The first failure was: {_cause(first)}\nIts log is {first / LOG}"
+def _has_finished(folder: Path) -> bool:
+    return is_run(folder) and RunFolder(folder).finished

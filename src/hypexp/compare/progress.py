@@ -2,46 +2,60 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
-from hypexp.runs.folder import RECORD, RunFolder
+from hypexp.runs.folder import RECORD
 from hypexp.text import counted
 
+SECONDS_BETWEEN_LINES = 10
 
-@contextmanager
-def counting_jobs(total: int) -> Iterator[Callable[[Path], None]]:
-    """Yield the function to call as each job ends. A log file gets a line for each in place of the bar."""
-    # Not the shared console, which is silenced while the jobs run.
-    console = Console(markup=False, emoji=False, highlight=False, force_jupyter=False)
-    columns = ("Jobs", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
-    # A job can take hours, and rich would forget its pace after half a minute.
-    bar = Progress(
-        *columns, console=console, transient=True, speed_estimate_period=math.inf, refresh_per_second=1
-    )
-    task, start = bar.add_task("", total=total), time.time()
-    progress = bar.tasks[0]
 
-    def count(folder: Path) -> None:
-        run = RunFolder(folder)
-        if (folder / RECORD).stat().st_mtime < start:  # An earlier attempt's job says nothing of the pace.
-            progress.completed += 1
+class Counter:
+    """Counts one stage's trials or runs. A log file gets a line now and then in place of the bar."""
+
+    def __init__(self) -> None:
+        # Not the shared console, which is silenced while the jobs run.
+        self.console = Console(markup=False, emoji=False, highlight=False, force_jupyter=False)
+        self.bar: Progress | None = None
+        self.started = self.printed = time.time()
+
+    @contextmanager
+    def stage(self, name: str, total: int) -> Iterator[None]:
+        columns = (name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+        # A job can take hours, and rich would forget its pace after half a minute.
+        self.bar = Progress(
+            *columns,
+            console=self.console,
+            transient=True,
+            speed_estimate_period=math.inf,
+            refresh_per_second=1,
+        )
+        self.bar.add_task(name, total=total)
+        with self.bar if self.console.is_terminal else nullcontext():
+            yield
+
+    def ended(self, folder: Path) -> None:
+        assert self.bar
+        if (
+            folder / RECORD
+        ).stat().st_mtime < self.started:  # An earlier attempt's job says nothing of the pace.
+            self.bar.tasks[0].completed += 1
         else:
-            bar.advance(task)
-        if not console.is_terminal:
-            line = (
-                f"{progress.completed:.0f}/{total}  {folder.parent.name}/{folder.name} {run.record['status']}"
-            )
-            if progress.time_remaining:
-                line += f", about {in_words(progress.time_remaining)} left"
-            console.print(line)
+            self.advance(1)
 
-    with bar if console.is_terminal else nullcontext():
-        yield count
+    def advance(self, count: int) -> None:
+        assert self.bar
+        task = self.bar.tasks[0]
+        self.bar.advance(task.id, count)
+        if not self.console.is_terminal and time.time() - self.printed >= SECONDS_BETWEEN_LINES:
+            self.printed = time.time()
+            left = f", about {in_words(task.time_remaining)} left" if task.time_remaining else ""
+            self.console.print(f"{task.description}: {task.completed:.0f} of {task.total}{left}")
 
 
 def in_words(seconds: float) -> str:

@@ -1,59 +1,33 @@
 """Settings of `hypexp compare`: those of `hypexp train`, which its jobs share, and a few of its own."""
 
+import math
 import re
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
-from hypexp.checks import at_least, positive, require
-from hypexp.config.plain import as_texts
+from hypexp.checks import at_least, one_of, positive, require
+from hypexp.config.plain import as_texts, flatten
 from hypexp.config.setting import setting
 from hypexp.config.train import TrainConfig
+from hypexp.text import is_number
 
-TEMPERATURE = "model.temperature"
-# Each quantity that is searched, and the setting that it decides.
-SEARCHED = {"lr": "lr", "scale": TEMPERATURE, "r": "r", "c": "c"}
+# The one searched quantity that is no setting. It decides the temperature.
+SCALE, TEMPERATURE = "scale", "model.temperature"
+ACCURACY = "test/top1"
 MARGIN = 1.0
 DEFAULT_MODELS = ("euclidean", "clipped_euclidean", "clipped_hnn")
-# What may change on resuming. `trials` may not: a search that went on after a look at the test images would
-# be tuned on them.
-MAY_CHANGE = ("seeds", "margin", "metrics")
+ONCE, EACH_FOLD, EACH_RUN = "once", "each_fold", "each_run"
+# What may change on resuming. The search and the primary question may not: after a look at the test images,
+# they would be chosen by those.
+MAY_CHANGE = ("seeds", "margin", "metrics", "labels")
 MOST_TRIALS = MOST_SEEDS = 1000
+MOST_FOLDS = 20
 
 
-@dataclass
-class SearchSettings:
-    """The two ends of each range. Trials are spread evenly over its logarithm."""
-
-    lr: list[float] | None = setting(
-        None,
-        "The lowest and highest learning rate to try. By default they are a tenth of the recipe's rate and "
-        "ten times it. Give lr= to fix the rate instead.",
-    )
-    scale: list[float] = setting(
-        [0.125, 8.0],
-        "The smallest and largest scale of the logits to try. For most heads, 1 gives logits as large as an "
-        "unclipped linear head's. Give model.temperature= to fix it instead.",
-    )
-    r: list[float] = setting(
-        [0.25, 4.0],
-        "The smallest and largest clip radius to try, for models that clip. Give r= to fix it instead.",
-    )
-    c: list[float] = setting(
-        [0.03, 3.0],
-        "The smallest and largest curvature c to try, for hyperbolic models. Give c= to fix it instead.",
-    )
-
-    def __post_init__(self) -> None:
-        for name, key in SEARCHED.items():
-            ends = getattr(self, name)
-            if ends is None:
-                continue
-            require(
-                len(ends) == 2 and ends[0] < ends[1],
-                f"search.{name} is a range, such as [0.1,1], not {ends}. To fix the value, give {key}.",
-            )
-            for end in ends:
-                positive(f"search.{name}", end)
+def setting_of(quantity: str) -> str:
+    """Return the setting that a searched quantity decides."""
+    return TEMPERATURE if quantity == SCALE else quantity
 
 
 @dataclass
@@ -68,27 +42,64 @@ class CompareConfig(TrainConfig):
         "The model that the others are compared with, by default the first. Every model is trained with "
         "its optimiser, schedule and number of epochs.",
     )
-    trials: int = setting(
-        8,
-        "How many combinations of settings are tried for each model. The one that does best on the "
-        "validation images is kept. A trial that fails still counts.",
+    labels: Any = setting(
+        None, "Your own names for the models in the table of accuracies, in their order: [Flat,Clipped,Ball]."
     )
-    seeds: int = setting(
-        5,
-        "How many times each model is trained with its best settings, each time with a new seed, and "
-        "tested. More seeds give narrower intervals.",
+    primary: str | None = setting(
+        None, "The result that the comparison is to decide. null means the first of metrics, or test/top1."
     )
-    margin: float = setting(
-        MARGIN,
-        "The largest difference, in percentage points, at which two models count as equivalent. Results "
-        "that are not percentages have margins of their own.",
+    contrast: Any = setting(
+        None,
+        "The two models that the primary question is about, as in [clipped_hnn,euclidean]. null means the "
+        "first hyperbolic model and the flat model that is most like it.",
     )
     metrics: Any = setting(
         None,
         "Keys of results.json to give verdicts on, such as [test/top1,test/loss]. By default they are "
         "accuracy, calibration, your own metrics, and any results of attacks, OOD detection or a taxonomy.",
     )
-    search: SearchSettings = field(default_factory=SearchSettings)
+    margin: float = setting(
+        MARGIN,
+        "The largest difference, in percentage points, at which two models count as equivalent. Results "
+        "that are not percentages have margins of their own.",
+    )
+    folds: int | None = setting(
+        None,
+        "Into how many folds the images are divided, of which each is tested in turn. null means 5, unless "
+        "the data has a test split or you choose one. 0 holds out one test split.",
+    )
+    seeds: int | None = setting(
+        None,
+        "How many times each model is trained with its best settings and tested, in each fold. null takes "
+        "half of max_seeds, and the rest only if the primary question is still undecided.",
+    )
+    max_seeds: int | None = setting(
+        None,
+        "The most seeds that a comparison takes by itself. null means 10 with one test split, and 2 or 4 "
+        "with folds.",
+    )
+    trials: int | None = setting(
+        None,
+        "The most combinations of settings that one search tries. A trial that fails still counts. null "
+        "means 32 for heads on frozen features, and otherwise 12.",
+    )
+    tuning: str = setting(
+        "auto",
+        "How often each model is tuned: once, each_fold, or each_run for every fold and seed. The more "
+        "often, the more of the search's luck the interval allows for. auto takes each_run for heads on "
+        "frozen features, each_fold for small jobs, and otherwise once.",
+    )
+    refit: bool = setting(
+        True,
+        "After tuning, train on the validation images too, if the comparison drew them itself. false keeps "
+        "them out of every tested run.",
+    )
+    search: Any = setting(
+        None,
+        "The ranges in which settings are searched, such as 'search.lr=[0.001,0.1]' or "
+        "'search.loss.label_smoothing=[0,0.3]'. Any numeric setting can be named, and null leaves one out. "
+        "By default they are lr, weight_decay, r, c, the logits' scale, and any that a component names.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,21 +109,62 @@ class CompareConfig(TrainConfig):
             len(self.models) > 1 and all(self.models),
             "A comparison needs two models or more, such as 'models=[euclidean,clipped_hnn]'.",
         )
-        self.baseline = self._named(self.baseline or self.models[0])
-        for key, most in (("trials", MOST_TRIALS), ("seeds", MOST_SEEDS)):
-            at_least(key, getattr(self, key), 1)
-            require(getattr(self, key) <= most, f"{key} must be {most} or fewer, not {getattr(self, key)}.")
-        positive("margin", self.margin)
+        self.baseline = self._named("baseline", self.baseline or self.models[0])
+        self.labels = as_texts(self.labels)
+        require(
+            len(self.labels) in (0, len(self.models)),
+            f"labels needs one name for each of the {len(self.models)} models, and has {len(self.labels)}.",
+        )
+        self.contrast = [self._named("contrast", entry) for entry in as_texts(self.contrast)]
+        require(
+            len(self.contrast) == len(set(self.contrast)) in (0, 2),
+            "contrast names two of the models, such as 'contrast=[clipped_hnn,euclidean]'.",
+        )
         self.metrics = as_texts(self.metrics)
+        self.primary = self.primary or next(iter(self.metrics), ACCURACY)
+        positive("margin", self.margin)
+        self._check_budget()
+        self._check_search()
 
-    def _named(self, baseline: str) -> str:
+    @property
+    def ranges(self) -> dict[str, list[float] | None]:
+        """The ranges that the user gave, by the dotted name of what is searched."""
+        return flatten(self.search or {})
+
+    def _check_budget(self) -> None:
+        for key, most in (("trials", MOST_TRIALS), ("seeds", MOST_SEEDS), ("max_seeds", MOST_SEEDS)):
+            if (value := getattr(self, key)) is not None:
+                at_least(key, value, 1)
+                require(value <= most, f"{key} must be {most} or fewer, not {value}.")
+        require(
+            not self.folds or 2 <= self.folds <= MOST_FOLDS,
+            f"folds must be 0, or from 2 to {MOST_FOLDS}, not {self.folds}.",
+        )
+        one_of("tuning", self.tuning, ("auto", ONCE, EACH_FOLD, EACH_RUN))
+
+    def _check_search(self) -> None:
+        require(
+            isinstance(self.search or {}, Mapping),
+            "search is a group of ranges. Give one as in 'search.lr=[0.001,0.1]'.",
+        )
+        for name, ends in self.ranges.items():
+            is_pair = isinstance(ends, list) and len(ends) == 2 and all(map(is_number, ends))
+            require(
+                ends is None or (is_pair and -math.inf < ends[0] < ends[1] < math.inf),
+                f"search.{name} is a range, such as [0.1,1], not {ends}. "
+                f"To fix the value, give {setting_of(name)}.",
+            )
+            if ends and name == SCALE:
+                positive("search.scale", ends[0])
+
+    def _named(self, key: str, name: str) -> str:
         """Return the entry of `models` that is meant. Its name alone will do, if no other entry shares it."""
-        words = words_of(baseline)
+        words = words_of(name)
         matches = {entry for entry in self.models if words_of(entry) == words}
         matches = matches or {entry for entry in self.models if words_of(entry)[:1] == words}
         require(
             len(matches) == 1,
-            f"baseline={baseline} does not name one of the models. Choose from: {', '.join(self.models)}.",
+            f"{key}={name} does not name one of the models. Choose from: {', '.join(self.models)}.",
         )
         return matches.pop()
 

@@ -150,6 +150,15 @@ class DatasetSettings(ComponentSettings):
         "The share of each class's training images that is held out for validation. If the data has both a "
         "val and a test split, these images replace its val split. 0 holds none out.",
     )
+    val_seed: int | None = setting(
+        None, "The seed that draws the validation images. null means dataset.split_seed."
+    )
+    val_first: bool = setting(
+        False, "Draw the validation images before the folds, so that no fold tests them."
+    )
+    train_on_val: bool = setting(
+        False, "Train on the validation images too, once they have served to choose the settings."
+    )
     test_fraction: float = setting(
         0.2,
         "The share of each class that is held out for testing, if the data set has neither a test split nor "
@@ -161,13 +170,16 @@ class DatasetSettings(ComponentSettings):
         "is spread evenly, and groups and copies stay whole. 0 holds out dataset.test_fraction instead.",
     )
     fold: int = setting(0, "The fold that is held out for testing, from 0 to dataset.folds minus 1.")
+    fold_seed: int | None = setting(None, "The seed that draws the folds. null means dataset.split_seed.")
     group_pattern: str | None = setting(
         None,
         "A regular expression that finds an image's group, such as its patient, in its file name: (.+)_ "
         "takes p7 from p7_left.png. Groups are held out whole. Only a pattern with a / sees the folders.",
     )
     limit: int = setting(
-        0, "Use at most this many images of each split, from every class in proportion. 0 means all of them."
+        0,
+        "Use at most this many images of each split, or of all the folds together, from every class in "
+        "proportion. 0 means all of them.",
     )
     shots: int = setting(
         0,
@@ -240,10 +252,19 @@ class DatasetSettings(ComponentSettings):
         fraction("dataset.test_fraction", self.test_fraction)
         at_least("dataset.limit", self.limit, 0)
         at_least("dataset.workers", self.workers or 0, 0)
+        for key in ("split_seed", "fold_seed", "val_seed"):
+            seed = getattr(self, key) or 0
+            require(0 <= seed < 2**32, f"dataset.{key} must be between 0 and 2^32 - 1, not {seed}.")
         require(
-            0 <= self.split_seed < 2**32,
-            f"dataset.split_seed must be between 0 and 2^32 - 1, not {self.split_seed}.",
+            not self.val_first or bool(self.folds and self.val_fraction),
+            "dataset.val_first=true needs dataset.folds and dataset.val_fraction. Add "
+            "dataset.val_first=false",
         )
+
+    def seed_of(self, split: str) -> int:
+        """Return the seed that draws the "validation" or the "test" images."""
+        own = self.val_seed if split == "validation" else self.fold_seed if self.folds else None
+        return self.split_seed if own is None else own
 
     def augmentations(self) -> list[Component]:
         choices = ["none", *registry.components("augmentation")]

@@ -127,7 +127,11 @@ class ClassifierConfig(ComputeConfig):
 class TrainedModelConfig(ClassifierConfig):
     """A job on a saved run's model."""
 
-    run: str = setting("", "The folder of the training run whose model is used. That run is never changed.")
+    run: str = setting(
+        "",
+        "The folder of the training run whose model is used, or of a comparison, for the model that it "
+        "recommends. That folder is never changed.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -37,6 +37,9 @@ class ReportConfig(JobConfig):
         "The model that all the others are compared with. Without it, up to four models are compared in "
         "every pair, and more than four are compared with the first.",
     )
+    labels: Any = setting(
+        None, "Your own names for the models of comparisons, in their order, such as [Flat,Clipped,Ball]."
+    )
     select: Any = setting(
         None,
         "Swept settings, such as lr, whose best value is chosen for each model on the validation images. "
@@ -57,7 +60,7 @@ class ReportConfig(JobConfig):
         super().__post_init__()
         self.runs = [absolute(folder) for folder in _unique(self.runs)]
         require(bool(self.runs), "Which runs? Add runs=FOLDER, or runs=[FOLDER,FOLDER] for several.")
-        self.metrics = _unique(self.metrics)
+        self.metrics, self.labels = _unique(self.metrics), as_texts(self.labels)
         if self.margin is not None:
             positive("margin", self.margin)
         if self.objective is not None:

@@ -74,3 +74,15 @@ class TrainingTaxonomySettings(TaxonomySettings):
 @dataclass
 class EvalConfig(SavedRunConfig):
     taxonomy: TaxonomySettings = field(default_factory=TaxonomySettings)  # none means the run's own
+    all_models: bool = setting(
+        False,
+        "With run=COMPARISON, test every model of the comparison on the images at dataset.path or "
+        "dataset.test_path, and give verdicts. false evaluates only the model that it recommends.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            not self.all_models or bool(self.dataset.path or self.dataset.test_path),
+            "all_models=true tests on other images. Name them with dataset.test_path=PATH",
+        )

@@ -78,8 +78,8 @@ class TrainConfig(ClassifierConfig):
     loss: LossSettings = field(default_factory=LossSettings)
     init: str | None = setting(
         None,
-        "The folder of a training run to fine-tune. The job starts from its weights, model and "
-        "preprocessing. null starts anew.",
+        "The folder of a training run or a comparison to fine-tune. The job starts from its weights, model "
+        "and preprocessing. null starts anew.",
     )
     new_head: bool = setting(
         False,
@@ -212,6 +212,11 @@ class TrainConfig(ClassifierConfig):
         "What batch norm evaluates with: running for the statistics saved in training, or batch for each "
         "batch's own, which makes results depend on batch_size.",
     )
+    calibration_temperature: float | None = setting(
+        None,
+        "The temperature that calibrates the probabilities, for a job that trains on all its images. null "
+        "fits it on the validation images, if there are any.",
+    )
     attack: AttackSettings = field(default_factory=AttackSettings)
     eps: Any = setting(None, EPS_TEXT, switch=only_with_attack)
     ood: OodSettings = field(default_factory=OodSettings)
@@ -230,6 +235,8 @@ class TrainConfig(ClassifierConfig):
         self._check_selection()
         one_of("precision", self.precision, PRECISIONS)
         one_of("statistics", self.statistics, STATISTICS)
+        if self.calibration_temperature is not None:
+            positive("calibration_temperature", self.calibration_temperature)
         if self.ood.name != "none":
             self.ood.sets = self.ood.named_sets(self.dataset.name, bool(self.dataset.classes))
         require(

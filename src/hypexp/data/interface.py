@@ -76,6 +76,11 @@ def groups_of(images: Images) -> np.ndarray | None:
     return getattr(images, "groups", None)
 
 
+def rows_of(images: Images) -> np.ndarray | None:
+    """Return a fold's images' places in the whole set, or None if the images are no fold."""
+    return getattr(images, "rows", None)
+
+
 def shuffled_order(images: int, count: int, seed: int, full_batches_of: int | None = None) -> Tensor:
     """The first `count` of a seeded shuffle. For batch statistics, further images fill the last batch."""
     order = torch.randperm(images, generator=torch.Generator().manual_seed(seed))
@@ -95,8 +100,11 @@ class Pool(NamedTuple):
     """The images from which those for training were drawn, and the positions of each draw."""
 
     images: Images
+    digest: str
     train: np.ndarray
     validation: np.ndarray  # empty unless they were drawn too
+    test: np.ndarray  # empty unless they are a fold
+    added: Images | None  # validation images that lie apart, and that the job trains on too
 
 
 @dataclass(frozen=True)
@@ -106,5 +114,6 @@ class Splits:
     validation: Images | None
     test: Images | None
     record: dict[str, str | int]  # for results.json: data/source, data/fingerprint, data/train_count, ...
+    digests: dict[str, str]  # of each split's content
     history: History | None = None  # None if the starting weights' is unknown
     pool: Pool | None = None  # of a streamed set

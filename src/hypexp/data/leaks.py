@@ -40,8 +40,10 @@ def _links(hashes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.stack([numbers[order[1:][same]], numbers[order[:-1][same]]])
 
 
-def history_of(manifest: Manifest, seen: np.ndarray) -> History:
+def history_of(manifest: Manifest, seen: np.ndarray, train_on_val: bool = False) -> History:
     """Return the record of a job's images, given the hashes that its starting weights have `seen`."""
+    if train_on_val:
+        manifest = manifest.moved("train", manifest.is_in("validation"))
 
     def hashes_in(split: str, groups: bool = True) -> np.ndarray:
         inside = manifest.is_in(split)

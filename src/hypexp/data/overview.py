@@ -8,14 +8,18 @@ from hypexp.console import log, logger, printable
 from hypexp.data.manifest import Manifest
 from hypexp.data.readers.classes import absent_classes
 from hypexp.data.readers.listing import SHOWN_NAMES, first_few
-from hypexp.data.splitting import Partition
+from hypexp.data.splitting import HELD_OUT, Partition
 from hypexp.text import counted
 
 MOST_LISTED = 20  # classes
 
 
-def show_overview(found: Partition) -> None:
+def show_overview(found: Partition, folds: int) -> None:
     manifest = found.manifest
+    if folds:
+        log(f"{manifest.place} has no test split, so it is divided into {folds} folds. In one of them:")
+    elif found.test_origin == HELD_OUT and (count := manifest.count("test")):
+        log(f"{manifest.place} has no test split, so {count:,} of its images are held out as one.")
     splits = {name: part for name in ("train", "validation", "test") if (part := manifest.only(name))}
     _show_classes(found, {name: part.labels for name, part in splits.items()})
     if manifest.has_groups:

@@ -11,7 +11,7 @@ from hypexp.config.data import DatasetSettings
 from hypexp.console import log
 from hypexp.data.images.augment import Augmentation
 from hypexp.data.images.pixels import ImageFormat
-from hypexp.data.images.sources import Source
+from hypexp.data.images.sources import Source, joined
 from hypexp.data.interface import NO_HASHES, DataInfo, History, Images, Pool, Splits
 from hypexp.data.leaks import history_of
 from hypexp.data.loading.dark_images import refuse_dark_images
@@ -40,35 +40,41 @@ def load_splits(
     found = partition(settings, data_dir, seen, lazily)
     manifest, info = found.manifest, _describe(settings, found)
     if overview:
-        show_overview(found)
+        show_overview(found, settings.folds)
     # The pool is decoded and cached as one, so that jobs with other draws from it share that work.
-    pool = manifest.take(
-        (manifest.rows["origin"] == "train").to_numpy() & ~manifest.is_in("test", "test leak")
-    )
-    is_drawn = bool(settings.val_fraction)
-    parts = {"pool": pool, "test": manifest.only("test")}
-    if not is_drawn:
-        parts["validation"] = manifest.only("validation")
-    sources = {name: part.source() for name, part in parts.items() if part}
+    in_pool = (manifest.rows["origin"] == "train").to_numpy()
+    pool = manifest.take(in_pool if settings.folds else in_pool & ~manifest.is_in("test", "test leak"))
+    rows = {split: np.flatnonzero(pool.is_in(split)) for split in ("train", "validation", "test")}
+    apart = {split: manifest.only(split) for split in ("validation", "test") if not len(rows[split])}
+    sources = {name: part.source() for name, part in ({"pool": pool} | apart).items() if part}
     if settings.bit_depth is None:
         refuse_dark_images(sources["pool"], sources.values())
     placement = _placement(settings, info.image_format, device, *sources.values())
     placement = replace(placement, streamed=placement.streamed or lazily)
     if not with_test:
         sources.pop("test", None)
+        rows["test"] = rows["test"][:0]
     prepared = dict(zip(sources, placement.prepare(*sources.values()), strict=True))
+    for split, own in rows.items():
+        if len(own):
+            prepared[split] = prepared["pool"] if len(own) == len(pool) else prepared["pool"].take(own)
 
-    train_rows, validation_rows = (np.flatnonzero(pool.is_in(split)) for split in ("train", "validation"))
-    training = prepared["pool"] if len(train_rows) == len(pool) else prepared["pool"].take(train_rows)
-    validation = prepared["pool"].take(validation_rows) if is_drawn else prepared.get("validation")
+    training, added = prepared["train"], None
+    validation = placement.place(prepared["validation"]) if "validation" in prepared else None
+    if validation and settings.train_on_val:
+        training, added, validation = joined(training, prepared["validation"]), validation, None
+    drawn_from = None
+    if placement.streamed:
+        drawn_from = Pool(placement.place(prepared["pool"]), pool.digest(), **rows, added=added)
     return Splits(
         info,
         placement.place(training, Augmentation(settings, len(info.classes))),
-        placement.place(validation) if validation else None,
-        _place_test(placement, prepared["test"], found) if "test" in prepared else None,
+        validation,
+        _place_test(placement, prepared["test"], found, settings) if "test" in prepared else None,
         _test_record(settings, found, info.fingerprint, placement) | _training_record(settings, found),
-        history_of(manifest, without_new_groups(seen, manifest, settings)),
-        Pool(placement.place(prepared["pool"]), train_rows, validation_rows) if placement.streamed else None,
+        found.digests,
+        history_of(manifest, without_new_groups(seen, manifest, settings), settings.train_on_val),
+        drawn_from,
     )
 
 
@@ -87,7 +93,7 @@ def load_test(
         log(f"There is no test image of {first_few(absent)}. The model still chooses among all its classes.")
     placement = _placement(settings, info.image_format, device, test)
     fingerprint = f"{info.fingerprint.partition('-')[0]}-{found.digests['test']}"
-    images = _place_test(placement, placement.prepare(test)[0], found)
+    images = _place_test(placement, placement.prepare(test)[0], found, settings)
     return images, _test_record(settings, found, fingerprint, placement)
 
 
@@ -121,9 +127,13 @@ def _placement(
     return Placement(image_format, torch.device(device), streamed, settings.workers)
 
 
-def _place_test(placement: Placement, prepared: Source, found: Partition) -> Images:
+def _place_test(
+    placement: Placement, prepared: Source, found: Partition, settings: DatasetSettings
+) -> Images:
     images: Any = placement.place(prepared)
     images.groups = found.test_groups
+    if settings.folds and found.test_origin == HELD_OUT:
+        images.rows = found.manifest.only("test").rows["row"].to_numpy()
     return images
 
 
@@ -137,7 +147,8 @@ def _test_record(
         share = (
             f"fold {settings.fold} of {settings.folds}" if settings.folds else f"{settings.test_fraction:g}"
         )
-        origin = f"{share} held out{' by group' if test.has_groups else ''}, split_seed {settings.split_seed}"
+        by_group = " by group" if test.has_groups else ""
+        origin = f"{share} held out{by_group}, split_seed {settings.seed_of('test')}"
     record: Record = {
         "data/source": found.manifest.description,
         "data/fingerprint": fingerprint,
@@ -154,14 +165,17 @@ def _test_record(
 
 def _training_record(settings: DatasetSettings, found: Partition) -> Record:
     validation, origin = found.manifest.only("validation"), "none"
-    if settings.val_fraction:
+    added = len(validation) if settings.train_on_val else 0
+    if settings.train_on_val:
+        origin = "trained on"
+    elif settings.val_fraction:
         by_group = " by group" if validation.has_groups else ""
-        origin = f"{settings.val_fraction:g} of train{by_group}, split_seed {settings.split_seed}"
+        origin = f"{settings.val_fraction:g} of train{by_group}, split_seed {settings.seed_of('validation')}"
     elif validation:
         origin = f"own folder, {found.digests['validation']}"
     return {
-        "data/train_count": found.manifest.count("train"),
+        "data/train_count": found.manifest.count("train") + added,
         "data/val_split": origin,
-        "data/val_count": len(validation),
+        "data/val_count": len(validation) - added,
         "data/val_left_out": found.manifest.count("validation leak"),
     }

@@ -1,7 +1,7 @@
 """Decides the split of each image in a manifest: for a new job, and again for a saved run's test images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from hypexp.data.readers.reading import OWN_READERS, read_for_testing, read_for_
 from hypexp.errors import UserError
 
 HELD_OUT, WHOLE_FOLDER = "held out", "whole folder"
+_VALIDATES = "validates"  # the manifest's column under dataset.val_first
 _PATH_KEYS = {"test": "test_path", "validation": "val_path"}
 
 
@@ -63,9 +64,10 @@ def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray, lazil
             f"{manifest.place} has a test split of its own. Add dataset.folds=0 dataset.fold=0",
         )
     elif settings.test_fraction or settings.folds:
+        manifest = _to_divide(manifest, settings, chosen)
         # From all the classes, so that a class has the same test images in any choice of them.
         manifest = _hashed(manifest, settings, lazily or bool(settings.limit))
-        manifest = _hold_out("test", manifest, settings, seen)
+        manifest = _hold_out("test", _with_first_validation(manifest, settings), settings, seen)
     manifest = _of_classes(manifest, chosen)
     if classes.published and settings.path:
         _require_every_class(manifest, classes)
@@ -80,7 +82,7 @@ def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray, lazil
         _require_some_left(manifest, seen)
     manifest = _without_disputed(manifest, disputed)
     digests = _digests(manifest)
-    if settings.val_fraction:
+    if settings.val_fraction and not settings.train_on_val:
         is_pooled, pool = manifest.is_in("train"), manifest.only("train")
         manifest = _without_disputed(_hold_out("validation", manifest, settings, seen), disputed)
         held = manifest.is_in("validation")[is_pooled]
@@ -90,8 +92,6 @@ def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray, lazil
         train = manifest.only("train")
         unused = ~shots_mask(train.labels, settings.shots, settings.split_seed)
         manifest = manifest.moved("unused", train.rows.index[unused])
-    if not has_test and (count := manifest.count("test")):
-        log_once(f"{manifest.place} has no test split, so {count:,} of its images are held out as one.")
     return Partition(manifest, digests, manifest.title or HELD_OUT, classes.names, published)
 
 
@@ -145,7 +145,7 @@ def other_classes(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> 
     require(bool(info.all_classes), "No class is left out. Choose only some with dataset.classes.")
     listed, has_test = read_for_testing(settings, data_dir, info)
     if info.held_out and not has_test:
-        listed = _redrawn(listed, settings, info, None)
+        listed = _redrawn(listed, replace(settings, limit=0) if settings.folds else settings, info, None)
     return _of_classes(listed, [name for name in info.all_classes if name not in info.classes])
 
 
@@ -186,9 +186,25 @@ def _redrawn(
     """
     if not (info.held_out and (settings.test_fraction or settings.folds)):
         return listed.take(np.zeros(len(listed), bool))
-    listed = _hashed(listed, settings, lazily=True)
+    listed = _hashed(_to_divide(listed, settings, info.classes), settings, lazily=True)
+    listed = _with_first_validation(listed, settings)
     seen = history.trained if history and not settings.allow_leaks else NO_HASHES
     return listed.take(_draw("test", listed, settings, not settings.allow_leaks, is_among(listed, seen)))
+
+
+def _to_divide(manifest: Manifest, settings: DatasetSettings, classes: Sequence[str]) -> Manifest:
+    """Return the images from which test images are drawn. Under a limit, all folds share the same ones."""
+    if settings.folds and settings.limit:
+        return _limited(_of_classes(manifest, classes), settings)
+    return manifest
+
+
+def _with_first_validation(manifest: Manifest, settings: DatasetSettings) -> Manifest:
+    """Mark the validation images, if they are to be the same whichever fold is tested."""
+    if not settings.val_first:
+        return manifest
+    drawn = _draw("validation", manifest, settings, copies=not settings.allow_leaks)
+    return replace(manifest, rows=manifest.rows.assign(**{_VALIDATES: drawn}))
 
 
 def _hold_out(split: str, manifest: Manifest, settings: DatasetSettings, seen: np.ndarray) -> Manifest:
@@ -219,12 +235,16 @@ def _draw(
     split: str, pool: Manifest, settings: DatasetSettings, copies: bool, barred: np.ndarray | None = None
 ) -> np.ndarray:
     """Mark the images for a split. `copies` keeps an image's copies together, as a group's images are."""
-    clusters = clusters_of(pool, copies)
+    clusters, seed = clusters_of(pool, copies), settings.seed_of(split)
+    validates = pool.rows[_VALIDATES].to_numpy() if _VALIDATES in pool.rows else np.zeros(len(pool), bool)
     if split == "test" and settings.folds:
-        held = fold_numbers(pool.labels, clusters, settings.folds, settings.split_seed) == settings.fold
-        return held if barred is None else held & ~with_their_clusters(barred, clusters)
-    fraction = settings.test_fraction if split == "test" else settings.val_fraction
-    return held_out_mask(pool.labels, clusters, fraction, settings.split_seed, barred)
+        held = (fold_numbers(pool.labels, clusters, settings.folds, seed) == settings.fold) & ~validates
+    elif validates.any():
+        held = validates
+    else:
+        fraction = settings.test_fraction if split == "test" else settings.val_fraction
+        return held_out_mask(pool.labels, clusters, fraction, seed, barred)
+    return held if barred is None else held & ~with_their_clusters(barred, clusters)
 
 
 def _limited(manifest: Manifest, settings: DatasetSettings) -> Manifest:

@@ -24,6 +24,7 @@ from hypexp.trees.taxonomy import Taxonomy
 # (images,) each, in the set's own order. A user's metric may give one number instead.
 Columns = dict[str, np.ndarray]
 TEMPERATURE, BOUND = "calibration/temperature", "calibration/bound"
+GIVEN = "given"  # the bound of a temperature that was not fitted
 
 
 class PredictedBatch(NamedTuple):

@@ -108,13 +108,15 @@ def _with_quotes(override: str, sweeping: bool, command: str) -> str:
     key, _, value = override.partition("=")
     if key == "plugins":
         return f"plugins=[{','.join(map(quoted, _plugins_in(override)))}]"
+    if key.startswith("search."):  # It may name any setting, so Hydra must add the key.
+        return f"++{override}"
     if value in ("", "null"):
         return override
     if key in (*_PATHS, *_PATH_LISTS) or (key == "init" and is_location(command, key)):
         return f"{key}={_quoted_paths(value, sweeping, is_list=key in _PATH_LISTS)}"
     if value[0] in _QUOTES:
         return override
-    if key in ("models", "baseline") and "=" in value:
+    if key == "labels" or (key in ("models", "baseline", "contrast") and "=" in value):
         return f"{key}={_quoted_models(value)}"
     hydras_syntax = r"\\|\$\{|[,(]" if sweeping else r"\\|\$\{"
     if key == "dataset.group_pattern" or (_HEADINGS.fullmatch(key) and not re.search(hydras_syntax, value)):

@@ -47,19 +47,19 @@ _TRAINING = ("dataset", "taxonomy", "model", "recipe", "loss", "attack", "advers
 
 COMMANDS = {
     "compare": Command(
-        "Tune every model alike, rerun the winners over seeds, and give a verdict.",
+        "Tune every model alike, say whether they differ, and train the one to use.",
         "compare.driver",
         "compare.CompareConfig",
         _TRAINING,
         (
-            "models", "baseline", "trials", "seeds", "margin", "metrics", "search.lr", "search.scale",
-            "search.r", "search.c", "dataset", "dataset.path", "epochs", "attack", "ood", "resume",
+            "models", "baseline", "primary", "margin", "metrics", "folds", "seeds", "trials", "search",
+            "dataset", "dataset.path", "backbone", "epochs", "attack", "ood", "resume",
         ),
         (
             "dataset=folder dataset.path=my_images",
-            "dataset=folder dataset.path=my_images backbone=timm/resnet18.a1_in1k recipe=frozen",
+            "dataset=folder dataset.path=my_images backbone=airbench",
             "'models=[clipped_euclidean,clipped_hnn c=0.1]' attack=pgd ood=default",
-            "hydra/launcher=parallel",
+            "-m dataset=folder dataset.path=my_images dataset.shots=2,5,20",
             "resume=RUN seeds=10",
         ),
     ),
@@ -93,6 +93,7 @@ COMMANDS = {
         (
             "run=RUN",
             "run=RUN dataset.path=another_copy",
+            "run=COMPARISON dataset.test_path=other_images all_models=true",
             "run=RUN statistics=batch",
             "run=RUN taxonomy=file taxonomy.path=links.csv",
         ),

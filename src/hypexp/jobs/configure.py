@@ -22,7 +22,7 @@ from hypexp.console import log
 from hypexp.errors import UserError
 from hypexp.jobs.arguments import key_of
 from hypexp.jobs.catalogue import COMMANDS
-from hypexp.runs.folder import RunFolder
+from hypexp.runs.folder import RunFolder, model_folder
 
 # Asking for one of these where the model has no place for it is a mistake, not a leftover.
 _ADDITIONS = ("backbone", "model.clip", "model.learn_c", "model.riemannian_gradient", "model.embedding_dim")
@@ -37,6 +37,9 @@ def resolve_config(command: str, composed: dict[str, Any], overrides: Sequence[s
             registry.load_plugins(as_texts(composed["plugins"]))
         if composed.get("resume"):
             return from_saved(schema, _resumed(command, composed, typed))
+        key = "init" if issubclass(schema, TrainConfig) else "run"
+        if composed.get(key):
+            composed = composed | {key: str(model_folder(composed[key]))}
         if issubclass(schema, SavedRunConfig) and composed["run"]:
             composed = composed | {
                 key: value for key, value in _inherited(composed["run"]).items() if key not in typed

@@ -16,7 +16,7 @@ class Launch:
     words: tuple[str, ...]  # as typed, after the command
     name: str  # Hydra's job name, and so the default folder's
     visible_gpus: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
-    parent: str | None = None  # the command that started these jobs, if the user did not
+    parent: Path | None = None  # the folder of the comparison that started these jobs, if the user did not
     outage: Outage | None = None  # the parent's, which its jobs share
     folders: list[Path] = field(default_factory=list)  # of the jobs that have run in this process
 

@@ -42,6 +42,7 @@ def recording(request: Request, folder: Path, earlier: dict[str, Any]) -> Iterat
     """Yield the run's writer, and record any failure. `earlier` is the run.json of an earlier attempt."""
     record = _first_record(request, earlier) | {"folder": str(folder)}
     job = Job(folder, record, _make_logger(request, folder))
+    job.comparison = request.launch.parent
     if job.wandb.agent_run:
         job.record["wandb_id"] = job.wandb.agent_run.id
     with ExitStack() as context:

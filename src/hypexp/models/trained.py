@@ -12,11 +12,19 @@ from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, require_loaded
 from hypexp.data.interface import DataInfo, History
 from hypexp.errors import UserError
+from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
-from hypexp.runs.checkpoint import has_checkpoint, load_checkpoint, save_checkpoint
-from hypexp.runs.folder import CHECKPOINT, RunFolder
+from hypexp.models.weights_folder import digest_of_weights
+from hypexp.runs.checkpoint import (
+    has_checkpoint,
+    load_backbone,
+    load_checkpoint,
+    save_backbone,
+    save_checkpoint,
+)
+from hypexp.runs.folder import CHECKPOINT, RunFolder, model_folder
 
 KIND = "classifier"
 
@@ -42,13 +50,20 @@ def is_probed(config: TrainConfig) -> bool:
     return "/" in (config.backbone or "") or bool(model_plugins(asdict(config)))
 
 
-def save_trained_run(folder: Path, run: TrainedRun) -> None:
+def save_trained_run(folder: Path, run: TrainedRun, comparison: Path | None = None) -> None:
+    """Write the checkpoint. A job of a `comparison` leaves a frozen backbone in that one's folder."""
     outputs = probe(run.model, run.info) if is_probed(run.config) else []
     content: dict[str, Any] = {
         "config": asdict(run.config),
         "data": asdict(run.info),
         "model": run.model.state_dict(),
     }
+    is_frozen = isinstance(run.model.backbone, Backbone) and run.model.backbone.freeze
+    if comparison and is_frozen and not run.config.wandb.log_checkpoint:  # An upload must be whole.
+        state = content["model"]
+        shared = {key: state.pop(key) for key in list(state) if key.startswith("backbone.network.")}
+        content["backbone"] = digest_of_weights(shared)
+        save_backbone(comparison, content["backbone"], shared)
     content["history"] = run.history and [torch.tensor(hashes) for hashes in run.history]
     save_checkpoint(
         folder, KIND, content | {"epoch": run.epoch, "progress": run.progress, "outputs": outputs}
@@ -57,13 +72,15 @@ def save_trained_run(folder: Path, run: TrainedRun) -> None:
 
 def open_trained_run(run: str | PathLike[str]) -> TrainedRun:
     """Open a run, or a folder with only its checkpoint. The model is on the CPU, in eval mode."""
-    folder = Path(run).expanduser()
+    folder = model_folder(run)
     content = load_checkpoint(folder if has_checkpoint(folder) else RunFolder(folder).path, KIND)
     try:
         config, info = from_saved(TrainConfig, content["config"]), from_plain(DataInfo, content["data"])
         require_loaded(content["config"], "backbone", "head", "network")
         with torch.random.fork_rng(devices=[]):
             model = build_model(config, info, restoring=True)
+        if "backbone" in content:
+            content["model"].update(load_backbone(folder, content["backbone"]))
         _load_weights(model, content["model"], config, folder)
         model.classes, model.image_format = info.classes, info.image_format
         epoch, progress, outputs = content["epoch"], content["progress"], content["outputs"]

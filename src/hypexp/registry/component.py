@@ -51,6 +51,13 @@ class Example(NamedTuple):
     text: str
 
 
+class Tuned(NamedTuple):
+    """In `Annotated`, the range in which `hypexp compare` searches for a numeric setting's best value."""
+
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Component:
     kind: str

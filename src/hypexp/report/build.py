@@ -8,11 +8,11 @@ from hypexp.analysis.analyse import analyse
 from hypexp.config.report import ReportConfig
 from hypexp.console import console, log, print_table
 from hypexp.files import write_text
-from hypexp.report.contents import Chapter, Report, compose
+from hypexp.report.contents import OVERVIEW, Chapter, Report, compose
 from hypexp.report.figures.forest import forest_text
 from hypexp.report.gallery import Picture
 from hypexp.report.page import render_page
-from hypexp.report.sentences import interval_note
+from hypexp.report.sentences import footnotes, interval_note
 from hypexp.report.tables import Table, to_csv, to_latex
 
 COLUMN_GAP = 3
@@ -51,7 +51,7 @@ def write_report(report: Report, folder: Path) -> Path:
         write_text(tables / "left_out.csv", to_csv(report.left_out))
     drawn: dict[Picture, Path] = {}
     for chapter in report.chapters:
-        for table in chapter.tables:
+        for table in filter(None, [chapter.opening, *chapter.tables]):
             stem = f"{chapter.name}_{table.name}"
             write_text(tables / f"{stem}.csv", to_csv(table))
             write_text(tables / f"{stem}.tex", to_latex(table, chapter.caption, chapter.name))
@@ -65,10 +65,24 @@ def write_report(report: Report, folder: Path) -> Path:
     return folder / PAGE
 
 
-def print_report(report: Report) -> None:
+def print_overview(report: Report) -> None:
+    """Print the table that sets several comparisons side by side, if there is one."""
+    for chapter in report.chapters:
+        if chapter.name == OVERVIEW and chapter.opening:
+            _print(chapter.opening)
+            log("")
+
+
+def print_findings(report: Report) -> None:
     chapters = [chapter for chapter in report.chapters if chapter.tables]
+    print_overview(report)
     for chapter in chapters:
         _print_findings(chapter, titled=len(chapters) > 1)
+
+
+def print_report(report: Report) -> None:
+    chapters = [chapter for chapter in report.chapters if chapter.tables]
+    print_findings(report)
     log(report.summary)
     for chapter in chapters:
         log(f"\n{chapter.title}")
@@ -88,12 +102,16 @@ def print_report(report: Report) -> None:
 
 
 def _print_findings(chapter: Chapter, titled: bool) -> None:
-    paragraphs = [chapter.title] if titled else []
-    paragraphs += chapter.findings
+    for paragraph in [chapter.title, *chapter.findings] if titled else chapter.findings:
+        log(f"{paragraph}\n")
+    if chapter.command:
+        log(f"  {chapter.command}")
+    if table := chapter.opening:
+        print_table("", table.headings, table.text_rows)
     if chapter.forest and chapter.comparison:
         plot = forest_text(chapter.comparison, console.width)
-        paragraphs.append("\n".join([*plot, interval_note(chapter.comparison)]))
-    for paragraph in (*paragraphs, *chapter.caveats):
+        log("\n".join([*plot, interval_note(chapter.comparison), *footnotes(chapter.comparison), ""]))
+    for paragraph in chapter.caveats:
         log(f"{paragraph}\n")
 
 

@@ -1,7 +1,7 @@
 """Puts a report together from an analysis: its sentences, tables and pictures, chapter by chapter."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,14 +16,17 @@ from hypexp.analysis.selection import SettingSelection
 from hypexp.analysis.usual import headline_metrics
 from hypexp.config.identity import changed_inputs
 from hypexp.config.report import ReportConfig
-from hypexp.report import gallery, sentences, summaries, tuning
+from hypexp.report import answer, gallery, sentences, summaries, tuning
 from hypexp.report.figures.forest import MAX_ROWS, draw_forest
+from hypexp.report.figures.mistakes import MISTAKES
 from hypexp.report.figures.search import draw_search
 from hypexp.report.figures.series import model_colours
 from hypexp.report.gallery import Picture
+from hypexp.report.methods import methods
+from hypexp.report.overview import learning_curves, overview_table
 from hypexp.report.published import context
 from hypexp.report.tables import Cell, Column, Table
-from hypexp.runs.folder import RunFolder
+from hypexp.runs.folder import MODEL, RunFolder, is_run
 from hypexp.text import counted, describe, is_number, listed, printable, setting_name, setting_value, slug
 
 ACTIVITIES = {
@@ -34,6 +37,7 @@ ACTIVITIES = {
     "embed": "Embedding of",
     "compare": "Comparison on",
 }
+OVERVIEW = "overview"
 # The settings that choose among a data set's images.
 DRAWS = [f"dataset.{name}" for name in ("classes", "limit", "folds", "fold", "test_fraction", "split_seed")]
 
@@ -50,6 +54,8 @@ class Chapter:
     caption: str = ""  # the title as a paper can print it
     # What the report opens with: the findings, their picture, and reasons to doubt them.
     findings: list[str] = field(default_factory=list)
+    command: str = ""  # that exports the recommended model
+    opening: Table | None = None
     forest: Picture | None = None
     caveats: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
@@ -69,8 +75,13 @@ class Report:
 def compose(analysis: Analysis) -> Report:
     runs, left_out = analysis.runs, analysis.left_out
     sections = [each.whole for each in analysis.sections]
-    chapters = [_chapter(each, analysis.config, alone=len(sections) == 1) for each in analysis.sections]
+    labels = analysis.labels
+    chapters = [
+        _chapter(each, analysis.config, labels, alone=len(sections) == 1) for each in analysis.sections
+    ]
     _tell_apart(chapters, analysis.sections)
+    if len(tuned := [each for each in analysis.sections if each.tuning]) > 1:
+        chapters.insert(0, _overview(tuned, labels))
 
     paths = [run.path for run in runs] + [each.run.path for each in left_out]
     comparisons = [each.folder for each in analysis.sections if each.folder]
@@ -91,16 +102,18 @@ def _title(sections: Sequence[Section], folders: Sequence[str]) -> str:
     if len(experiments) == 1 and (name := experiments.pop()):
         return name
     if len(sections) == 1 and (sections[0].selected or not sections[0].keys):
-        return f"{listed(group.model for group in sections[0].groups)} on {sections[0].data_name}"
+        return f"{listed(group.model for group in sections[0].groups)} on {sections[0].short_source}"
     return ", ".join(Path(folder).name for folder in folders)
 
 
-def _chapter(analysis: SectionAnalysis, config: ReportConfig, alone: bool) -> Chapter:
+def _chapter(
+    analysis: SectionAnalysis, config: ReportConfig, labels: Mapping[str, str], alone: bool
+) -> Chapter:
     section, whole, comparison = analysis.section, analysis.whole, analysis.comparison
     command = "compare" if analysis.tuning else section.first.command
     chapter = Chapter(
         f"{slug(section.data_name)}_{command}",
-        f"{ACTIVITIES[command]} {section.source}",
+        f"{ACTIVITIES[command]} {section.short_source if analysis.tuning else section.source}",
         [
             _what_varied(whole, alone),
             *sentences.data_notes(whole),
@@ -138,7 +151,19 @@ def _chapter(analysis: SectionAnalysis, config: ReportConfig, alone: bool) -> Ch
 
     if analysis.tuning:
         _add_tuning(chapter, analysis.tuning, comparison)
+        _add_answer(chapter, analysis, labels)
     return chapter
+
+
+def _overview(analyses: Sequence[SectionAnalysis], labels: Mapping[str, str]) -> Chapter:
+    title = "The comparisons side by side"
+    return Chapter(
+        OVERVIEW,
+        title,
+        pictures=learning_curves(analyses, labels),
+        caption=title,
+        opening=overview_table(analyses, labels),
+    )
 
 
 def _add_selection(chapter: Chapter, selection: SettingSelection) -> None:
@@ -161,22 +186,37 @@ def _add_verdicts(chapter: Chapter, comparison: Comparison) -> None:
             caption += " The grey band is the margin within which two models count as equivalent."
         if any(map(comparison.is_step, findings)):
             caption += " Hollow marks show the effect of curvature alone."
+        caption = " ".join([caption, *sentences.footnotes(comparison)])
         chapter.forest = Picture("forest", caption, partial(draw_forest, comparison))
 
 
 def _add_tuning(chapter: Chapter, tuned: Tuning, comparison: Comparison) -> None:
     chapter.notes += map(printable, tuned.notes)
-    for search in tuned.searches:
-        chapter.caveats += map(printable, tuning.search_warnings(search))
-    chapter.tables.append(tuning.trials_table(tuned))
+    for model in tuned.runs:
+        chapter.caveats += map(printable, tuning.search_warnings(tuned, model))
+    if tuned.searches:
+        chapter.tables.append(tuning.trials_table(tuned))
     if tuned.ranges:
-        caption = (
-            "Every trial's result on the validation images. Filled marks were chosen, and crosses failed."
-        )
-        draw = partial(draw_search, tuned.searches, model_colours(comparison.section.groups), tuned.objective)
+        firsts = [tuned.searches_of(model)[0] for model in tuned.runs]
+        caption = "Every trial" if len(firsts) == len(tuned.searches) else "Each model's first search"
+        caption += ", on the validation images. Filled marks were chosen, and crosses failed."
+        draw = partial(draw_search, firsts, model_colours(comparison.section.groups), tuned.design.criterion)
         chapter.pictures.insert(1, Picture("search", caption, draw))
     if comparison.findings:
-        chapter.methods = tuning.methods(tuned, comparison)
+        chapter.methods = methods(tuned, comparison)
+
+
+def _add_answer(chapter: Chapter, analysis: SectionAnalysis, labels: Mapping[str, str]) -> None:
+    tuned, comparison, folder = analysis.tuning, analysis.comparison, analysis.folder
+    assert tuned and folder
+    chapter.opening = answer.accuracy_table(comparison, labels)
+    if comparison.primary:
+        chapter.findings = [answer.answer(comparison.primary, comparison)]
+    if tuned.recommended and is_run(folder / MODEL):
+        sentence, chapter.command = answer.advice(tuned, comparison, folder)
+        chapter.findings.append(sentence)
+    if (mistakes := folder / "figures" / f"{MISTAKES}.png").is_file():
+        chapter.pictures.insert(0, Picture(MISTAKES, gallery.CAPTIONS[MISTAKES], mistakes))
 
 
 def _what_varied(section: Section, alone: bool) -> str:

@@ -54,6 +54,8 @@ CAPTIONS = {
     "confusion": "The test images by label and prediction. With a taxonomy, boxes outline its branches.",
     "mistake_heights": "The misclassified test images, by how many levels up in the taxonomy the label and "
     "the prediction meet.",
+    "mistakes": "Test images on which the recommended model was confidently wrong. The label is above each, "
+    "and the prediction below.",
     "tree": "The taxonomy, drawn among the test images. Each image has the colour of its class's branch.",
     "disk": "The test images in the two dimensions that the head sees. Shading shows the predicted class.",
     "hierarchy": "The hierarchy in two dimensions.",
@@ -197,7 +199,8 @@ def _side_by_side(section: Section) -> Iterator[Picture]:
         for _, path in runs:
             if path.suffix == ".npz":
                 require(is_zipfile(path), f"{path} is damaged. Copy the run again, or delete that file.")
-        return runs, f" Only the first seed of each model is shown.{_some_of(shown, groups)}"
+        which = "first fold" if section.first.pooling and file != CLASS_TABLE else "first seed"
+        return runs, f" Only the {which} of each model is shown.{_some_of(shown, groups)}"
 
     runs, remark = first_seeds(CLASS_TABLE, MAX_SIDE_BY_SIDE)
     if runs:

@@ -24,6 +24,7 @@ _WITHHELD: dict[Withheld, str] = {
     "scaling.",
     "unknown groups": "An interval must count the groups of the test images, which these runs did not save.",
     "one group": "The test images are all of one group, and an interval needs two groups or more.",
+    "edge": "The best settings of {model} lie at an edge of its search, so better ones may exist.",
 }
 
 
@@ -42,7 +43,7 @@ def verdicts(comparison: Comparison) -> list[str]:
         paragraph = _verdict(finding, comparison)
         steps = comparison.steps(finding)
         if steps and _scale_was_tuned(comparison.section):
-            clipping, curvature = (_amount(step, with_verdict=True) for step in steps)
+            clipping, curvature = (amount_of(step, with_verdict=True) for step in steps)
             paragraph += f" Clipping accounts for {clipping}, and curvature for {curvature}."
         paragraphs.append(paragraph)
     return paragraphs
@@ -74,13 +75,17 @@ def overview(comparison: Comparison) -> list[str]:
 
 
 def interval_note(comparison: Comparison) -> str:
-    note = f"The {CONFIDENCE:.0%} intervals allow for chance in the seeds"
-    if any(finding.contrast.groups for finding in comparison.findings):
+    findings = comparison.findings
+    has_folds = any(finding.contrast.folds for finding in findings)
+    note = f"The {CONFIDENCE:.0%} intervals allow for chance in {'training' if has_folds else 'the seeds'}"
+    if any(finding.contrast.groups for finding in findings):
         note += " and in the choice of test groups, and count groups rather than images"
-    elif any(finding.contrast.images for finding in comparison.findings):
+    elif any(finding.contrast.images for finding in findings):
         note += " and in the choice of test images"
-    if len(comparison.findings) > 1:
-        note += f". They are widened so that all {len(comparison.findings)} hold together"
+    if comparison.primary and len(findings) > 2:
+        note += f". The primary one holds by itself, and the other {len(findings) - 1} hold together"
+    elif len(findings) > 1 and not comparison.primary:
+        note += f". They are widened so that all {len(findings)} hold together"
     return f"{note}."
 
 
@@ -195,39 +200,62 @@ def _scale_was_tuned(section: Section) -> bool:
 
 def _verdict(finding: Finding, comparison: Comparison) -> str:
     model, base = comparison.name(finding.model), comparison.name(finding.base)
-    opening, amount = f"In {finding.definition.name},", _amount(finding)
+    opening, amount = f"In {finding.definition.name},", amount_of(finding)
     if finding.verdict is None:
         return f"{opening} {model} differs from {base} by {amount}."
     if finding.verdict == "undecided":
         return (
             f"{opening} it is undecided whether {model} is better or worse than {base}. "
-            f"The difference is {amount}. {_what_would_decide(finding)}"
+            f"The difference is {amount}. {what_is_known(finding)}"
         )
     relation = "equivalent to" if finding.verdict == "equivalent" else f"{finding.verdict} than"
     sentences = f"{opening} {model} is {relation} {base}. The difference is {amount}"
     assert finding.difference.interval
-    if max(map(abs, finding.difference.interval)) < finding.margin:
+    if finding.verdict == "equivalent" or max(map(abs, finding.difference.interval)) < finding.margin:
         sentences += f", which is within the margin of ±{finding.margin:g}"
     return f"{sentences}."
 
 
-def _what_would_decide(finding: Finding) -> str:
+def why_withheld(finding: Finding) -> str:
+    assert finding.withheld
+    return _WITHHELD[finding.withheld].format(model=finding.blamed and printable(finding.blamed.model))
+
+
+def what_is_known(finding: Finding) -> str:
+    """Say of an undecided difference how large a gain is ruled out, and what would decide it."""
     if finding.withheld:
-        return _WITHHELD[finding.withheld].format(model=finding.masking and printable(finding.masking.model))
-    if not finding.contrast.spreads:
+        return why_withheld(finding)
+    if not finding.contrast.has_spread:
         return "A verdict needs two seeds or more."
     if not finding.difference.interval:
         return "Every seed gave the same difference, so there is no interval."
-    if finding.more_seeds:
-        return f"About {counted(finding.more_seeds, 'more seed')} would decide it."
-    if finding.contrast.groups:
-        return "More seeds would not decide it, because the test set has too few groups."
+    gain = max(finding.definition.direction * end for end in finding.difference.interval)
+    ruled_out = f"A gain above {as_text(gain, finding.definition.digits)}"
+    ruled_out += " points is ruled out." if finding.definition.percent else " is ruled out."
+    remedies = [counted(finding.more_seeds, "more seed")] if finding.more_seeds else []
+    if finding.more_images:
+        kind = "group" if finding.contrast.groups else "image"
+        remedies.append(
+            counted(finding.more_images, f"more {kind}" if finding.contrast.folds else f"more test {kind}")
+        )
+    if remedies:
+        return f"{ruled_out} About {' or '.join(remedies)} would decide it."
     if finding.contrast.images:
-        return "More seeds would not decide it, because the test set is too small."
-    return "No feasible number of seeds would decide it."
+        return f"{ruled_out} To decide it would take both more seeds and more test images."
+    return f"{ruled_out} No feasible number of seeds would decide it."
 
 
-def _amount(finding: Finding, with_verdict: bool = False) -> str:
+def footnotes(comparison: Comparison) -> list[str]:
+    """Explain each mark beside a verdict: why an interval that excludes zero gives no win."""
+    reasons = dict.fromkeys(why_withheld(each) for each in comparison.findings if each.is_withheld_win)
+    return [f"† {' '.join(reasons)}"] if reasons else []
+
+
+def marked_verdict(finding: Finding) -> str:
+    return f"{finding.verdict or ''}{'†' if finding.is_withheld_win else ''}"
+
+
+def amount_of(finding: Finding, with_verdict: bool = False) -> str:
     """Return a difference in words, such as "+3.00 points (interval +1.76 to +4.24)"."""
     digits = finding.definition.digits
     amount = as_text(finding.difference.value, digits, sign="+")

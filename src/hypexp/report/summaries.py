@@ -13,7 +13,7 @@ from hypexp.analysis.sections import Group, Section, distinct
 from hypexp.config.ood import MEAN
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys
 from hypexp.report.published import citation, departures, published
-from hypexp.report.sentences import interval_note
+from hypexp.report.sentences import footnotes, interval_note
 from hypexp.report.tables import Cell, Column, Table, setting_column
 from hypexp.text import (
     MISSING,
@@ -91,6 +91,13 @@ def difference_table(comparison: Comparison) -> Table:
     table = Table("differences", "Differences between models", columns, rows, [interval_note(comparison)])
     if any(finding.difference.interval for finding in findings):
         table.add_column(Column("verdict", "verdict"), [finding.verdict for finding in findings])
+    if comparison.primary or footnotes(comparison):
+        remarks = [
+            f"{'primary' if each.is_primary else ''}{'†' if each.is_withheld_win else ''}"
+            for each in findings
+        ]
+        table.add_column(Column("remark", ""), remarks)
+        table.notes += footnotes(comparison)
     if not all(finding.difference.interval for finding in findings):
         table.notes.append("An interval needs two seeds or more on each side, and some spread among them.")
         if comparison.section.has_test_groups:

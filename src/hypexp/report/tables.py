@@ -10,7 +10,14 @@ from dataclasses import dataclass, field
 from hypexp.analysis.statistics import Difference, Estimate
 from hypexp.text import MISSING, printable, setting_name
 
-Cell = str | float | Estimate | Difference | None
+
+@dataclass(frozen=True)
+class Judged:
+    difference: Difference
+    verdict: str
+
+
+Cell = str | float | Estimate | Difference | Judged | None
 
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -29,6 +36,8 @@ LATEX = {
     "↓": r"$\downarrow$",
     "ε": r"$\varepsilon$",
     "–": "--",
+    "†": r"\dag{}",
+    "…": r"\dots{}",
 }
 
 LATEX_TABLE = r"""%% Needs \usepackage{booktabs,graphicx}
@@ -114,6 +123,8 @@ def as_text(cell: Cell, digits: int | None, sign: str = "") -> str:
         case Difference(value, interval):
             ends = f" [{number(interval[0], '+')}, {number(interval[1], '+')}]" if interval else ""
             return number(value, "+") + ends
+        case Judged(difference, verdict):
+            return f"{as_text(difference, digits)} {verdict}"
     return number(cell, sign)
 
 
@@ -144,6 +155,8 @@ def _as_fields(cell: Cell) -> dict[str, str | float | None]:
         case Difference(value, interval):
             low, high = interval or (None, None)
             return {"": value, "_low": low, "_high": high}
+        case Judged(difference, verdict):
+            return _as_fields(difference) | {"_verdict": verdict}
     return {"": cell}
 
 

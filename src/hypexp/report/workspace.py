@@ -45,6 +45,11 @@ def make_sections() -> list[workspaces.Section]:
             _parallel(["dataset.name", "model.name", "r", "c", "lr"], "test/top1"),
             panels.RunComparer(diff_only=True),
         ],
+        "Verdicts": [
+            panels.WeavePanelSummaryTable(table_name="compare/table"),
+            _pictures("compare/forest", "Differences between the models"),
+            panels.BarPlot(title="The primary difference", metrics=["compare/primary/difference"]),
+        ],
         "Hierarchies": [
             _curve("embed/loss"),
             _bars("embed/map"),

@@ -13,6 +13,9 @@ from hypexp.errors import UserError
 from hypexp.files import atomic_write
 from hypexp.runs.folder import CHECKPOINT, FORMAT, require_known_format
 from hypexp.runs.migrate import migrate_checkpoint
+from hypexp.text import slug
+
+_BACKBONE = "backbone"
 
 
 def has_checkpoint(folder: Path) -> bool:
@@ -20,17 +23,46 @@ def has_checkpoint(folder: Path) -> bool:
 
 
 def save_checkpoint(folder: Path, kind: str, content: dict[str, Any]) -> None:
-    # Through memory, because torch's own writer reports a full disk as an obscure RuntimeError.
-    buffer = io.BytesIO()
-    torch.save({"format": FORMAT, "kind": kind, **content}, buffer)
-    with atomic_write(folder / CHECKPOINT) as file:
-        file.write(buffer.getbuffer())
+    _save(folder / CHECKPOINT, kind, content)
 
 
 def load_checkpoint(folder: Path, kind: str) -> dict[str, Any]:
     path = folder / CHECKPOINT
     if not path.is_file():
         raise UserError(f"{folder} has no {CHECKPOINT}. Give the folder of a run that has trained an epoch.")
+    return _load(path, kind)
+
+
+def save_backbone(comparison: Path, digest: str, weights: dict[str, Any]) -> None:
+    """Keep a frozen backbone's weights once, for all the runs of a comparison."""
+    if not (path := comparison / _backbone_file(digest)).is_file():
+        _save(path, _BACKBONE, {"weights": weights})
+
+
+def load_backbone(folder: Path, digest: str) -> dict[str, Any]:
+    """Return the weights that a run shares with the others of its comparison."""
+    name = _backbone_file(digest)
+    for comparison in folder.resolve().parents[:2]:
+        if (comparison / name).is_file():
+            return _load(comparison / name, _BACKBONE)["weights"]
+    raise UserError(
+        f"{folder} keeps its backbone in its comparison's folder, as {name}. Copy the whole comparison."
+    )
+
+
+def _backbone_file(digest: str) -> str:
+    return f"backbone-{slug(digest)}.pt"
+
+
+def _save(path: Path, kind: str, content: dict[str, Any]) -> None:
+    # Through memory, because torch's own writer reports a full disk as an obscure RuntimeError.
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, "kind": kind, **content}, buffer)
+    with atomic_write(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def _load(path: Path, kind: str) -> dict[str, Any]:
     try:
         # torch does not check its archive's checksums, and would load flipped bits as weights.
         with zipfile.ZipFile(path) as archive:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from os import PathLike
@@ -23,8 +24,9 @@ RESULTS = "results.json"
 CHECKPOINT = "checkpoint.pt"
 DISK = "disk.npz"
 LOG = "hypexp.log"
-# A comparison's two folders of jobs.
-TRIALS, SEEDS = "trials", "seeds"
+# In a comparison: its two folders of jobs, each seed's folds taken together, and the model that it hands
+# over.
+TRIALS, SEEDS, POOLED, MODEL = "trials", "seeds", "pooled", "model"
 
 
 class RunFolder:
@@ -93,7 +95,28 @@ def is_run(path: Path) -> bool:
 
 def has_progress(folder: Path) -> bool:
     """Whether a job could go on from what is there."""
-    return (folder / CHECKPOINT).exists() or (folder / TRIALS).is_dir()
+    return any((folder / name).exists() for name in (CHECKPOINT, TRIALS, SEEDS))
+
+
+def model_folder(run: str | PathLike[str]) -> Path:
+    """Return the folder that holds a run's model. For a comparison, that is the model that it recommends."""
+    folder = Path(run).expanduser()
+    if not (is_run(folder) and not (folder / CHECKPOINT).exists()):
+        return folder
+    if (saved := RunFolder(folder)).record.get("command") != "compare":
+        return folder
+    if not (saved.finished and is_run(folder / MODEL)):
+        resume = shlex.join(["hypexp", "compare", f"resume={folder}"])
+        raise UserError(f"The comparison in {folder} has not trained its model yet. First run: {resume}")
+    return folder / MODEL
+
+
+def comparison_of(model: str | PathLike[str]) -> RunFolder | None:
+    """Return the comparison that handed over the model in this folder, if one did."""
+    folder = Path(model)
+    if folder.name == MODEL and is_run(folder.parent) and RunFolder(folder.parent).record.get("comparison"):
+        return RunFolder(folder.parent)
+    return None
 
 
 def find_runs(paths: Iterable[str | PathLike[str]]) -> list[RunFolder]:

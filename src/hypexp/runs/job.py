@@ -33,6 +33,7 @@ class Job:
         self.metrics: list[dict[str, Any]] = []
         self.results: dict[str, Any] = {}
         self.wandb = wandb
+        self.comparison: Path | None = None  # the folder of the comparison that started the job, if any
 
     def describe(self, **facts: Any) -> None:
         self.record |= facts
@@ -44,7 +45,7 @@ class Job:
 
     def log_metrics(self, row: Mapping[str, Any]) -> None:
         """Add an epoch's row. Do it before saving that epoch's checkpoint, so that no row can be missing."""
-        self.metrics.append(_as_json_values(row))
+        self.metrics.append(as_json_values(row))
         self._write_metrics()
         self.wandb.log_metrics(self.metrics[-1])
 
@@ -57,7 +58,7 @@ class Job:
             self.wandb.log_metrics(row)
 
     def add_results(self, results: Mapping[str, Any]) -> None:
-        self.results |= _as_json_values(results)
+        self.results |= as_json_values(results)
 
     def log_image(self, key: str, png: Path) -> None:
         self.wandb.log_image(key, png)
@@ -81,7 +82,7 @@ class Job:
             write_text(self.folder / name, text)
 
 
-def _as_json_values(values: Mapping[str, Any]) -> dict[str, Any]:
+def as_json_values(values: Mapping[str, Any]) -> dict[str, Any]:
     """Replace NaN and infinity, which JSON lacks, with None."""
     return {
         key: None if isinstance(value, float) and not math.isfinite(value) else value

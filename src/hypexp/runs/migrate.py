@@ -50,6 +50,9 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
         # So it keeps its splits.
         migrated["dataset"] = {"allow_leaks": True, "allow_doubtful_labels": True, **dataset}
         migrated["dataset"].setdefault("bit_depth", 16)  # So it keeps its pixels, however dark.
+    if "models" in config and "folds" not in config:
+        search = {name: ends for name, ends in config.get("search", {}).items() if ends}
+        migrated |= {"folds": 0, "tuning": "once", "refit": False, "search": search | {"weight_decay": None}}
     return migrated
 
 
@@ -60,7 +63,23 @@ def migrate_record(record: Mapping[str, Any], results: Mapping[str, Any]) -> dic
     migrated.setdefault("swept", swept_keys(record.get("argv", [])))
     if "config" in record.get("source", {}):
         migrated["source"] = record["source"] | {"config": migrate_config(record["source"]["config"])}
+    if record.get("comparison") and "design" not in record["comparison"]:
+        migrated["comparison"] = _comparison(record["comparison"])
     return migrated
+
+
+def _comparison(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe a comparison that tuned each model once, by accuracy, and had no primary question."""
+    searches, runs = [], {}
+    for search in saved["searches"]:
+        runs[search["model"]] = search["runs"]
+        best = int(search["runs"][0].rpartition("-trial")[2].partition("-")[0]) - 1
+        kept = {key: search[key] for key in ("model", "ranges", "trials")}
+        searches.append(kept | {"best": best, "edges": {}, "split": [0, 0]})
+    objective, first = saved.get("objective", "val/top1"), saved["searches"][0]
+    design = {"folds": 0, "tuning": "once", "trials": len(first["trials"]), "looks": [len(first["runs"])]}
+    added = {"design": design | {"criterion": objective}, "objective": objective, "primary": None}
+    return {**saved, **added, "searches": searches, "runs": runs}
 
 
 def migrate_results(results: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 from hypexp import registry
-from hypexp.config.identity import Inputs, job_digest, result_settings
+from hypexp.config.identity import job_digest, result_settings
 from hypexp.config.train import TrainConfig
 from hypexp.console import log
 from hypexp.data.interface import DataInfo, Images, Splits, groups_of
@@ -28,12 +29,19 @@ class HeadOnFeatures(Classifier):
         return self.backbone(pixels)
 
 
+def head_of(model: Classifier) -> HeadOnFeatures:
+    assert isinstance(model.backbone, Backbone)
+    head = HeadOnFeatures(model.backbone.projection, model.head, [0.0], [1.0], model.temperature)
+    return head.to(model.mean.device)
+
+
 class FrozenBackbone:
     def __init__(self, model: Classifier, backbone: Backbone, config: TrainConfig, info: DataInfo) -> None:
         self.model, self.backbone, self.config = model, backbone, config
-        self.head = HeadOnFeatures(backbone.projection, model.head, [0.0], [1.0], model.temperature)
-        self.head.to(model.mean.device)
-        self.precision = fastest_precision(model.mean.device) if config.precision == "auto" else "float32"
+        self.head = head_of(model)
+        # Among folds every image is a test image, and those are always in float32.
+        is_free = config.precision == "auto" and not config.dataset.folds
+        self.precision = fastest_precision(model.mean.device) if is_free else "float32"
         # Nothing of the head, the recipe or the seed: all those jobs share the features.
         # Nor of the code, since the cache is checked against what that computes.
         own = (f"model.{name}" for name in registry.get("backbone", str(config.backbone)).settings)
@@ -54,29 +62,43 @@ class FrozenBackbone:
             bfloat16,
         )
 
-    def splits(self, images: Splits, digests: Inputs) -> Splits:
-        """Return the splits with features in place of images. `digests` stands for their content.
+    def splits(self, images: Splits) -> Splits:
+        """Return the splits with features in place of images.
 
         Only the training pool takes `self.precision`, so that a later command repeats the test's results.
         """
-        assert images.pool
-        self.pool, self.pool_digest = images.pool, digests["train"]
+        pool, digests = images.pool, images.digests
+        assert pool
         # The whole pool, so that other draws share its features.
-        pool = self.features_of(self.pool.images, self.pool_digest, self.precision == "bfloat16")
-        if len(images.pool.validation):
-            validation: Images | None = pool.take(images.pool.validation)
-        else:
-            validation = images.validation and self.features_of(images.validation, digests["validation"])
-        test = None
-        if images.test:
-            test = replace(self.features_of(images.test, digests["test"]), groups=groups_of(images.test))
+        features = self.features_of(pool.images, pool.digest, self.precision == "bfloat16")
+
+        def of_split(own: Images | None, rows: np.ndarray, name: str) -> FeatureSet | None:
+            if own is None:
+                return None
+            found = features.take(rows) if len(rows) else self.features_of(own, digests[name])
+            return replace(found, groups=groups_of(own))
+
         return replace(
-            images, train=pool.take(images.pool.train), validation=validation, test=test, pool=None
+            images,
+            train=self._training_set(features, images),
+            validation=of_split(images.validation, pool.validation, "validation"),
+            test=of_split(images.test, pool.test, "test"),
+            pool=None,
         )
 
-    def bank(self) -> FeatureSet:
+    def bank(self, images: Splits) -> FeatureSet:
         """Return the training features for OOD scores, which are in float32 as in `hypexp ood`."""
-        return self.features_of(self.pool.images, self.pool_digest).take(self.pool.train)
+        assert images.pool
+        return self._training_set(self.features_of(images.pool.images, images.pool.digest), images)
+
+    def _training_set(self, features: FeatureSet, images: Splits) -> FeatureSet:
+        assert images.pool
+        drawn, added = features.take(images.pool.train), images.pool.added
+        return drawn.joined(self.features_of(added, images.digests["validation"])) if added else drawn
+
+
+def fits_in_memory(backbone: Backbone, images: int) -> bool:
+    return 4 * images * backbone.width <= MAX_RESIDENT_BYTES
 
 
 def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> FrozenBackbone | None:
@@ -88,7 +110,7 @@ def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> F
     if obstacles := config.obstacles_to_cache():
         remedy = " ".join(obstacles)
         log(f"The frozen backbone runs on every batch. With {remedy}, its features are computed only once.")
-    elif 4 * images * backbone.width > MAX_RESIDENT_BYTES:
+    elif not fits_in_memory(backbone, images):
         log("The frozen backbone runs on every batch, since its features would take more than 1 GiB.")
     else:
         log("The head trains on the frozen backbone's cached features, so no image is augmented.")

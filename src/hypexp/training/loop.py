@@ -14,7 +14,7 @@ from hypexp.data.images.augment import RawBatch
 from hypexp.data.interface import Splits
 from hypexp.errors import UserError
 from hypexp.evaluation.accuracy import measure_accuracy
-from hypexp.evaluation.predictions import calibrate
+from hypexp.evaluation.predictions import BOUND, GIVEN, TEMPERATURE, calibrate
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import refresh_statistics
@@ -162,6 +162,8 @@ class Trainer:
     def _calibrate(self) -> dict[str, Any]:
         """Fit the temperature on the validation images, in time for the last checkpoint to keep it."""
         config, validation = self.config, self.splits.validation
+        if config.calibration_temperature:
+            return {TEMPERATURE: config.calibration_temperature, BOUND: GIVEN}
         if validation is None or not distributed.is_main():
             return {}
         return calibrate(self.model, validation, self.piece_size, config.statistics, config.seed)
@@ -182,7 +184,7 @@ class Trainer:
         run = TrainedRun(
             self.config, self.splits.info, model, self.epoch, progress, history=self.splits.history
         )
-        save_trained_run(self.job.folder, run)
+        save_trained_run(self.job.folder, run, self.job.comparison)
         if last:
             load_weights(model, last)
 

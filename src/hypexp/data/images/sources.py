@@ -92,6 +92,35 @@ class ArraySource:
 
 
 @dataclass(frozen=True)
+class JoinedSource:
+    """Pictures from two sources, which are numbered through the first and then the second."""
+
+    first: Source
+    second: Source
+    numbers: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.concatenate([self.first.labels, self.second.labels])[self.numbers]
+
+    def picture(self, index: int) -> Image.Image:
+        number, in_first = int(self.numbers[index]), len(self.first.labels)
+        return self.first.picture(number) if number < in_first else self.second.picture(number - in_first)
+
+    def take(self, indices: np.ndarray) -> "JoinedSource":
+        return take_rows(self, indices, "numbers")
+
+
+def joined(first: Source, second: Source) -> Source:
+    """Return the pictures of one source followed by those of another."""
+    labels = np.concatenate([first.labels, second.labels])
+    match first, second:
+        case ArraySource(ours), ArraySource(theirs) if ours.shape[1:] == theirs.shape[1:]:
+            return ArraySource(np.concatenate([ours, theirs]), labels)
+    return JoinedSource(first, second, np.arange(len(labels)))
+
+
+@dataclass(frozen=True)
 class DrawnSource:
     """Pictures made on demand, each from the seed and its own number."""
 

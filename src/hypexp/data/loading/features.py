@@ -32,6 +32,9 @@ class FeatureSet:
     def take(self, indices: np.ndarray) -> "FeatureSet":
         return FeatureSet(self.features[indices], self.labels[indices])
 
+    def joined(self, other: "FeatureSet") -> "FeatureSet":
+        return FeatureSet(torch.cat([self.features, other.features]), torch.cat([self.labels, other.labels]))
+
     def batches(self, batch_size: int, indices: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         order = (torch.arange(len(self)) if indices is None else indices).to(self.labels.device)
         for batch in order.split(batch_size) if len(order) else ():

@@ -152,8 +152,10 @@ def _read_by_split(
         classes = classes or Classes(rows.classes, "its training split")
         return replace(rows, title="standard")
 
+    is_whole = component.traits.get("undivided") and (settings.folds or not settings.test_fraction)
+    given = ("all",) if is_whole else ("train", "test")
     # The training split first, since it says which classes there are.
-    return replace(wanted, splits=wanted.splits[::-1]).read(component.name, ("train", "test"), read)
+    return replace(wanted, splits=wanted.splits[::-1]).read(component.name, given, read)
 
 
 def read_component(

@@ -46,12 +46,8 @@ class Pooled(nn.Module):
 
 @contextmanager
 def _loading(name: str) -> Iterator[Any]:
-    try:
-        import transformers
-    except ModuleNotFoundError as error:
-        raise UserError(
-            "This backbone needs transformers. Install it with: pip install transformers"
-        ) from error
+    import transformers
+
     # It would list the classifier's weights that go unused. Missing ones are refused below.
     logging = transformers.utils.logging
     verbosity = logging.get_verbosity()
@@ -117,6 +113,13 @@ def settings_of_model(name: str) -> dict[str, Any]:
         except UnknownPreprocessing as unknown:
             unknown.known |= pooling
             raise
+
+
+def fetch_model(name: str) -> None:
+    """Download a model's config and weights, unless the Hub's cache has them."""
+    with _loading(name) as transformers:
+        for file in ("config.json", "model.safetensors"):
+            transformers.utils.cached_file(name, file)
 
 
 def load_model(

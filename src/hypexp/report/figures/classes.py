@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hypexp.report.figures.style import PALETTE, new_figure
 from hypexp.runs.image_table import read_class_table, read_image_table
-from hypexp.text import printable, shortened
+from hypexp.text import class_names
 from hypexp.trees.taxonomy import Taxonomy, read_taxonomy
 
 BARS_IN_COLUMN = 25
@@ -124,4 +124,4 @@ def _list_mistakes(panel: Axes, pairs: pd.DataFrame, names: list[str]) -> None:
 
 
 def _names(classes: pd.Series) -> list[str]:
-    return shortened(map(printable, classes), LETTERS)
+    return class_names(classes, LETTERS)

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
 
 from hypexp.report.figures.style import PALETTE, new_figure
-from hypexp.text import printable, shortened
+from hypexp.text import class_names
 
 PANEL_INCHES = 3.6
 MAX_COLUMNS = 3
@@ -86,7 +86,7 @@ def name_classes(
 ) -> None:
     """Write the names like spokes around the rim, each with a line to its class."""
     angles = _apart(np.array([cmath.phase(centre) for centre in centres.values()]), gap)
-    names = shortened(map(printable, classes), 14)
+    names = class_names(classes, 14)
     for (label, centre), angle in zip(centres.items(), angles, strict=True):
         place, left = cmath.rect(radius, angle), math.cos(angle) < 0
         panel.plot([centre.real, place.real], [centre.imag, place.imag], color=colours[label], linewidth=0.5)

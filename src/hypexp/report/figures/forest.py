@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from hypexp.analysis.comparison import Comparison, Finding
 from hypexp.analysis.records import group_by
 from hypexp.report.figures.style import PALETTE, new_figure
+from hypexp.report.sentences import marked_verdict
 from hypexp.report.tables import as_text
 from hypexp.text import shortened
 
@@ -25,7 +26,10 @@ def draw_forest(comparison: Comparison) -> Figure:
     labels = _labels(comparison)
     longest = max(map(len, labels.values()))
     heights = [len(findings) for findings in by_metric.values()]
-    size = (0.062 * longest + 5.2, ROW_INCHES * sum(heights) + 0.55 * len(heights) + 0.25)
+    size = (
+        0.062 * longest + (5.8 if comparison.primary else 5.2),
+        ROW_INCHES * sum(heights) + 0.55 * len(heights) + 0.25,
+    )
     figure, axes = new_figure(len(by_metric), 1, *size, height_ratios=heights)
     for panel, findings in zip(axes.flat, by_metric.values(), strict=True):
         panel.set_yticks(range(len(findings)), [labels[each] for each in findings])
@@ -39,7 +43,7 @@ def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
     """Yield the lines of the same plot for a terminal of that width."""
     labels = _labels(comparison)
     longest = max(map(len, labels.values()))
-    half = max(6, min(24, (width - longest - len("equivalent") - 7) // 2))
+    half = max(6, min(24, (width - longest - max(len(_verdict(each)) for each in labels) - 7) // 2))
     for findings in group_by(comparison.findings, lambda each: each.metric).values():
         reach = _reach(findings)
         yield f"{_heading(findings[0])} (the axis spans ±{reach:.3g})"
@@ -49,7 +53,7 @@ def forest_text(comparison: Comparison, width: int) -> Iterator[str]:
             cells = ["─" if low <= place <= high else " " for place in range(2 * half + 1)]
             cells[half] = "┼" if low <= half <= high else "│"
             cells[point] = "●"
-            yield f"  {labels[each]:<{longest}}  {''.join(cells)}  {each.verdict or ''}".rstrip()
+            yield f"  {labels[each]:<{longest}}  {''.join(cells)}  {_verdict(each)}".rstrip()
 
 
 def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison) -> None:
@@ -62,12 +66,16 @@ def _draw_panel(panel: Axes, findings: Sequence[Finding], comparison: Comparison
         face = "white" if comparison.is_step(each) else colour
         panel.plot(_ends(each), [row, row], color=colour)
         panel.plot([each.difference.value], [row], "o", color=colour, markerfacecolor=face, markersize=5)
-        text = f"{as_text(each.difference, each.definition.digits)}  {each.verdict or ''}"
+        text = f"{as_text(each.difference, each.definition.digits)}  {_verdict(each)}"
         panel.text(1.02, row, text, color=colour, va="center", transform=panel.get_yaxis_transform())
     panel.set(xlim=(-reach, reach), ylim=(len(findings) - 0.5, -0.5))
     panel.set_title(textwrap.fill(_heading(first), 80), loc="left")
     panel.tick_params(axis="y", length=0)
     panel.spines.left.set_visible(False)
+
+
+def _verdict(finding: Finding) -> str:
+    return marked_verdict(finding) + (" (primary)" if finding.is_primary else "")
 
 
 def _heading(finding: Finding) -> str:

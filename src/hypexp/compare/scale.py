@@ -1,17 +1,12 @@
-"""Chooses the trials: the same quasi-random points for every model, and one scale for the logits."""
+"""Measures the size of a head's logits, so that the searched scale means the same for every head."""
 
 import math
-import warnings
-from dataclasses import asdict
+from functools import cache
 
 import torch
-from scipy.stats import qmc
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from hypexp.compare.candidates import Candidate
-from hypexp.config.compare import SEARCHED, TEMPERATURE
-from hypexp.config.unused import unused_settings
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.modes import evaluating
 from hypexp.nn.heads import CONFIDENT_MARGIN, Head
@@ -24,34 +19,6 @@ NEAR_THE_ORIGIN = 0.01
 MARGIN_STEPS, MARGIN_STEP_SIZE = 200, 0.2
 
 
-def sample_trials(candidate: Candidate, head: Head, trials: int) -> list[dict[str, float]]:
-    """Return each trial's values.
-
-    The first lies in the middle of every range. A longer search begins with the trials of a shorter one.
-    """
-    # SciPy warns if the number of points is no power of 2.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        # The sequence starts in a corner. A quantity keeps its column whichever others are searched.
-        points = qmc.Sobol(len(SEARCHED), scramble=False).random(trials + 1)[1:]
-    config, sampled = candidate.config, []
-    # A whole network's features have a scale of their own, as have those that loss=busemann places.
-    scaled_by_recipe = "model.head" in unused_settings(asdict(config)) or config.loss.name == "busemann"
-    if not candidate.ranges:  # With nothing to search, one trial is enough.
-        points = points[:1]
-    for point in points:
-        shares = dict(zip(SEARCHED, point, strict=True))
-        values = {
-            name: _rounded(low * (high / low) ** shares[name])
-            for name, (low, high) in candidate.ranges.items()
-        }
-        if "scale" in values:
-            r, c = values.get("r", config.r), values.get("c", config.c)
-            gain = config.model.temperature if scaled_by_recipe else logit_gain(head, r, c)
-            values[TEMPERATURE] = _rounded(gain / values["scale"])
-        sampled.append(values)
-    return sampled
-
-
 def logit_gain(head: Head, r: float, c: float) -> float:
     """Return the size of this head's logits at r and c, as a multiple of an unclipped linear head's.
 
@@ -61,7 +28,7 @@ def logit_gain(head: Head, r: float, c: float) -> float:
         head.curvature.set_extra_state(torch.tensor(c, dtype=torch.float64))
     if head.clip_radius is not None:
         head.clip_radius = r
-    features = torch.randn(PROBES, head.in_features, generator=torch.Generator().manual_seed(0))
+    features = _probes(head.in_features)
     learns = any(not name.endswith("log_ratio") for name, _ in head.named_parameters())
     with evaluating(head), use_kernels("torch"):
         if learns:
@@ -72,6 +39,11 @@ def logit_gain(head: Head, r: float, c: float) -> float:
         return 1.0
     # Rounding to a quarter of an octave hides the chance in the head's random weights.
     return 2 ** (round(4 * math.log2(gain)) / 4)
+
+
+@cache
+def _probes(width: int) -> Tensor:
+    return torch.randn(PROBES, width, generator=torch.Generator().manual_seed(0))
 
 
 @torch.no_grad()
@@ -106,7 +78,3 @@ def _widest_margin(head: Head, features: Tensor) -> float:
             features += MARGIN_STEP_SIZE * (1 - step / MARGIN_STEPS) * normalize(gradient)
             features.renorm_(2, 0, longest)
     return float(margins.detach().median())
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")

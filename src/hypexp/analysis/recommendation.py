@@ -1,0 +1,38 @@
+"""Chooses the model to use: the simplest of those that a comparison cannot tell from the best."""
+
+from statistics import fmean
+
+from hypexp.analysis.comparison import Comparison, contrast_of
+from hypexp.analysis.sections import Group
+from hypexp.analysis.statistics import verdict
+
+
+def recommend(comparison: Comparison, metric: str) -> Group:
+    """Return the model to use for this result. One whose result may be too good is the last resort."""
+    groups, definition = comparison.section.groups, comparison.section.metric(metric)
+    direction = definition.direction
+    margin = comparison.margin if definition.margin is None else definition.margin
+    measured = [group for group in groups if group.values(metric)] or groups
+    is_robustness = metric.endswith("/robust_top1")
+    sound = [
+        group for group in measured if not (group.failed or (is_robustness and group.masked))
+    ] or measured
+
+    def loses(model: Group, rival: Group) -> bool:
+        """Go by the pair's own interval. A win that is withheld is still no reason to use the loser."""
+        if not (model.values(metric) and rival.values(metric)):
+            return False
+        difference = contrast_of(model, rival, metric, comparison.influences).difference()
+        if difference.interval is None:  # With one seed, only the margin can tell.
+            return direction * difference.value < -margin
+        return verdict(difference, direction, 0) == "worse"
+
+    unbeaten = [
+        model for model in sound if not any(loses(model, rival) for rival in sound if rival is not model)
+    ]
+    return min(unbeaten, key=_complexity)
+
+
+def _complexity(group: Group) -> tuple[bool, bool, float]:
+    """Flat comes before curved, unclipped before clipped, and then small before large."""
+    return (*group.geometry, fmean(group.values("model/parameters") or [0]))

@@ -1,0 +1,66 @@
+"""Trains the recommended model on every image that the user did not set aside for testing."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from hypexp.analysis.search import Search, Split
+from hypexp.compare.design import needs_validation
+from hypexp.compare.job_trials import first_failure
+from hypexp.compare.plan import Subject, on_every_image
+from hypexp.compare.procedure import Procedure
+from hypexp.compare.search import Attempt, Values
+from hypexp.config.overrides import Overrides
+from hypexp.console import log
+from hypexp.errors import UserError
+from hypexp.runs.folder import MODEL, RunFolder, is_run
+
+
+def hand_over(procedure: Procedure, searches: Sequence[Search], with_test_images: bool) -> None:
+    """Train the model of these searches, `with_test_images` if it was hypexp that held those out."""
+    plan, model = procedure.plan, searches[0].model
+    config, folder = plan.candidate(model).config, plan.folder / MODEL
+    with procedure.counter.stage("The model to use", 1 if len(searches) == 1 else 2):
+        values, temperature = _settings_and_temperature(procedure, searches)
+        settings: dict[str, Any] = {"seed": config.seed}
+        if with_test_images:
+            settings["dataset.test_fraction"] = 0
+        if not needs_validation(config):
+            settings |= {"dataset.val_fraction": 0} | on_every_image(temperature)
+        if config.on_cached_features and plan.design.folds:
+            settings["precision"] = "float32"  # So that it takes the features that the folds computed.
+        overrides = plan.overrides(model, values, settings, measured=False)
+        _set_aside_another(folder, overrides, [*values, "model.name"])
+        procedure.jobs.run({folder: overrides}, procedure.counter.ended, measured=False)
+    if not RunFolder(folder).finished:
+        raise UserError(f"{model} could not be trained on all the images: {first_failure(folder)}")
+
+
+def _settings_and_temperature(
+    procedure: Procedure, searches: Sequence[Search]
+) -> tuple[Values, float | None]:
+    """Return the centre of the searches' winners, which holds less luck than any one, and its calibration."""
+    first, space = searches[0], procedure.spaces[searches[0].model]
+    if len(searches) > 1:
+        places = [space.shares(search.winner.values) for search in searches]
+        centre = space.at({name: fmean(place[name] for place in places) for name in space.axes})
+        subject = Subject(first.model, Split(0, 0))
+        # Its number lies beyond those of the search's own trials, and tells which winners it stands for.
+        attempt = Attempt(procedure.plan.design.trials + len(searches), centre)
+        (trial,) = procedure.trials.train({subject: [attempt]})[subject]
+        if trial.top1 is not None:
+            return centre, trial.temperature
+    return first.winner.values, first.winner.temperature
+
+
+def _set_aside_another(folder: Path, overrides: Overrides, keys: Sequence[str]) -> None:
+    """Keep a model that fewer seeds recommended, since it may be in use."""
+    if is_run(folder) and not {overrides[key] for key in keys if key in overrides} <= {
+        *RunFolder(folder).record["overrides"]
+    }:
+        places = (folder.with_name(f"{MODEL}-{number}") for number in count(1))
+        log(
+            f"The earlier model is now in {folder.rename(next(each for each in places if not each.exists()))}"
+        )

@@ -1,0 +1,81 @@
+"""What a comparison opens with: the answer to its primary question, the model to use, and the accuracies."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from hypexp.analysis.comparison import Comparison, Finding
+from hypexp.analysis.search import Tuning
+from hypexp.config.compare import ACCURACY
+from hypexp.report.sentences import amount_of, what_is_known
+from hypexp.report.tables import Cell, Column, Table, as_text
+from hypexp.runs.folder import MODEL, RunFolder
+from hypexp.text import counted, printable
+
+_EFFECTS = {"better": "improves", "worse": "harms", "equivalent": "makes no difference to"}
+
+
+def primary_metric(comparison: Comparison) -> str:
+    return comparison.primary.metric if comparison.primary else ACCURACY
+
+
+def answer(finding: Finding, comparison: Comparison) -> str:
+    """Return the sentence that answers the primary question, and if it is undecided, what is known."""
+    model, base, result = (
+        printable(finding.model.model),
+        printable(finding.base.model),
+        finding.definition.name,
+    )
+    data, is_curvature = comparison.section.short_source, comparison.isolates_curvature(finding)
+    if finding.verdict == "undecided":
+        question = (
+            f"curvature improves or harms {result}" if is_curvature else f"either model is better in {result}"
+        )
+        return (
+            f"On {data}, it is undecided whether {question}: {model} differs from {base} by "
+            f"{amount_of(finding)}. "
+            f"{what_is_known(finding)}"
+        )
+    if finding.verdict == "equivalent":
+        unit = " point" + ("" if finding.margin == 1 else "s") if finding.definition.percent else ""
+        detail = (
+            f"is equivalent to {base} within ±{finding.margin:g}{unit}, and differs by {amount_of(finding)}"
+        )
+    else:
+        detail = f"is {finding.verdict} than {base}, and differs by {amount_of(finding)}"
+    if is_curvature:
+        return f"On {data}, curvature {_EFFECTS[str(finding.verdict)]} {result}: {model} {detail}."
+    return f"In {result} on {data}, {model} {detail}."
+
+
+def advice(tuning: Tuning, comparison: Comparison, folder: Path) -> tuple[str, str]:
+    """Return a sentence on the recommended model, and the command that exports it."""
+    section, key = comparison.section, primary_metric(comparison)
+    group, metric = (
+        next(each for each in section.groups if each.model == tuning.recommended),
+        section.metric(key),
+    )
+    estimates = {each: estimate.mean for each in section.groups if (estimate := each.estimate(key))}
+    leads = max(estimates, key=lambda each: metric.direction * estimates[each]) is group
+    reason = "did best" if leads else "is the simplest model that no other clearly beat"
+    figure = as_text(estimates.get(group), metric.digits) + ("%" if metric.percent else "")
+    model = RunFolder(folder / MODEL)
+    sentence = (
+        f"Use {printable(group.model)}, which {reason}. Its {metric.name} was {figure}, and it has now been "
+        f"trained on {counted(model.results['data/train_count'], 'image')}. To export it:"
+    )
+    plugins = [word for word in model.record["overrides"] if word.startswith("plugins=")]
+    return sentence, printable(shlex.join(["hypexp", "export", f"run={folder}", *plugins]))
+
+
+def accuracy_table(comparison: Comparison, labels: Mapping[str, str]) -> Table:
+    section = comparison.section
+    keys = section.present(dict.fromkeys([primary_metric(comparison), ACCURACY]))
+    columns = [Column(key, section.metric(key).heading, True, section.metric(key).digits) for key in keys]
+    rows: list[list[Cell]] = [
+        [labels.get(group.model, group.model), *map(group.estimate, keys)] for group in section.groups
+    ]
+    seeds, images = max(len(group.runs) for group in section.groups), section.first.results["data/test_count"]
+    note = f"These are from {counted(images, 'test image')}"
+    note += f", as the mean ± the standard deviation over {seeds} seeds." if seeds > 1 else " and one seed."
+    return Table("accuracy", "Accuracy", [Column("model", "model"), *columns], rows, [note])
