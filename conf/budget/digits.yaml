@@ -1,3 +1,5 @@
 # @package _global_
-# A comparison trains some forty models, and the first one that a user tries should take minutes.
-epochs: 12
+# A comparison trains some two hundred models, and the first one that a user tries should take minutes.
+epochs: 10
+batch_size: 64
+trials: 10

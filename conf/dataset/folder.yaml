@@ -12,7 +12,9 @@ loss:
 epochs: 30
 batch_size: ${hypexp.if_fast:64,32}
 optimizer: ${hypexp.if_fast:muon,adamw}
-lr: "${hypexp.if_fast:${hypexp.by:${optimizer},{sgd: 0.4, else: 0.008}},0.003}"
+lr: >-
+  ${hypexp.if_fast:${hypexp.by:${optimizer},{else: 0.008,
+  sgd: ${hypexp.by:${model.network},{poincare_airbench: 0.1, else: 0.4}}}},0.003}
 warmup: "${hypexp.if_fast:${hypexp.by:${optimizer},{sgd: 1, else: 0}},0}"
 momentum: ${hypexp.if_fast:0.8,0.9}
 nesterov: ${hypexp.if_fast:true,false}

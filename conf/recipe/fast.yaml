@@ -15,7 +15,11 @@ loss:
 epochs: "${hypexp.by:${dataset.name},{cifar10: 7, cifar100: 7, tiny_imagenet: 7, mnist: 3, else: 30}}"
 batch_size: "${hypexp.by:${dataset.name},{cifar10: 400, cifar100: 400, tiny_imagenet: 400, mnist: 400, else: 64}}"
 optimizer: muon
-lr: "${hypexp.by:${optimizer},{sgd: 0.4, else: 0.008}}"
+# Under SGD, CIFAR's large batches bear a higher rate, and Poincaré convolutions need a lower one.
+lr: >-
+  ${hypexp.by:${optimizer},{else: 0.008, sgd: ${hypexp.by:${model.network},{
+  poincare_airbench: 0.1,
+  else: ${hypexp.by:${dataset.name},{cifar10: 0.8, cifar100: 0.8, else: 0.4}}}}}}
 warmup: "${hypexp.by:${optimizer},{sgd: 1, else: 0}}"
 momentum: 0.8
 nesterov: true

@@ -23,7 +23,7 @@ from hypexp.training.ancestry import barred_images
 from hypexp.training.batching import derived_seed
 
 FOLDS = 5
-JOB_TRIALS, HEAD_TRIALS = 12, 32
+JOB_TRIALS, HEAD_TRIALS = 12, 24
 # The most seeds: with one test split, with the folds of small jobs, and with any other folds.
 SEEDS_OF_ONE_SPLIT, SEEDS_OF_SMALL_FOLDS, SEEDS_OF_FOLDS = 10, 4, 2
 # A job that passes fewer pixel values through fewer parameters than these takes seconds.

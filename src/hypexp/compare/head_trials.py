@@ -1,7 +1,8 @@
 """Runs a search's trials as heads that train at once, on a frozen backbone's features."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from hypexp.analysis.search import Budget
 from hypexp.analysis.selection import Trial
 from hypexp.compare.plan import Plan, Subject
 from hypexp.compare.progress import Counter
-from hypexp.compare.search import Attempt, Outcome, Values
+from hypexp.compare.search import Attempt, Outcome, Searching, Values, run_searches
 from hypexp.config.plain import flatten, from_plain, nested
 from hypexp.config.train import OBJECTIVES, TrainConfig
 from hypexp.data.interface import Splits
@@ -21,6 +23,7 @@ from hypexp.data.loading.features import FeatureSet
 from hypexp.data.splits import load_splits
 from hypexp.evaluation.calibration import fit_temperature
 from hypexp.evaluation.predictions import balanced_accuracy
+from hypexp.forking import side_by_side
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.training.ancestry import barred_images
@@ -37,6 +40,16 @@ class HeadTrials:
         self.plan, self.backbones, self.counter = plan, backbones, counter
         self._heads: dict[tuple[str, int], Classifier] = {}
         self._features: dict[str, Splits] = {}
+
+    def run(self, searches: Mapping[Subject, Searching]) -> Iterator[tuple[Subject, Outcome]]:
+        """Run each search from its start to its end, with one on each core."""
+
+        def whole(subject: Subject) -> tuple[Subject, Outcome]:
+            return next(run_searches({subject: searches[subject]}, self.train))
+
+        for subject, outcome in side_by_side([partial(whole, subject) for subject in searches]):
+            self.counter.advance(sum(Budget.of(self.plan.design.trials)))
+            yield subject, outcome
 
     def train(self, wanted: Mapping[Subject, list[Attempt]]) -> dict[Subject, list[Trial]]:
         return {subject: self._train(subject, attempts) for subject, attempts in wanted.items()}
@@ -56,7 +69,6 @@ class HeadTrials:
             logits = train_stack(head, config, copies, splits.train, splits.validation.features)
             for values, own in zip(copies, logits.cpu(), strict=True):
                 trials.append(judge_trial(values, own, splits.validation.labels.cpu(), config.objective))
-        self.counter.advance(len(attempts))
         return trials
 
     def _splits(self, backbone: FrozenBackbone, config: TrainConfig) -> Splits:

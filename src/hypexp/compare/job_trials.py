@@ -1,6 +1,6 @@
 """Runs a search's trials as ordinary jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hypexp.analysis.search import CALIBRATED_LOSS
@@ -8,7 +8,7 @@ from hypexp.analysis.selection import Trial
 from hypexp.compare.launcher import JobLauncher
 from hypexp.compare.plan import Plan, Subject
 from hypexp.compare.progress import Counter
-from hypexp.compare.search import Attempt, Outcome, Values
+from hypexp.compare.search import Attempt, Outcome, Searching, Values, run_searches
 from hypexp.config.plain import flatten
 from hypexp.evaluation.predictions import TEMPERATURE
 from hypexp.runs.folder import CHECKPOINT, LOG, RunFolder, has_progress, is_run
@@ -17,6 +17,10 @@ from hypexp.runs.folder import CHECKPOINT, LOG, RunFolder, has_progress, is_run
 class JobTrials:
     def __init__(self, plan: Plan, jobs: JobLauncher, counter: Counter) -> None:
         self.plan, self.jobs, self.counter = plan, jobs, counter
+
+    def run(self, searches: Mapping[Subject, Searching]) -> Iterator[tuple[Subject, Outcome]]:
+        """Advance all the searches together, so that each round has enough jobs to fill a launcher."""
+        return run_searches(searches, self.train)
 
     def train(self, wanted: Mapping[Subject, list[Attempt]]) -> dict[Subject, list[Trial]]:
         """Run those of the trials that have not finished before, and return the results of all."""

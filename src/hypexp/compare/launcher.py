@@ -1,7 +1,7 @@
 """Composes a comparison's training jobs, and runs them with the launcher that the user chose."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -22,6 +22,7 @@ from hypexp.config.overrides import Overrides, overrides_of
 from hypexp.config.train import TrainConfig
 from hypexp.console import console, logger
 from hypexp.errors import UserError
+from hypexp.forking import free_cores, side_by_side
 from hypexp.jobs.arguments import key_of
 from hypexp.jobs.configure import resolve_config
 from hypexp.jobs.device import choose_device
@@ -54,6 +55,7 @@ class JobLauncher:
         self.on_cluster = hydra.launcher._target_.endswith(".SlurmLauncher")
         self.is_chosen = any(key_of(word) == "hydra/launcher" for word in hydra.overrides.hydra)
         self.is_chosen |= not hydra.launcher._target_.endswith(".BasicLauncher")
+        self.forks = False
         self.hydra_words = [word for word in hydra.overrides.hydra if key_of(word) not in _PLACES]
         words = {key_of(word): word for word in (*began_with, *hydra.overrides.task)}
         # What the user gave for all the models.
@@ -62,11 +64,8 @@ class JobLauncher:
         }
 
     def use_every_core(self) -> None:
-        """Run the jobs side by side, unless the user has chosen a launcher or a number of threads."""
-        from joblib import cpu_count
-
-        if not (self.is_chosen or "OMP_NUM_THREADS" in os.environ) and cpu_count() > 1:
-            self.hydra_words += ["hydra/launcher=parallel", "hydra.launcher.n_jobs=-1"]
+        """Run the jobs side by side, unless the user has chosen a launcher."""
+        self.forks = not self.is_chosen and free_cores() > 1
 
     def configure(self, overrides: Overrides) -> TrainConfig:
         """Return the settings that a job with these overrides would have."""
@@ -104,10 +103,22 @@ class JobLauncher:
             task_function=partial(_train, self.launch, measured),
             config=self.loader.load_configuration("compare", words, RunMode.RUN),
         )
-        with _watching([*waiting], self.launch, on_end), _silenced():
-            outcomes = launcher.launch([*waiting.values()], initial_job_idx=0)
-        for outcome in outcomes:
-            outcome.return_value  # noqa: B018  It raises what no job's folder could record.
+
+        def launch(*own: list[str]) -> None:
+            for outcome in launcher.launch(own, initial_job_idx=0):
+                outcome.return_value  # noqa: B018  It raises what no job's folder could record.
+
+        if self.forks:
+            # If a copy of this process is killed, its job and those after it are named below.
+            with _silenced(), suppress(BrokenExecutor):
+                # A copy cannot ask CUDA about a GPU, and this process has found that the jobs get none.
+                ends = side_by_side([partial(launch, [*own, "device=cpu"]) for own in waiting.values()])
+                for _, folder in zip(ends, waiting, strict=True):
+                    if _has_ended(folder, self.launch):
+                        on_end(folder)
+        else:
+            with _watching([*waiting], self.launch, on_end), _silenced():
+                launch(*waiting.values())
         _require_none_lost([folder for folder in waiting if not _has_ended(folder, self.launch)])
 
 

@@ -11,7 +11,7 @@ from hypexp.compare.job_trials import JobTrials, first_failure
 from hypexp.compare.launcher import JobLauncher
 from hypexp.compare.plan import Plan, Subject
 from hypexp.compare.progress import Counter
-from hypexp.compare.search import Space, run_searches, search
+from hypexp.compare.search import Space, search
 from hypexp.config.compare import EACH_RUN
 from hypexp.errors import UserError
 from hypexp.runs.folder import POOLED, RunFolder, is_run
@@ -32,27 +32,22 @@ class Procedure:
         known = {Subject(each.model, each.split) for each in done}
         needed = [Subject(model, split) for split in splits for model in self.spaces]
         subjects = [subject for subject in needed if subject not in known]
-        # Heads go split by split, since they share its features. Jobs go all at once, to fill a launcher.
-        rounds = [[each for each in subjects if each.split == split] for split in splits]
         by_loss = design.criterion == CALIBRATED_LOSS
+        searches = {
+            each: search(self.spaces[each.model], budget, self.plan.search_seed(each), by_loss)
+            for each in subjects
+        }
         with self.counter.stage("Trials", len(subjects) * sum(budget)):
-            for together in rounds if design.together else [subjects]:
-                searches = {
-                    each: search(self.spaces[each.model], budget, self.plan.search_seed(each), by_loss)
-                    for each in together
+            for subject, outcome in self.trials.run(searches):
+                if outcome.best is None:
+                    cause = self.trials.describe_failure(subject, outcome)
+                    raise UserError(f"No trial of {subject.model} finished. The first failure was: {cause}")
+                ranges = {
+                    name: [axis.low, axis.high] for name, axis in self.spaces[subject.model].axes.items()
                 }
-                for subject, outcome in run_searches(searches, self.trials.train):
-                    if outcome.best is None:
-                        cause = self.trials.describe_failure(subject, outcome)
-                        raise UserError(
-                            f"No trial of {subject.model} finished. The first failure was: {cause}"
-                        )
-                    ranges = {
-                        name: [axis.low, axis.high] for name, axis in self.spaces[subject.model].axes.items()
-                    }
-                    yield Search(
-                        subject.model, ranges, outcome.trials, outcome.best, outcome.edges, subject.split
-                    )
+                yield Search(
+                    subject.model, ranges, outcome.trials, outcome.best, outcome.edges, subject.split
+                )
 
     def test(self, seeds: int, searches: Sequence[Search]) -> dict[str, list[str]]:
         """Train and test the winners that have not been yet. Return each model's run for each seed."""

@@ -19,16 +19,16 @@ NEAR_THE_ORIGIN = 0.01
 MARGIN_STEPS, MARGIN_STEP_SIZE = 200, 0.2
 
 
-def logit_gain(head: Head, r: float, c: float) -> float:
+def logit_gain(head: Head, r: float, c: float, deviation: float = 1.0) -> float:
     """Return the size of this head's logits at r and c, as a multiple of an unclipped linear head's.
 
-    The size is measured, so this works for any head.
+    The size is measured, so this works for any head. `deviation` is that of its features, if they are known.
     """
     if head.curvature is not None:
         head.curvature.set_extra_state(torch.tensor(c, dtype=torch.float64))
     if head.clip_radius is not None:
         head.clip_radius = r
-    features = _probes(head.in_features)
+    features = deviation * _probes(head.in_features)
     learns = any(not name.endswith("log_ratio") for name, _ in head.named_parameters())
     with evaluating(head), use_kernels("torch"):
         if learns:
@@ -67,7 +67,7 @@ def _widest_margin(head: Head, features: Tensor) -> float:
 
     A fixed head cannot grow its logits as it trains, so this is what it must be measured by.
     """
-    longest = math.sqrt(head.in_features)
+    longest = float(features.square().sum(1).mean().sqrt())
     labels = (torch.arange(PROBES) * head.num_classes // PROBES)[:, None]
     features = (NEAR_THE_ORIGIN * features / longest).requires_grad_()
     for step in range(MARGIN_STEPS):

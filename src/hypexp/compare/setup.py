@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,8 +29,8 @@ from hypexp.compare.progress import Counter
 from hypexp.compare.spaces import check_ranges, ranges_of, space_of
 from hypexp.config.compare import CompareConfig, setting_of
 from hypexp.config.train import TrainConfig
-from hypexp.config.unused import plugin_components
 from hypexp.data.interface import DataInfo
+from hypexp.data.loading.features import FeatureSet
 from hypexp.data.overview import show_overview
 from hypexp.data.splitting import Partition, partition
 from hypexp.models.backbones.backbone import Backbone
@@ -61,70 +60,73 @@ def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
 
     data = _partition(candidates[0].config)
     models = {each.name: _new_model(each.config) for each in candidates}
-    columns = list(dict.fromkeys(name for each in candidates for name in ranges_of(config, each)))
-    spaces = {
-        each.name: space_of(config, each, deepcopy(models[each.name].head), columns) for each in candidates
-    }
-    small = all(
-        is_small(each.config, data.manifest.count("train"), _trained(models[each.name]))
-        for each in candidates
-    )
-    frozen = not jobs.on_cluster and all(
-        _is_cached(each.config, models[each.name], data) for each in candidates
-    )
-    # Weights from another run are its own to load, in a job.
-    together = (
-        frozen
-        and {*map(setting_of, columns)} <= {*STACKED}
-        and all(
-            can_stack(each.config, models[each.name].head) and not each.config.init for each in candidates
-        )
-    )
+    searched = list(dict.fromkeys(name for each in candidates for name in ranges_of(config, each)))
+    cost = _cost(candidates, models, data, searched, jobs.on_cluster)
     if saved := job.record.get("comparison"):
         began = Tuning.from_record(saved)
         design = with_look(began.design, config.seeds, bool(began.runs)) if config.seeds else began.design
-        require(
-            together or not design.together,
-            "These trials train in the command's own process. Leave the launcher out.",
-        )
         primary, searches = began.primary, began.searches
     else:
-        design = choose_design(config, candidates, jobs.typed, data, small, together)
-        primary, searches = choose_question(config, candidates, [*map(setting_of, columns)]), []
-    assert config.baseline
-    labels = dict(zip(models, config.labels, strict=False))
-    tuning = Tuning(
-        design,
-        config.baseline,
-        config.margin,
-        config.metrics,
-        notes,
-        config.objective,
-        primary,
-        labels,
-        searches,
+        design = choose_design(config, candidates, jobs.typed, data, cost.small, cost.together)
+        primary, searches = choose_question(config, candidates, [*map(setting_of, searched)]), []
+    require(
+        cost.together or not design.together, "These trials do not run on a cluster. Leave its launcher out."
     )
+    assert config.baseline
+    judging = (config.baseline, config.margin, config.metrics, notes, config.objective, primary)
+    tuning = Tuning(design, *judging, dict(zip(models, config.labels, strict=False)), searches)
 
     first = _on_first_split(design, candidates[0])
     show_overview(_partition(first), first.dataset.folds)
-    plan, counter = (
-        Plan(design, candidates, job.folder, config.wandb.group or job.record["wandb_group"]),
-        Counter(),
-    )
-    backbones = _with_features(design, candidates, models, job) if frozen else {}
+    backbones, spaces = {}, {}
+    for each in candidates:
+        head, deviation = deepcopy(models[each.name].head), 1.0
+        if cost.frozen:
+            backbones[each.name], deviation = _with_features(
+                _on_first_split(design, each), models[each.name], job
+            )
+        spaces[each.name] = space_of(config, each, searched, head, deviation)
+
+    plan = Plan(design, candidates, job.folder, config.wandb.group or job.record["wandb_group"])
+    counter = Counter()
     trials = HeadTrials(plan, backbones, counter) if design.together else JobTrials(plan, jobs, counter)
-    if (
-        small
-        and not (design.together or jobs.on_cluster)
-        and job.device.type == "cpu"
-        and all(map(_reaches_workers, candidates))
-    ):
+    if cost.small and not jobs.on_cluster and job.device.type == "cpu":
         jobs.use_every_core()
-    return Setup(
-        Procedure(plan, spaces, trials, jobs, counter),
-        tuning,
-        holds_out_itself(config.dataset, data, jobs.typed),
-    )
+        if config.wandb.mode != "disabled":
+            import wandb  # noqa: F401  Once, and not in each copy of this process.
+    procedure = Procedure(plan, spaces, trials, jobs, counter)
+    return Setup(procedure, tuning, holds_out_itself(config.dataset, data, jobs.typed))
+
+
+class _Cost(NamedTuple):
+    """What holds for every model's jobs."""
+
+    small: bool  # They take seconds.
+    frozen: bool  # They train on features that this process can compute beforehand.
+    together: bool  # Their trials can train at once.
+
+
+def _cost(
+    candidates: Sequence[Candidate],
+    models: Mapping[str, Classifier],
+    data: Partition,
+    searched: Sequence[str],
+    on_cluster: bool,
+) -> _Cost:
+    small, frozen, together = True, not on_cluster, {*map(setting_of, searched)} <= {*STACKED}
+    for candidate in candidates:
+        config, model = candidate.config, models[candidate.name]
+        trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
+        small &= is_small(config, data.manifest.count("train"), trained)
+        # The weights of another run are loaded by a job.
+        is_cached = config.on_cached_features and not config.init
+        frozen &= (
+            is_cached
+            and isinstance(model.backbone, Backbone)
+            and fits_in_memory(model.backbone, len(data.manifest))
+        )
+        together &= can_stack(config, model.head)
+    return _Cost(small, frozen, frozen and together)
 
 
 def _require_same_splits(candidates: Sequence[Candidate]) -> None:
@@ -164,35 +166,14 @@ def _new_model(config: TrainConfig) -> Classifier:
     )
 
 
-def _trained(model: Classifier) -> int:
-    return sum(each.numel() for each in model.parameters() if each.requires_grad)
+def _with_features(config: TrainConfig, model: Classifier, job: Job) -> tuple[FrozenBackbone, float]:
+    """Compute the features here, with every core and in the user's sight, and not in the first job.
 
-
-def _is_cached(config: TrainConfig, model: Classifier, data: Partition) -> bool:
-    backbone = model.backbone
-    return (
-        config.on_cached_features
-        and isinstance(backbone, Backbone)
-        and fits_in_memory(backbone, len(data.manifest))
-    )
-
-
-def _with_features(
-    design: Design, candidates: Sequence[Candidate], models: Mapping[str, Classifier], job: Job
-) -> dict[str, FrozenBackbone]:
-    """Compute the features here, with every core and in sight of the user, and not in the first job."""
-    backbones = {}
-    for candidate in (each for each in candidates if not each.config.init):
-        config = _on_first_split(design, candidate)
-        images = load_images(config, job.device, with_test=True)
-        model = models[candidate.name].to(job.device)
-        assert isinstance(model.backbone, Backbone)
-        backbones[candidate.name] = FrozenBackbone(model, model.backbone, config, images.info)
-        backbones[candidate.name].splits(images)
-    return backbones
-
-
-def _reaches_workers(candidate: Candidate) -> bool:
-    """Tell whether another process can load the job's components. Those of a notebook it cannot."""
-    modules = {each["module"] for each in plugin_components(asdict(candidate.config))}
-    return not modules or ("plugins" in candidate.overrides and "__main__" not in modules)
+    Return the backbone that gives them, and the deviation of those that its head gets.
+    """
+    images = load_images(config, job.device, with_test=True)
+    assert isinstance(model.backbone, Backbone)
+    backbone = FrozenBackbone(model.to(job.device), model.backbone, config, images.info)
+    features = backbone.splits(images).train
+    assert isinstance(features, FeatureSet)
+    return backbone, 1.0 if config.model.embedding_dim else float(features.features.square().mean().sqrt())

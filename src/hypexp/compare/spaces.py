@@ -67,8 +67,10 @@ def check_ranges(config: CompareConfig, candidates: Sequence[Candidate]) -> None
         )
 
 
-def space_of(config: CompareConfig, candidate: Candidate, head: Head, columns: Sequence[str]) -> Space:
-    """Return the model's search space. `head` is a new one of its kind, on which the logits are measured."""
+def space_of(
+    config: CompareConfig, candidate: Candidate, columns: Sequence[str], head: Head, deviation: float
+) -> Space:
+    """Return the model's search space. Its logits are measured on `head`, for features of this deviation."""
     trained = candidate.config
     axes = {
         name: _axis(name, ends, trained, vanishes=name in VANISHING and name not in config.ranges)
@@ -76,7 +78,9 @@ def space_of(config: CompareConfig, candidate: Candidate, head: Head, columns: S
     }
     # A whole network's features have a scale of their own, as have those that loss=busemann places.
     scaled_by_recipe = "model.head" in unused_settings(asdict(trained)) or trained.loss.name == "busemann"
-    gain_at = cache(lambda r, c: trained.model.temperature if scaled_by_recipe else logit_gain(head, r, c))
+    gain_at = cache(
+        lambda r, c: trained.model.temperature if scaled_by_recipe else logit_gain(head, r, c, deviation)
+    )
 
     def complete(values: Values) -> Values:
         if SCALE not in values:

@@ -81,7 +81,7 @@ class CompareConfig(TrainConfig):
     trials: int | None = setting(
         None,
         "The most combinations of settings that one search tries. A trial that fails still counts. null "
-        "means 32 for heads on frozen features, and otherwise 12.",
+        "means 24 for heads on frozen features, and otherwise 12.",
     )
     tuning: str = setting(
         "auto",

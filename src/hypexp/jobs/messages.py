@@ -13,6 +13,7 @@ from hypexp.jobs.catalogue import COMMANDS
 from hypexp.jobs.choices import choices_of
 from hypexp.registry import KINDS
 
+_LAUNCHER_EXTRAS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
 # These two say nothing of the model, so a comparison does not count such a job against it.
 OUT_OF_MEMORY = "Out of memory. Lower batch_size or, in training, keep it and add accumulate=2 or more."
 DECODER_KILLED = "An image decoder was killed, most often for memory. Lower dataset.workers or batch_size."
@@ -85,8 +86,9 @@ def _config_message(error: BaseException, schema: type) -> str:
 
 def _unknown_choice(error: MissingConfigException, schema: type) -> str:
     group, _, choice = str(error.missing_cfg_file).rpartition("/")
-    if group == "hydra/launcher" and choice.startswith("submitit"):
-        return "This launcher is not installed. Install it with: pip install hydra-submitit-launcher"
+    for word, package in _LAUNCHER_EXTRAS.items():
+        if group == "hydra/launcher" and choice.startswith(word):
+            return f"This launcher is not installed. Install it with: pip install {package}"
     options = set(error.options or ())
     if group == "experiment":  # Hydra lists every command's.
         offered = {each.schema: choices_of(group, name) for name, each in COMMANDS.items()}

@@ -83,7 +83,7 @@ class _Builder:
     def backbone(self) -> Backbone:
         name, model = str(self.config.backbone), self.config.model
         component = registry.get("backbone", name)
-        is_fixed = model.freeze and model.pretrained and not model.allow_random
+        is_fixed = model.freeze and model.pretrained and model.network == "hybrid" and not model.allow_random
         if is_fixed and component.built_in and self.inputs["fetch_weights"]:
             key = repr((name, self.images.shape, [getattr(model, each) for each in component.settings]))
             key += digest_of_weights_folder(self.config)

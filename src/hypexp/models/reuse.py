@@ -26,7 +26,8 @@ def load_once(key: str, load: Callable[[], nn.Module]) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             _loaded[key] = load(), {}
     original, outputs = _loaded[key]
-    network = deepcopy(original)
+    # The weights never change, so every copy can point to the same ones.
+    network = deepcopy(original, {id(each): nn.Parameter(each.data, False) for each in original.parameters()})
     network.forward = partial(_remembering, network.forward, outputs)
     return network
 

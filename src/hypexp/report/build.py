@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hypexp.analysis.analyse import analyse
 from hypexp.config.report import ReportConfig
 from hypexp.console import console, log, print_table
 from hypexp.files import write_text
+from hypexp.forking import side_by_side
 from hypexp.report.contents import OVERVIEW, Chapter, Report, compose
 from hypexp.report.figures.forest import forest_text
 from hypexp.report.gallery import Picture
@@ -49,7 +51,7 @@ def write_report(report: Report, folder: Path) -> Path:
     write_text(tables / "runs.csv", to_csv(report.runs))
     if report.left_out:
         write_text(tables / "left_out.csv", to_csv(report.left_out))
-    drawn: dict[Picture, Path] = {}
+    places: dict[Picture, Path] = {}
     for chapter in report.chapters:
         for table in filter(None, [chapter.opening, *chapter.tables]):
             stem = f"{chapter.name}_{table.name}"
@@ -58,9 +60,11 @@ def write_report(report: Report, folder: Path) -> Path:
         for picture in filter(None, [chapter.forest, *chapter.pictures]):
             name = f"{chapter.name}_{picture.name}"
             # Two of a user's names can differ only in characters that a file's name leaves out.
-            if any(png.stem == name for png in drawn.values()):
-                name += f"_{len(drawn)}"
-            drawn[picture] = picture.save(folder / "figures" / name)
+            if any(place.name == name for place in places.values()):
+                name += f"_{len(places)}"
+            places[picture] = folder / "figures" / name
+    saved = side_by_side([partial(picture.save, place) for picture, place in places.items()])
+    drawn = dict(zip(places, saved, strict=True))
     write_text(folder / PAGE, render_page(report, drawn))
     return folder / PAGE
 

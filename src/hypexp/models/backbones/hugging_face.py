@@ -1,6 +1,8 @@
 """Vision models in the format of Hugging Face's transformers, from the Hub or from a folder."""
 
 import re
+from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from torch import nn
@@ -10,10 +12,13 @@ from hypexp.models.backbones.transformers_models import load_model, settings_of_
 
 PREFIX = "hf/"
 NAMES = re.compile(rf"{PREFIX}.+")
+# Each job of a sweep would ask the Hub again. A folder is read anew, since it may have been edited.
+_settings_on_the_hub = cache(settings_of_model)
 
 
 def _preprocessing(name: str) -> dict[str, Any]:
-    return settings_of_model(name.removeprefix(PREFIX))
+    name = name.removeprefix(PREFIX)
+    return settings_of_model(name) if Path(name).exists() else dict(_settings_on_the_hub(name))
 
 
 @register.backbone("hf/NAME", "Hugging Face", matches=NAMES.fullmatch, preprocessing=_preprocessing)
