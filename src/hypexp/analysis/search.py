@@ -140,9 +140,7 @@ class Tuning:
 
     def edges_of(self, model: str) -> dict[str, str]:
         """Return the quantities whose best value for this model may lie beyond what was tried."""
-        searches = self.searches_of(model)
-        counts = Counter(edge for search in searches for edge in search.edges.items())
-        return dict(edge for edge, count in counts.items() if count > TOLERATED_EDGES * len(searches))
+        return recurring_edges(self.searches_of(model))
 
     def section(self, runs: Sequence[Run], left_out: Sequence[LeftOut]) -> Section:
         """Return the tested runs as one section, with the models in the order in which they were given."""
@@ -169,6 +167,12 @@ class Tuning:
                 raise UserError(f"The seeds of {model} in {folder} differ in {', '.join(keys)}.\n{remedy}")
         groups = sorted(section.groups, key=lambda group: list(self.runs).index(group.model))
         return replace(section, groups=groups, keys=["model.name"], selected=tuned)
+
+
+def recurring_edges(searches: Sequence[Search]) -> dict[str, str]:
+    """Return the edges at which more of one model's searches ended than chance explains."""
+    counts = Counter(edge for search in searches for edge in search.edges.items())
+    return dict(edge for edge, count in counts.items() if count > TOLERATED_EDGES * len(searches))
 
 
 def find_tunings(paths: Sequence[Path]) -> dict[Path, Tuning]:
