@@ -20,6 +20,8 @@ CHEAPER = {
         "epochs=1",
         "trials=1",
         "seeds=2",
+        "folds=2",
+        "backbone=resnet8",
         "models=[euclidean,clipped_hnn]",
         "report=false",
     ],

@@ -14,7 +14,7 @@ from tests.cli import TINY, run_cli
 from tests.commands.test_identity import counts, files, fill, interrupt, project, train  # noqa: F401
 from tests.data.helpers import encode, next_clock_tick, noise
 
-COMPARE = ("compare", *TINY, "trials=1", "seeds=2")
+COMPARE = ("compare", *TINY, "trials=1", "seeds=2", "folds=0")
 
 
 @pytest.fixture(params=["heavy", "long"])

@@ -17,7 +17,7 @@ from tests.cli import TINY, run_cli
 from tests.registry.conftest import forget_plugins  # noqa: F401
 from tests.report.made_up import report_on
 
-SMALL = (*TINY, "trials=2", "seeds=2")
+SMALL = (*TINY, "trials=2", "seeds=2", "folds=0")
 TWO = "models=[euclidean,clipped_euclidean]"
 
 
@@ -32,6 +32,7 @@ def compared(tmp_path_factory):
         "dataset.limit=64",
         "trials=2",
         "seeds=2",
+        "folds=0",
         "attack=fgsm",
         "eps=0.1",
         "attack.limit=32",
@@ -61,11 +62,12 @@ def test_a_model_that_cannot_learn_is_worse_by_what_the_runs_files_give(tmp_path
         return 1 - probabilities[range(len(labels)), labels]
 
     crippled = "euclidean lr=1e-9"
-    budget = ("epochs=3", "batch_size=32", "trials=1", "seeds=3", "report=false")
+    budget = ("epochs=3", "batch_size=32", "trials=1", "seeds=3", "folds=0", "report=false")
     words = (f"models=[euclidean,{crippled}]", "metrics=[test/top1,test/doubt]", *budget)
     result = run_cli("compare", *words, folder=tmp_path / "run")
     results = result.results
-    assert results["compare/confidence"] == pytest.approx(97.5)
+    # The primary question has its own 5%, and the other result is a family of one.
+    assert results["compare/confidence"] == results["compare/primary/confidence"] == pytest.approx(95)
 
     for key, column, unit in (("test/top1", "correct", 100), ("test/doubt", "test/doubt", 1)):
         sound, broken = (
@@ -79,9 +81,9 @@ def test_a_model_that_cannot_learn_is_worse_by_what_the_runs_files_give(tmp_path
         # The mean squares of a two-way analysis of variance, with seeds and images as its random effects.
         residuals = gaps - gaps.mean(0) - gaps.mean(1, keepdims=True) + gaps.mean()
         noise = np.square(residuals).sum() / ((seeds - 1) * (images - 1))
-        by_seeds = t.ppf(0.9875, seeds - 1) ** 2 * gaps.mean(1).var(ddof=1) / seeds
-        by_seeds = max(by_seeds, norm.ppf(0.9875) ** 2 * noise / (seeds * images))
-        by_images = t.ppf(0.9875, images - 1) ** 2 * (gaps.mean(0).var(ddof=1) - noise / seeds) / images
+        by_seeds = t.ppf(0.975, seeds - 1) ** 2 * gaps.mean(1).var(ddof=1) / seeds
+        by_seeds = max(by_seeds, norm.ppf(0.975) ** 2 * noise / (seeds * images))
+        by_images = t.ppf(0.975, images - 1) ** 2 * (gaps.mean(0).var(ddof=1) - noise / seeds) / images
 
         stem = f"compare/{crippled}/{key}"
         assert results[f"{stem}/verdict"] == "worse"
@@ -91,7 +93,8 @@ def test_a_model_that_cannot_learn_is_worse_by_what_the_runs_files_give(tmp_path
         assert results[f"{stem}/high"] - gaps.mean() == pytest.approx(half, rel=0.03)
         assert gaps.mean() - results[f"{stem}/low"] == pytest.approx(half, rel=0.03)
     assert results[f"compare/{crippled}/test/top1/difference"] < -50
-    assert f"In doubt about the label, {crippled} is worse than euclidean." in " ".join(result.out.split())
+    assert f"In accuracy on digits, {crippled} is worse than euclidean" in result.out
+    assert results["compare/recommended"] == "euclidean"
 
 
 @pytest.mark.slow
@@ -107,19 +110,21 @@ def test_each_difference_and_step_is_that_of_the_seeds_own_results(compared):
         }
         for stem, difference in expected.items():
             assert results[f"compare/{stem}/difference"] == pytest.approx(difference)
-            # Two seeds and fifteen comparisons give intervals too wide to decide anything.
-            assert results[f"compare/{stem}/low"] < min(0, difference)
-            assert results[f"compare/{stem}/high"] > max(0, difference)
-            assert results[f"compare/{stem}/verdict"] == "undecided"
-    assert "12 jobs" in compared.out and "epoch 1/1" not in compared.out and "seeds only" not in compared.out
-    assert compared.out.index("In accuracy, ") < compared.out.index("●") < compared.out.index("Methods")
+            assert results[f"compare/{stem}/low"] < difference < results[f"compare/{stem}/high"]
+    for key in ("difference", "low", "high", "verdict"):
+        assert results[f"compare/primary/{key}"] == results[f"compare/clipped_hnn/test/top1/curvature/{key}"]
+    assert results["compare/confidence"] == pytest.approx(100 - 5 / 14)
+    assert "epoch 1/1" not in compared.out and "seeds only" not in compared.out
+
+
+@pytest.mark.slow
+def test_it_opens_with_one_answer_the_model_to_use_a_table_and_the_forest(compared):
     page = (compared.folder / "report" / "report.html").read_text(encoding="utf-8")
-    assert (
-        page.index("In accuracy, ")
-        < page.index("_forest.pdf")
-        < page.index("<table>")
-        < page.index("Methods")
-    )
+    opening = ["On digits, ", "Use ", f"hypexp export run={compared.folder}", "test top-1 %"]
+    for text, rest in ((compared.out, ["●", "Report: "]), (page, ["_forest.pdf", "mistakes.pdf", "Methods"])):
+        places = [text.index(each) for each in (*opening, *rest)]
+        assert places == sorted(places)
+    assert compared.out.count("clipped_hnn differs from") == 1
 
 
 @pytest.mark.slow
@@ -139,14 +144,20 @@ def test_trials_never_see_the_test_images_and_winners_get_fresh_paired_seeds(com
     for name, run in winners.items():
         chosen = trials[name.rpartition("-")[0]]
         others = [each for other, each in trials.items() if other[0] == name[0]]
-        assert chosen.results["val/top1"] == max(each.results["val/top1"] for each in others)
-        assert all(run.config[key] == chosen.config[key] for key in ("lr", "r", "c", "model", "dataset"))
+        loss = "val/calibrated/loss"
+        assert chosen.results[loss] == min(each.results[loss] for each in others)
+        assert all(run.config[key] == chosen.config[key] for key in ("lr", "weight_decay", "r", "c", "model"))
+        assert run.results["data/train_count"] == 64 > chosen.results["data/train_count"]
+        temperatures = (each.results["calibration/temperature"] for each in (run, chosen))
+        assert next(temperatures) == pytest.approx(next(temperatures), rel=0.01)
+    assert not list(compared.folder.glob("trials/*/checkpoint.pt"))
 
 
 @pytest.mark.slow
 def test_a_report_on_a_moved_comparison_gives_the_same_verdicts(compared, tmp_path):
     (chapter,) = report_on(shutil.copytree(compared.folder, tmp_path / "moved")).chapters
-    assert all(sentence in compared.out for sentence in (*chapter.findings, chapter.methods))
+    assert all(sentence in compared.out for sentence in chapter.findings)
+    assert chapter.command == f"hypexp export run={tmp_path / 'moved'}"
 
 
 @pytest.mark.slow
@@ -164,32 +175,36 @@ def test_it_goes_on_after_an_interruption_and_takes_more_seeds(tmp_path, monkeyp
     assert first.code == 130
     run_cli("compare", TWO, *SMALL, "lr=0.5", folder=tmp_path).assert_refused("other settings")
     assert run_cli(*shlex.split(first.out.rpartition("Resume it with: hypexp ")[2])).code == 0
-    assert len(started) == 7 and len(set(started)) == 6
+    assert len(started) == 8 and len(set(started)) == 7 and started[-1] == "model"
     run_cli("compare", f"resume={tmp_path}", "trials=3").assert_refused("trials cannot be given")
+    run_cli("compare", f"resume={tmp_path}", "primary=test/loss").assert_refused("primary cannot be given")
     assert run_cli("compare", f"resume={tmp_path}", "seeds=3").code == 0
-    assert [name[-5:] for name in started[7:]] == ["seed3"] * 2
+    assert [name[-5:] for name in started[8:10]] == ["seed3"] * 2
+    assert RunFolder(tmp_path).results["compare/primary/confidence"] == pytest.approx(97.06)
     assert [len(group.runs) for group in report_on(tmp_path).chapters[0].comparison.section.groups] == [3, 3]
 
 
 @pytest.mark.slow
 def test_entries_fix_settings_share_a_recipe_and_may_repeat(tmp_path):
     models = "models=[euclidean,clipped_hnn c=0.0001 r=2,euclidean_twin model.depth=8,euclidean]"
-    result = run_cli("compare", models, *SMALL, "trials=1", "seeds=1", "lr=0.01", folder=tmp_path)
+    result = run_cli(
+        "compare", models, *SMALL, "trials=1", "seeds=1", "lr=0.01", "weight_decay=0", folder=tmp_path
+    )
     assert result.results["compare/clipped_hnn c=0.0001 r=2/test/top1/verdict"] == "undecided"
     searches = RunFolder(tmp_path).record["comparison"]["searches"]
     assert [list(each["ranges"]) for each in searches] == [["scale"]] * 4
     configs = [run.config for run in runs_in(tmp_path / "seeds").values()]
     assert (configs[1]["c"], configs[1]["r"]) == (0.0001, 2)
     assert {(each["lr"], each["schedule"], each["weight_decay"]) for each in configs} == {(0.01, "cosine", 0)}
-    assert [each["seed"] for each in configs] == [1, 1, 1, 1001] and len(runs_in(tmp_path / "trials")) == 3
+    assert [each["seed"] for each in configs] == [1, 1, 1, 1001] and len(runs_in(tmp_path / "trials")) == 4
 
 
 @pytest.mark.slow
 def test_diverged_trials_count_against_the_budget(tmp_path):
-    words = (TWO, *SMALL, "optimizer=sgd", "seeds=1", "trials=3")
-    result = run_cli("compare", *words, "search.lr=[1e-20,1e30]", folder=tmp_path / "some")
-    assert result.code == 0 and "of euclidean's 3 trials failed" in result.out, result.out
-    assert len(runs_in(tmp_path / "some" / "trials")) == 6
+    words = (TWO, *SMALL, "optimizer=sgd", "seeds=1", "trials=8")
+    result = run_cli("compare", *words, "search.lr=[1e-30,1e30]", folder=tmp_path / "some")
+    assert result.code == 0 and "failed, and still count towards its budget" in result.out, result.out
+    assert len([name for name in runs_in(tmp_path / "some" / "trials") if "again" not in name]) <= 16
     result = run_cli("compare", *words, "trials=1", "lr=1e30", folder=tmp_path / "all")
     result.assert_refused("No trial of euclidean finished", "finite")
     assert json.loads((tmp_path / "all" / "run.json").read_text())["status"] == "failed"
@@ -201,7 +216,7 @@ def test_a_sweep_runs_a_comparison_for_each_value(tmp_path):
         "compare", "-m", TWO, *SMALL, "trials=1", "seeds=1", "model.embedding_dim=4,8", folder=tmp_path
     )
     assert result.code == 0, result.out
-    sections = [chapter.comparison.section for chapter in report_on(tmp_path).chapters]
+    sections = [chapter.comparison.section for chapter in report_on(tmp_path).chapters[1:]]
     assert [{run.settings["model.embedding_dim"] for run in each.runs} for each in sections] == [{4}, {8}]
 
 
@@ -231,6 +246,12 @@ def test_a_launcher_runs_the_same_jobs(tmp_path):
         ("dataset.val_fraction=0", "needs validation images"),
         ("metrics=attack/robust_top1", "attack=none"),
         ("trials=0", "1 or more"),
+        ("folds=1", "from 2 to 20"),
+        ("primary=train/seconds", "not a result that gets a verdict"),
+        ("primary=test/mistake_severity", "taxonomy=none"),
+        ("contrast=[euclidean]", "two of the models"),
+        ("labels=[Flat,Ball]", "each of the 3 models"),
+        ("search.loss.margin=[0.1,1]", "names nothing"),
     ],
 )
 def test_a_mistake_is_refused_before_any_job(word, phrase, tmp_path):
@@ -252,3 +273,30 @@ def test_a_job_that_ran_out_of_memory_does_not_count_against_its_model(tmp_path,
     monkeypatch.setattr(train, "run", run)
     assert run_cli("compare", f"resume={tmp_path}", "accumulate=2").code == 0
     assert all(each.finished for each in find_runs([tmp_path]))
+
+
+@pytest.mark.slow
+def test_no_win_stands_while_the_losers_search_ends_at_an_edge(tmp_path):
+    fixed = ("model.temperature=1", "weight_decay=0", "epochs=3", "batch_size=16", "dataset.limit=300")
+    words = (
+        "models=[euclidean lr=0.003,euclidean]",
+        "search.lr=[1e-5,5e-5]",
+        "trials=4",
+        "seeds=3",
+        "folds=0",
+    )
+    result = run_cli("compare", *words, *fixed, "report=false", folder=tmp_path)
+    assert result.results["compare/primary/high"] < 0
+    assert result.results["compare/primary/verdict"] == "undecided"
+    assert "undecided†" in result.out and "† The best settings of euclidean lie at an edge" in result.out
+    assert "start a new comparison with 'search.lr=[" in result.out
+    assert result.results["compare/recommended"] == "euclidean lr=0.003"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("margin", "seeds"), [(99, 3), (0.001, 6)])
+def test_it_takes_more_seeds_only_while_the_primary_question_is_undecided(margin, seeds, tmp_path):
+    words = ("models=[euclidean,euclidean]", "trials=1", "folds=0", "max_seeds=6", f"margin={margin}")
+    results = run_cli("compare", *TINY, *words, folder=tmp_path).results
+    assert results["compare/seeds"] == seeds and len(runs_in(tmp_path / "seeds")) == 2 * seeds
+    assert results["compare/primary/confidence"] == pytest.approx(97.06)

@@ -34,13 +34,30 @@ def intervals(*folders):
 
 
 @pytest.mark.slow
+def test_folds_keep_each_group_whole_and_count_the_groups_of_all():
+    words = ("models=[euclidean,clipped_hnn]", "trials=1", "seeds=1", "dataset.group_pattern=(.+)_")
+    assert run_cli("compare", *DATA, *words, "report=false", folder=Path("compared")).code == 0
+    table = read_image_table(next(Path("compared/pooled").iterdir()))
+    assert table["group"].tolist() == [image_of(Path(name).name) for name in table["file"]]
+    assert len(table) == 100 and table.groupby("group")["fold"].nunique().tolist() == [1] * 40
+    # Kish's effective number of ten groups each of 1, 2, 3 and 4 images.
+    assert report_on("compared").chapters[0].comparison.primary.contrast.groups == pytest.approx(100**2 / 300)
+
+
+@pytest.mark.slow
 def test_a_comparison_counts_groups_and_recovers_those_that_were_not_saved():
-    words = ("models=[euclidean,clipped_hnn]", "trials=1", "seeds=2", "dataset.group_pattern=(.+)_")
+    words = (
+        "models=[euclidean,clipped_hnn]",
+        "trials=1",
+        "seeds=2",
+        "folds=0",
+        "dataset.group_pattern=(.+)_",
+    )
     measures = ("attack=fgsm", "eps=0.01", "attack.limit=12", "attack.worst_case=false")
     ood = ("ood=default", "ood.sets=[uniform]", "ood.limit=16", "ood.scores=[msp]")
     compared = run_cli("compare", *DATA, *words, *measures, *ood, folder=Path("compared"))
     assert compared.code == 0, compared.out
-    assert "variance over test groups" in compared.out
+    assert "variance over test groups" in report_on("compared").chapters[0].methods
     runs = list(find_runs([Path("compared/seeds")]))
     table = read_image_table(runs[0].path)
     assert table["group"].tolist() == [image_of(Path(name).name) for name in table["file"]]

@@ -106,7 +106,7 @@ def test_a_comparison_gives_no_verdict_until_its_killed_job_is_resumed(tmp_path)
         "models=[euclidean,clipped_hnn]",
         "baseline=euclidean",
     )
-    size = ("trials=1", "seeds=2", "hydra/launcher=parallel", "hydra.run.dir=run")
+    size = ("trials=1", "seeds=2", "folds=0", "hydra/launcher=parallel", "hydra.run.dir=run")
     result = run_process(*COMMAND, *words, *size, cwd=tmp_path)
     result.assert_refused("1 job did not finish", "SIGKILL")
     seeds = tmp_path / "run" / "seeds"

@@ -27,7 +27,14 @@ JOBS = {
     "ood": ("run={run}", *FEW_OOD, f"ood.scores=[{','.join(registry.components('score'))}]"),
     "predict": ("run={run}", "images={images}/a", "gradcam=true", "score=origin"),
     "embed": ("hierarchy=file", f"hierarchy.path={TREE}", "dim=2", "epochs=2", "steps_per_epoch=2"),
-    "compare": (*SMALL_JOB, "models=[euclidean,clipped_hnn]", "trials=1", "seeds=2", "kernels=torch"),
+    "compare": (
+        *SMALL_JOB,
+        "models=[euclidean,clipped_hnn]",
+        "trials=1",
+        "seeds=1",
+        "folds=2",
+        "kernels=torch",
+    ),
     "check": ("depth=8", "batch_size=2", "size=4", "kernels=torch"),
 }
 

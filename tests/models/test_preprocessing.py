@@ -118,7 +118,7 @@ def test_init_keeps_a_crop_that_came_from_the_augmentation(tmp_path):
 
 @pytest.mark.slow
 def test_a_comparisons_jobs_get_the_weights_input_and_keep_it_when_seeds_are_added(weights, tmp_path):
-    words = (*TIMM, "trials=1", "seeds=2", "models=[euclidean,clipped_hnn]")
+    words = (*TIMM, "trials=1", "seeds=2", "folds=0", "models=[euclidean,clipped_hnn]")
     first = run_cli("compare", *words, folder=tmp_path / "run")
     assert first.code == 0 and "Input: 3 × 24 × 24" in first.out, first.out
     weights(input_size=(3, 32, 32), crop_pct=1.0)

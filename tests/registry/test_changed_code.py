@@ -175,7 +175,7 @@ def test_evaluations_of_models_that_other_code_trained_are_not_averaged(edit):
 
 @pytest.mark.slow
 def test_a_comparison_takes_no_more_seeds_with_other_code_unless_told_to(edit):
-    words = ("models=[euclidean,clipped_euclidean]", "trials=1", "seeds=2")
+    words = ("models=[euclidean,clipped_euclidean]", "trials=1", "seeds=2", "folds=0")
     assert run_cli("compare", *OURS, *words, folder="run").code == 0
     more, before = ("compare", "resume=run", "plugins=my_parts", "seeds=3"), contents("run")
     for change in (OTHER_OUTPUTS, OTHER_LOSS):
@@ -190,7 +190,15 @@ def test_a_comparison_takes_no_more_seeds_with_other_code_unless_told_to(edit):
 @pytest.mark.slow
 def test_a_comparison_whose_seeds_ran_other_code_gets_no_verdict():
     """As when a plugin is edited while a launcher's jobs wait in a queue."""
-    run_cli("compare", *OURS, "models=[euclidean,clipped_euclidean]", "trials=1", "seeds=2", folder="run")
+    run_cli(
+        "compare",
+        *OURS,
+        "models=[euclidean,clipped_euclidean]",
+        "trials=1",
+        "seeds=2",
+        "folds=0",
+        folder="run",
+    )
     seed = find_runs(["run/seeds"])[0]
     seed.record["parts"][0]["code"] = "edited"
     (seed.path / "run.json").write_text(json.dumps(seed.record))

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.special import ndtr
-from scipy.stats import ttest_rel
+from scipy.stats import multivariate_normal, norm, t, ttest_rel
 from sklearn.metrics import roc_auc_score
 
 from hypexp.analysis.influence import of_auroc, of_ece
@@ -14,6 +14,7 @@ from hypexp.analysis.statistics import (
     Difference,
     Estimate,
     Sample,
+    confidence_of_looks,
     contrast,
     estimate,
     simultaneous_confidence,
@@ -184,3 +185,74 @@ def test_the_influence_on_ece_does_not_understate_its_spread_over_test_sets(over
     spread = np.std([*map(expected_calibration_error, confidence, correct)])
     claimed = np.mean([100 * np.linalg.norm(each) for each in map(of_ece, confidence, correct)])
     assert 0.95 * spread < claimed < 1.8 * spread
+
+
+def test_equivalence_needs_only_the_one_sided_bounds():
+    # A mean of 0 and a standard error of 0.4: t(4) is 2.776 for the interval, and 2.132 for each bound.
+    gaps = 0.4 * 2**0.5 * np.arange(-2, 3)
+    difference = contrast(Sample(gaps), Sample(np.zeros(5)), paired=True).difference()
+    assert (difference.interval[1], difference.bounds[1]) == pytest.approx((1.1106, 0.8527), abs=1e-3)
+    assert [verdict(difference, 1, margin) for margin in (1.0, 0.8)] == ["equivalent", "undecided"]
+
+
+@pytest.mark.parametrize("looks", [1, 2, 3, 4, 5])
+def test_the_looks_share_five_percent(looks):
+    seeds = np.arange(1, looks + 1)
+    correlations = np.sqrt(np.minimum.outer(seeds, seeds) / np.maximum.outer(seeds, seeds))
+    limits = np.full(looks, norm.ppf((1 + confidence_of_looks(looks)) / 2))
+    never_wrong = multivariate_normal(cov=correlations, seed=0).cdf(limits, lower_limit=-limits)
+    assert never_wrong == pytest.approx(0.95, abs=3e-4)
+
+
+def over_folds(correct, redrawn=False):
+    by_fold = 100 * correct.reshape(len(correct), 5, -1).mean(2)
+    return accuracy(correct)._replace(folds=by_fold, redrawn=redrawn)
+
+
+def test_folds_give_the_wider_of_the_intervals_over_images_and_over_folds():
+    base, steady, erratic = np.zeros((3, 1, 500), bool)
+    steady[:, ::10], erratic[:, :50] = True, True
+    halves = [
+        contrast(over_folds(each), over_folds(base), True).difference().interval[1] - 10
+        for each in (steady, erratic)
+    ]
+    # 50 images are won and 2 imagined. The erratic model's folds gain 50, 0, 0, 0 and 0 points.
+    by_images = t.ppf(0.975, 499) * 0.2 * (45 * 500 / 499 + 2) ** 0.5
+    assert halves == pytest.approx([by_images, t.ppf(0.975, 4) * 10])
+
+
+@pytest.mark.parametrize("redrawn", [False, True])
+def test_repeating_the_same_answers_does_not_count_an_image_twice(redrawn):
+    won, base = np.arange(500) % 10 == 0, np.zeros(500, bool)
+    once, thrice = (
+        contrast(*(over_folds(np.tile(each, (seeds, 1)), redrawn) for each in (won, base)), True)
+        for seeds in (1, 3)
+    )
+    assert thrice.difference().interval == pytest.approx(once.difference().interval)
+
+
+def test_the_images_needed_would_decide_and_far_fewer_would_not():
+    def found(copies):
+        ours, theirs = np.zeros((2, 1, 5, 100), bool)
+        ours[..., :5], theirs[..., 5:9] = True, True
+        return contrast(*(over_folds(np.tile(each, copies).reshape(1, -1)) for each in (ours, theirs)), True)
+
+    copies = 1 + found(1).more_images(0.95, 0.5) / 500
+    outcomes = [verdict(found(count).difference(), 1, 0.5) for count in (int(copies) - 1, int(copies) + 1)]
+    assert outcomes == ["undecided", "better"]
+
+
+@pytest.mark.parametrize("luck", [0.0, 0.15])
+def test_folds_call_no_difference_a_win_at_most_once_in_twenty_however_erratic_the_training(luck):
+    random = np.random.default_rng(0)
+
+    def model(ease):
+        runs = np.repeat(luck * random.normal(size=(2, 5)), 200, axis=1)
+        taste = 0.3 * random.normal(size=1000)
+        return over_folds(1 + ease + taste + runs + 0.2 * random.normal(size=(2, 1000)) > 0)
+
+    eases = random.normal(size=(REPEATS, 1000))
+    verdicts = Counter(
+        verdict(contrast(model(each), model(each), True).difference(), 1, 1.0) for each in eases
+    )
+    assert verdicts["better"] + verdicts["worse"] <= 0.05 * REPEATS

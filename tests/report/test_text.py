@@ -2,7 +2,7 @@
 
 import pytest
 
-from hypexp.text import shortened
+from hypexp.text import class_names, shortened, without_folders
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,33 @@ from hypexp.text import shortened
 )
 def test_shortening_keeps_different_names_apart(names, expected):
     assert shortened(names, 9) == (expected or names)
+
+
+def test_a_class_keeps_the_end_of_its_name_where_that_tells_more():
+    names = [
+        "Fruit/Apple/Pink-Lady",
+        "Packages/Milk/Arla",
+        "hippopotamus_x",
+        "tomato_leaf_mould",
+        "tomato_blight",
+    ]
+    assert class_names(names, 11) == [
+        "…/Pink-Lady",
+        "…/Milk/Arla",
+        "hippopotam…",
+        "…leaf_mould",
+        "…ato_blight",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("folder at /home/me/pets.v2", "pets.v2"),
+        ("table at /home/me/Grocery/dataset/train.txt", "Grocery"),
+        ("table at /home/me/birds.csv", "birds"),
+        ("digits", "digits"),
+    ],
+)
+def test_a_data_set_goes_by_its_own_name(source, name):
+    assert without_folders(source) == name

@@ -60,13 +60,13 @@ def test_the_forest_tells_apart_rows_whose_long_names_differ_only_at_the_end(tmp
 
 @pytest.mark.parametrize(
     ("counts", "images", "remedy"),
-    [((84, 84, 84), 100, "the test set is too small"), ((830, 900, 860), 1000, "more seeds would decide")],
+    [((84, 84, 84), 100, "more test images would decide"), ((830, 900, 860), 1000, "more seeds")],
 )
 def test_an_undecided_verdict_says_what_would_decide_it(tmp_path, counts, images, remedy):
     write_images(tmp_path, "euclidean", right(*[0.82 * images] * 3, images=images))
     write_images(tmp_path, "clipped_hnn", right(*counts, images=images))
     (sentence,) = report_on(tmp_path).chapters[0].findings
-    assert "is undecided" in sentence and remedy in sentence
+    assert "is undecided" in sentence and "points is ruled out" in sentence and remedy in sentence
 
 
 def test_a_model_cannot_win_on_the_seeds_that_survived(tmp_path):

@@ -8,6 +8,9 @@ import pytest
 import torch
 
 import hypexp
+from hypexp.analysis.analyse import analyse
+from hypexp.analysis.results import comparison_results
+from hypexp.config.report import ReportConfig
 from hypexp.runs.folder import RunFolder
 from tests.cli import run_cli
 
@@ -77,6 +80,16 @@ def test_a_saved_comparison_takes_more_seeds_with_its_own_settings(tmp_path):
         for key in ("head", "temperature"):
             assert added.config["model"][key] == saved.config["model"][key]
     assert (added.config["model"]["riemannian_gradient"], added.config["model"]["point_limit"]) == (True, 0)
+    assert added.results["data/val_count"] == saved.results["data/val_count"] > 0
+    assert hypexp.load(folder).classes == tuple("0123456789")
+
+
+def test_a_saved_comparison_keeps_its_findings_and_says_how_to_get_its_model():
+    saved = RunFolder(SECOND / "comparison")
+    results = comparison_results(analyse(ReportConfig(runs=[str(saved.path)])).sections[0].comparison)
+    assert {key: results[key] for key in saved.results} == pytest.approx(saved.results)
+    with pytest.raises(hypexp.UserError, match="First run: hypexp compare resume="):
+        hypexp.load(saved.path)
 
 
 def test_reading_a_saved_run_changes_none_of_its_files(tmp_path):

@@ -74,9 +74,9 @@ def test_a_failed_job_fails_the_agents_run(user, server):
 
 @pytest.mark.slow
 def test_a_comparison_is_the_agents_run(user, server):
-    words = ("models=[euclidean,clipped_euclidean]", "baseline=euclidean", "trials=1", "seeds=2")
+    words = ("models=[euclidean,clipped_euclidean]", "baseline=euclidean", "trials=1", "seeds=2", "folds=0")
     run_agent(user, {"trial": {"batch_size": 16}}, *words, command="compare")
-    assert len(server.runs) == 7
+    assert len(server.runs) == 8
     assert sweeps_of(server) == {"trial": "search"}
     (path,) = (user.folder / "outputs").iterdir()
     results, run = RunFolder(path).results, server.runs["trial"]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 TRAIN = ("hypexp", "train", *TINY, "model=euclidean", "epochs=3")
 WITH_FILES = ("attack=fgsm", "wandb.log_checkpoint=true")
 COMPARE = ("hypexp", "compare", *TINY, "models=[euclidean,clipped_euclidean]", "baseline=euclidean")
-SMALL_SEARCH = ("trials=1", "seeds=2")
+SMALL_SEARCH = ("folds=0", "trials=1", "seeds=2")
 
 
 def assert_mirrored(server, path):
@@ -130,7 +130,7 @@ def test_a_comparison_waits_once(launcher, user, server, tmp_path):
     assert result.out.count("so this command logs offline") == 1, result.out
     user.sync_as_printed(result.out)
     runs = [assert_mirrored(server, job.path) for job in find_runs([result.folder])]
-    assert len(runs) == 7
+    assert len(runs) == 8
     assert runs[0].summary["compare/table"]["path"] in runs[0].files
 
 

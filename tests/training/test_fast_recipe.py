@@ -151,6 +151,7 @@ def comparison(tmp_path):
         "epochs=1",
         "trials=1",
         "seeds=2",
+        "folds=0",
     )
 
 

@@ -1,0 +1,29 @@
+"""The study of docs/compare.md in a quick form: small sets of the digits, whose truth the rest gives."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from scripts import honesty
+
+SETS = 20
+QUICK = replace(honesty.DESIGN, trials=3)
+
+
+@pytest.mark.parametrize("name", ["itself", "itself, in groups", "a true gain"])
+def test_the_whole_procedure_finds_what_is_there_and_nothing_else(name, monkeypatch):
+    monkeypatch.setattr(honesty, "RECIPE", honesty.RECIPE | {"epochs": 5, "batch_size": 512})
+    monkeypatch.setattr(honesty, "DIRECTIONS", 8)
+    digits = load_digits()
+    pixels, labels = torch.tensor(digits.images, dtype=torch.float32), torch.tensor(digits.target)
+    question = next(each for each in honesty.questions(pixels, 500) if each.name == name)
+    rows = pd.DataFrame([honesty.compare(question, labels, draw, QUICK) for draw in range(SETS)])
+    (found,) = honesty.summary(rows).itertuples()
+    assert found.covered >= 95
+    if name == "a true gain":
+        assert found.truth > 10 and found.better >= 50 and found.worse == 0
+    else:
+        assert found.better + found.worse <= 5
