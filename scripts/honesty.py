@@ -38,6 +38,7 @@ from hypexp.nn.heads import LinearHead
 from hypexp.training.batching import derived_seed
 from hypexp.training.frozen import HeadOnFeatures
 from hypexp.training.head_stack import train_stack
+from scripts.markdown import table
 from scripts.results import files
 
 DESIGN = Design(FOLDS, EACH_RUN, HEAD_TRIALS, [SEEDS_OF_FOLDS // 2, SEEDS_OF_FOLDS])
@@ -192,6 +193,24 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
     )
     shown = ["truth", "disagreement", "half_width", "covered", "better", "worse", "equivalent"]
     return outcomes.groupby("question", sort=False)[shown].mean()
+
+
+def honesty_table() -> str:
+    """Return the manual's table of the saved study."""
+    header = [
+        "Question",
+        "True difference",
+        "Disagreement %",
+        "Half-width",
+        "Covered %",
+        "`better` %",
+        "`worse` %",
+    ]
+    rows = [
+        [name.capitalize(), *(f"{value:.1f}" for value in row[:3]), *(f"{value:.0f}" for value in row[3:6])]
+        for name, *row in summary(files.read("honesty")).itertuples()
+    ]
+    return table(header, rows)
 
 
 def main() -> None:

@@ -57,7 +57,9 @@ def test_a_sweep_returns_its_jobs():
 
 
 def test_a_comparison_returns_its_verdicts():
-    result = hypexp.run("compare", *TINY, *PLAIN, models=["euclidean", "clipped_hnn"], trials=1, seeds=2)
+    result = hypexp.run(
+        "compare", *TINY, *PLAIN, models=["euclidean", "clipped_hnn"], trials=1, seeds=2, folds=0
+    )
     means = [
         sum(RunFolder(run).results["test/top1"] for run in result.folder.glob(f"seeds/*-{model}-*")) / 2
         for model in ("clipped_hnn", "euclidean")
@@ -161,7 +163,7 @@ def test_a_notebook_registers_trains_edits_and_compares(tmp_path):
         TRAIN,
         'try:\n    hypexp.run("train", epocs=1)\nexcept ValueError as error:\n    print("RAISED", error)',
         'found = hypexp.run("compare", "backbone=mine", "wandb.mode=offline", report=False, epochs=1, '
-        "trials=1, seeds=2)\n"
+        "trials=1, seeds=1, folds=2)\n"
         'print("BASELINE", found.results["compare/baseline"], matplotlib.get_backend() == backend)',
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])

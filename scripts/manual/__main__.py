@@ -4,6 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+from scripts.honesty import honesty_table
 from scripts.manual.conf_tables import experiments, recipes
 from scripts.manual.reference import reference
 from scripts.results.studies import STUDIES
@@ -11,6 +12,7 @@ from scripts.results.tables import claims_table, study_table
 
 DOCS = Path(__file__).parents[2] / "docs"
 TABLES = {"reference": reference, "experiments": experiments, "recipes": recipes, "claims": claims_table}
+TABLES["honesty"] = honesty_table
 TABLES |= {name: partial(study_table, name) for name in STUDIES}
 
 

@@ -5,15 +5,20 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import binom
 from sklearn.datasets import load_digits
 
 from scripts import honesty
 
 SETS = 20
+# In percent of so few sets: what a true rate of 5% stays within 19 times in 20.
+MOST_MISSES = 100 * binom.ppf(0.95, SETS, 0.05) / SETS
 QUICK = replace(honesty.DESIGN, trials=3)
 
 
-@pytest.mark.parametrize("name", ["itself", "itself, in groups", "a true gain"])
+@pytest.mark.parametrize(
+    "name", ["itself", pytest.param("itself, in groups", marks=pytest.mark.slow), "a true gain"]
+)
 def test_the_whole_procedure_finds_what_is_there_and_nothing_else(name, monkeypatch):
     monkeypatch.setattr(honesty, "RECIPE", honesty.RECIPE | {"epochs": 5, "batch_size": 512})
     monkeypatch.setattr(honesty, "DIRECTIONS", 8)
@@ -22,8 +27,8 @@ def test_the_whole_procedure_finds_what_is_there_and_nothing_else(name, monkeypa
     question = next(each for each in honesty.questions(pixels, 500) if each.name == name)
     rows = pd.DataFrame([honesty.compare(question, labels, draw, QUICK) for draw in range(SETS)])
     (found,) = honesty.summary(rows).itertuples()
-    assert found.covered >= 95
+    assert 100 - found.covered <= MOST_MISSES
     if name == "a true gain":
         assert found.truth > 10 and found.better >= 50 and found.worse == 0
     else:
-        assert found.better + found.worse <= 5
+        assert found.better + found.worse <= MOST_MISSES

@@ -16,6 +16,7 @@ from hypexp.data.readers.torch_source import TorchSource
 from hypexp.data.splits import load_splits, load_test
 from tests.data.helpers import (
     as_set,
+    contents,
     encode,
     load,
     make_classes,
@@ -181,6 +182,34 @@ def test_the_folds_test_each_image_once(root, data_dir):
         assert_apart(splits)
     names = pd.Series([name for splits in folds for name in file_names(splits.test)])
     assert len(names) == 60 and names.is_unique
+
+
+def test_validation_images_that_are_drawn_first_are_in_no_fold(root, data_dir):
+    with_copies(root)
+    folds = [load(root, data_dir, folds=2, fold=fold, val_fraction=0.2, val_first=True) for fold in range(2)]
+    (validated,) = {frozenset(file_names(splits.validation)) for splits in folds}
+    tested = [name for splits in folds for name in file_names(splits.test)]
+    assert len(validated) == 12 and len({*tested, *validated}) == len(tested) + 12 == 60
+
+
+def test_under_a_limit_the_folds_share_their_images_and_a_saved_run_finds_its_own(root, data_dir):
+    with_copies(root, 40, ["PNG"])
+    folds = [load(root, data_dir, folds=2, fold=fold, limit=20, fold_seed=3) for fold in range(2)]
+    assert set(file_names(folds[0].train)) == set(file_names(folds[1].test))
+    settings = settings_for(root, "folder", folds=2, limit=20, fold_seed=3)
+    again, _ = load_test(settings, data_dir, "cpu", folds[0].info, folds[0].history)
+    assert file_names(again) == file_names(folds[0].test) and len(again) == 10
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+def test_a_validation_split_can_be_trained_on(lazily, root, data_dir):
+    for split in ("train", "val", "test"):
+        make_classes(root / split, key=split)
+    apart = load(root, data_dir)
+    both = load_splits(settings_for(root, "folder", train_on_val=True), data_dir, "cpu", lazily=lazily)
+    for joined, *parts in zip(*map(contents, (both.train, apart.train, apart.validation)), strict=True):
+        assert np.array_equal(joined, np.concatenate(parts))
+    assert both.validation is None and np.isin(apart.history.validated, both.history.trained).all()
 
 
 @pytest.mark.parametrize("kind", ["folder", "table", "arrays"])

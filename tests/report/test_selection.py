@@ -1,7 +1,6 @@
 import pytest
 
-from hypexp.analysis.search import Search
-from hypexp.analysis.selection import Trial
+from hypexp.analysis.selection import Trial, ranked_trials
 from hypexp.errors import UserError
 from tests.report.made_up import records, report_on, table, write_run, write_seeds
 
@@ -75,4 +74,4 @@ def test_select_and_compare_both_give_a_tie_to_the_lower_loss(tmp_path):
     for trial in trials:
         write_run(tmp_path, {"val/top1": trial.top1, "val/loss": trial.loss}, trial.values)
     assert [row["lr"] for row in records(table(report_on(tmp_path, select="lr"), "results"))] == ["0.03"]
-    assert Search("model", {}, trials).best == 1
+    assert ranked_trials(trials)[0] == 1
