@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.stats import norm, t
 
+import hypexp
 from hypexp import register
 from hypexp.commands import train
 from hypexp.runs.folder import RunFolder, find_runs
@@ -180,8 +181,18 @@ def test_it_goes_on_after_an_interruption_and_takes_more_seeds(tmp_path, monkeyp
     run_cli("compare", f"resume={tmp_path}", "primary=test/loss").assert_refused("primary cannot be given")
     assert run_cli("compare", f"resume={tmp_path}", "seeds=3").code == 0
     assert [name[-5:] for name in started[8:10]] == ["seed3"] * 2
-    assert RunFolder(tmp_path).results["compare/primary/confidence"] == pytest.approx(97.06)
-    assert [len(group.runs) for group in report_on(tmp_path).chapters[0].comparison.section.groups] == [3, 3]
+    assert RunFolder(tmp_path).results["compare/primary/confidence"] == pytest.approx(97.5)
+
+    # An interruption takes no look back, and leaves the model usable.
+    started[:] = ["earlier"]
+    assert run_cli("compare", f"resume={tmp_path}", "seeds=4").code == 130
+    assert hypexp.load(tmp_path).classes
+    run_cli("eval", f"run={tmp_path}", folder=tmp_path / "quoted").assert_refused(
+        "is unfinished", "First run"
+    )
+    assert run_cli("compare", f"resume={tmp_path}").code == 0
+    assert RunFolder(tmp_path).results["compare/primary/confidence"] == pytest.approx(100 - 5 / 3)
+    assert [len(group.runs) for group in report_on(tmp_path).chapters[0].comparison.section.groups] == [4, 4]
 
 
 @pytest.mark.slow
@@ -300,3 +311,5 @@ def test_it_takes_more_seeds_only_while_the_primary_question_is_undecided(margin
     results = run_cli("compare", *TINY, *words, folder=tmp_path).results
     assert results["compare/seeds"] == seeds and len(runs_in(tmp_path / "seeds")) == 2 * seeds
     assert results["compare/primary/confidence"] == pytest.approx(97.06)
+    assert run_cli("compare", f"resume={tmp_path}", "margin=99").code == 0
+    assert RunFolder(tmp_path).results["compare/seeds"] == seeds

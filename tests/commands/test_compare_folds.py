@@ -178,19 +178,49 @@ def test_a_given_test_split_is_kept_and_the_model_also_trains_on_the_validation_
     compare(tmp_path / "data", "folds=3", folder=tmp_path / "folds").assert_refused("it is kept", "folds=0")
 
 
-def test_tuning_once_leaves_its_validation_images_untested(photos, tmp_path):
-    words = (
-        "backbone=lenet",
-        "dataset.size=8",
-        "epochs=1",
-        "trials=1",
-        "seeds=1",
-        "tuning=once",
-        "report=false",
+SCRATCH = ("backbone=lenet", "dataset.size=8", "epochs=1", "trials=1", "seeds=1", "report=false")
+
+
+def retested(comparison, images, folder):
+    return run_cli(
+        "eval", f"run={comparison}", f"dataset.test_path={images}", "all_models=true", folder=folder
     )
-    result = compare(photos, *words, folder=tmp_path)
-    trial, _ = find_runs([tmp_path / "trials"])
-    assert result.results["compare/tested_images"] == IMAGES - trial.results["data/val_count"] < IMAGES
+
+
+@pytest.mark.parametrize("design", ["tuning=once", "folds=0"])
+def test_what_no_run_tested_is_not_tested_as_a_changed_copy_either(design, photos, tmp_path):
+    result = compare(photos, *SCRATCH, design, folder=tmp_path / "run")
+    trial = find_runs([result.folder / "trials"])[0].results
+    tested = IMAGES - trial["data/val_count"] if design == "tuning=once" else trial["data/test_count"]
+    assert result.results["compare/tested_images"] == tested < IMAGES
+    copies = write_photos(tmp_path / "copies", IMAGES, noise=20)
+    assert retested(result.folder, copies, tmp_path / "out").results["compare/tested_images"] == tested
+    alone = ("eval", f"run={result.folder}", f"dataset.test_path={copies}")
+    run_cli(*alone, folder=tmp_path / "alone").assert_refused("may be changed copies", "all_models=true")
+    assert run_cli(*alone, "dataset.allow_leaks=true", folder=tmp_path / "alone").code == 0
+
+
+@pytest.mark.parametrize("kind", ["table", "arrays"])
+def test_changed_copies_are_found_in_another_layout_and_among_arrays(kind, photos, tmp_path):
+    if kind == "table":
+        files, copies = sorted(photos.rglob("*.png")), write_photos(tmp_path / "copies", IMAGES, noise=20)
+        rows = [(file, file.parent.name, int(file.stem) // 3) for file in files]
+        pd.DataFrame(rows, columns=["file", "label", "who"]).to_csv(path := tmp_path / "own.csv", index=False)
+        data = ("dataset.group=who",)
+    else:
+        digits, path, copies = load_digits(n_class=4), tmp_path / "own.npz", tmp_path / "copies.npz"
+        for file, shift in ((path, 0), (copies, 9)):
+            np.savez(
+                file, images=(14 * digits.images[:80] + shift).astype("uint8"), labels=digits.target[:80]
+            )
+        data = ("dataset.classes=[1,2,3]",)
+    words = (f"dataset={kind}", f"dataset.path={path}", *data, *QUICK, *SCRATCH, "folds=2")
+    result = run_cli("compare", *words, folder=tmp_path / "run")
+    again = retested(result.folder, copies, tmp_path / "out")
+    assert again.results["compare/tested_images"] == result.results["compare/tested_images"]
+    before, after = (read_image_table(next((each.folder / "pooled").iterdir())) for each in (result, again))
+    for column in ("fold", *(["group"] if kind == "table" else [])):
+        assert after[column].tolist() == before[column].tolist()
 
 
 def test_copies_of_the_process_give_the_results_of_one(photos, tmp_path, monkeypatch):

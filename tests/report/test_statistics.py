@@ -195,7 +195,7 @@ def test_equivalence_needs_only_the_one_sided_bounds():
     assert [verdict(difference, 1, margin) for margin in (1.0, 0.8)] == ["equivalent", "undecided"]
 
 
-@pytest.mark.parametrize("looks", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("looks", [1, 2])
 def test_the_looks_share_five_percent(looks):
     seeds = np.arange(1, looks + 1)
     correlations = np.sqrt(np.minimum.outer(seeds, seeds) / np.maximum.outer(seeds, seeds))

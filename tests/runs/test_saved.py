@@ -84,6 +84,14 @@ def test_a_saved_comparison_takes_more_seeds_with_its_own_settings(tmp_path):
     assert hypexp.load(folder).classes == tuple("0123456789")
 
 
+@pytest.mark.slow
+def test_a_saved_comparison_that_fixed_a_searchable_setting_is_resumed(tmp_path):
+    folder = shutil.copytree(SECOND / "comparison", tmp_path / "run")
+    record = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(record | {"overrides": [*record["overrides"], "c=0.3"]}))
+    assert run_cli("compare", f"resume={folder}").code == 0
+
+
 def test_a_saved_comparison_keeps_its_findings_and_says_how_to_get_its_model():
     saved = RunFolder(SECOND / "comparison")
     results = comparison_results(analyse(ReportConfig(runs=[str(saved.path)])).sections[0].comparison)

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from hypexp.analysis.comparison import Comparison, contrast_of
 from hypexp.analysis.sections import Group
-from hypexp.analysis.statistics import verdict
+from hypexp.analysis.statistics import CONFIDENCE, verdict
 
 
 def recommend(comparison: Comparison, metric: str) -> Group:
@@ -17,12 +17,13 @@ def recommend(comparison: Comparison, metric: str) -> Group:
     sound = [
         group for group in measured if not (group.failed or (is_robustness and group.masked))
     ] or measured
+    confidence = comparison.primary.confidence if comparison.primary else CONFIDENCE
 
     def loses(model: Group, rival: Group) -> bool:
         """Go by the pair's own interval. A win that is withheld is still no reason to use the loser."""
         if not (model.values(metric) and rival.values(metric)):
             return False
-        difference = contrast_of(model, rival, metric, comparison.influences).difference()
+        difference = contrast_of(model, rival, metric, comparison.influences).difference(confidence)
         if difference.interval is None:  # With one seed, only the margin can tell.
             return direction * difference.value < -margin
         return verdict(difference, direction, 0) == "worse"

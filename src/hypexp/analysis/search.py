@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hypexp.analysis.records import SOURCES, LeftOut, Run, group_by
 from hypexp.analysis.sections import Section, make_sections, varying
 from hypexp.analysis.selection import Trial
-from hypexp.analysis.statistics import confidence_of_looks
+from hypexp.analysis.statistics import confidence_of_looks, simultaneous_confidence
 from hypexp.config.compare import EACH_FOLD, EACH_RUN, setting_of
 from hypexp.errors import UserError
 from hypexp.runs.folder import find_runs
@@ -61,10 +61,12 @@ class Design:
     refit: bool = False  # whether the tested runs also train on the validation images
     criterion: str = CALIBRATED_LOSS
     together: bool = False  # whether a search's trials are trained at once, and not as jobs
+    has_unplanned_look: bool = False
 
     @property
     def confidence(self) -> float:
-        return confidence_of_looks(len(self.looks))
+        looks = len(self.looks)
+        return simultaneous_confidence(looks) if self.has_unplanned_look else confidence_of_looks(looks)
 
     def splits(self, seeds: int) -> list[Split]:
         return [Split(repeat, fold) for repeat in range(seeds) for fold in range(self.folds or 1)]
@@ -113,6 +115,7 @@ class Tuning:
     primary: Question | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     searches: Sequence[Search] = ()
+    looked: int = 0  # the most seeds whose results have been judged
     # Each model's run for each seed, relative to the comparison's folder. It is empty while jobs are missing.
     runs: Mapping[str, Sequence[str]] = field(default_factory=dict)
     recommended: str | None = None

@@ -22,8 +22,8 @@ CONFIDENCE = 0.95
 MOST_SEEDS = 1000
 # The most by which a forecast multiplies the test images, and the steps in which it does.
 MOST_GROWTH, GROWTH_STEP = 1000, 1.05
-# Pocock's chance of a false verdict that each of so many looks may have, for all to have 5% together.
-POCOCK = {1: 0.05, 2: 0.0294, 3: 0.0221, 4: 0.0182, 5: 0.0158}
+# The chance of a false verdict that each of two evenly spaced looks may have, for both to have 5% (Pocock).
+POCOCK = 0.0294
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
@@ -209,8 +209,8 @@ def _spread_of_folds(by_fold: np.ndarray, by_image: np.ndarray, redrawn: bool) -
 
 
 def confidence_of_looks(looks: int) -> float:
-    """Return the level that each of so many looks at growing results needs for all to hold at CONFIDENCE."""
-    return 1 - POCOCK.get(looks, (1 - CONFIDENCE) / looks)
+    """Return the level that one planned look needs, or each of two, for all to hold at CONFIDENCE."""
+    return {1: CONFIDENCE, 2: 1 - POCOCK}[looks]
 
 
 def simultaneous_confidence(comparisons: int, confidence: float = CONFIDENCE) -> float:

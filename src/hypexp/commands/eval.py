@@ -12,7 +12,7 @@ from hypexp.commands.saved import open_model, open_saved
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log
 from hypexp.evaluation.disk import save_disk
-from hypexp.runs.folder import RunFolder, comparison_of
+from hypexp.runs.folder import RunFolder, comparison_of, require_concluded
 from hypexp.runs.job import Job
 from hypexp.trees.loading import with_taxonomy
 
@@ -36,9 +36,10 @@ def run(config: EvalConfig, job: Job) -> None:
 
 
 def _quote_comparison(config: EvalConfig, job: Job) -> None:
-    """Give a comparison's results for the model that it handed over, which has trained on every image."""
+    """Give a comparison's results for the model that it handed over, which has no test images."""
     comparison = comparison_of(config.run)
     assert comparison
+    require_concluded(comparison)
     tuning = Tuning.from_record(comparison.record["comparison"])
     runs = [RunFolder(comparison.path / path) for path in tuning.runs[str(tuning.recommended)]]
     by_seed = pd.DataFrame([run.results for run in runs if run.finished])
@@ -46,7 +47,8 @@ def _quote_comparison(config: EvalConfig, job: Job) -> None:
     job.add_results(by_seed.filter(regex="^test/").mean().to_dict())
     job.add_results({"data/test_count": int(by_seed["data/test_count"].iloc[0]), "data/test_split": QUOTED})
     log(
-        f"{tuning.recommended} has trained on every image, so these results are the comparison's. They come "
+        f"{tuning.recommended} has no test images of its own, so these results are the comparison's. They "
+        "come "
         "from "
         "runs that had not seen their test images. To measure it on others, add dataset.test_path=PATH"
     )

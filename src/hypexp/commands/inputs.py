@@ -22,6 +22,8 @@ from hypexp.config.train import TrainConfig
 from hypexp.config.unused import unused_settings
 from hypexp.data.cache import read_once
 from hypexp.data.interface import NO_HASHES, DataInfo, History
+from hypexp.data.manifest import Manifest
+from hypexp.data.namesakes import Namesakes
 from hypexp.data.readers.reading import settings_at
 from hypexp.data.readers.unlabelled import find_images
 from hypexp.data.splits import describe_splits
@@ -100,11 +102,28 @@ def evaluated_history(config: SavedRunConfig, trained: TrainedRun) -> History | 
 
 
 def is_quoted(config: SavedRunConfig, trained: TrainedRun) -> bool:
-    """Tell whether a comparison's model trained on every image, and no others are named to test it."""
-    has_test_images = (
-        config.dataset.path or config.dataset.test_path or trained.info.fingerprint.partition("-")[2]
+    """Tell whether only its comparison can evaluate a model, as it has no test images and gets none."""
+    has_own = trained.info.fingerprint.partition("-")[2]
+    if not isinstance(config, EvalConfig) or has_own or config.dataset.path or config.dataset.test_path:
+        return False
+    is_as_compared = config.taxonomy.name == "none" and config.statistics == trained.config.statistics
+    return is_as_compared and comparison_of(config.run) is not None
+
+
+def _require_no_copies(config: SavedRunConfig, trained: TrainedRun, images: Manifest) -> None:
+    """Refuse to test a comparison's model on what look like changed copies of its training images."""
+    comparison = comparison_of(config.run)
+    if comparison is None or config.dataset.allow_leaks or getattr(config, "all_models", False):
+        return
+    namesakes = Namesakes.of(comparison.path, images)
+    tested = namesakes.tested_by(None) & bool(trained.info.fingerprint.partition("-")[2])
+    require(
+        2 * namesakes.barred(tested).sum() < len(images),
+        f"Most images in {images.place} are named like those that the model trained on, and may be changed "
+        "copies.\n"
+        "If they are new, add dataset.allow_leaks=true. If they are copies, test the comparison's runs with "
+        "hypexp eval and all_models=true",
     )
-    return isinstance(config, EvalConfig) and not has_test_images and comparison_of(config.run) is not None
 
 
 def seen_by(trained: TrainedRun) -> np.ndarray:
@@ -168,7 +187,9 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
     }
     if not is_quoted(config, trained):
         history = evaluated_history(config, trained)
-        inputs["test"] = partition_of_run(dataset, data_dir, trained.info, history).digests["test"]
+        found = partition_of_run(dataset, data_dir, trained.info, history)
+        _require_no_copies(config, trained, found.manifest.only("test"))
+        inputs["test"] = found.digests["test"]
     if isinstance(config, EvalConfig):
         inputs |= _tree_inputs(config, trained.info)
     if isinstance(config, OodConfig):

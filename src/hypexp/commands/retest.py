@@ -4,14 +4,13 @@ import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from hypexp import distributed
-from hypexp.analysis.influence import FOLD
 from hypexp.analysis.pooling import pool_folds
 from hypexp.analysis.search import Tuning
 from hypexp.checks import require
@@ -24,6 +23,7 @@ from hypexp.console import log, progress_bar
 from hypexp.data.interface import NO_HASHES, Images, file_names, groups_of
 from hypexp.data.leaks import clusters_of, is_among, with_their_clusters
 from hypexp.data.loading.selection import Selection
+from hypexp.data.namesakes import Namesakes
 from hypexp.data.splits import load_test
 from hypexp.data.splitting import partition_of_run, without_new_groups
 from hypexp.evaluation.predictions import TEMPERATURE, predict, summarise
@@ -34,7 +34,16 @@ from hypexp.models.changes import changes_to_model, require_same_code
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import KIND, TrainedRun, history_in, open_trained_run
 from hypexp.runs.checkpoint import load_checkpoint
-from hypexp.runs.folder import CONFIG, POOLED, RECORD, RESULTS, SEEDS, RunFolder, comparison_of
+from hypexp.runs.folder import (
+    CONFIG,
+    POOLED,
+    RECORD,
+    RESULTS,
+    SEEDS,
+    RunFolder,
+    comparison_of,
+    require_concluded,
+)
 from hypexp.runs.image_table import read_image_table, write_image_table
 from hypexp.runs.job import Job, as_json_values
 from hypexp.text import counted
@@ -51,12 +60,13 @@ def retest(config: EvalConfig, job: Job) -> None:
     require(comparison is not None, "all_models=true needs run=COMPARISON, the folder of `hypexp compare`.")
     require(distributed.world_size() == 1, "all_models=true runs in one process. Start it without torchrun.")
     assert comparison
+    require_concluded(comparison)
     tuning = Tuning.from_record(comparison.record["comparison"])
     seeds = {model: [RunFolder(comparison.path / path) for path in own] for model, own in tuning.runs.items()}
-    others = _OtherImages(config, job)
+    others = _OtherImages(config, job, comparison.path)
     places = [others.folds_of([*same_seed]) for same_seed in zip(*seeds.values(), strict=True)]
     testable = np.all(np.stack(places) != UNTESTED, axis=0)
-    others.report_left_out(testable, tuning.design.folds)
+    others.report(testable, tuning.design.folds)
 
     runs: dict[str, list[str]] = {model: [] for model in seeds}
     with progress_bar() as bar:
@@ -95,45 +105,42 @@ def _without_other_measures(tuning: Tuning) -> Tuning:
 class _OtherImages:
     """The images that the user named, and the comparison's runs as they are tested on them."""
 
-    def __init__(self, config: EvalConfig, job: Job) -> None:
+    def __init__(self, config: EvalConfig, job: Job, comparison: Path) -> None:
         self.config, self.job, self.data_dir = config, job, Path(config.data_dir)
         final = open_model(config, job)
         self.info, self.dataset = final.info, evaluated_dataset(config, final)
         self.history = evaluated_history(config, final)
         found = partition_of_run(self.dataset, self.data_dir, self.info, self.history)
         self.manifest, self.digest = found.manifest.only("test"), found.digests["test"]
-        self.clusters = clusters_of(self.manifest)
+        self.clusters, self.namesakes = clusters_of(self.manifest), Namesakes.of(comparison, self.manifest)
         self._loaded: dict[Any, tuple[Images, dict[str, Any]]] = {}
         self.files = file_names(self._load(final)[0])
 
     def folds_of(self, seeds: Sequence[RunFolder]) -> np.ndarray:
-        """Return which fold tests each image, given each model's run of one seed.
-
-        An image that shares its name with one of the comparison's may be a changed copy of it. So it goes to
-        the fold that did not train on that one.
-        """
-        by_model = [_folds(seed) for seed in seeds if seed.finished]
+        """Return which fold tests each image, given each model's run of one seed."""
         barred = np.zeros((len(_folds(seeds[0])), len(self.manifest)), bool)
-        for folds in () if self.config.dataset.allow_leaks else by_model:
-            barred |= np.stack([self._seen_by(fold) for fold in folds])
-        if len(barred) > 1 and by_model:
-            namesakes = self._folds_of_namesakes(next(seed for seed in seeds if seed.finished))
-            barred |= (namesakes != UNTESTED) & (namesakes != np.arange(len(barred))[:, None])
+        for seed in () if self.config.dataset.allow_leaks else seeds:
+            if seed.finished:
+                barred |= np.stack([self._seen_by(fold) for fold in _folds(seed)])
         # The clusters are dealt out in turn, and each takes the next fold that may test it.
         turns = np.where(barred, len(barred), (np.arange(len(barred))[:, None] - self.clusters) % len(barred))
         return np.where(barred.all(0), UNTESTED, turns.argmin(0))
 
-    def report_left_out(self, testable: np.ndarray, folds: int) -> None:
+    def report(self, testable: np.ndarray, folds: int) -> None:
+        if self.namesakes.count and not self.config.dataset.allow_leaks:
+            log(
+                f"{self.namesakes.count:,} of the images are named like the comparison's own, and may be "
+                "changed "
+                "copies. None is tested by a run that trained on its namesake."
+            )
         if left_out := int((~testable).sum()):
             log(
-                f"Leaving out {counted(left_out, 'image')}, since the runs were trained or validated on them "
-                "or their groups."
+                f"Leaving out {counted(left_out, 'image')}, since the runs have seen them, their groups or "
+                "their namesakes."
             )
-        if folds:
-            log(
-                f"Each image is tested by one of the {folds} folds, and never by one that trained on its "
-                "namesake."
-            )
+        require(
+            len(testable) >= folds, f"Each of the {folds} folds needs an image to test. Name more images."
+        )
 
     def test(self, run: RunFolder, rows: np.ndarray) -> RunFolder:
         """Test a run on some of the images, and write a copy of it with those results and no weights."""
@@ -183,6 +190,8 @@ class _OtherImages:
             results |= tree_results(columns, taxonomy.levels)
             write_taxonomy(folder, taxonomy)
         groups = groups_of(images)
+        if not self.manifest.has_groups and (inherited := self.namesakes.groups()) is not None:
+            groups = inherited
         if groups is not None:
             groups = groups[rows]
             results["data/test_groups"] = len(np.unique(groups))
@@ -209,20 +218,6 @@ class _OtherImages:
         history = history_in(load_checkpoint(run.path, KIND))
         known = np.concatenate([history.trained, history.validated]) if history else NO_HASHES
         seen = is_among(self.manifest, without_new_groups(known, self.manifest, self.dataset))
-        return with_their_clusters(seen, self.clusters)
-
-    def _folds_of_namesakes(self, seed: RunFolder) -> np.ndarray:
-        """Return the fold of the comparison's image with the same name or, among arrays, the same place."""
-        table = read_image_table(seed.path)
-        if not any(self.files):
-            rows, labels = table["row"].to_numpy(), self.manifest.labels
-            folds = np.full(len(labels), UNTESTED)
-            if rows.max() < len(labels) and np.array_equal(labels[rows], table["label_index"]):
-                folds[rows] = table[FOLD]
-            return folds
-        by_name = dict(zip(map(_without_suffix, table["file"]), table[FOLD], strict=True))
-        return np.array([by_name.get(_without_suffix(file), UNTESTED) for file in self.files])
-
-
-def _without_suffix(file: str) -> str:
-    return file.removesuffix(PurePosixPath(file).suffix)
+        rows = read_image_table(run.path).get("row")
+        tested = self.namesakes.tested_by(None if rows is None else rows.to_numpy())
+        return with_their_clusters(seen, self.clusters) | self.namesakes.barred(tested)

@@ -83,7 +83,11 @@ def choose_design(
 
 def with_look(design: Design, seeds: int, has_looked: bool) -> Design:
     """Return a resumed comparison's design. A look that was not planned makes every interval wider."""
-    return replace(design, looks=sorted({*design.looks, seeds}) if has_looked else [seeds])
+    if not has_looked:
+        return replace(design, looks=[seeds])
+    if seeds in design.looks:
+        return design
+    return replace(design, looks=sorted([*design.looks, seeds]), has_unplanned_look=True)
 
 
 def split_settings(design: Design, config: TrainConfig, split: Split, again: bool = False) -> dict[str, Any]:
@@ -131,17 +135,22 @@ def choose_question(config: CompareConfig, candidates: Sequence[Candidate], tune
 def _folds(
     config: CompareConfig, candidates: Sequence[Candidate], typed: Collection[str], data: Partition
 ) -> int:
+    images = data.manifest.only("train", "validation", "test", "unused")
+    clusters = min(clusters_of(images).max() + 1, config.dataset.limit or len(images))
     if config.folds is not None:
         require(
             not config.folds or holds_out_itself(config.dataset, data, typed),
             "These images have a test split of their own, or one that you chose, and it is kept. Add folds=0",
         )
+        require(
+            config.folds <= clusters,
+            f"There are too few images or groups for {config.folds} folds. Add folds=0",
+        )
         return config.folds
-    images = data.manifest.only("train", "validation", "test", "unused")
     # What starting weights have seen cannot be tested, and a fold needs groups to tune on beside its own.
     starts = {each.config.init: each.config for each in candidates}
     are_new = config.dataset.allow_leaks or not any(
         is_among(images, barred_images(each)).any() for each in starts.values()
     )
-    are_enough = clusters_of(images).max() + 1 >= 2 * FOLDS
+    are_enough = clusters >= 2 * FOLDS
     return FOLDS if holds_out_itself(config.dataset, data, typed) and are_new and are_enough else 0

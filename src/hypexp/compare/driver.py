@@ -21,6 +21,7 @@ from hypexp.config.compare import ACCURACY, CompareConfig
 from hypexp.config.report import ReportConfig
 from hypexp.config.unused import plugin_components
 from hypexp.console import log
+from hypexp.data.namesakes import save_names
 from hypexp.jobs.compute import computing
 from hypexp.jobs.folders import own_folder
 from hypexp.jobs.launch import resume_command
@@ -60,12 +61,13 @@ def run_comparison(request: Request) -> None:
         launch = replace(request.launch, outage=job.wandb.outage)
         jobs = JobLauncher(launch, folder, job.record["overrides"])
         with nullcontext() if jobs.on_cluster else computing(config, job):
-            procedure, tuning, drew_test_images = set_up(config, job, jobs)
+            procedure, tuning, images, drew_test_images = set_up(config, job, jobs)
             log(f"Comparing {', '.join(procedure.spaces)}, in {folder}")
             for sentence in (*tuning.notes, announcement(tuning)):
                 log(sentence)
             tuning, comparison = _decide(config, job, procedure, tuning)
             best = recommend(comparison, tuning.primary.metric if tuning.primary else ACCURACY)
+            save_names(images, folder)
             hand_over(procedure, tuning.searches_of(best.model), drew_test_images)
             job.describe(comparison=asdict(replace(tuning, recommended=best.model)))
             if config.report:
@@ -93,14 +95,18 @@ def _decide(
     config: CompareConfig, job: Job, procedure: Procedure, tuning: Tuning
 ) -> tuple[Tuning, Comparison]:
     """Look at the results as often as planned, and stop at the first look after which seeds cannot help."""
-    looks = [config.seeds] if config.seeds else tuning.design.looks
+    looks = (
+        [config.seeds] if config.seeds else [each for each in tuning.design.looks if each >= tuning.looked]
+    )
     for seeds in looks:
         tuning = replace(tuning, runs={})
         job.describe(comparison=asdict(tuning))
         for search in procedure.tune(seeds, tuning.searches):
             tuning = replace(tuning, searches=[*tuning.searches, search])
             job.describe(comparison=asdict(tuning))
-        tuning = replace(tuning, runs=procedure.test(seeds, tuning.searches))
+        tuning = replace(
+            tuning, runs=procedure.test(seeds, tuning.searches), looked=max(seeds, tuning.looked)
+        )
         job.describe(comparison=asdict(tuning))
         comparison = _analyse(job.folder).sections[0].comparison
         primary = comparison.primary

@@ -31,6 +31,7 @@ from hypexp.config.compare import CompareConfig, setting_of
 from hypexp.config.train import TrainConfig
 from hypexp.data.interface import DataInfo
 from hypexp.data.loading.features import FeatureSet
+from hypexp.data.manifest import Manifest
 from hypexp.data.overview import show_overview
 from hypexp.data.splitting import Partition, partition
 from hypexp.models.backbones.backbone import Backbone
@@ -46,6 +47,7 @@ from hypexp.trees.loading import with_taxonomy
 class Setup(NamedTuple):
     procedure: Procedure
     tuning: Tuning  # with the searches that have ended so far
+    images: Manifest
     drew_test_images: bool  # whether it was hypexp that set them aside
 
 
@@ -55,7 +57,8 @@ def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
     candidates = as_they_began(candidates, config, job, jobs)
     if changes := job.record.get("changed_code"):
         notes.append(f"The code changed, and allow_changed_code=true pools the jobs anyway: {changes[0]}.")
-    check_ranges(config, candidates)
+    if not config.resume:
+        check_ranges(config, candidates)
     _require_same_splits(candidates)
 
     data = _partition(candidates[0].config)
@@ -64,20 +67,21 @@ def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
     cost = _cost(candidates, models, data, searched, jobs.on_cluster)
     if saved := job.record.get("comparison"):
         began = Tuning.from_record(saved)
-        design = with_look(began.design, config.seeds, bool(began.runs)) if config.seeds else began.design
-        primary, searches = began.primary, began.searches
+        design = with_look(began.design, config.seeds, bool(began.looked)) if config.seeds else began.design
+        primary, searches, looked = began.primary, began.searches, began.looked
     else:
         design = choose_design(config, candidates, jobs.typed, data, cost.small, cost.together)
-        primary, searches = choose_question(config, candidates, [*map(setting_of, searched)]), []
+        primary, searches, looked = choose_question(config, candidates, [*map(setting_of, searched)]), [], 0
     require(
         cost.together or not design.together, "These trials do not run on a cluster. Leave its launcher out."
     )
     assert config.baseline
     judging = (config.baseline, config.margin, config.metrics, notes, config.objective, primary)
-    tuning = Tuning(design, *judging, dict(zip(models, config.labels, strict=False)), searches)
+    tuning = Tuning(design, *judging, dict(zip(models, config.labels, strict=False)), searches, looked)
 
     first = _on_first_split(design, candidates[0])
-    show_overview(_partition(first), first.dataset.folds)
+    found = _partition(first)
+    show_overview(found, first.dataset.folds)
     backbones, spaces = {}, {}
     for each in candidates:
         head, deviation = deepcopy(models[each.name].head), 1.0
@@ -95,7 +99,7 @@ def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
         if config.wandb.mode != "disabled":
             import wandb  # noqa: F401  Once, and not in each copy of this process.
     procedure = Procedure(plan, spaces, trials, jobs, counter)
-    return Setup(procedure, tuning, holds_out_itself(config.dataset, data, jobs.typed))
+    return Setup(procedure, tuning, found.manifest, holds_out_itself(config.dataset, data, jobs.typed))
 
 
 class _Cost(NamedTuple):

@@ -46,6 +46,8 @@ def ranges_of(config: CompareConfig, candidate: Candidate) -> Ranges:
     settings, unused = flatten(asdict(trained)), unused_settings(asdict(trained))
     free = settings.keys() - unused.keys() - candidate.fixed
     ranges = usual | _named_by_components(trained) | config.ranges
+    if ranges.get(TEMPERATURE):  # The scale would decide it too.
+        ranges[SCALE] = None
     return {name: ends for name, ends in ranges.items() if ends and setting_of(name) in free}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hypexp.analysis.comparison import Comparison
 from hypexp.analysis.metrics import get_metric
-from hypexp.analysis.search import CALIBRATED_LOSS, Budget, Tuning
+from hypexp.analysis.search import CALIBRATED_LOSS, TOLERATED_EDGES, Budget, Tuning
 from hypexp.analysis.sections import Section, distinct
 from hypexp.config.compare import EACH_FOLD, EACH_RUN, ONCE, SCALE
 from hypexp.text import counted, listed, printable, setting_value
@@ -31,7 +31,8 @@ def methods(tuning: Tuning, comparison: Comparison) -> str:
 
 def _setup(tuning: Tuning, section: Section) -> Iterator[str]:
     first, design = section.first, tuning.design
-    shared = [key for key in RECIPE if first.settings.get(key) and len(distinct(section.groups, key)) == 1]
+    fixed = [key for key in RECIPE if first.settings.get(key) and key not in section.selected]
+    shared = [key for key in fixed if len(distinct(section.groups, key)) == 1]
     recipe = listed(f"{key}={setting_value(key, first.settings[key])}" for key in shared)
     version = first.record["versions"].get("hypexp")
     yield (
@@ -97,8 +98,8 @@ def _search(tuning: Tuning) -> Iterator[str]:
         )
     if budget.finalists:
         yield (
-            f"The best {budget.finalists} were trained again under another seed, and judged by the mean of "
-            "both."
+            f"The best {budget.finalists} were trained again under another seed, with other validation "
+            "images where those could be drawn anew, and judged by the mean of both."
         )
     if budget.steps:
         yield (
@@ -120,7 +121,8 @@ def _seeds(tuning: Tuning) -> Iterator[str]:
     if len(design.looks) > 1:
         yield (
             f"The results could be looked at after {listed(map(str, design.looks))} seeds, so each look had "
-            f"{100 * (1 - design.confidence):.3g}% of the 5% (Pocock)."
+            f"{100 * (1 - design.confidence):.3g}% of the 5% "
+            f"({'Bonferroni' if design.has_unplanned_look else 'Pocock'})."
         )
 
 
@@ -164,12 +166,15 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
             f"The {which} hold together at 95%, by Bonferroni's correction for "
             f"{counted(others, 'comparison')}."
         )
+    yield "A model is better or worse if the interval excludes zero."
+    if primary:
+        yield (
+            f"That verdict is withheld if more than {TOLERATED_EDGES:.0%} of the loser's searches were still "
+            "improving at the same end of a range."
+        )
     yield (
-        "A model is better or worse if the interval excludes zero, unless the loser's search ended at an "
-        "edge."
-    )
-    yield (
-        "Otherwise it is equivalent if two one-sided tests at the same level rule out a difference beyond "
+        "It is equivalent if the interval holds zero, and two one-sided tests at the same level rule out a "
+        "difference beyond "
         "the "
         f"margin, which is ±{comparison.margin:g} for percentages."
     )

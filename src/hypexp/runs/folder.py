@@ -105,10 +105,19 @@ def model_folder(run: str | PathLike[str]) -> Path:
         return folder
     if (saved := RunFolder(folder)).record.get("command") != "compare":
         return folder
-    if not (saved.finished and is_run(folder / MODEL)):
-        resume = shlex.join(["hypexp", "compare", f"resume={folder}"])
-        raise UserError(f"The comparison in {folder} has not trained its model yet. First run: {resume}")
+    if not (is_run(folder / MODEL) and RunFolder(folder / MODEL).finished):
+        raise UserError(f"The comparison in {folder} has not trained its model yet. {_how_to_finish(saved)}")
     return folder / MODEL
+
+
+def require_concluded(comparison: RunFolder) -> None:
+    if not comparison.finished:
+        raise UserError(f"The comparison in {comparison.path} is unfinished. {_how_to_finish(comparison)}")
+
+
+def _how_to_finish(comparison: RunFolder) -> str:
+    plugins = [word for word in comparison.record.get("argv", []) if word.startswith("plugins=")]
+    return f"First run: {shlex.join(['hypexp', 'compare', f'resume={comparison.path}', *plugins])}"
 
 
 def comparison_of(model: str | PathLike[str]) -> RunFolder | None:

@@ -79,7 +79,7 @@ def _comparison(saved: Mapping[str, Any]) -> dict[str, Any]:
     objective, first = saved.get("objective", "val/top1"), saved["searches"][0]
     design = {"folds": 0, "tuning": "once", "trials": len(first["trials"]), "looks": [len(first["runs"])]}
     added = {"design": design | {"criterion": objective}, "objective": objective, "primary": None}
-    return {**saved, **added, "searches": searches, "runs": runs}
+    return {**saved, **added, "searches": searches, "runs": runs, "looked": len(first["runs"])}
 
 
 def migrate_results(results: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:

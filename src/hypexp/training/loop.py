@@ -14,6 +14,7 @@ from hypexp.data.images.augment import RawBatch
 from hypexp.data.interface import Splits
 from hypexp.errors import UserError
 from hypexp.evaluation.accuracy import measure_accuracy
+from hypexp.evaluation.calibration import LOG_TEMPERATURE_BOUND
 from hypexp.evaluation.predictions import BOUND, GIVEN, TEMPERATURE, calibrate
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.classifier import Classifier
@@ -163,7 +164,8 @@ class Trainer:
         """Fit the temperature on the validation images, in time for the last checkpoint to keep it."""
         config, validation = self.config, self.splits.validation
         if config.calibration_temperature:
-            return {TEMPERATURE: config.calibration_temperature, BOUND: GIVEN}
+            is_at_bound = math.log(config.calibration_temperature) >= LOG_TEMPERATURE_BOUND
+            return {TEMPERATURE: config.calibration_temperature, BOUND: "upper" if is_at_bound else GIVEN}
         if validation is None or not distributed.is_main():
             return {}
         return calibrate(self.model, validation, self.piece_size, config.statistics, config.seed)
