@@ -53,6 +53,11 @@ def test_a_search_that_is_still_improving_ends_at_an_edge(seed):
     assert searched(bowl(1e6), 12, seed).edges.get("lr") == "highest"
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_range_in_which_almost_nothing_is_learnt_ends_at_an_edge(seed):
+    assert searched(lambda values, again: 2.3 - 1e-3 * values["lr"], 8, seed).edges.get("lr") == "highest"
+
+
 def test_a_setting_that_makes_no_difference_is_no_edge():
     assert not any(searched(lambda values, again: 1, 12, seed).edges for seed in range(20))
 

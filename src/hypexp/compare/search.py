@@ -20,9 +20,10 @@ Values = Mapping[str, float]
 
 # As shares of a range: how far the second round reaches from the first's winner, how long a step past an edge
 # is, and how near to an end a value must be to lie at an edge.
-SECOND_ROUND_REACH, STEP, NEAR_THE_END = 1 / 3, 1 / 4, 1 / 8
-# A step past an edge must lower the loss by this share, since some settings hardly matter.
-LEAST_GAIN = 0.002
+SECOND_ROUND_REACH, STEP, NEAR_THE_END = 1 / 3, 1 / 4, 1 / 4
+# Some settings hardly matter, so a step past an edge must lower the loss by a share of that loss. Where no
+# trial has learnt much, a share of the spread among the trials is enough, as long as it is more than rounding.
+LEAST_GAIN, LEAST_OF_SPREAD, ROUNDING = 0.002, 0.05, 1e-5
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def search(space: Space, budget: Budget, seed: int, by_loss: bool) -> Searching:
         for name, end in edges.items():
             beyond[name] += STEP if end == "highest" else -STEP
         trials += yield _attempts(space, [beyond], len(trials))
-        if not _improves(trials[-1], trials[best], by_loss):
+        if not _last_improves(trials, best, by_loss):
             break
         best = len(trials) - 1
     place = space.shares(trials[best].values)
@@ -160,6 +161,8 @@ def _edges(space: Space, trials: Sequence[Trial], best: int) -> dict[str, str]:
     return edges
 
 
-def _improves(step: Trial, best: Trial, by_loss: bool) -> bool:
-    handicapped = replace(step, loss=step.loss and step.loss * (1 + LEAST_GAIN))
-    return ranked_trials([best, handicapped], by_loss)[0] == 1
+def _last_improves(trials: Sequence[Trial], best: int, by_loss: bool) -> bool:
+    step, losses = trials[-1], [trial.loss for trial in trials[:-1] if trial.loss is not None]
+    least = min(LEAST_GAIN * min(losses), LEAST_OF_SPREAD * (max(losses) - min(losses)) + ROUNDING)
+    handicapped = replace(step, loss=None if step.loss is None else step.loss + least)
+    return ranked_trials([trials[best], handicapped], by_loss)[0] == 1

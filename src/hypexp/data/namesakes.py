@@ -4,17 +4,18 @@ No hash can tell a blurred copy from a new image, and a model is too good on a c
 """
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
 
-from hypexp.data.cache import read_arrays, write_arrays
 from hypexp.data.manifest import Manifest
 from hypexp.errors import UserError
+from hypexp.files import atomic_write
 
-NAMES = "images.npz"
+NAMES = "images.parquet"
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,12 @@ class Namesakes:
 
     @classmethod
     def of(cls, comparison: Path, others: Manifest) -> "Namesakes":
-        arrays = read_arrays(comparison / NAMES)
-        if arrays is None:
-            raise UserError(f"{comparison / NAMES} is missing or damaged. Copy the whole comparison again.")
-        ours, theirs = pd.DataFrame(arrays), _listed(others)
+        try:
+            ours, theirs = pd.read_parquet(comparison / NAMES), _listed(others)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"{comparison / NAMES} is missing or damaged. Copy the whole comparison again."
+            ) from error
         if (ours["file"] == "").all() or (theirs["file"] == "").all():
             # Arrays have no names. A copy of the whole set is known by the order of its labels.
             ours = ours[ours["origin"] == "train"]
@@ -72,10 +75,8 @@ class Namesakes:
 
 
 def save_names(manifest: Manifest, comparison: Path) -> None:
-    listed = _listed(manifest)
-    write_arrays(
-        comparison / NAMES, {name: listed[name].to_numpy(int if name == "row" else str) for name in listed}
-    )
+    with atomic_write(comparison / NAMES) as file:
+        _listed(manifest).to_parquet(file, index=False)
 
 
 def _listed(manifest: Manifest) -> pd.DataFrame:
@@ -83,12 +84,18 @@ def _listed(manifest: Manifest) -> pd.DataFrame:
     for origin, source in manifest.sources.items():
         if (names := getattr(source, "names", None)) is not None:
             inside = (rows["origin"] == origin).to_numpy()
-            files[inside] = [os.fsdecode(name) for name in names[rows["row"].to_numpy()[inside]]]
+            files[inside] = _spelt(map(os.fsdecode, names[rows["row"].to_numpy()[inside]]))
     columns = {name: rows[name].to_numpy() for name in ("row", "origin", "split")}
-    groups = rows["group"].astype(object).fillna("").to_numpy(str) if "group" in rows else ""
+    groups = _spelt(rows["group"].astype(object).fillna("")) if "group" in rows else ""
     return pd.DataFrame(
-        columns | {"file": files, "label": np.array(manifest.classes)[manifest.labels], "group": groups}
+        columns
+        | {"file": files, "label": np.array(_spelt(manifest.classes))[manifest.labels], "group": groups}
     )
+
+
+def _spelt(names: Iterable[object]) -> list[str]:
+    """Spell out the bytes that are not UTF-8, which Parquet cannot hold."""
+    return [str(name).encode(errors="backslashreplace").decode() for name in names]
 
 
 def _without_suffix(file: str) -> str:
