@@ -22,7 +22,7 @@ Values = Mapping[str, float]
 # is, and how near to an end a value must be to lie at an edge.
 SECOND_ROUND_REACH, STEP, NEAR_THE_END = 1 / 3, 1 / 4, 1 / 4
 # Some settings hardly matter, so a step past an edge must lower the loss by a share of that loss. Where no
-# trial has learnt much, a share of the spread among the trials is enough, as long as it is more than rounding.
+# trial has learnt much, a share of the trials' spread is enough, as long as it is more than rounding.
 LEAST_GAIN, LEAST_OF_SPREAD, ROUNDING = 0.002, 0.05, 1e-5
 
 
