@@ -86,17 +86,23 @@ STUDIES = {
         (
             f"hypexp train -m {FAST} {ONE_MINUTE} model=clipped_hnn seed=0,1,2",
             f"hypexp train -m {FAST} {ONE_MINUTE} model=euclidean,poincare_airbench seed=0,1",
+            f"hypexp train -m {FAST} {ONE_MINUTE} model=clipped_hnn batch_size=250 shrink_until=0.3 "
+            "seed=0,1,2",
             f"hypexp train {FAST} model=clipped_hnn r=1.0 epochs=6 shrink_until=0.6",
             f"hypexp train -m {FAST} model=clipped_hnn,poincare_airbench",
-            f"hypexp train {FAST} model=clipped_hnn r=1.0 'model.widths=[64,256,256]' epochs=12",
+            f"hypexp train {FAST} model=clipped_hnn r=1.0 'model.widths=[64,256,256]' epochs=16",
         ),
         TOP1 | SECONDS,
-        by={"model.widths": (64, 128, 256), "epochs": 7, "shrink_until": 0.5},
+        by={"model.widths": (64, 128, 256), "epochs": 7, "batch_size": 400, "shrink_until": 0.5},
     ),
     "fast_ablation": Study(
         tuple(
             f"hypexp train {FAST} {ONE_MINUTE} dataset.val_fraction=0.2 test=false {change}".strip()
             for change in ("", *FAST_CHANGES)
+        )
+        + tuple(
+            f"hypexp train -m {FAST} {ONE_MINUTE} dataset.val_fraction=0.2 test=false seed=1,2 {change}".strip()
+            for change in ("", *FAST_CHANGES[1:3])
         ),
         VALIDATION | SECONDS,
         by={
@@ -119,13 +125,12 @@ STUDIES = {
     ),
     "noise": Study(
         (
-            f"hypexp train -m {FAST} {ONE_MINUTE} model=clipped_hnn,euclidean,poincare_airbench {NOISE}",
-            f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} "
-            "model=vanilla_hnn,clipped_euclidean,ideal_prototypes",
+            f"hypexp train -m {FAST} {ONE_MINUTE} {NOISE} "
+            "model=clipped_hnn,euclidean,poincare_airbench,vanilla_hnn,clipped_euclidean,ideal_prototypes",
             f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} taxonomy=file "
             "taxonomy.path=data/cifar10_tree.csv "
             "model=prototype_hnn,prototype_euclidean,prototype_spherical,prototype_shuffled",
-            f"hypexp train -m {FAST} model.depth=8 'model.widths=[8,16,32]' epochs=2 {NOISE} "
+            f"hypexp train -m {FAST} model.depth=8 'model.widths=[8,16,32]' epochs=4 {NOISE} "
             "model=poincare_resnet,lorentz_resnet,euclidean_twin,hyperbolic_head_twin,lorentz_twin",
         ),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES if score != "origin"},
