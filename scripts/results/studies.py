@@ -101,7 +101,7 @@ STUDIES = {
             for change in ("", *FAST_CHANGES)
         )
         + tuple(
-            f"hypexp train -m {FAST} {ONE_MINUTE} dataset.val_fraction=0.2 test=false seed=1,2 {change}".strip()
+            f"{TRIAL} recipe=fast {ONE_MINUTE} seed=1,2 {change}".strip()
             for change in ("", *FAST_CHANGES[1:3])
         ),
         VALIDATION | SECONDS,
