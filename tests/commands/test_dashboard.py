@@ -5,6 +5,7 @@ import re
 
 import pytest
 import wandb
+from PIL import Image
 
 from hypexp.commands import dashboard
 from hypexp.runs.wandb_logger import WandbLogger
@@ -70,7 +71,10 @@ def test_every_panel_shows_a_key_that_a_job_logs(server, tmp_path, monkeypatch):
     logged = set()
     for method in ("log_image", "log_table"):
         monkeypatch.setattr(WandbLogger, method, lambda self, key, *content: logged.add(key))
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig",
+        lambda _, file, **options: Image.new("L", (2, 2)).save(file, "PNG"),
+    )
     tiny = ("epochs=1", "report=false")
     train = ("train", *tiny, "dataset.limit=64", "attack=fgsm")
     ood = ("ood=default", "ood.sets=[uniform]", "ood.limit=16", "ood.repeats=1")
@@ -94,6 +98,15 @@ def test_every_panel_shows_a_key_that_a_job_logs(server, tmp_path, monkeypatch):
             *result.results,
             *json.loads((result.folder / "metrics.jsonl").read_text().splitlines()[0]),
         }
+    words = (
+        "models=[euclidean,clipped_hnn]",
+        "epochs=1",
+        "dataset.limit=64",
+        "trials=1",
+        "seeds=2",
+        "folds=0",
+    )
+    logged |= {*run_cli("compare", *words, folder=tmp_path / "compare").results}
     assert save(tmp_path / "dashboard").code == 0
     shown = set(re.findall(r'"(?:summary:)?(\w+/[\w/]+)"', server.requests[0]["spec"]))
     assert len(shown) > 30 and shown - logged == set()

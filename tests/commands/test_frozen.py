@@ -121,10 +121,10 @@ def test_an_interrupted_head_resumes_exactly(train, monkeypatch):
     words = ("epochs=3", "balance=sampling", "keep_best=true", "max_grad_norm=1")
     whole, learn = train(*words), loop.Trainer._learn
 
-    def interrupted(self):
+    def interrupted(self, forecast):
         if self.epoch == 3:
             raise KeyboardInterrupt
-        return learn(self)
+        return learn(self, forecast)
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
