@@ -123,7 +123,7 @@ def test_a_check_of_the_cpu_does_not_vouch_for_the_gpu(machine, tmp_path, monkey
 
 
 def test_a_login_node_does_not_speak_for_the_cluster(machine, tmp_path, monkeypatch):
-    def submit(*_):
+    def submit(*_, **options):
         raise UserError("Submitted.")
 
     machine(error=TOO_OLD)

@@ -56,10 +56,13 @@ def rows_of(path):
 
 
 @torch.no_grad()
-def outputs_of(run, files):
+def outputs_of(run, files, batch_size=None):
+    """A matrix product rounds differently at each batch size, so a close comparison needs the job's own."""
     model = hypexp.load(run)
     pixels = torch.stack([model.preprocess(Image.open(file)) for file in files])
-    return model(pixels).double().numpy(), model.head.embedding(model.features(pixels)).numpy()
+    features = [model.features(batch) for batch in pixels.split(batch_size or len(files))]
+    logits = torch.cat([model.classify(each) for each in features])
+    return logits.double().numpy(), model.head.embedding(torch.cat(features)).numpy()
 
 
 def column(rows, name):
@@ -68,7 +71,7 @@ def column(rows, name):
 
 def test_a_folder_gets_calibrated_predictions_and_embeddings(run, images, tmp_path):
     result, rows = predict(run, images, tmp_path / "out", "batch_size=3", "top=9")
-    logits, embeddings = outputs_of(run, [images / name for name in NAMES])
+    logits, embeddings = outputs_of(run, [images / name for name in NAMES], batch_size=3)
     assert "calibrated with the run's temperature, 2" in result.out
     assert [row["file"] for row in rows] == ["'0007", "'=1+1.png", *NAMES[2:]]
     for place, suffix in enumerate(["", "_2", "_3"]):

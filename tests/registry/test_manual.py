@@ -25,7 +25,8 @@ def my_parts(plugin):
 
 
 def test_the_manual_has_every_kind_and_a_test_for_each_command():
-    assert set(re.findall(r"@register\.(\w+)", CODE)) == set(registry.KINDS) == set(hypexp.register.__all__)
+    assert set(re.findall(r"@register\.(\w+)", CODE)) == set(registry.KINDS)
+    assert set(hypexp.register.__all__) == {*registry.KINDS, "Tuned"}
     assert len(COMMANDS) == 5
 
 

@@ -103,7 +103,7 @@ def write_patients(root, groups=None, settings=None, results=None):
 def test_twelve_patients_are_too_few_where_720_images_would_decide(tmp_path):
     assert "is better than" in write_patients(tmp_path / "images").findings[0]
     chapter = write_patients(tmp_path / "patients", (np.arange(720) // 60).astype(str))
-    assert "too few groups" in chapter.findings[0]
+    assert "more test groups would decide" in chapter.findings[0]
     assert "test groups" in chapter.forest.caption
     assert "The test images come in 12 groups." in chapter.notes
 

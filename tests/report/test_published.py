@@ -77,7 +77,7 @@ def test_the_mean_over_sets_is_shown_for_the_papers_six_only(tmp_path):
         "49.89 ± 1.03",
         "–",
     ]
-    assert "svhn is the folder svhn" in " ".join(report.chapters[0].notes)
+    assert "svhn was read from svhn, which may not" in " ".join(report.chapters[0].notes)
 
 
 def test_a_second_hand_figure_says_so(tmp_path):

@@ -79,7 +79,9 @@ def _data_departures(section: Section, experiment: Experiment) -> Iterator[str]:
     sets = dict.fromkeys(item for run in section.runs for item in ood_sets(run.results).items())
     for name, source in sets:
         if name in experiment.ood_sets and source != name:
-            yield printable(f"{name} is the {without_folders(source)}, which may not be the paper's set")
+            yield printable(
+                f"{name} was read from {without_folders(source)}, which may not be the paper's set"
+            )
     has_mean = any(metric.startswith(_MEAN_OVER_SETS) for _, _, metric in experiment.published)
     if has_mean and {name for name, _ in sets} != set(experiment.ood_sets):
         yield "the OOD sets are not the paper's, so its mean over the sets is not shown"
