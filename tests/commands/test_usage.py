@@ -64,9 +64,10 @@ def test_every_model_composes_with_every_data_set(dataset):
         words = (f"dataset={dataset}", f"model={model}", "dataset.path=x", "taxonomy=wordnet")
         config = from_plain(TrainConfig, yaml.safe_load(run_cli("train", *words, "--cfg", "job").out))
         assert (config.dataset.name, config.dataset.size, config.model.name) == (dataset, size, model)
-        assert config.c == (1.0 if config.backbone else 0.1)
+        is_resnet = not config.backbone and model != "poincare_airbench"
+        assert config.c == (0.1 if is_resnet else 1.0)
         if dataset.startswith("cifar"):
-            assert config.epochs == (200 if config.backbone else 100)
+            assert config.epochs == (100 if is_resnet else 200)
 
 
 @pytest.mark.parametrize(

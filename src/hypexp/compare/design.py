@@ -152,5 +152,5 @@ def _folds(
     are_new = config.dataset.allow_leaks or not any(
         is_among(images, barred_images(each)).any() for each in starts.values()
     )
-    are_enough = clusters >= 2 * FOLDS
+    are_enough = clusters >= 2 * max(FOLDS, len(images.classes))
     return FOLDS if holds_out_itself(config.dataset, data, typed) and are_new and are_enough else 0
