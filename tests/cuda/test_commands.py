@@ -33,6 +33,7 @@ JOBS = {
         "trials=1",
         "seeds=1",
         "folds=2",
+        "dataset.limit=40",
         "kernels=torch",
     ),
     "check": ("depth=8", "batch_size=2", "size=4", "kernels=torch"),
