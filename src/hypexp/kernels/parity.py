@@ -110,4 +110,6 @@ def _in_float64(argument: Any) -> Any:
 
 
 def _relative_error(value: Tensor, truth: Tensor) -> float:
-    return float((value.detach().double() - truth.detach()).norm() / truth.detach().norm().clamp_min(1e-30))
+    # A layer whose inputs are all zero has results of exactly zero, where the kernels' floors leave a trace.
+    size = float(truth.detach().norm()) or torch.finfo(torch.float32).eps
+    return float((value.detach().double() - truth.detach()).norm()) / size
