@@ -16,6 +16,7 @@ from tests.data.helpers import (
     make_classes,
     make_splits,
     noise,
+    overview,
     refused,
     settings_for,
     write,
@@ -27,7 +28,7 @@ def test_a_folder_without_splits_gets_a_seeded_one_on_record(root, data_dir, cap
     assert contents(splits.test)[1].tolist() == [0, 0, 1, 1]
     assert len(as_set(splits.train) | as_set(splits.test)) == len(splits.train) + len(splits.test) == 20
     assert splits.record["data/test_split"] == "0.2 held out, split_seed 0"
-    assert "4 of its images are held out" in capsys.readouterr().out
+    assert "4 of its images are held out" in overview(root, data_dir, capsys)
     assert_same_splits(load(root, data_dir), splits)
     assert as_set(load(root, data_dir, split_seed=1).test) != as_set(splits.test)
 
