@@ -13,14 +13,13 @@ from scripts import honesty
 SETS = 20
 # In percent of so few sets: what a true rate of 5% stays within 19 times in 20.
 MOST_MISSES = 100 * binom.ppf(0.95, SETS, 0.05) / SETS
-QUICK = replace(honesty.DESIGN, trials=3)
+QUICK = replace(honesty.DESIGN, trials=8)  # With fewer, most searches end at an edge, and no win stands.
 
 
 @pytest.mark.parametrize(
     "name", ["itself", pytest.param("itself, in groups", marks=pytest.mark.slow), "a true gain"]
 )
 def test_the_whole_procedure_finds_what_is_there_and_nothing_else(name, monkeypatch):
-    monkeypatch.setattr(honesty, "RECIPE", honesty.RECIPE | {"epochs": 5, "batch_size": 512})
     monkeypatch.setattr(honesty, "DIRECTIONS", 8)
     digits = load_digits()
     pixels, labels = torch.tensor(digits.images, dtype=torch.float32), torch.tensor(digits.target)
