@@ -48,8 +48,7 @@ def _quote_comparison(config: EvalConfig, job: Job) -> None:
     job.add_results({"data/test_count": int(by_seed["data/test_count"].iloc[0]), "data/test_split": QUOTED})
     log(
         f"{tuning.recommended} has no test images of its own, so these results are the comparison's. They "
-        "come "
-        "from "
+        "come from "
         "runs that had not seen their test images. To measure it on others, add dataset.test_path=PATH"
     )
     show_accuracy(job.results)

@@ -130,8 +130,7 @@ class _OtherImages:
         if self.namesakes.count and not self.config.dataset.allow_leaks:
             log(
                 f"{self.namesakes.count:,} of the images are named like the comparison's own, and may be "
-                "changed "
-                "copies. None is tested by a run that trained on its namesake."
+                "changed copies. None is tested by a run that trained on its namesake."
             )
         if left_out := int((~testable).sum()):
             log(
@@ -147,8 +146,7 @@ class _OtherImages:
         require(
             len(rows) > 0,
             f"Too few of the images in {self.manifest.place} are new to {run.path}. Name other images, or "
-            "accept "
-            "results that are too good with dataset.allow_leaks=true",
+            "accept results that are too good with dataset.allow_leaks=true",
         )
         folder = self.job.folder / SEEDS / run.path.name
         folder.mkdir(parents=True, exist_ok=True)

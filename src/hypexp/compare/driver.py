@@ -113,8 +113,7 @@ def _decide(
         require(
             primary is not None or tuning.primary is None,
             f"The runs have no result {config.primary}, so it cannot be the primary one. Start a new "
-            "comparison "
-            f"with primary= one of: {', '.join(comparison.metrics or [ACCURACY])}",
+            f"comparison with primary= one of: {', '.join(comparison.metrics or [ACCURACY])}",
         )
         if seeds == looks[-1] or primary is None or primary.verdict != "undecided" or primary.withheld:
             break

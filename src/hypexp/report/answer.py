@@ -33,8 +33,7 @@ def answer(finding: Finding, comparison: Comparison) -> str:
         )
         return (
             f"On {data}, it is undecided whether {question}: {model} differs from {base} by "
-            f"{amount_of(finding)}. "
-            f"{what_is_known(finding)}"
+            f"{amount_of(finding)}. {what_is_known(finding)}"
         )
     if finding.verdict == "equivalent":
         unit = " point" + ("" if finding.margin == 1 else "s") if finding.definition.percent else ""

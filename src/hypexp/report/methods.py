@@ -157,8 +157,7 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
     if primary := comparison.primary:
         yield (
             f"The primary question, declared beforehand, was {primary.model.model} against "
-            f"{primary.base.model} "
-            f"in {primary.definition.name}. Its interval holds at 95%."
+            f"{primary.base.model} in {primary.definition.name}. Its interval holds at 95%."
         )
     if others:
         which = "other intervals" if primary else "intervals"
@@ -174,7 +173,5 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
         )
     yield (
         "It is equivalent if the interval holds zero, and two one-sided tests at the same level rule out a "
-        "difference beyond "
-        "the "
-        f"margin, which is ±{comparison.margin:g} for percentages."
+        f"difference beyond the margin, which is ±{comparison.margin:g} for percentages."
     )
