@@ -42,6 +42,8 @@ FAST_CHANGES = (
     "shrink_until=0", "loss.label_smoothing=0", "dataset.alternate_flips=false", "dataset.augment=crop_flip",
     "optimizer=adamw", "optimizer=sgd", "precision=float32",
 )  # fmt: skip
+ABLATIONS = "plugins=scripts/results/ablations.py"
+SMALL_NETWORK = "model.depth=8 'model.widths=[8,16,32]' epochs=4"
 NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
 RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
@@ -113,6 +115,31 @@ STUDIES = {
             "optimizer": "muon",
             "precision": "auto",
         },
+    ),
+    "fast_network": Study(
+        (
+            f"{TRIAL} recipe=fast {ONE_MINUTE} {ABLATIONS} "
+            "backbone=airbench,unwhitened_airbench,random_airbench shrink_until=0.5 seed=0,1",
+        ),
+        VALIDATION,
+        by={"backbone": "airbench"},
+    ),
+    "fast_longer": Study(
+        tuple(
+            f"{TRIAL} recipe=fast 'model.widths=[32,64,128]' epochs=8 seed=0,1 {change}".strip()
+            for change in ("", *FAST_CHANGES[1:3])
+        ),
+        VALIDATION,
+        by={"loss.label_smoothing": 0.2, "dataset.alternate_flips": True},
+    ),
+    "fast_resnets": Study(
+        tuple(
+            f"{TRIAL} {SMALL_NETWORK} model={kind}_resnet {change}".strip()
+            for kind in ("poincare", "lorentz")
+            for change in ("", "recipe=fast", f"recipe=fast {ABLATIONS} model.network=whitened_{kind}")
+        ),
+        VALIDATION,
+        by={"optimizer": None, "model.network": None},
     ),
     "fast_own_images": Study(
         (

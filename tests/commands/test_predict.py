@@ -70,7 +70,7 @@ def column(rows, name):
 
 
 def test_a_folder_gets_calibrated_predictions_and_embeddings(run, images, tmp_path):
-    result, rows = predict(run, images, tmp_path / "out", "batch_size=3", "top=9")
+    result, rows = predict(run, images, tmp_path / "out", "batch_size=3", "top=9", "score=energy")
     logits, embeddings = outputs_of(run, [images / name for name in NAMES], batch_size=3)
     assert "calibrated with the run's temperature, 2" in result.out
     assert [row["file"] for row in rows] == ["'0007", "'=1+1.png", *NAMES[2:]]
@@ -105,7 +105,7 @@ def test_a_broken_image_is_listed_and_costs_no_other(run, images, tmp_path):
 
 def test_a_table_needs_no_labels_and_keeps_its_order(run, images, tmp_path):
     write(tmp_path / "test.csv", b"size;shot\n1;z\n2;gone\n3;0007\n")
-    words = ["dataset.image=shot", f"dataset.root={images}"]
+    words = ["dataset.image=shot", f"dataset.root={images}", "score=energy"]
     _, rows = predict(run, tmp_path / "test.csv", tmp_path / "out", *words)
     logits, _ = outputs_of(run, [images / "z.png", images / "0007"])
     assert [row["file"] for row in rows] == ["z.png", "'0007"]
@@ -135,7 +135,7 @@ def test_one_file_and_a_temperature_that_is_no_fit(run, images, tmp_path):
         ("nowhere", "top=1", "nothing at"),
         ("empty", "top=1", "no images in"),
         ("broken.png", "top=1", "No image could be read"),
-        ("new", "score=knn", "energy"),
+        ("new", "score=nearest", "energy"),
         ("new", "dataset.image=id", "not a table"),
     ],
 )

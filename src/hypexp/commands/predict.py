@@ -17,6 +17,7 @@ from hypexp.config.ood import OodSettings
 from hypexp.config.plain import from_plain
 from hypexp.config.predict import PredictConfig
 from hypexp.console import log, print_table, progress_bar
+from hypexp.data.datasets.synthetic import gaussian, uniform
 from hypexp.data.images.augment import to_pixels
 from hypexp.data.images.decoding import Decoder, batches_of, decode_batches
 from hypexp.data.images.pixels import ImageFormat
@@ -24,16 +25,20 @@ from hypexp.data.readers.file_source import FileSource
 from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.unlabelled import find_images
 from hypexp.errors import DIVERGED, UserError
-from hypexp.evaluation.ood.scoring import Scorer
+from hypexp.evaluation.ood.bank import Bank, outputs_of
+from hypexp.evaluation.ood.scoring import Outputs, Scorer
 from hypexp.evaluation.ranking import top_classes
 from hypexp.models import gradcam
 from hypexp.models.classifier import Classifier
+from hypexp.models.trained import TrainedRun
 from hypexp.models.verify import MAX_IMAGES, Pass, verify_where_untested
 from hypexp.runs import prediction_files as files
 from hypexp.runs.image_table import text_cells
 from hypexp.runs.job import Job
 
 SHOWN_CLASSES = 10
+# Of each kind. Noise images score much alike, and a large backbone takes long for each.
+NOISE_IMAGES = 3
 SMALLEST_PICTURE = 224  # pixels a side, of a Grad-CAM map
 
 
@@ -52,7 +57,7 @@ def run(config: PredictConfig, job: Job) -> None:
     batches = _readable(source, model.image_format, batch_size, config.dataset.workers, unreadable)
     if (first := next(batches, None)) is None:
         raise UserError(f"No image could be read. {next(iter(unreadable.values()))}")
-    labeller = _Labeller(model, config, temperature_for_new_images(trained), first, job.folder)
+    labeller = _Labeller(trained, config, first, job.folder)
 
     name_type = f"U{source.names.itemsize}"
     with (
@@ -96,22 +101,58 @@ def _readable(
             bar.advance(task, len(indices))
 
 
+def _scorer(model: Classifier, config: PredictConfig, bank: Bank | None) -> Scorer:
+    """Set up the score that the user named, or else those that suit this model."""
+    train = outputs_of(model, bank) if bank else None
+
+    def scorer_of(*names: str) -> Scorer:
+        scoring = {"name": "default", "scores": list(names), "centre_logits": config.centre_logits}
+        scorer = Scorer(model, from_plain(OodSettings, scoring), NOISE_IMAGES)
+        scorer.fit_on(train)
+        return scorer
+
+    if config.score:
+        score = registry.get("score", config.score)
+        require(
+            model.head.curvature is not None or not score.traits["hyperbolic"],
+            f"score={score.name} needs a hyperbolic head. Leave score out.",
+        )
+        require(
+            train is not None or not score.takes("train"),
+            f"score={score.name} needs the features of training images, and this run has kept none. "
+            "Add score=energy",
+        )
+        return scorer_of(score.name)
+    if train is None:
+        return scorer_of("energy")
+    if _prefers_noise(scorer_of("energy"), model, train):
+        log("This model's energy score is higher for noise than for its training images, so it is left out.")
+        return scorer_of("knn_normalised")
+    return scorer_of("energy", "knn_normalised")
+
+
+@torch.no_grad()
+def _prefers_noise(scorer: Scorer, model: Classifier, train: Outputs) -> bool:
+    """Tell whether the scorer's one score ranks either kind of noise above most training images."""
+    (familiar,) = scorer.score_outputs(train.logits.double(), train.embedding.double()).values()
+    image_format = model.image_format
+    for noise in (uniform, gaussian):
+        source = noise(image_format.size, image_format.channels, 0)
+        pixels = torch.stack([model.preprocess(source.picture(index)) for index in range(NOISE_IMAGES)])
+        (scores,) = scorer.score_batch(pixels).values()
+        if scores.median() >= familiar.median():
+            return True
+    return False
+
+
 class _Labeller:
-    def __init__(
-        self, model: Classifier, config: PredictConfig, temperature: float, first: ReadImages, folder: Path
-    ) -> None:
-        self.model, self.temperature, self.folder = model, temperature, folder
+    def __init__(self, trained: TrainedRun, config: PredictConfig, first: ReadImages, folder: Path) -> None:
+        model = trained.model
+        self.model, self.temperature, self.folder = model, temperature_for_new_images(trained), folder
         self.top, self.classes = min(config.top, len(model.classes)), text_cells(model.classes)
         self.counts = np.zeros(len(model.classes), int)
         self.c = float(model.head.curvature()) if model.head.curvature else 0.0
-        require(
-            self.c > 0 or not registry.get("score", config.score).traits["hyperbolic"],
-            f"score={config.score} needs a hyperbolic head. Leave score out.",
-        )
-        scoring = {"name": "default", "scores": config.score, "centre_logits": config.centre_logits}
-        settings = from_plain(OodSettings, scoring)
-        self.scorer = Scorer(model, settings, len(first.indices))
-        self.scorer.fit(None, config.seed)
+        self.scorer = _scorer(model, config, trained.progress.get("bank"))
         pixels = to_pixels(first.images[:MAX_IMAGES].to(model.mean.device))
         passes = [Pass("evaluation"), Pass("attack")] if config.gradcam else [Pass("evaluation")]
         verify_where_untested(model, lambda most: pixels[:most], passes)

@@ -31,10 +31,11 @@ class PredictConfig(ModelUseConfig):
         None, "The number of images that are labelled at a time. null means the run's."
     )
     top: int = setting(3, "How many of the likeliest classes are listed for each image.")
-    score: str = setting(
-        "energy",
+    score: str | None = setting(
+        None,
         "The out-of-distribution score that is listed for each image, which is higher for images like the "
-        "training images. It must be one that needs no training images, such as energy or msp.",
+        "training images. null lists knn_normalised, and energy too unless the model gives noise a higher "
+        "energy score than its training images.",
     )
     centre_logits: bool | None = setting(None, CENTRE_LOGITS_TEXT)
     gradcam: bool = setting(
@@ -53,13 +54,8 @@ class PredictConfig(ModelUseConfig):
         at_least("top", self.top, 1)
         if self.batch_size is not None:
             at_least("batch_size", self.batch_size, 1)
-        unfitted = [
-            name for name, component in registry.components("score").items() if not component.takes("train")
-        ]
-        require(
-            self.score in unfitted,
-            f"score={self.score} is unknown, or needs training images. Choose from: {', '.join(unfitted)}.",
-        )
+        if self.score is not None:
+            registry.get("score", self.score, "score")
 
     @property
     def from_table(self) -> bool:

@@ -15,6 +15,7 @@ from hypexp.data.interface import Splits
 from hypexp.errors import UserError
 from hypexp.evaluation.accuracy import measure_accuracy
 from hypexp.evaluation.calibration import LOG_TEMPERATURE_BOUND
+from hypexp.evaluation.ood.bank import make_bank
 from hypexp.evaluation.predictions import BOUND, GIVEN, TEMPERATURE, calibrate
 from hypexp.kernels.cuda import cudnn_benchmark
 from hypexp.models.classifier import Classifier
@@ -183,6 +184,8 @@ class Trainer:
             last = copy_weights(model)
             load_weights(model, self.best_weights)
         progress = self.optimizer.state_dict() | {"results": self.results, "last_weights": last}
+        if self.finished:
+            progress["bank"] = make_bank(self.model, self.splits.train, self.piece_size, self.config.seed)
         run = TrainedRun(
             self.config, self.splits.info, model, self.epoch, progress, history=self.splits.history
         )

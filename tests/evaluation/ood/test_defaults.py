@@ -48,18 +48,24 @@ def test_a_small_embedding_gets_no_score_that_needs_spare_directions(tmp_path):
     assert "ood/uniform/vim/auroc" not in found and min(found.values()) > 60
 
 
-def test_predict_scores_noise_below_digits_with_distances_for_logits(tmp_path):
+@pytest.mark.parametrize(
+    ("words", "listed"), [((), ["energy", "knn_normalised"]), (("centre_logits=false",), ["knn_normalised"])]
+)
+def test_predict_lists_only_scores_that_put_noise_below_digits(tmp_path, words, listed):
     run = trained(tmp_path, *QUICK["prototype_hnn"]).folder
     (tmp_path / "images").mkdir()
     for kind, images in (("digit", toys.digits()[1].pixels[:20]), ("noise", torch.rand(20, 1, 8, 8))):
         for number, pixels in enumerate(images):
             picture = Image.fromarray((255 * pixels[0]).byte().numpy())
             picture.save(tmp_path / "images" / f"{kind}{number}.png")
-    result = run_cli("predict", f"run={run}", f"images={tmp_path / 'images'}", folder=tmp_path / "out")
+    result = run_cli(
+        "predict", f"run={run}", f"images={tmp_path / 'images'}", *words, folder=tmp_path / "out"
+    )
     assert result.code == 0, result.out
     table = pd.read_csv(result.folder / "predictions.csv")
-    medians = table.groupby(table["file"].str[:5])["ood/energy"].median()
-    assert medians["digit"] > medians["noise"]
+    medians = table.filter(like="ood/").groupby(table["file"].str[:5]).median()
+    assert list(medians) == [f"ood/{score}" for score in listed]
+    assert (medians.loc["digit"] > medians.loc["noise"]).all()
 
 
 def test_every_score_and_the_uncentred_logits_can_be_asked_for(tmp_path):

@@ -78,6 +78,11 @@ class Scorer:
             batches = self._batches([bank], shuffled_order(len(bank), len(bank), seed), "Training images")
             outputs = (self._outputs(pixels, labels) for pixels, labels in batches)
             train = Outputs(*map(torch.cat, zip(*outputs, strict=True)))
+        self.fit_on(train)
+
+    @torch.no_grad()
+    def fit_on(self, train: Outputs | None) -> None:
+        if train is not None:
             train = train._replace(logits=self._centred(train.logits))
             require(
                 bool(train.embedding.isfinite().all()),
