@@ -24,6 +24,11 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:40]
 
 
+def spelt_out(name: str) -> str:
+    """Return a name with the bytes that are not UTF-8 written as escapes, so that any file can hold it."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

@@ -45,7 +45,7 @@ class Influences:
         self._groups = groups
         self._table = cache(_read_table)
         self._found = cache(self._find)
-        self._folds = cache(_read_folds)
+        self._folds = cache(lambda run: RunFolder(run.path).folds)
 
     def sample(self, runs: Sequence[Run], metric: str) -> Sample:
         sample = self._by_image(runs, metric)
@@ -180,10 +180,6 @@ def _over_folds(found: Sequence[Found], folds: np.ndarray) -> Found | None:
     if len(set(map(len, sets))) > 1:
         return None
     return Found(np.concatenate([tests, np.sum(sets, axis=0)]), len(folds), np.zeros(len(folds), int))
-
-
-def _read_folds(run: Run) -> list[RunFolder]:
-    return [RunFolder(run.path / path) for path in run.pooling["folds"]]
 
 
 def _read_table(run: Run) -> pd.DataFrame:

@@ -22,17 +22,13 @@ def comparison_results(comparison: Comparison) -> dict[str, Any]:
         measured = [
             metric for metric in dict.fromkeys([ACCURACY, *comparison.metrics]) if group.values(metric)
         ]
-        results |= {mean_key(group.model, metric): fmean(group.values(metric)) for metric in measured}
+        results |= {f"compare/{group.model}/{each}/mean": fmean(group.values(each)) for each in measured}
     for finding in (each for each in comparison.findings if each.base.model == comparison.baseline):
         stem = f"compare/{finding.model.model}/{finding.metric}"
         results |= _under(stem, _judgement(finding))
         for name, step in zip(("clipping", "curvature"), comparison.steps(finding) or (), strict=False):
             results |= _under(f"{stem}/{name}", _judgement(step))
     return results
-
-
-def mean_key(model: str, metric: str) -> str:
-    return f"compare/{model}/{metric}/mean"
 
 
 def _judgement(finding: Finding) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def retest(config: EvalConfig, job: Job) -> None:
             for repeat, (seed, place) in enumerate(zip(own, places, strict=True)):
                 folds = [
                     others.test(fold, np.flatnonzero(testable & (place == number)))
-                    for number, fold in enumerate(_folds(seed))
+                    for number, fold in enumerate(seed.folds)
                 ]
                 folder = folds[0].path
                 if pooling := seed.record.get("pooling"):
@@ -85,11 +85,6 @@ def retest(config: EvalConfig, job: Job) -> None:
                 bar.advance(task)
     job.describe(comparison=asdict(_without_other_measures(replace(tuning, runs=runs, recommended=None))))
     conclude(job, with_page=True)
-
-
-def _folds(seed: RunFolder) -> list[RunFolder]:
-    paths = seed.record.get("pooling", {}).get("folds", ["."])
-    return [RunFolder((seed.path / path).resolve()) for path in paths]
 
 
 def _without_other_measures(tuning: Tuning) -> Tuning:
@@ -118,10 +113,10 @@ class _OtherImages:
 
     def folds_of(self, seeds: Sequence[RunFolder]) -> np.ndarray:
         """Return which fold tests each image, given each model's run of one seed."""
-        barred = np.zeros((len(_folds(seeds[0])), len(self.manifest)), bool)
+        barred = np.zeros((len(seeds[0].folds), len(self.manifest)), bool)
         for seed in () if self.config.dataset.allow_leaks else seeds:
             if seed.finished:
-                barred |= np.stack([self._seen_by(fold) for fold in _folds(seed)])
+                barred |= np.stack([self._seen_by(fold) for fold in seed.folds])
         # The clusters are dealt out in turn, and each takes the next fold that may test it.
         turns = np.where(barred, len(barred), (np.arange(len(barred))[:, None] - self.clusters) % len(barred))
         return np.where(barred.all(0), UNTESTED, turns.argmin(0))

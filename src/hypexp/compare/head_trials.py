@@ -1,10 +1,8 @@
 """Runs a search's trials as heads that train at once, on a frozen backbone's features."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +14,7 @@ from hypexp.analysis.selection import Trial
 from hypexp.compare.plan import Plan, Subject
 from hypexp.compare.progress import Counter
 from hypexp.compare.search import Attempt, Outcome, Searching, Values, run_searches
-from hypexp.config.plain import flatten, from_plain, nested
+from hypexp.config.plain import changed
 from hypexp.config.train import OBJECTIVES, TrainConfig
 from hypexp.data.interface import Splits
 from hypexp.data.loading.features import FeatureSet
@@ -86,10 +84,6 @@ class HeadTrials:
             whole = build_model(config, splits.info).to(self.backbones[model].model.mean.device)
             self._heads[model, config.seed] = head_of(whole)
         return self._heads[model, config.seed]
-
-
-def changed(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
-    return from_plain(TrainConfig, nested(flatten(asdict(config)) | dict(settings)))
 
 
 def load_images(config: TrainConfig, device: torch.device, with_test: bool) -> Splits:

@@ -17,7 +17,7 @@ from hypexp.runs.image_table import read_image_table
 
 def save_mistakes(tested: Run, folder: Path) -> None:
     """Save the picture in the comparison's folder, since a later report may not have the images."""
-    run = RunFolder(tested.path / tested.pooling["folds"][0] if tested.pooling else tested.path)
+    run = RunFolder(tested.path).folds[0]
     table = read_image_table(run.path)
     wrong = table[table["correct"] == 0].sort_values("confidence", ascending=False, kind="stable")
     # One image of each kind of mistake first, since the commonest kind could fill the picture.

@@ -20,7 +20,7 @@ from hypexp.compare.design import (
     with_look,
 )
 from hypexp.compare.earlier import as_they_began
-from hypexp.compare.head_trials import HeadTrials, changed, load_images
+from hypexp.compare.head_trials import HeadTrials, load_images
 from hypexp.compare.job_trials import JobTrials
 from hypexp.compare.launcher import JobLauncher
 from hypexp.compare.plan import Plan
@@ -28,6 +28,7 @@ from hypexp.compare.procedure import Procedure
 from hypexp.compare.progress import Counter
 from hypexp.compare.spaces import check_ranges, ranges_of, space_of
 from hypexp.config.compare import CompareConfig, setting_of
+from hypexp.config.plain import changed
 from hypexp.config.train import TrainConfig
 from hypexp.data.interface import DataInfo
 from hypexp.data.loading.features import FeatureSet

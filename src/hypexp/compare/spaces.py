@@ -13,7 +13,7 @@ from hypexp.compare.search import Axis, Space, Values, rounded
 from hypexp.config.compare import SCALE, TEMPERATURE, CompareConfig, setting_of
 from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import EXECUTION, under
-from hypexp.config.plain import flatten, from_plain, nested, unknown_setting
+from hypexp.config.plain import changed, flatten, unknown_setting
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import chosen_components, unused_settings
 from hypexp.errors import UserError
@@ -115,7 +115,7 @@ def _axis(name: str, ends: Sequence[float], config: TrainConfig, vanishes: bool)
 
     def refusal(value: Any) -> UserError | None:
         try:
-            from_plain(TrainConfig, nested(settings | {name: value}))
+            changed(config, {name: value})
         except UserError as error:
             return error
         return None

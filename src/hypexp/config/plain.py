@@ -1,7 +1,7 @@
 """Settings from plain values. Nothing is interpolated or instantiated, so a stranger's config is data."""
 
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_type_hints
 
@@ -13,6 +13,7 @@ from hypexp.registry.table import components_may_be_missing, may_be_missing
 __all__ = [
     "absolute",
     "as_texts",
+    "changed",
     "field_types",
     "flatten",
     "from_plain",
@@ -49,6 +50,11 @@ def from_saved(schema: type[T], values: object) -> T:
     """Return a saved run's settings, whether or not its plugins are loaded. It imports none."""
     with components_may_be_missing(isinstance(values, Mapping) and bool(values.get("plugins"))):
         return from_plain(schema, values)
+
+
+def changed(config: Any, settings: Mapping[str, Any]) -> Any:
+    """Return a valid config in which the settings with these dotted keys are replaced."""
+    return from_plain(type(config), nested(flatten(asdict(config)) | dict(settings)))
 
 
 def field_types(schema: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import pandas as pd
 from hypexp.data.manifest import Manifest
 from hypexp.errors import UserError
 from hypexp.files import atomic_write
+from hypexp.text import spelt_out
 
 NAMES = "images.parquet"
 
@@ -94,8 +95,7 @@ def _listed(manifest: Manifest) -> pd.DataFrame:
 
 
 def _spelt(names: Iterable[object]) -> list[str]:
-    """Spell out the bytes that are not UTF-8, which Parquet cannot hold."""
-    return [str(name).encode(errors="backslashreplace").decode() for name in names]
+    return [spelt_out(str(name)) for name in names]
 
 
 def _without_suffix(file: str) -> str:

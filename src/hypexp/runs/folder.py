@@ -65,6 +65,12 @@ class RunFolder:
     def finished(self) -> bool:
         return self.record.get("status") == "finished"
 
+    @property
+    def folds(self) -> list["RunFolder"]:
+        """The runs that this one pools, or else itself."""
+        paths = self.record.get("pooling", {}).get("folds", ["."])
+        return [RunFolder((self.path / path).resolve()) for path in paths]
+
     def _mapping(self, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
         values = self._read(name, parse)
         if not isinstance(values, dict):

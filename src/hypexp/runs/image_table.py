@@ -11,6 +11,7 @@ import pandas as pd
 
 from hypexp.errors import UserError
 from hypexp.files import write_text
+from hypexp.text import spelt_out
 
 IMAGE_TABLE = "test_images.csv"
 CLASS_TABLE = "test_classes.csv"
@@ -55,7 +56,7 @@ def read_class_table(folder: Path) -> pd.DataFrame:
 
 def text_cells(names: Sequence[str]) -> np.ndarray:
     """Return the names as cells that a spreadsheet keeps as text. Bytes that are not UTF-8 are spelt out."""
-    spelt = (name.encode(errors="backslashreplace").decode() for name in names)
+    spelt = map(spelt_out, names)
     return np.array([f"'{name}" if _NEEDS_APOSTROPHE.match(name) else name for name in spelt], object)
 
 

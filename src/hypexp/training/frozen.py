@@ -20,6 +20,8 @@ from hypexp.models.weights_folder import digest_of_weights
 
 # A head's batches may be far larger than what the backbone can hold.
 LARGEST_BATCH = 64
+# A processor is a fifth faster on batches whose activations stay in its cache.
+CPU_PIXELS = 8 * 224**2
 
 
 class HeadOnFeatures(Classifier):
@@ -49,6 +51,9 @@ class FrozenBackbone:
         keys = ("backbone", "dataset.mean", "dataset.std", *own)
         self.settings = {key: settings.get(key) for key in keys} | asdict(info.image_format)
         self.inputs = {"weights": digest_of_weights(backbone.network.state_dict())}
+        self.batch_size = min(config.evaluation_batch_size(1), LARGEST_BATCH)
+        if model.mean.is_cpu:
+            self.batch_size = min(self.batch_size, max(1, CPU_PIXELS // info.size**2))
 
     def features_of(self, images: Images, digest: str, bfloat16: bool = False) -> FeatureSet:
         """Return the images' features, from the cache if it has them. `digest` stands for their content."""
@@ -57,7 +62,7 @@ class FrozenBackbone:
             Path(self.config.data_dir) / "cache" / "features" / f"{name}.npz",
             images,
             lambda pixels: self.backbone.unprojected((pixels - model.mean) / model.std),
-            min(self.config.evaluation_batch_size(1), LARGEST_BATCH),
+            self.batch_size,
             model.mean.device,
             bfloat16,
         )
