@@ -12,4 +12,6 @@ defaults:
   - adversarial: none
   - attack: none
   - ood: none
+  - fewshot: null
+  - retrieval: null
   - experiment: null

@@ -3,3 +3,5 @@ defaults:
   - job
   - _self_
   - taxonomy: none
+  - fewshot: none
+  - retrieval: none

@@ -11,4 +11,6 @@ defaults:
   - adversarial: none
   - attack: none
   - ood: none
+  - fewshot: null
+  - retrieval: null
   - experiment: null

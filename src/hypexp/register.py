@@ -93,6 +93,8 @@ def dataset(
     ood_only: bool = False,
     files: Sequence[str] = (),
     undivided: bool = False,
+    division: Callable[[str], str] | None = None,
+    family: Callable[[str], str] | None = None,
 ) -> _Decorator:
     """Register a function (split) → a `Dataset` of (PIL image or tensor, label), for "train" and "test".
 
@@ -100,6 +102,8 @@ def dataset(
     A `streamed` set is never held on the device. An `ood_only` set is asked for "test" alone.
     `files` is for built-in sets that lie in one file: the suffixes by which `ood.path` knows them.
     An `undivided` set was published without a test split, so it is asked for "all" to be cut into folds.
+    `division` maps a class's name to "train", "validation" or "test", if the set is divided by its classes.
+    `family` maps the names of classes that are variants of each other to one name, for intervals to count.
     """
     return _decorator("dataset", **locals())
 
@@ -121,10 +125,20 @@ def augmentation(
     return _decorator("augmentation", **locals())
 
 
-def loss(name: str, title: str | None = None) -> _Decorator:
+def loss(
+    name: str,
+    title: str | None = None,
+    *,
+    whole_batch: bool = False,
+    per_class: Callable[[Any], int] | None = None,
+    recipe: Mapping[str, Any] | None = None,
+) -> _Decorator:
     """Register a function (logits, labels) → each image's loss.
 
-    One that takes no `logits` is called once, and returns such a function.
+    One that takes neither is called once, and returns such a function. A `whole_batch` loss relates images
+    to each other, so it gets those of all ranks. A loss that learns distances gives `per_class`, which maps
+    the `loss.` settings to a number: each batch then holds so many images of one class after another.
+    `recipe` holds the settings that `loss=NAME` brings with it.
     """
     return _decorator("loss", **locals())
 

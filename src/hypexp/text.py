@@ -65,8 +65,12 @@ def describe(settings: Mapping[str, Any], keys: Iterable[str]) -> str:
     return ", ".join(parts)
 
 
+def plural(noun: str) -> str:
+    return f"{noun}es" if noun.endswith("s") else f"{noun}s"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 def listed(items: Iterable[str]) -> str:

@@ -113,6 +113,8 @@ def _compare(
     tuning: Tuning | None = None,
 ) -> Comparison:
     metrics = section.present(asked) if asked else compared_metrics(section)
+    if tuning and tuning.design.on_classes and not asked:  # No search was for the ordinary head.
+        metrics = [metric for metric in metrics if not metric.startswith("test/")]
     return compare_models(section, metrics, baseline, margin, runs, tuning)
 
 

@@ -20,7 +20,9 @@ from hypexp.analysis.statistics import (
     simultaneous_confidence,
     verdict,
 )
+from hypexp.config.compare import ACCURACY
 from hypexp.config.identity import under
+from hypexp.config.unseen import evaluation_of
 from hypexp.text import MODEL_KEYS, OOD_SETS, describe, printable, setting_value
 
 # With more models than this, all pairs would bury the ones that matter.
@@ -67,6 +69,11 @@ class Finding:
     blamed: Group | None = None  # the model because of which it is withheld
 
     @property
+    def unit(self) -> str:
+        """What its interval takes to be drawn independently."""
+        return "class" if evaluation_of(self.metric) else "group" if self.contrast.groups else "image"
+
+    @property
     def is_withheld_win(self) -> bool:
         """Whether its interval excludes zero, and yet it is no win or loss."""
         low, high = self.difference.interval or (0, 0)
@@ -87,6 +94,16 @@ class Comparison:
     def primary(self) -> Finding | None:
         """The finding that was declared beforehand, and has an interval of its own."""
         return next((each for each in self.findings if each.is_primary), None)
+
+    @property
+    def primary_metric(self) -> str:
+        return self.primary.metric if self.primary else ACCURACY
+
+    @property
+    def tested_images(self) -> int:
+        """The number of images behind the primary result."""
+        evaluation = evaluation_of(self.primary_metric)
+        return self.section.first.results[f"{evaluation}/count" if evaluation else "data/test_count"]
 
     @property
     def pairs(self) -> list[Pair]:

@@ -16,10 +16,11 @@ from hypexp.analysis.records import Run
 from hypexp.analysis.statistics import Sample
 from hypexp.config.identity import same_content
 from hypexp.config.ood import MEAN, SCORES_FILE
+from hypexp.config.unseen import evaluation_of
 from hypexp.evaluation.calibration import BINS
 from hypexp.evaluation.groups import effective_count, group_influence, group_numbers
 from hypexp.runs.folder import RunFolder
-from hypexp.runs.image_table import IMAGE_TABLE, read_image_table
+from hypexp.runs.image_table import IMAGE_TABLE, read_image_table, read_unseen_table
 
 # Results that are the mean of a column over its filled cells. A column named as a result needs no entry.
 MEANS = {"test/top1": "correct", "test/loss": "loss", "test/calibrated/loss": "calibrated_loss"}
@@ -61,7 +62,7 @@ class Influences:
         found = [each for run in runs if (each := self._found(run, metric))]
         if len(found) < len(runs) or len({len(each.influence) for each in found}) > 1:
             return Sample(values)
-        if self._groups is not None:
+        if self._groups is not None and not evaluation_of(metric):
             found = [by_group(each, self._groups) for each in found]
         influence = np.stack([each.influence for each in found])
         groups = min(each.groups for each in found)
@@ -78,6 +79,13 @@ class Influences:
                 _over_folds(list(filter(None, found)), self._table(run)[FOLD].to_numpy())
                 if all(found)
                 else None
+            )
+        if evaluation := evaluation_of(metric):
+            classes = read_unseen_table(run.path, evaluation)
+            return (
+                None
+                if classes is None or f"{metric}/influence" not in classes
+                else of_classes(classes, metric)
             )
         table = self._table(run)
         confidence = CONFIDENCES.get(metric)
@@ -133,6 +141,14 @@ def of_balanced_accuracy(table: pd.DataFrame) -> Found:
     influence = classes.transform(lambda correct: of_mean(correct.to_numpy())) / classes.ngroups
     size = classes.ngroups * int(classes.size().min())
     return Found(influence.to_numpy(), size, table["label_index"].to_numpy(int))
+
+
+def of_classes(table: pd.DataFrame, metric: str) -> Found:
+    """Return the influences of the classes of few-shot learning or retrieval, with each family as one."""
+    families, images = group_numbers(table["family"].to_numpy(str)), table["images"].to_numpy()
+    strata = np.zeros(len(table), int)
+    influence = group_influence(table[f"{metric}/influence"].to_numpy() / 100, families, strata)
+    return Found(influence, images.sum(), strata, effective_count(families, images))
 
 
 def of_ece(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:

@@ -67,6 +67,14 @@ METRICS = {
     "geometry/embedding_norm": Metric("embedding norm", 3),
     "geometry/clipped_share": Metric("share clipped", 3),
     "geometry/boundary_share": Metric("share at the boundary", 3),
+    "geometry/theta_q10": Metric("θ, 10th percentile", 2),
+    "geometry/theta_median": Metric("θ, median", 2),
+    "geometry/theta_q90": Metric("θ, 90th percentile", 2),
+    "geometry/at_clip_percent": Metric("at the clip %", 1, percent=True),
+    "geometry/own_length_top1": _percent("top-1 %"),
+    "geometry/one_length_top1": _percent("top-1 % at one length"),
+    "geometry/delta_rel": Metric("relative δ", 3),
+    "geometry/delta_rel_gaussian": Metric("a Gaussian's δ", 3),
     "test/mistake_severity": _levels("mistake severity"),
     r"test/tree_distance/top(\d+)": _levels(r"tree distance at \1"),
     r"test/level(\d+)/top1": _percent(r"top-1 % at level \1"),
@@ -85,6 +93,16 @@ METRICS = {
     f"ood/{MEAN}/([^/]+)/fpr95": _percent(rf"FPR95 ↓, \1, {MEAN}", r"OOD detection (FPR95 of \1)", LOWER),
     "ood/([^/]+)/([^/]+)/fpr95": _percent(r"FPR95 ↓, \2, \1", r"detecting \1 (FPR95 of \2)", LOWER),
     "ood/([^/]+)/([^/]+)/aupr": _percent(r"AUPR ↑, \2, \1"),
+    r"fewshot/(\d+)way_(\d+)shot/top1": _percent(r"\1-way \2-shot %", r"\1-way \2-shot accuracy", HIGHER),
+    r"val/fewshot/(\d+)way_(\d+)shot/top1": _percent(
+        r"validation \1-way \2-shot %", r"\1-way \2-shot accuracy on the validation classes"
+    ),
+    r"retrieval/recall@(\d+)": _percent(r"Recall@\1 %", r"Recall@\1", HIGHER),
+    r"val/retrieval/recall@(\d+)": _percent(
+        r"validation Recall@\1 %", r"Recall@\1 on the validation classes"
+    ),
+    "retrieval/map@r": _percent("MAP@R %", "MAP@R", HIGHER),
+    "val/retrieval/map@r": _percent("validation MAP@R %", "MAP@R on the validation classes"),
     "embed/map": Metric("mAP", 3, direction=HIGHER, margin=0.01),
     "embed/mean_rank": Metric("mean rank", 2),
     "embed/loss": Metric("loss", 3),

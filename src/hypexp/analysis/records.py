@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from hypexp.config import identity
 from hypexp.config.identity import MODEL_INPUTS, OOD, Inputs, Settings, under
+from hypexp.config.unseen import EVALUATIONS
 from hypexp.errors import UserError
 from hypexp.registry import KINDS
 from hypexp.runs.folder import CONFIG, POOLED, SEEDS, RunFolder, find_runs, is_run
@@ -21,7 +22,7 @@ K = TypeVar("K", bound=Hashable)
 
 COMMANDS = tuple(identity.SCHEMAS)
 # A job on a saved run has these of its own, whatever the training run did at its end.
-EVALUATION = ("attack", "ood", "eps", "statistics")
+EVALUATION = ("attack", "ood", "eps", "statistics", *EVALUATIONS)
 # The settings that stand for what a model starts from, and for its plugins' code.
 SOURCES = (*MODEL_INPUTS.values(), "pretrained_weights", "changed_code", *(f"{kind}_code" for kind in KINDS))
 

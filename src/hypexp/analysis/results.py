@@ -12,7 +12,7 @@ def comparison_results(comparison: Comparison) -> dict[str, Any]:
     results: dict[str, Any] = {
         "compare/baseline": comparison.baseline,
         "compare/confidence": 100 * comparison.confidence,
-        "compare/tested_images": section.first.results["data/test_count"],
+        "compare/tested_images": comparison.tested_images,
     }
     if primary := comparison.primary:
         question = {"metric": primary.metric, "model": primary.model.model, "baseline": primary.base.model}

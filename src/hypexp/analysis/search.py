@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from hypexp.analysis.records import SOURCES, LeftOut, Run, group_by
@@ -12,6 +13,7 @@ from hypexp.analysis.sections import Section, make_sections, varying
 from hypexp.analysis.selection import Trial
 from hypexp.analysis.statistics import confidence_of_looks, simultaneous_confidence
 from hypexp.config.compare import EACH_FOLD, EACH_RUN, setting_of
+from hypexp.config.unseen import evaluation_of
 from hypexp.errors import UserError
 from hypexp.runs.folder import find_runs
 
@@ -62,6 +64,17 @@ class Design:
     criterion: str = CALIBRATED_LOSS
     together: bool = False  # whether a search's trials are trained at once, and not as jobs
     has_unplanned_look: bool = False
+    controls: Sequence[str] = ()  # if any, the primary question is against the one that validates best
+
+    @property
+    def on_classes(self) -> bool:
+        """Whether the searches validate on classes that they do not train on."""
+        return bool(evaluation_of(self.criterion.removeprefix("val/")))
+
+    @property
+    def by_loss(self) -> bool:
+        """Whether the trials' `loss` ranks them. On classes, that is the criterion's share of misses."""
+        return self.criterion == CALIBRATED_LOSS or self.on_classes
 
     @property
     def confidence(self) -> float:
@@ -140,6 +153,18 @@ class Tuning:
 
     def searches_of(self, model: str) -> list[Search]:
         return [search for search in self.searches if search.model == model]
+
+    def against_best_control(self) -> "Tuning":
+        """Complete the primary question from the searches, if the design leaves its baseline to them."""
+        if not (self.primary and self.design.controls):
+            return self
+
+        def loss(model: str) -> float:
+            return fmean(
+                each.winner.with_recheck().loss or each.winner.loss or 0 for each in self.searches_of(model)
+            )
+
+        return replace(self, primary=self.primary._replace(baseline=min(self.design.controls, key=loss)))
 
     def edges_of(self, model: str) -> dict[str, str]:
         """Return the quantities whose best value for this model may lie beyond what was tried."""

@@ -6,6 +6,7 @@ from hypexp import registry
 from hypexp.analysis.metrics import curve_points, users_metrics
 from hypexp.analysis.sections import Section, distinct
 from hypexp.config.ood import MEAN
+from hypexp.config.unseen import evaluation_of
 from hypexp.text import printable
 
 STANDARD_SCORES = ("msp", "energy")
@@ -18,6 +19,7 @@ def headline_metrics(section: Section) -> list[str]:
     return section.present(
         [
             *accuracies(section, "test"),
+            *(key for key in unseen_metrics(section) if not re.search("recall@[^1]", key)),
             "test/mistake_severity",
             "embed/map",
             *robust_metrics(section),
@@ -44,6 +46,11 @@ def accuracies(section: Section, split: str) -> list[str]:
     if asked <= {"none", "val/top1"}:
         return [f"{split}/top1"]
     return [f"{split}/top1", f"{split}/balanced_top1"]
+
+
+def unseen_metrics(section: Section) -> list[str]:
+    """Return the keys of the test results of few-shot learning and retrieval."""
+    return [key for key in section.metrics() if evaluation_of(key) and section.metric(key).direction]
 
 
 def robust_metrics(section: Section, kind: str = "robust") -> list[str]:

@@ -6,12 +6,21 @@ from pathlib import Path
 import pandas as pd
 
 from hypexp.analysis.search import Tuning
-from hypexp.commands.inputs import is_quoted, open_run
+from hypexp.commands.inputs import (
+    evaluated_dataset,
+    evaluated_history,
+    is_only_on_unseen_classes,
+    is_quoted,
+    open_run,
+)
 from hypexp.commands.measure import measure_saved, save_table, show_accuracy
 from hypexp.commands.saved import open_model, open_saved
+from hypexp.commands.unseen import UnseenEvaluations
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.console import log
+from hypexp.data.unseen import UnseenClasses
 from hypexp.evaluation.disk import save_disk
+from hypexp.models.classifier import Classifier
 from hypexp.runs.folder import RunFolder, comparison_of, require_concluded
 from hypexp.runs.job import Job
 from hypexp.trees.loading import with_taxonomy
@@ -25,14 +34,28 @@ def run(config: EvalConfig, job: Job) -> None:
 
         retest(config, job)
         return
-    if is_quoted(config, open_run(config.run)):
+    trained = open_run(config.run)
+    if is_quoted(config, trained):
         _quote_comparison(config, job)
         return
+    classes = UnseenClasses(evaluated_dataset(config, trained), Path(config.data_dir), trained.info)
+    unseen = UnseenEvaluations(config, classes, evaluated_history(config, trained))
+    if is_only_on_unseen_classes(config, trained):
+        model = open_model(config, job).model.to(job.device)
+        job.add_results({"data/source": unseen.tasks[0].images.description, "data/test_count": 0})
+    else:
+        model = _classify(config, job)
+    unseen.run(model, config.batch_size, job)
+
+
+def _classify(config: EvalConfig, job: Job) -> Classifier:
+    """Measure the run's model on the test images, and return it."""
     tested, trained = open_saved(config, job)
     trained = replace(trained, info=with_taxonomy(trained.info, config.taxonomy, Path(config.data_dir)))
-    save_table(tested, trained.info, measure_saved(tested, trained, job), job)
+    save_table(tested, trained.info, measure_saved(tested, trained, job, geometry=True), job)
     if trained.info.lineages and trained.model.head.in_features == 2:
         save_disk(trained.model, tested.test, trained.info, job.folder)
+    return trained.model
 
 
 def _quote_comparison(config: EvalConfig, job: Job) -> None:

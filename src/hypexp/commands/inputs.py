@@ -19,6 +19,7 @@ from hypexp.config.plain import absolute
 from hypexp.config.predict import PredictConfig
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
+from hypexp.config.unseen import EVALUATIONS, chosen_evaluations
 from hypexp.config.unused import unused_settings
 from hypexp.data.cache import read_once
 from hypexp.data.interface import NO_HASHES, DataInfo, History
@@ -28,6 +29,7 @@ from hypexp.data.readers.reading import settings_at
 from hypexp.data.readers.unlabelled import find_images
 from hypexp.data.splits import describe_splits
 from hypexp.data.splitting import partition_of_run
+from hypexp.data.unseen import UnseenClasses
 from hypexp.errors import UserError
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.models.changes import changes_to_model, require_same_code
@@ -101,9 +103,15 @@ def evaluated_history(config: SavedRunConfig, trained: TrainedRun) -> History | 
     return trained.history
 
 
+def is_only_on_unseen_classes(config: SavedRunConfig, trained: TrainedRun) -> bool:
+    """Tell whether few-shot learning or retrieval is asked of a run that has no images to classify."""
+    has_images = trained.info.fingerprint.partition("-")[2] or config.dataset.test_path
+    return isinstance(config, EvalConfig) and bool(chosen_evaluations(config)) and not has_images
+
+
 def is_quoted(config: SavedRunConfig, trained: TrainedRun) -> bool:
     """Tell whether only its comparison can evaluate a model, as it has no test images and gets none."""
-    has_own = trained.info.fingerprint.partition("-")[2]
+    has_own = trained.info.fingerprint.partition("-")[2] or is_only_on_unseen_classes(config, trained)
     if not isinstance(config, EvalConfig) or has_own or config.dataset.path or config.dataset.test_path:
         return False
     is_as_compared = config.taxonomy.name == "none" and config.statistics == trained.config.statistics
@@ -172,6 +180,7 @@ def _training_inputs(config: TrainConfig) -> Read:
     own, changes = model_inputs(config)
     info, splits = describe_training_data(config)
     others = _ood_inputs(config, info, config.dataset) | own | _tree_inputs(config, info)
+    others |= _unseen_inputs(config, UnseenClasses(config.dataset, Path(config.data_dir), info))
     return {"validation": ""} | splits | others, changes
 
 
@@ -180,24 +189,37 @@ def _saved_run_inputs(config: SavedRunConfig, trained: TrainedRun) -> Inputs:
     dataset = evaluated_dataset(config, trained)
     # Whatever else went into the model still tells its evaluations from another model's.
     recorded = RunFolder(config.run).record["inputs"] if is_run(Path(config.run)) else {}
-    inputs = {role: each for role, each in recorded.items() if role != "validation" and OOD not in role}
+    of_training = ("validation", "val_classes", *EVALUATIONS)
+    inputs = {role: each for role, each in recorded.items() if role not in of_training and OOD not in role}
     inputs |= {
         "weights": digest_of_weights(trained.model.state_dict()),
         "train": trained.info.fingerprint.partition("-")[0],
     }
-    if not is_quoted(config, trained):
+    if not (is_quoted(config, trained) or is_only_on_unseen_classes(config, trained)):
         history = evaluated_history(config, trained)
         found = partition_of_run(dataset, data_dir, trained.info, history)
         _require_no_copies(config, trained, found.manifest.only("test"))
         inputs["test"] = found.digests["test"]
     if isinstance(config, EvalConfig):
         inputs |= _tree_inputs(config, trained.info)
+        inputs |= _unseen_inputs(config, UnseenClasses(dataset, data_dir, trained.info))
     if isinstance(config, OodConfig):
         inputs |= _ood_inputs(config, trained.info, dataset)
         if config.ood.bank and any(score.takes("train") for score in config.ood.score_components()):
             with suppress(UserError):  # The command says how to do without the training images.
                 bank = describe_splits(dataset, data_dir, seen_by(trained))[1]["train"]
                 inputs["bank"] = "" if same_content(bank, inputs["train"]) else bank
+    return inputs
+
+
+def _unseen_inputs(config: TrainConfig | EvalConfig, classes: UnseenClasses) -> Inputs:
+    """Digest the images of few-shot learning and retrieval, unless they are the ordinary test images."""
+    chosen, inputs = chosen_evaluations(config), {}
+    if chosen and isinstance(config, TrainConfig) and (validation := classes.validation()):
+        inputs["val_classes"] = validation.digest()
+    for settings in chosen if isinstance(config, EvalConfig) or config.test else ():
+        if images := classes.apart(settings):
+            inputs[settings.prefix] = images.digest()
     return inputs
 
 

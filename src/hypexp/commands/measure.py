@@ -7,8 +7,10 @@ from hypexp import registry
 from hypexp.analysis.metrics import get_metric
 from hypexp.console import log, print_table
 from hypexp.data.interface import DataInfo, file_names, groups_of, rows_of
+from hypexp.evaluation.curvature import FeatureSample
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys, tree_results
+from hypexp.models.classifier import Classifier
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun
 from hypexp.runs.image_table import write_image_table
@@ -29,21 +31,25 @@ AT_BOUND = {
 }
 
 
-def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job) -> Columns:
+def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job, geometry: bool = False) -> Columns:
     """Measure a saved model on the test images, with the temperature that its run fitted."""
     fitted = trained.progress["results"]
     if TEMPERATURE in fitted and tested.statistics == trained.config.statistics:
         job.add_results({key: fitted[key] for key in (TEMPERATURE, BOUND)})
-    columns = measure_test(tested, trained.info, job)
+    columns = measure_test(tested, trained.info, job, geometry)
     if TEMPERATURE not in job.results:
         log(f"This run fitted no temperature on validation images with statistics={tested.statistics}.")
     return columns
 
 
-def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job) -> Columns:
-    taxonomy = taxonomy_of(info)
-    columns = predict(tested, job.results.get(TEMPERATURE), taxonomy)
+def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job, geometry: bool = True) -> Columns:
+    """Measure the model's predictions and, with `geometry`, whether it uses its curvature."""
+    taxonomy, sample = taxonomy_of(info), FeatureSample(len(tested.test)) if geometry else None
+    columns = predict(tested, job.results.get(TEMPERATURE), taxonomy, sample)
     job.add_results(summarise(columns))
+    if sample:
+        assert isinstance(tested.model, Classifier)
+        job.add_results(sample.results(tested.model.head))
     show_accuracy(job.results)
     for name, title in registry.titles("metric").items():
         log(f"{title} on the test images: {_cell(job.results, f'test/{name}', 4) or 'undefined'}")

@@ -52,7 +52,7 @@ from hypexp.trees.loading import with_taxonomy
 from hypexp.trees.taxonomy import taxonomy_of, write_taxonomy
 
 UNTESTED = -1  # in the place of an image's fold
-_MEASURED_AGAIN = ("test/", "attack/", "ood/", "data/test_")
+_MEASURED_AGAIN = ("test/", "attack/", "ood/", "fewshot/", "retrieval/", "data/test_")
 
 
 def retest(config: EvalConfig, job: Job) -> None:

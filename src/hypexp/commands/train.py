@@ -8,22 +8,25 @@ from hypexp import distributed, registry
 from hypexp.checks import require
 from hypexp.commands.backends import note_plain_layers
 from hypexp.commands.measure import measure_test, save_table, show_accuracy
+from hypexp.commands.unseen import UnseenEvaluations
 from hypexp.config.identity import require_unedited
+from hypexp.config.plain import from_plain
 from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, plugin_components
 from hypexp.console import log
-from hypexp.data.interface import NO_HASHES, Images, Splits
+from hypexp.data.interface import NO_HASHES, DataInfo, Images, Splits
 from hypexp.data.readers.folders import require_folder
 from hypexp.data.splits import load_splits
+from hypexp.data.unseen import UnseenClasses
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.evaluation.predictions import TEMPERATURE
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
 from hypexp.models.tested import ModelUnderTest
-from hypexp.models.trained import TrainedRun, is_probed, open_trained_run
+from hypexp.models.trained import KIND, TrainedRun, is_probed, open_trained_run
 from hypexp.models.whitening import fit_stems
-from hypexp.runs.checkpoint import has_checkpoint
+from hypexp.runs.checkpoint import has_checkpoint, load_checkpoint
 from hypexp.runs.job import Job
 from hypexp.training.ancestry import seen_images
 from hypexp.training.fine_tuning import initial_model
@@ -67,8 +70,12 @@ def run(config: TrainConfig, job: Job) -> float | None:
             not config.test or splits.test is not None or config.attack.name == config.ood.name == "none",
             "dataset.test_fraction=0 leaves no test images to attack or to score. Add attack=none ood=none",
         )
+        classes = UnseenClasses(
+            config.dataset, Path(config.data_dir), _with_ancestry(splits.info, config, job)
+        )
+        unseen = UnseenEvaluations(config, classes, splits.history)
         require(
-            config.test or splits.validation is not None,
+            config.test or splits.validation is not None or bool(unseen.tasks),
             "test=false leaves no images to evaluate on. Add dataset.val_fraction=0.2.",
         )
         require(
@@ -79,7 +86,7 @@ def run(config: TrainConfig, job: Job) -> float | None:
             _ood_sets(config, splits).check()  # A missing set is named before the training, not after.
     saved = _to_resume(config, job)
     info = saved.info if saved else with_taxonomy(splits.info, config.taxonomy, Path(config.data_dir))
-    splits = replace(splits, info=replace(splits.info, lineages=info.lineages))
+    splits = replace(splits, info=replace(classes.info, lineages=info.lineages))
     if saved:
         model = saved.model
     else:
@@ -107,10 +114,27 @@ def run(config: TrainConfig, job: Job) -> float | None:
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
     if splits.test is None:
-        show_accuracy(job.results)
+        if splits.validation is not None or not unseen.tasks:
+            show_accuracy(job.results)
     elif distributed.is_main():
         _evaluate(model, splits, trainer, frozen, job)
+    if distributed.is_main():
+        unseen.run(trainer.model, trainer.piece_size, job, frozen)
     return job.results.get(config.objective)
+
+
+def _with_ancestry(info: DataInfo, config: TrainConfig, job: Job) -> DataInfo:
+    """Add the classes that the starting weights were trained on."""
+    if not config.init:
+        return info
+    if has_checkpoint(job.folder):  # The run behind init= may be gone.
+        return replace(info, earlier_classes=_saved_info(job.folder).earlier_classes)
+    source = _saved_info(Path(config.init))
+    return replace(info, earlier_classes=tuple(dict.fromkeys((*source.earlier_classes, *source.classes))))
+
+
+def _saved_info(run: Path) -> DataInfo:
+    return from_plain(DataInfo, load_checkpoint(run, KIND)["data"])
 
 
 def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:

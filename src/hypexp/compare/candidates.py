@@ -3,14 +3,17 @@
 from collections import Counter
 from dataclasses import asdict, dataclass
 
+from hypexp import registry
 from hypexp.checks import require
+from hypexp.commands.inputs import describe_training_data
 from hypexp.compare.launcher import JobLauncher
 from hypexp.config.compare import OWN_KEYS, CompareConfig, words_of
 from hypexp.config.data import PREPROCESSING
-from hypexp.config.identity import EXECUTION, locations, under
+from hypexp.config.identity import EXECUTION, Inputs, locations, under
 from hypexp.config.overrides import Overrides, overrides_of
 from hypexp.config.plain import flatten
 from hypexp.config.train import TrainConfig
+from hypexp.config.unseen import EVALUATIONS, chosen_evaluations
 from hypexp.config.unused import unused_settings
 from hypexp.console import log
 from hypexp.errors import UserError
@@ -33,6 +36,7 @@ _COMMON = (
     "attack",
     "eps",
     "ood",
+    *EVALUATIONS,
     "experiment",
     "experiment_name",
     "hydra",
@@ -57,14 +61,17 @@ class Candidate:
 
 
 def choose_candidates(
-    config: CompareConfig, jobs: JobLauncher, has_validation: bool
+    config: CompareConfig, jobs: JobLauncher, inputs: Inputs
 ) -> tuple[list[Candidate], list[str]]:
     """Return the candidates, and sentences on what was decided on the user's behalf."""
     _check_shared_settings(config, jobs.typed)
     # The jobs get absolute paths, so that a comparison can be resumed from any folder.
     places = locations(asdict(config)) | {"data_dir": config.data_dir}
     shared = jobs.typed | overrides_of(places)
-    if not (has_validation or config.dataset.val_fraction):
+    if config.on_classes:
+        if "val_classes" not in inputs:
+            shared |= overrides_of({"dataset.val_classes": _validation_classes(config)})
+    elif not (inputs["validation"] or config.dataset.val_fraction):
         require(
             "dataset.val_fraction" not in shared,
             f"Tuning needs validation images. Pass dataset.val_fraction={VAL_FRACTION}, or leave that out.",
@@ -87,9 +94,10 @@ def choose_candidates(
             "The backbone is frozen and its features are computed once, which leaves augmentation out."
         )
 
-    losses = {each.loss.name for each in alone.values()}
+    all_smooth = all(registry.get("loss", each.loss.name).takes("label_smoothing") for each in alone.values())
+    mixes_losses = len({each.loss.name for each in alone.values()}) > 1 and not all_smooth
     is_smoothed = any(flatten(asdict(each))[_SMOOTHING] for each in alone.values())
-    if len(losses) > 1 and is_smoothed and _SMOOTHING not in shared:
+    if mixes_losses and is_smoothed and _SMOOTHING not in shared:
         shared |= overrides_of({_SMOOTHING: 0})
         notes.append("The recipe's label smoothing is left out, since not every model's loss has it.")
 
@@ -109,7 +117,7 @@ def choose_candidates(
             trained_alike = jobs.configure(source | {"optimizer": own[entry]["optimizer"]})
         recipe, settings = flatten(asdict(trained_alike)), flatten(asdict(alone[entry]))
         imposed = [key for key in RECIPE if key not in own[entry] | shared and settings[key] != recipe[key]]
-        if _SMOOTHING in imposed and len(losses) > 1:
+        if _SMOOTHING in imposed and mixes_losses:
             imposed.remove(_SMOOTHING)
         if imposed and not seen[entry]:
             notes.append(
@@ -132,6 +140,18 @@ def choose_candidates(
     return candidates, notes
 
 
+def _validation_classes(config: CompareConfig) -> int:
+    """Return how many of the training classes the searches validate on."""
+    classes = len(describe_training_data(config)[0].classes)
+    count = max(round(VAL_FRACTION * classes), *(each.fewest_classes for each in chosen_evaluations(config)))
+    require(
+        count + 2 <= classes,
+        f"Tuning needs {count} validation classes and two others, and there are {classes} training classes. "
+        "Train on more, or decide on accuracy with primary=test/top1",
+    )
+    return count
+
+
 def _is_new_airbench(config: TrainConfig) -> bool:
     is_airbench = config.backbone == "airbench" or config.model.network == "poincare_airbench"
     return is_airbench and not config.init
@@ -140,6 +160,9 @@ def _is_new_airbench(config: TrainConfig) -> bool:
 def _check_shared_settings(config: CompareConfig, typed: Overrides) -> None:
     require(
         "model" not in typed, "A comparison needs several models. Give 'models=[A,B]' in place of model=."
+    )
+    require(
+        not config.dataset.train_on_val, "Tuning needs validation data. Leave out dataset.train_on_val=true."
     )
     require(config.test, "A comparison's verdicts come from the test images. Leave out test=false.")
     for key in ("model.clip", "model.head", "model.network"):

@@ -17,6 +17,7 @@ from hypexp.config.compare import EACH_FOLD, EACH_RUN, ONCE, CompareConfig
 from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import result_settings
 from hypexp.config.train import TrainConfig
+from hypexp.config.unseen import chosen_evaluations
 from hypexp.data.leaks import clusters_of, is_among
 from hypexp.data.splitting import HELD_OUT, Partition
 from hypexp.training.ancestry import barred_images
@@ -69,15 +70,18 @@ def choose_design(
     most = config.max_seeds or usual_seeds
     # Without folds, one seed gives no interval, so a look at it would be wasted.
     first_look = min(most, max(math.ceil(most / 2), 1 if folds else 2))
-    drew_validation = bool(candidates[0].config.dataset.val_fraction) and not config.dataset.val_fraction
+    ours, theirs = candidates[0].config.dataset, config.dataset
+    drew_validation = (ours.val_fraction, ours.val_classes) != (theirs.val_fraction, theirs.val_classes)
+    criterion = config.objective if "objective" in typed else CALIBRATED_LOSS
     return Design(
         folds,
         tuning,
         config.trials or (HEAD_TRIALS if together else JOB_TRIALS),
         [config.seeds] if config.seeds else sorted({first_look, most}),
         config.refit and drew_validation and not any(needs_validation(each.config) for each in candidates),
-        config.objective if "objective" in typed else CALIBRATED_LOSS,
+        f"val/{config.primary}" if config.on_classes else criterion,
         together,
+        controls=_controls(candidates) if config.on_classes and not config.contrast else (),
     )
 
 
@@ -110,12 +114,7 @@ def choose_question(config: CompareConfig, candidates: Sequence[Candidate], tune
     assert config.primary and config.baseline
     if config.contrast:
         return Question(config.primary, *config.contrast)
-    groups = [
-        Group(
-            [Run(Path(), settings=result_settings("train", asdict(each.config)) | {"model.name": each.name})]
-        )
-        for each in candidates
-    ]
+    groups = _as_groups(candidates)
     section = Section(groups, ["model.name"], selected=list(tuned))
     curved = [group for group in groups if group.geometry[0]]
     flat = [group for group in groups if not group.geometry[0]]
@@ -132,9 +131,27 @@ def choose_question(config: CompareConfig, candidates: Sequence[Candidate], tune
     return Question(config.primary, one.model, other.model)
 
 
+def _as_groups(candidates: Sequence[Candidate]) -> list[Group]:
+    settings = (
+        result_settings("train", asdict(each.config)) | {"model.name": each.name} for each in candidates
+    )
+    return [Group([Run(Path(), settings=each)]) for each in settings]
+
+
+def _controls(candidates: Sequence[Candidate]) -> list[str]:
+    """Return the flat models, if there are several and a curved one to set against them."""
+    flat = [group.model for group in _as_groups(candidates) if not group.geometry[0]]
+    return flat if 1 < len(flat) < len(candidates) else []
+
+
 def _folds(
     config: CompareConfig, candidates: Sequence[Candidate], typed: Collection[str], data: Partition
 ) -> int:
+    if chosen_evaluations(config):
+        require(
+            not config.folds, "Few-shot learning and retrieval are measured on one test split. Add folds=0"
+        )
+        return 0
     images = data.manifest.only("train", "validation", "test", "unused")
     clusters = min(clusters_of(images).max() + 1, config.dataset.limit or len(images))
     if config.folds is not None:

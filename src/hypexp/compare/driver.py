@@ -19,6 +19,7 @@ from hypexp.compare.procedure import Procedure
 from hypexp.compare.setup import set_up
 from hypexp.config.compare import ACCURACY, CompareConfig
 from hypexp.config.report import ReportConfig
+from hypexp.config.unseen import EVALUATIONS
 from hypexp.config.unused import plugin_components
 from hypexp.console import log
 from hypexp.data.namesakes import save_names
@@ -46,9 +47,13 @@ def prepare(config: CompareConfig) -> None:
         if any(word in metric for word in ("mistake_severity", "tree_distance", "/crm/")):
             section = "taxonomy"
         require(
-            section not in ("attack", "ood", "taxonomy") or getattr(config, section).name != "none",
+            section not in ("attack", "ood", "taxonomy", *EVALUATIONS)
+            or getattr(config, section).name != "none",
             f"{key}={metric} is not measured while {section}=none. Add {section}=, or leave it out.",
         )
+        if section in EVALUATIONS:
+            keys = getattr(config, section).keys
+            require(metric in keys, f"{key}={metric} is not measured. Choose from: {', '.join(keys)}.")
 
 
 def run_comparison(request: Request) -> None:
@@ -70,7 +75,7 @@ def run_comparison(request: Request) -> None:
             save_names(images, folder)
             hand_over(procedure, tuning.searches_of(best.model), drew_test_images)
             job.describe(comparison=asdict(replace(tuning, recommended=best.model)))
-            if config.report:
+            if config.report and not config.on_classes:
                 save_mistakes(best.runs[0], folder)
         start_wandb(request, job)  # Only now, so that the jobs' W&B runs do not start inside this one.
         job.add_results({"compare/recommended": best.model, "compare/seeds": tuning.seeds})
@@ -104,6 +109,8 @@ def _decide(
         for search in procedure.tune(seeds, tuning.searches):
             tuning = replace(tuning, searches=[*tuning.searches, search])
             job.describe(comparison=asdict(tuning))
+        if not tuning.looked:
+            tuning = tuning.against_best_control()
         tuning = replace(
             tuning, runs=procedure.test(seeds, tuning.searches), looked=max(seeds, tuning.looked)
         )

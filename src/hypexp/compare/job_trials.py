@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hypexp.analysis.search import CALIBRATED_LOSS
+from hypexp.analysis.search import CALIBRATED_LOSS, Design
 from hypexp.analysis.selection import Trial
 from hypexp.compare.launcher import JobLauncher
 from hypexp.compare.plan import Plan, Subject
@@ -32,7 +32,10 @@ class JobTrials:
                 jobs[folder] = self.plan.overrides(subject.model, values, settings, measured=False)
                 started.setdefault(subject, []).append((folder, values))
         self.jobs.run(jobs, self._ended, measured=False)
-        return {subject: [_read_trial(*each) for each in own] for subject, own in started.items()}
+        return {
+            subject: [_read_trial(*each, self.plan.design) for each in own]
+            for subject, own in started.items()
+        }
 
     def describe_failure(self, subject: Subject, outcome: Outcome) -> str:
         return first_failure(self.plan.trial_job(subject, Attempt(1, {}))[0])
@@ -54,9 +57,11 @@ def _as_trained(folder: Path, values: Values) -> Values:
     return {key: config.get(key, value) for key, value in values.items()}
 
 
-def _read_trial(folder: Path, values: Values) -> Trial:
+def _read_trial(folder: Path, values: Values, design: Design) -> Trial:
     if is_run(folder) and (run := RunFolder(folder)).finished:
         results = run.results
+        if design.on_classes:
+            return Trial(values, results[design.criterion], 1 - results[design.criterion] / 100)
         return Trial(
             values, results[run.config["objective"]], results[CALIBRATED_LOSS], "", results[TEMPERATURE]
         )

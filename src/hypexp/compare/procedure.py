@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypexp.analysis.pooling import pool_folds
-from hypexp.analysis.search import CALIBRATED_LOSS, Budget, Search, Split
+from hypexp.analysis.search import Budget, Search, Split
 from hypexp.compare.head_trials import HeadTrials
 from hypexp.compare.job_trials import JobTrials, first_failure
 from hypexp.compare.launcher import JobLauncher
@@ -32,9 +32,8 @@ class Procedure:
         known = {Subject(each.model, each.split) for each in done}
         needed = [Subject(model, split) for split in splits for model in self.spaces]
         subjects = [subject for subject in needed if subject not in known]
-        by_loss = design.criterion == CALIBRATED_LOSS
         searches = {
-            each: search(self.spaces[each.model], budget, self.plan.search_seed(each), by_loss)
+            each: search(self.spaces[each.model], budget, self.plan.search_seed(each), design.by_loss)
             for each in subjects
         }
         with self.counter.stage("Trials", len(subjects) * sum(budget)):

@@ -10,6 +10,7 @@ import torch
 from hypexp.analysis.search import Design, Split, Tuning
 from hypexp.checks import require
 from hypexp.commands.inputs import describe_training_data
+from hypexp.commands.unseen import UnseenEvaluations
 from hypexp.compare.candidates import Candidate, choose_candidates
 from hypexp.compare.design import (
     choose_design,
@@ -30,11 +31,12 @@ from hypexp.compare.spaces import check_ranges, ranges_of, space_of
 from hypexp.config.compare import CompareConfig, setting_of
 from hypexp.config.plain import changed
 from hypexp.config.train import TrainConfig
-from hypexp.data.interface import DataInfo
+from hypexp.data.interface import DataInfo, History
 from hypexp.data.loading.features import FeatureSet
 from hypexp.data.manifest import Manifest
 from hypexp.data.overview import show_overview
 from hypexp.data.splitting import Partition, partition
+from hypexp.data.unseen import UnseenClasses
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
@@ -54,18 +56,18 @@ class Setup(NamedTuple):
 
 def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
     """Check all that can be checked before the first job, and compute any frozen features."""
-    candidates, notes = choose_candidates(config, jobs, bool(job.record["inputs"]["validation"]))
+    candidates, notes = choose_candidates(config, jobs, job.record["inputs"])
     candidates = as_they_began(candidates, config, job, jobs)
     if changes := job.record.get("changed_code"):
         notes.append(f"The code changed, and allow_changed_code=true pools the jobs anyway: {changes[0]}.")
     if not config.resume:
         check_ranges(config, candidates)
-    _require_same_splits(candidates)
+    _require_same_splits(candidates, config.on_classes)
 
     data = _partition(candidates[0].config)
     models = {each.name: _new_model(each.config) for each in candidates}
     searched = list(dict.fromkeys(name for each in candidates for name in ranges_of(config, each)))
-    cost = _cost(candidates, models, data, searched, jobs.on_cluster)
+    cost = _cost(candidates, models, data, searched, jobs.on_cluster, config.on_classes)
     if saved := job.record.get("comparison"):
         began = Tuning.from_record(saved)
         design = with_look(began.design, config.seeds, bool(began.looked)) if config.seeds else began.design
@@ -77,12 +79,14 @@ def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
         cost.together or not design.together, "These trials do not run on a cluster. Leave its launcher out."
     )
     assert config.baseline
-    judging = (config.baseline, config.margin, config.metrics, notes, config.objective, primary)
+    objective = design.criterion if design.on_classes else config.objective
+    judging = (config.baseline, config.margin, config.metrics, notes, objective, primary)
     tuning = Tuning(design, *judging, dict(zip(models, config.labels, strict=False)), searches, looked)
 
     first = _on_first_split(design, candidates[0])
     found = _partition(first)
     show_overview(found, first.dataset.folds)
+    _unseen(first, _describe_data(first), None)  # One refusal here, in place of one from every job.
     backbones, spaces = {}, {}
     for each in candidates:
         head, deviation = deepcopy(models[each.name].head), 1.0
@@ -117,6 +121,7 @@ def _cost(
     data: Partition,
     searched: Sequence[str],
     on_cluster: bool,
+    on_classes: bool,
 ) -> _Cost:
     small, frozen, together = True, not on_cluster, {*map(setting_of, searched)} <= {*STACKED}
     for candidate in candidates:
@@ -130,14 +135,15 @@ def _cost(
             and isinstance(model.backbone, Backbone)
             and fits_in_memory(model.backbone, len(data.manifest))
         )
-        together &= can_stack(config, model.head)
+        together &= can_stack(config, model.head) and not on_classes
     return _Cost(small, frozen, frozen and together)
 
 
-def _require_same_splits(candidates: Sequence[Candidate]) -> None:
+def _require_same_splits(candidates: Sequence[Candidate], on_classes: bool) -> None:
     """Refuse models whose starting weights bar different images from testing, and any without a test set."""
     require(
-        bool(candidates[0].config.dataset.test_fraction or candidates[0].config.dataset.folds)
+        on_classes
+        or bool(candidates[0].config.dataset.test_fraction or candidates[0].config.dataset.folds)
         or bool(describe_training_data(candidates[0].config)[1]["test"]),
         "A comparison needs test images. Leave dataset.test_fraction=0 out.",
     )
@@ -164,6 +170,10 @@ def _describe_data(config: TrainConfig) -> DataInfo:
     return with_taxonomy(describe_training_data(config)[0], config.taxonomy, Path(config.data_dir))
 
 
+def _unseen(config: TrainConfig, info: DataInfo, history: History | None) -> UnseenEvaluations:
+    return UnseenEvaluations(config, UnseenClasses(config.dataset, Path(config.data_dir), info), history)
+
+
 def _new_model(config: TrainConfig) -> Classifier:
     torch.manual_seed(config.seed)
     return build_model(
@@ -180,5 +190,10 @@ def _with_features(config: TrainConfig, model: Classifier, job: Job) -> tuple[Fr
     assert isinstance(model.backbone, Backbone)
     backbone = FrozenBackbone(model.to(job.device), model.backbone, config, images.info)
     features = backbone.splits(images).train
+    unseen = _unseen(config, images.info, images.history)
+    for task in unseen.tasks:
+        unseen.load(task.images, job, backbone)
+    if config.dataset.val_classes:  # With those, the training images are another set.
+        backbone.splits(load_images(changed(config, {"dataset.train_on_val": True}), job.device, True))
     assert isinstance(features, FeatureSet)
     return backbone, 1.0 if config.model.embedding_dim else float(features.features.square().mean().sqrt())

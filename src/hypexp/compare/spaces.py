@@ -43,6 +43,8 @@ def ranges_of(config: CompareConfig, candidate: Candidate) -> Ranges:
         **RANGES,
         "weight_decay": COUPLED_DECAY if trained.optimizer in ("sgd", "adam") else decay,
     }
+    if config.on_classes and trained.loss.images_per_class():  # The logits then move no distance.
+        del usual[SCALE]
     settings, unused = flatten(asdict(trained)), unused_settings(asdict(trained))
     free = settings.keys() - unused.keys() - candidate.fixed
     ranges = usual | _named_by_components(trained) | config.ranges

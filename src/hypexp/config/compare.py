@@ -10,6 +10,7 @@ from hypexp.checks import at_least, one_of, positive, require
 from hypexp.config.plain import as_texts, flatten
 from hypexp.config.setting import setting
 from hypexp.config.train import TrainConfig
+from hypexp.config.unseen import chosen_evaluations, evaluation_of
 from hypexp.text import is_number
 
 # The one searched quantity that is no setting. It decides the temperature.
@@ -17,6 +18,7 @@ SCALE, TEMPERATURE = "scale", "model.temperature"
 ACCURACY = "test/top1"
 MARGIN = 1.0
 DEFAULT_MODELS = ("euclidean", "clipped_euclidean", "clipped_hnn")
+MODELS_ON_CLASSES = ("euclidean", "clipped_euclidean", "spherical", "clipped_hnn")
 ONCE, EACH_FOLD, EACH_RUN = "once", "each_fold", "each_run"
 # What may change on resuming. The search and the primary question may not: after a look at the test images,
 # they would be chosen by those.
@@ -34,8 +36,9 @@ def setting_of(quantity: str) -> str:
 class CompareConfig(TrainConfig):
     models: Any = setting(
         None,
-        "The models to compare, by default [euclidean,clipped_euclidean,clipped_hnn]. A name may be followed "
-        "by settings for that model alone, as in 'models=[euclidean,clipped_hnn c=0.1]'.",
+        "The models to compare, by default [euclidean,clipped_euclidean,clipped_hnn], and spherical too on "
+        "unseen classes. A name may be followed by settings for that model alone, as in "
+        "'models=[euclidean,clipped_hnn c=0.1]'.",
     )
     baseline: str | None = setting(
         None,
@@ -46,12 +49,15 @@ class CompareConfig(TrainConfig):
         None, "Your own names for the models in the table of accuracies, in their order: [Flat,Clipped,Ball]."
     )
     primary: str | None = setting(
-        None, "The result that the comparison is to decide. null means the first of metrics, or test/top1."
+        None,
+        "The result that the comparison is to decide. null means the first of metrics. Without those it "
+        "means test/top1, or on unseen classes the first result of fewshot= or retrieval=.",
     )
     contrast: Any = setting(
         None,
         "The two models that the primary question is about, as in [clipped_hnn,euclidean]. null means the "
-        "first hyperbolic model and the flat model that is most like it.",
+        "first hyperbolic model and the flat model that is most like it, or on unseen classes the flat "
+        "model that validates best.",
     )
     metrics: Any = setting(
         None,
@@ -103,7 +109,10 @@ class CompareConfig(TrainConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        entries = DEFAULT_MODELS if self.models is None else as_texts(self.models)
+        self.metrics = as_texts(self.metrics)
+        self.primary = self.primary or next(iter(self.metrics), self._usual_primary())
+        usual_models = MODELS_ON_CLASSES if self.on_classes else DEFAULT_MODELS
+        entries = usual_models if self.models is None else as_texts(self.models)
         self.models = [" ".join(words_of(entry)) for entry in entries]
         require(
             len(self.models) > 1 and all(self.models),
@@ -120,8 +129,6 @@ class CompareConfig(TrainConfig):
             len(self.contrast) == len(set(self.contrast)) in (0, 2),
             "contrast names two of the models, such as 'contrast=[clipped_hnn,euclidean]'.",
         )
-        self.metrics = as_texts(self.metrics)
-        self.primary = self.primary or next(iter(self.metrics), ACCURACY)
         positive("margin", self.margin)
         self._check_budget()
         self._check_search()
@@ -130,6 +137,16 @@ class CompareConfig(TrainConfig):
     def ranges(self) -> dict[str, list[float] | None]:
         """The ranges that the user gave, by the dotted name of what is searched."""
         return flatten(self.search or {})
+
+    @property
+    def on_classes(self) -> bool:
+        """Whether the primary result is of few-shot learning or retrieval, and so tuned on classes."""
+        return bool(evaluation_of(str(self.primary)))
+
+    def _usual_primary(self) -> str:
+        leaves_classes_out = self.dataset.classes is not None or self.dataset.published_division()
+        unseen = (each.headline for each in chosen_evaluations(self) if leaves_classes_out or each.path)
+        return next(unseen, ACCURACY)
 
     def _check_budget(self) -> None:
         for key, most in (("trials", MOST_TRIALS), ("seeds", MOST_SEEDS), ("max_seeds", MOST_SEEDS)):

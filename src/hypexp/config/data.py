@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -94,6 +94,11 @@ class DatasetSettings(ComponentSettings):
         "Train on these classes only: a list such as [cat,dog], or a number of classes to draw. The others "
         "become the OOD set other_classes. null means all classes.",
     )
+    val_classes: int = setting(
+        0,
+        "The number of training classes that are held out whole, to validate fewshot= and retrieval= on. A "
+        "set with a published division has its own.",
+    )
     size: int | None = setting(
         None,
         "The side, in pixels, of the square that the model sees, up to 2048. null means the size of the "
@@ -157,7 +162,7 @@ class DatasetSettings(ComponentSettings):
         False, "Draw the validation images before the folds, so that no fold tests them."
     )
     train_on_val: bool = setting(
-        False, "Train on the validation images too, once they have served to choose the settings."
+        False, "Train on the validation images and classes too, once they have served to choose the settings."
     )
     test_fraction: float = setting(
         0.2,
@@ -249,6 +254,7 @@ class DatasetSettings(ComponentSettings):
             f"dataset.fold={self.fold} needs more folds than dataset.folds={self.folds}. Folds count from 0.",
         )
         at_least("dataset.shots", self.shots, 0)
+        at_least("dataset.val_classes", self.val_classes, 0)
         fraction("dataset.test_fraction", self.test_fraction)
         at_least("dataset.limit", self.limit, 0)
         at_least("dataset.workers", self.workers or 0, 0)
@@ -260,6 +266,10 @@ class DatasetSettings(ComponentSettings):
             "dataset.val_first=true needs dataset.folds and dataset.val_fraction. Add "
             "dataset.val_first=false",
         )
+
+    def published_division(self) -> Callable[[str], str] | None:
+        """Return what gives each class its split, if the set says and the user has chosen no classes."""
+        return registry.get("dataset", self.name).traits.get("division") if self.classes is None else None
 
     def seed_of(self, split: str) -> int:
         """Return the seed that draws the "validation" or the "test" images."""

@@ -56,7 +56,7 @@ _LINK_TABLE = [item.name for item in fields(LinkSettings) if item.name != "name"
 LOCATIONS = (
     "run", "init", "images", "dataset.path", "dataset.val_path", "dataset.test_path", "ood.path",
     "model.embed_run", "dataset.allow_leaks", "dataset.masks", "dataset.labels_are_names", "taxonomy.levels",
-    "dataset.allow_doubtful_labels", "dataset.new_groups",
+    "dataset.allow_doubtful_labels", "dataset.new_groups", "fewshot.path", "retrieval.path",
     *(f"{section}.{key}" for section in ("hierarchy", "taxonomy") for key in _LINK_TABLE),
     *(f"{section}.{name}" for section in ("dataset", "ood") for name in _TABLE_SETTINGS),
 )  # fmt: skip
@@ -81,6 +81,9 @@ _INPUT_TITLES = {
     "init": "starting weights",
     "pretrained": "pretrained weights",
     "hierarchy": "hierarchy",
+    "val_classes": "images of the validation classes",
+    "fewshot": "images of the episodes",
+    "retrieval": "images to retrieve",
 }
 
 

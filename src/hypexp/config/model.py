@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from hypexp import registry
-from hypexp.checks import at_least, one_of, positive, require
+from hypexp.checks import Positive, at_least, fraction, one_of, positive, require
 from hypexp.config.conditions import unless_backbone, unless_curvature, unless_head, unless_taken
 from hypexp.config.sections import TOP_LEVEL, ComponentSettings
 from hypexp.config.setting import setting
+from hypexp.registry.component import Tuned
 
 STEMS = ("cifar", "imagenet")
 
@@ -100,6 +101,28 @@ class LossSettings(ComponentSettings):
 
     def __post_init__(self) -> None:
         self.complete_for(registry.get("loss", self.name))
+
+    def images_per_class(self) -> int:
+        """Return how many images a batch has of each of its classes, or 0 if batches are drawn freely."""
+        count = registry.get("loss", self.name).traits.get("per_class")
+        return count(self) if count else 0
+
+    def needs_whole_batch(self) -> bool:
+        return bool(self.images_per_class() or registry.get("loss", self.name).traits.get("whole_batch"))
+
+
+# Types for the own settings of losses.
+LabelSmoothing = Annotated[
+    float, fraction, "The share of each target that the cross-entropy spreads evenly over all classes."
+]
+DistanceTemperature = Annotated[
+    Positive, Tuned(0.03, 3), "The number that divides the distances in loss=prototypical and loss=pairwise."
+]
+SquaredDistances = Annotated[
+    bool,
+    "Whether loss=prototypical and loss=pairwise square the distances. On the sphere, that gives the "
+    "cosine loss.",
+]
 
 
 def is_resnet_depth(depth: int) -> bool:

@@ -9,6 +9,7 @@ from hypexp.config.job import SavedRunConfig
 from hypexp.config.plain import as_texts
 from hypexp.config.setting import setting
 from hypexp.config.table import LinkSettings
+from hypexp.config.unseen import FewshotSettings, RetrievalSettings, chosen_evaluations
 from hypexp.registry import Component
 
 TAXONOMIES = ("none", "cifar100", "wordnet", "folders", "file")
@@ -74,6 +75,8 @@ class TrainingTaxonomySettings(TaxonomySettings):
 @dataclass
 class EvalConfig(SavedRunConfig):
     taxonomy: TaxonomySettings = field(default_factory=TaxonomySettings)  # none means the run's own
+    fewshot: FewshotSettings = field(default_factory=FewshotSettings)
+    retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
     all_models: bool = setting(
         False,
         "With run=COMPARISON, test every model of the comparison on the images at dataset.path or "
@@ -85,4 +88,8 @@ class EvalConfig(SavedRunConfig):
         require(
             not self.all_models or bool(self.dataset.path or self.dataset.test_path),
             "all_models=true tests on other images. Name them with dataset.test_path=PATH",
+        )
+        require(
+            not (self.all_models and chosen_evaluations(self)),
+            "all_models=true only classifies. Add fewshot=none retrieval=none",
         )

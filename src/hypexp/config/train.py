@@ -26,6 +26,7 @@ from hypexp.config.model import LossSettings, ModelSettings
 from hypexp.config.ood import OodSettings
 from hypexp.config.setting import setting
 from hypexp.config.taxonomy import TrainingTaxonomySettings
+from hypexp.config.unseen import FewshotSettings, RetrievalSettings
 from hypexp.config.values import absolute
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ BALANCES = ("none", "weights", "sampling")
 OBJECTIVES = ("val/top1", "val/balanced_top1")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 LARGEST_SIZE_FOR_CIFAR_STEM = 64
+FROZEN_EMBEDDING_DIM = 128
 
 
 def _only_with_init(values: Values) -> str | None:
@@ -220,6 +222,8 @@ class TrainConfig(ClassifierConfig):
     attack: AttackSettings = field(default_factory=AttackSettings)
     eps: Any = setting(None, EPS_TEXT, switch=only_with_attack)
     ood: OodSettings = field(default_factory=OodSettings)
+    fewshot: FewshotSettings = field(default_factory=FewshotSettings)
+    retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
 
     report: bool = setting(True, REPORT_TEXT)
     experiment_name: str | None = setting(None, EXPERIMENT_NAME_TEXT)
@@ -233,6 +237,7 @@ class TrainConfig(ClassifierConfig):
         self._check_network()
         self._check_recipe()
         self._check_selection()
+        self._check_batches()
         one_of("precision", self.precision, PRECISIONS)
         one_of("statistics", self.statistics, STATISTICS)
         if self.calibration_temperature is not None:
@@ -339,6 +344,26 @@ class TrainConfig(ClassifierConfig):
             positive("max_grad_norm", self.max_grad_norm)
         positive("backbone_lr_factor", self.backbone_lr_factor)
         one_of("balance", self.balance, BALANCES)
+
+    def _check_batches(self) -> None:
+        loss, per_class = f"loss={self.loss.name}", self.loss.images_per_class()
+        require(
+            self.accumulate == 1 or not self.loss.needs_whole_batch(),
+            f"{loss} relates all the images of a batch, so it cannot take one in pieces. Add accumulate=1",
+        )
+        if not per_class:
+            return
+        require(
+            self.batch_size >= 2 * per_class,
+            f"{loss} needs two classes of {per_class} images in a batch. Add batch_size={2 * per_class}",
+        )
+        require(self.balance == "none", f"{loss} draws every class equally often. Add balance=none")
+        require(
+            not any(each.takes("labels") for each in self.dataset.augmentations()),
+            f"{loss} cannot take an augmentation that mixes the classes. Add dataset.augment=none",
+        )
+        if self.model.freeze and self.backbone:  # Otherwise no layer could move the distances.
+            self.model.embedding_dim = self.model.embedding_dim or FROZEN_EMBEDDING_DIM
 
     def _check_selection(self) -> None:
         one_of("objective", self.objective, OBJECTIVES)

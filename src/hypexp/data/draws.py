@@ -55,6 +55,24 @@ def cap(source: S, limit: int, seed: int) -> S:
     return source if kept.all() else source.take(np.flatnonzero(kept))
 
 
+def sorted_by_class(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the order that sorts the labels, and where in it each class that occurs starts, and its size."""
+    counts = np.unique(labels, return_counts=True)[1]
+    return np.argsort(labels, kind="stable"), np.cumsum(counts) - counts, counts
+
+
+def distinct_draws(sizes: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+    """Draw `count` different numbers below each size, on a new last axis. Once all are drawn, they repeat."""
+    drawn = np.empty((*sizes.shape, count), np.int64)
+    for place in range(count):
+        # A rank among the numbers that are left, which moves past each one that is taken.
+        number = random.randint(np.maximum(sizes - place, 1))
+        for taken in np.moveaxis(np.sort(drawn[..., :place]), -1, 0):
+            number += number >= taken
+        drawn[..., place] = number
+    return np.take_along_axis(drawn, np.arange(count) % sizes[..., None], -1)
+
+
 def _rarest_classes(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """Return the class under which each cluster counts: the rarest of its images' classes."""
     if np.array_equal(clusters, np.arange(len(labels))):  # Every image stands alone, as in most sets.

@@ -35,6 +35,7 @@ class DataInfo:
     all_classes: tuple[str, ...] = ()  # the set's, if dataset.classes chose only some
     lineages: tuple[tuple[str, ...], ...] = ()  # of the classes, if they have a taxonomy
     bit_depth: int = FULL_DEPTH  # that its 16-bit images use
+    earlier_classes: tuple[str, ...] = ()  # that the runs behind init= were trained on
 
     @property
     def image_format(self) -> ImageFormat:

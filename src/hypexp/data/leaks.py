@@ -1,5 +1,7 @@
 """Finds the images that must stay on one side of a split, and those that a model has seen."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -17,9 +19,14 @@ def clusters_of(manifest: Manifest, copies: bool = True, groups: bool = True) ->
     if groups and manifest.has_groups:
         codes = manifest.rows["group"].cat.codes.to_numpy(np.int64)
         numbers = np.unique(np.where(codes >= 0, codes, codes.max() + 1 + numbers), return_inverse=True)[1]
-    if not copies:
-        return numbers
-    links = np.concatenate([_links(manifest.rows[kind].to_numpy(), numbers) for kind in HASH_KINDS], axis=1)
+    return (
+        with_copies(numbers, [manifest.rows[kind].to_numpy() for kind in HASH_KINDS]) if copies else numbers
+    )
+
+
+def with_copies(numbers: np.ndarray, hashes: Sequence[np.ndarray]) -> np.ndarray:
+    """Merge the clusters with these numbers wherever two of their images share a hash of the same kind."""
+    links = np.concatenate([_links(kind, numbers) for kind in hashes], axis=1)
     if not links.size:
         return numbers
 

@@ -14,6 +14,7 @@ from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import digest_of, same_content, short_digest
 from hypexp.console import log_once
 from hypexp.data.cache import read_once
+from hypexp.data.division import divide
 from hypexp.data.doubts import is_disputed, refuse_many_disputed, refuse_odd_labels
 from hypexp.data.draws import fold_numbers, held_out_mask, limit_mask, shots_mask
 from hypexp.data.interface import NO_HASHES, DataInfo, History
@@ -51,7 +52,7 @@ class Partition:
 def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray, lazily: bool) -> Partition:
     """Return a job's splits. `seen` and `lazily` are as in `load_splits`."""
     manifest, classes = read_for_training(settings, data_dir)
-    chosen = classes.chosen(settings.classes, settings.split_seed)
+    chosen = divide(classes, settings).train
     has_test = "test" in manifest.sources
     published = has_test and _is_published(settings)
     checks_labels = not (published or settings.allow_doubtful_labels)
@@ -66,12 +67,12 @@ def partition(settings: DatasetSettings, data_dir: Path, seen: np.ndarray, lazil
     elif settings.test_fraction or settings.folds:
         manifest = _to_divide(manifest, settings, chosen)
         # From all the classes, so that a class has the same test images in any choice of them.
-        manifest = _hashed(manifest, settings, lazily or bool(settings.limit))
+        manifest = hashed(manifest, settings, lazily or bool(settings.limit))
         manifest = _hold_out("test", _with_first_validation(manifest, settings), settings, seen)
-    manifest = _of_classes(manifest, chosen)
+    manifest = of_classes(manifest, chosen)
     if classes.published and settings.path:
         _require_every_class(manifest, classes)
-    manifest = _hashed(_limited(manifest, settings), settings, lazily)
+    manifest = hashed(limited(manifest, settings), settings, lazily)
 
     disputed = np.zeros(len(manifest), bool)
     if checks_labels:
@@ -109,7 +110,7 @@ def partition_of_run(
 
     own = listed if has_test else _redrawn(listed, settings, info, history)
     if np.isin(own.labels, [listed.classes.index(name) for name in info.classes]).any():
-        own = _hashed(_limited(_of_classes(own, info.classes), settings), settings)
+        own = hashed(limited(of_classes(own, info.classes), settings), settings)
         left_out = is_among(own, history.left_out if history else NO_HASHES)
         found = tested(own.moved("test leak", left_out), HELD_OUT)
         if same_content(found.digests["test"], info.fingerprint.partition("-")[2]):
@@ -121,7 +122,7 @@ def partition_of_run(
         "images, so a new split could test on training images.\nPoint dataset.path at an unchanged copy, "
         "or name images that the run has never seen with dataset.test_path=PATH",
     )
-    others = _hashed(_of_classes(listed, info.classes), settings)
+    others = hashed(of_classes(listed, info.classes), settings)
     known = NO_HASHES
     if history:
         known = history.left_out if published else np.concatenate(history)
@@ -146,7 +147,7 @@ def other_classes(settings: DatasetSettings, data_dir: Path, info: DataInfo) -> 
     listed, has_test = read_for_testing(settings, data_dir, info)
     if info.held_out and not has_test:
         listed = _redrawn(listed, replace(settings, limit=0) if settings.folds else settings, info, None)
-    return _of_classes(listed, [name for name in info.all_classes if name not in info.classes])
+    return of_classes(listed, [name for name in info.all_classes if name not in info.classes])
 
 
 def without_new_groups(seen: np.ndarray, manifest: Manifest, settings: DatasetSettings) -> np.ndarray:
@@ -156,7 +157,7 @@ def without_new_groups(seen: np.ndarray, manifest: Manifest, settings: DatasetSe
     return seen
 
 
-def _hashed(manifest: Manifest, settings: DatasetSettings, lazily: bool = False) -> Manifest:
+def hashed(manifest: Manifest, settings: DatasetSettings, lazily: bool = False) -> Manifest:
     """Add the hashes. A picture that is decoded for that is also prepared as loading it will need."""
     image_format = image_format_of(settings)
     if lazily or is_streamed(settings, image_format, len(manifest)):
@@ -164,7 +165,7 @@ def _hashed(manifest: Manifest, settings: DatasetSettings, lazily: bool = False)
     return manifest.with_hashes(settings.workers, image_format)
 
 
-def _of_classes(manifest: Manifest, chosen: Sequence[str]) -> Manifest:
+def of_classes(manifest: Manifest, chosen: Sequence[str]) -> Manifest:
     """Return the images of some classes, labelled in that order."""
     if tuple(chosen) == manifest.classes:
         return manifest
@@ -186,7 +187,7 @@ def _redrawn(
     """
     if not (info.held_out and (settings.test_fraction or settings.folds)):
         return listed.take(np.zeros(len(listed), bool))
-    listed = _hashed(_to_divide(listed, settings, info.classes), settings, lazily=True)
+    listed = hashed(_to_divide(listed, settings, info.classes), settings, lazily=True)
     listed = _with_first_validation(listed, settings)
     seen = history.trained if history and not settings.allow_leaks else NO_HASHES
     return listed.take(_draw("test", listed, settings, not settings.allow_leaks, is_among(listed, seen)))
@@ -195,7 +196,7 @@ def _redrawn(
 def _to_divide(manifest: Manifest, settings: DatasetSettings, classes: Sequence[str]) -> Manifest:
     """Return the images from which test images are drawn. Under a limit, all folds share the same ones."""
     if settings.folds and settings.limit:
-        return _limited(_of_classes(manifest, classes), settings)
+        return limited(of_classes(manifest, classes), settings)
     return manifest
 
 
@@ -247,7 +248,7 @@ def _draw(
     return held if barred is None else held & ~with_their_clusters(barred, clusters)
 
 
-def _limited(manifest: Manifest, settings: DatasetSettings) -> Manifest:
+def limited(manifest: Manifest, settings: DatasetSettings) -> Manifest:
     """Keep at most dataset.limit images of each split."""
     if not settings.limit:
         return manifest

@@ -12,9 +12,11 @@ from hypexp.config.attack import DEFAULT_EPS, AttackSettings, check_eps
 from hypexp.config.job import STATISTICS
 from hypexp.config.ood import IN_DISTRIBUTION, MEAN, OodSettings
 from hypexp.config.plain import from_plain, nested
+from hypexp.config.unseen import FewshotSettings, RetrievalSettings, chosen_evaluations
 from hypexp.config.unused import unused_settings
 from hypexp.data.loading.selection import select
 from hypexp.evaluation.predictions import TEMPERATURE, calibrate, predict, summarise
+from hypexp.evaluation.unseen.users import UsersEmbeddings, are_unseen
 from hypexp.evaluation.users_images import UsersImages, class_names, require_apart
 from hypexp.evaluation.users_model import are_probabilities, first_logits
 from hypexp.models.modes import device_of, evaluating
@@ -28,12 +30,17 @@ class _Settings:
     statistics: str = "running"
     attack: AttackSettings = field(default_factory=AttackSettings)
     ood: OodSettings = field(default_factory=OodSettings)
+    fewshot: FewshotSettings = field(default_factory=FewshotSettings)
+    retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
 
     def __post_init__(self) -> None:
         at_least("seed", self.seed, 0)
         at_least("batch_size", self.batch_size, 1)
         one_of("statistics", self.statistics, STATISTICS)
         require(not (self.ood.sets or self.ood.path), 'Pass OOD sets as ood={"name": dataset}.')
+        require(
+            not (self.fewshot.path or self.retrieval.path), "Pass images as fewshot=dataset, not as a path."
+        )
 
 
 def evaluate(
@@ -44,6 +51,8 @@ def evaluate(
     eps: Any = None,
     audit: bool = False,
     ood: Mapping[str, Any] | None = None,
+    fewshot: Any = None,
+    retrieval: Any = None,
     features: Callable[[Tensor], Tensor] | None = None,
     train: Any = None,
     validation: Any = None,
@@ -61,12 +70,20 @@ def evaluate(
     fitted on `validation`, if that is given. A data set that names its classes is matched by name to
     `classes`, which defaults to the model's own, or else to those of `train`. If `dataset` has `groups`, one
     for each image, the intervals count groups.
+
+    `fewshot` and `retrieval` are each "default", to measure them on `dataset`, or a data set of other
+    classes. With either, `dataset` is not classified if it is None, or has none of the model's classes.
     """
     require(isinstance(model, nn.Module), f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     require(isinstance(ood or {}, Mapping), 'ood maps names to data sets. Write it like ood={"svhn": svhn}.')
     registry.load_plugins()
     typed = {"seed": seed, "batch_size": batch_size, "attack.name": attack or "none", "attack.audit": audit}
     typed["ood.name"] = "default" if ood else "none"
+    apart = {}  # the evaluations' own data sets
+    for name, given in (("fewshot", fewshot), ("retrieval", retrieval)):
+        if not isinstance(given, str | bool | None):
+            apart[name], given = given, True
+        typed[f"{name}.name"] = "default" if given is True else given or "none"
     if train is None:
         typed["ood.bank"] = 0
     config = _read_settings(typed, settings or {})
@@ -75,7 +92,35 @@ def evaluate(
 
     float64_on(device_of(model).type, "evaluate")
     if classes is None:
-        classes = class_names(model) or class_names(train) or class_names(dataset)
+        classes = class_names(model) or class_names(train)
+    chosen, results = chosen_evaluations(config), dict[str, Any]()
+    embeddings = UsersEmbeddings(model, features, config.batch_size, config.statistics, config.seed)
+    for each in chosen:
+        images = apart.get(each.prefix, dataset)
+        with evaluating(model):
+            results |= embeddings.results(images, each)
+        results[f"{each.prefix}/unseen"] = are_unseen(images, classes)
+    if chosen and (dataset is None or are_unseen(dataset, classes)):
+        require(not (attack or ood), "Attacks and OOD scores need a dataset of the model's own classes.")
+        return results
+    classes = class_names(dataset) if classes is None else classes
+    results |= {f"{each.prefix}/unseen": False for each in chosen if each.prefix not in apart}
+    results |= _classify(model, dataset, config, eps, ood, features, train, validation, classes)
+    return results
+
+
+def _classify(
+    model: nn.Module,
+    dataset: Any,
+    config: _Settings,
+    eps: Any,
+    ood: Mapping[str, Any] | None,
+    features: Callable[[Tensor], Tensor] | None,
+    train: Any,
+    validation: Any,
+    classes: Sequence[str] | None,
+) -> dict[str, Any]:
+    """Return all the results that come from the model's logits."""
     test = UsersImages(dataset, "dataset", model, classes)
     sets = {
         name: UsersImages(each, f"ood[{name!r}]", model, None, False) for name, each in (ood or {}).items()
@@ -118,7 +163,7 @@ def evaluate(
         results |= summarise(predict(tested, results.get(TEMPERATURE)))
         if validation is not None:
             require_apart(held, test, "A temperature")
-        if attack:
+        if config.attack.name != "none":
             from hypexp.evaluation.attacks.evaluation import attack_model
 
             results |= attack_model(

@@ -14,6 +14,7 @@ from hypexp.console import progress_bar
 from hypexp.data.interface import Images, shuffled_order
 from hypexp.errors import DIVERGED
 from hypexp.evaluation.calibration import expected_calibration_error, fit_temperature, row_blocks
+from hypexp.evaluation.curvature import FeatureSample
 from hypexp.evaluation.metrics import metric_columns, metric_results
 from hypexp.evaluation.mistakes import MistakeHeights
 from hypexp.models.classifier import Classifier
@@ -70,9 +71,12 @@ def balanced_accuracy(correct: np.ndarray, images: np.ndarray) -> float:
 
 
 def predict(
-    tested: ModelUnderTest, temperature: float | None = None, taxonomy: Taxonomy | None = None
+    tested: ModelUnderTest,
+    temperature: float | None = None,
+    taxonomy: Taxonomy | None = None,
+    sample: FeatureSample | None = None,
 ) -> Columns:
-    """Return the test images' columns of the run's table."""
+    """Return the test images' columns of the run's table, and fill the `sample` on the way."""
     mistakes = MistakeHeights(taxonomy, device_of(tested.model)) if taxonomy else None
 
     def columns(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -84,7 +88,9 @@ def predict(
             judged |= _calibrated(logits, labels, temperature)
         return judged if mistakes is None else judged | mistakes.columns(logits, labels)
 
-    found = _collect(columns, tested.model, tested.test, tested.batch_size, tested.statistics, tested.seed)
+    found = _collect(
+        columns, tested.model, tested.test, tested.batch_size, tested.statistics, tested.seed, sample
+    )
     if "logits" in found:
         found |= metric_columns(found.pop("logits"), found["label_index"])
     return found
@@ -159,6 +165,7 @@ def _collect(
     batch_size: int,
     statistics: str,
     seed: int,
+    sample: FeatureSample | None = None,
 ) -> Columns:
     """Gather `columns` of each batch's logits and labels and, for hypexp's own models, the norms."""
     batches, order = [], []
@@ -171,6 +178,8 @@ def _collect(
                 logits, features = model.classify(features), features[: len(indices)]
                 norms["embedding_norm"] = model.head.embedding(features).double().norm(dim=1)
                 norms["feature_norm"] = features.double().norm(dim=1)
+                if sample:
+                    sample.add(indices, features, labels)
             else:
                 logits = model(pixels)
             finite &= logits.isfinite().all()

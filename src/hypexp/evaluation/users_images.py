@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import ConcatDataset, Subset
 
 from hypexp.checks import require
+from hypexp.data.images.sources import hashes_of
 from hypexp.data.readers.classes import Classes, LayoutError
 from hypexp.data.readers.listing import first_few
 from hypexp.data.readers.torch_source import Indexable, TorchImages
@@ -45,7 +45,7 @@ class UsersImages:
             dataset = _Preprocessed(dataset, model)
         self.what, self.shape = what, getattr(getattr(model, "image_format", None), "shape", None)
         self.images = TorchImages(dataset, what, example_parameter(model), labelled)
-        self.digests: set[bytes] = set()
+        self.hashes: list[int] = []  # in the order in which they were read
 
     def __len__(self) -> int:
         return len(self.images)
@@ -63,15 +63,16 @@ class UsersImages:
                 f"{tuple(pixels.shape[1:])}. Give PIL images, or make model.preprocess their transform.",
             )
             levels = (255 * pixels).round().to("cpu", torch.uint8).numpy()
-            self.digests.update(sha256(image.tobytes()).digest() for image in levels)
+            self.hashes += hashes_of(image.tobytes() for image in levels).tolist()
             yield pixels, labels
 
 
 def require_apart(fitted_on: UsersImages, test: UsersImages, fitted: str) -> None:
     """Refuse results for which something was fitted on the test images, however those were passed."""
-    shared = len(fitted_on.digests & test.digests)
+    ours, theirs = set(fitted_on.hashes), set(test.hashes)
+    shared = len(ours & theirs)
     require(
-        shared <= TOLERATED_SHARE * min(len(fitted_on.digests), len(test.digests)),
+        shared <= TOLERATED_SHARE * min(len(ours), len(theirs)),
         f"{fitted} must not be fitted on the test images, and {shared:,} of them are in {fitted_on.what}. "
         f"Pass others as {fitted_on.what}.",
     )

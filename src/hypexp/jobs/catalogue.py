@@ -39,11 +39,16 @@ GROUPS = {
     "attack": "An attack on the test images.",
     "adversarial": "An attack on every training batch.",
     "ood": "Where the unfamiliar images come from.",
+    "fewshot": "Episodes with a few labelled images of classes that training left out.",
+    "retrieval": "A search for images of the same class, among classes that training left out.",
     "experiment": "The settings of a paper's experiment. Add -m to run all of its jobs.",
     "hierarchy": "The graph to embed.",
     "geometry": "The space to embed it in.",
 }
-_TRAINING = ("dataset", "taxonomy", "model", "recipe", "loss", "attack", "adversarial", "ood", "experiment")
+_TRAINING = (
+    "dataset", "taxonomy", "model", "recipe", "loss", "attack", "adversarial", "ood", "fewshot", "retrieval",
+    "experiment",
+)  # fmt: skip
 
 COMMANDS = {
     "compare": Command(
@@ -79,6 +84,7 @@ COMMANDS = {
             "init=RUN dataset=folder dataset.path=other_images",
             "dataset=mnist attack=fgsm eps=0.1 ood=default",
             "-m model=euclidean,vanilla_hnn,clipped_hnn seed=0,1,2",
+            "dataset=omniglot loss=prototypical",
             "-m experiment=clip_radius",
             "resume=RUN",
         ),
@@ -88,13 +94,16 @@ COMMANDS = {
         "Measure a saved run's accuracy, on its own data or another copy.",
         "commands.eval",
         "taxonomy.EvalConfig",
-        ("taxonomy",),
-        ("run", "dataset.path", "taxonomy", "taxonomy.path", "statistics", "batch_size", "device"),
+        ("taxonomy", "fewshot", "retrieval"),
+        (
+            "run", "dataset.path", "taxonomy", "taxonomy.path", "fewshot", "retrieval", "statistics",
+            "batch_size", "device",
+        ),
         (
             "run=RUN",
             "run=RUN dataset.path=another_copy",
             "run=COMPARISON dataset.test_path=other_images all_models=true",
-            "run=RUN statistics=batch",
+            "run=RUN fewshot=default retrieval=default",
             "run=RUN taxonomy=file taxonomy.path=links.csv",
         ),
         parallel=True,

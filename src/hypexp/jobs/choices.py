@@ -52,13 +52,12 @@ def _options_from_components(group: str) -> dict[str, tuple[list[str], dict[str,
         )
     if group == "dataset":
         return {name: (["folder"], _dataset_settings(name)) for name in training_sets()}
-    if group not in ("attack", "adversarial", "loss"):
+    if group == "loss":
+        losses = registry.components("loss").items()
+        return {name: ([], {"loss.name": name, **(loss.traits["recipe"] or {})}) for name, loss in losses}
+    if group not in ("attack", "adversarial"):
         return {}
-    names = {
-        "attack": AttackSettings.choices(),
-        "adversarial": AdversarialSettings.choices(),
-        "loss": list(registry.components("loss")),
-    }
+    names = {"attack": AttackSettings.choices(), "adversarial": AdversarialSettings.choices()}
     return {name: ([], {f"{group}.name": name}) for name in names[group]}
 
 

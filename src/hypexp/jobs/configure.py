@@ -12,11 +12,13 @@ from hypexp.commands.inputs import relocated_config
 from hypexp.config.compare import MAY_CHANGE
 from hypexp.config.data import for_channels
 from hypexp.config.fine_tuning import with_settings_of
-from hypexp.config.identity import may_change_on_resume
+from hypexp.config.identity import may_change_on_resume, under
 from hypexp.config.job import ClassifierConfig, JobConfig, SavedRunConfig
 from hypexp.config.plain import as_texts, flatten, from_plain, from_saved, nested
 from hypexp.config.pretrained import describe_input, settings_of_weights
+from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
+from hypexp.config.unseen import EVALUATIONS
 from hypexp.config.unused import plugin_components, require_loaded, switched_off, unused_settings
 from hypexp.console import log
 from hypexp.errors import UserError
@@ -46,6 +48,8 @@ def resolve_config(command: str, composed: dict[str, Any], overrides: Sequence[s
             }
             if "dataset.path" in typed:
                 composed["dataset"]["path"] = composed["dataset"]["path"] or ""
+            if issubclass(schema, EvalConfig) and not any(under(key, EVALUATIONS) for key in typed):
+                composed |= _only_evaluations(composed["run"])
         if issubclass(schema, TrainConfig) and composed["init"]:
             source = _training_run(composed["init"], "backbone", "head", "network")
             composed = with_settings_of(from_saved(TrainConfig, source.config), composed, typed)
@@ -161,6 +165,14 @@ def _inherited(path: str) -> dict[str, Any]:
         "statistics": trained.statistics,
     }
     return inherited | {"data_dir": _data_dir_of(run)}
+
+
+def _only_evaluations(path: str) -> dict[str, Any]:
+    """Return a run's few-shot learning and retrieval, if it has no test images to classify."""
+    run = RunFolder(path)
+    if run.record["inputs"].get("test"):
+        return {}
+    return {name: run.config[name] for name in EVALUATIONS if name in run.config}
 
 
 def _data_dir_of(run: RunFolder) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 from hypexp import register
 from hypexp.checks import NotNegative, Positive
 from hypexp.nn.curvature import Curvature
-from hypexp.nn.heads import FlatHead, GaneaHead, Head, HNNPPHead, LinearHead, LorentzHead
+from hypexp.nn.heads import FlatHead, GaneaHead, Head, HNNPPHead, LinearHead, LorentzHead, SphericalHead
 
 # A step of a class's point moves its logit far more than a step of a bias does: under Adam, because every
 # coordinate moves by the rate, and under SGD, because the logit is the point times the class's weight.
@@ -21,6 +21,11 @@ PointLrFactor = Annotated[
 @register.head("linear", "linear")
 def linear(in_features: int, num_classes: int) -> Head:
     return LinearHead(in_features, num_classes)
+
+
+@register.head("spherical", "spherical")
+def spherical(in_features: int, num_classes: int) -> Head:
+    return SphericalHead(in_features, num_classes)
 
 
 @register.head("flat", "Ganea's without curvature")

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from hypexp import checks
 from hypexp.geometry.elementary import at_least_float32, floored_norm
+from hypexp.geometry.metric import BallMetric, FlatMetric, Metric
 from hypexp.kernels.head.operation import hyperbolic_logits
 from hypexp.kernels.head.plain import MAX_THETA
 from hypexp.nn.curvature import Curvature, as_curvature
@@ -54,6 +55,10 @@ class Head(nn.Module):
             length = torch.minimum(length, self._boundary_length(self.curvature))
         return features * (length / norm)
 
+    def metric(self) -> Metric:
+        """Return the model's own distance between embeddings."""
+        return FlatMetric() if self.curvature is None else BallMetric(self.curvature())
+
     def saturation(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return whether each feature vector is clipped, and whether it then reaches the boundary."""
         norm = floored_norm(at_least_float32(features.detach())).squeeze(-1)
@@ -93,6 +98,17 @@ class LinearHead(Head):
         with torch.autocast(features.device.type, enabled=False):
             weight, bias = at_least_float32(self.weight), at_least_float32(self.bias)
             return nn.functional.linear(self.embedding(features), weight, bias)
+
+
+class SphericalHead(LinearHead):
+    """A linear layer on features of length 1. Its logits start as large as `FlatHead`'s at a clip of 1."""
+
+    def embedding(self, features: Tensor) -> Tensor:
+        features = at_least_float32(features)
+        return features / floored_norm(features)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return 4 * super().forward(features)
 
 
 class FlatHead(Head):

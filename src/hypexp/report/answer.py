@@ -15,10 +15,6 @@ from hypexp.text import counted, printable
 _EFFECTS = {"better": "improves", "worse": "harms", "equivalent": "makes no difference to"}
 
 
-def primary_metric(comparison: Comparison) -> str:
-    return comparison.primary.metric if comparison.primary else ACCURACY
-
-
 def answer(finding: Finding, comparison: Comparison) -> str:
     """Return the sentence that answers the primary question, and if it is undecided, what is known."""
     model, base, result = (
@@ -49,7 +45,7 @@ def answer(finding: Finding, comparison: Comparison) -> str:
 
 def advice(tuning: Tuning, comparison: Comparison, folder: Path) -> tuple[str, str]:
     """Return a sentence on the recommended model, and the command that exports it."""
-    section, key = comparison.section, primary_metric(comparison)
+    section, key = comparison.section, comparison.primary_metric
     group, metric = (
         next(each for each in section.groups if each.model == tuning.recommended),
         section.metric(key),
@@ -69,12 +65,12 @@ def advice(tuning: Tuning, comparison: Comparison, folder: Path) -> tuple[str, s
 
 def accuracy_table(comparison: Comparison, labels: Mapping[str, str]) -> Table:
     section = comparison.section
-    keys = section.present(dict.fromkeys([primary_metric(comparison), ACCURACY]))
+    keys = section.present(dict.fromkeys([comparison.primary_metric, ACCURACY]))
     columns = [Column(key, section.metric(key).heading, True, section.metric(key).digits) for key in keys]
     rows: list[list[Cell]] = [
         [labels.get(group.model, group.model), *map(group.estimate, keys)] for group in section.groups
     ]
-    seeds, images = max(len(group.runs) for group in section.groups), section.first.results["data/test_count"]
+    seeds, images = max(len(group.runs) for group in section.groups), comparison.tested_images
     note = f"These are from {counted(images, 'test image')}"
     note += f", as the mean ± the standard deviation over {seeds} seeds." if seeds > 1 else " and one seed."
     return Table("accuracy", "Accuracy", [Column("model", "model"), *columns], rows, [note])

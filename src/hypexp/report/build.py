@@ -115,7 +115,7 @@ def _print_findings(chapter: Chapter, titled: bool) -> None:
     if chapter.forest and chapter.comparison:
         plot = forest_text(chapter.comparison, console.width)
         log("\n".join([*plot, interval_note(chapter.comparison), *footnotes(chapter.comparison), ""]))
-    for paragraph in chapter.caveats:
+    for paragraph in (*chapter.curvature, *chapter.caveats):
         log(f"{paragraph}\n")
 
 

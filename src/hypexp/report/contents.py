@@ -17,6 +17,7 @@ from hypexp.analysis.usual import headline_metrics
 from hypexp.config.identity import changed_inputs
 from hypexp.config.report import ReportConfig
 from hypexp.report import answer, gallery, sentences, summaries, tuning
+from hypexp.report.curvature import curvature_sentences
 from hypexp.report.figures.forest import MAX_ROWS, draw_forest
 from hypexp.report.figures.mistakes import MISTAKES
 from hypexp.report.figures.search import draw_search
@@ -57,6 +58,7 @@ class Chapter:
     command: str = ""  # that exports the recommended model
     opening: Table | None = None
     forest: Picture | None = None
+    curvature: list[str] = field(default_factory=list)  # on whether it is in use
     caveats: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
     methods: str = ""
@@ -122,6 +124,7 @@ def _chapter(
             *context(whole),
         ],
         caption=f"{ACTIVITIES[command]} {section.short_source}",
+        curvature=curvature_sentences(section),
     )
     if analysis.selection:
         _add_selection(chapter, analysis.selection)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from hypexp.analysis.comparison import Comparison
 from hypexp.analysis.metrics import get_metric
+from hypexp.analysis.records import Run
 from hypexp.analysis.search import CALIBRATED_LOSS, TOLERATED_EDGES, Budget, Tuning
-from hypexp.analysis.sections import Section, distinct
+from hypexp.analysis.sections import distinct
 from hypexp.config.compare import EACH_FOLD, EACH_RUN, ONCE, SCALE
-from hypexp.text import counted, listed, printable, setting_value
+from hypexp.config.unseen import evaluation_of
+from hypexp.text import counted, listed, plural, printable, setting_value
 
 QUANTITIES = {"lr": "the learning rate", SCALE: "the logits' scale", "r": "the clip radius r"}
 # The settings that the paragraph gives, where all the models share them.
@@ -19,7 +21,7 @@ RECIPE = (
 
 def methods(tuning: Tuning, comparison: Comparison) -> str:
     sentences = [
-        *_setup(tuning, comparison.section),
+        *_setup(tuning, comparison),
         *tuning.notes,
         *_search(tuning),
         *_seeds(tuning),
@@ -29,8 +31,9 @@ def methods(tuning: Tuning, comparison: Comparison) -> str:
     return printable(" ".join(sentences))
 
 
-def _setup(tuning: Tuning, section: Section) -> Iterator[str]:
-    first, design = section.first, tuning.design
+def _setup(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
+    section, design = comparison.section, tuning.design
+    first = section.first
     fixed = [key for key in RECIPE if first.settings.get(key) and key not in section.selected]
     shared = [key for key in fixed if len(distinct(section.groups, key)) == 1]
     recipe = listed(f"{key}={setting_value(key, first.settings[key])}" for key in shared)
@@ -39,6 +42,9 @@ def _setup(tuning: Tuning, section: Section) -> Iterator[str]:
         f"Using hypexp {version}, we compared {listed(tuning.runs)} on {section.short_source}, with {recipe}."
     )
 
+    if evaluation := evaluation_of(comparison.primary_metric):
+        yield from _on_classes(first, evaluation, design.refit)
+        return
     tested = counted(first.results["data/test_count"], "image")
     if groups := first.results.get("data/test_groups"):
         tested += f" in {counted(groups, 'group')}"
@@ -61,6 +67,25 @@ def _setup(tuning: Tuning, section: Section) -> Iterator[str]:
                 f"Each tested run trained on {images}, and was calibrated on "
                 f"{first.results['data/val_count']:,} others."
             )
+
+
+def _on_classes(run: Run, evaluation: str, refit: bool) -> Iterator[str]:
+    results, settings = run.results, run.settings
+    classes = counted(results[f"{evaluation}/class_count"], "class")
+    seen = "that training left out" if results[f"{evaluation}/unseen"] else "that training had seen"
+    yield f"We tested on {counted(results[f'{evaluation}/count'], 'image')} of {classes} {seen}."
+    if evaluation == "fewshot":
+        yield (
+            f"Every model met the same {settings['fewshot.episodes']:,} episodes, with up to "
+            f"{settings['fewshot.queries']} queries for each class."
+        )
+    distance = "its own distance" if settings[f"{evaluation}.distance"] == "own" else "the cosine"
+    yield f"Each model compared its embeddings by {distance}."
+    yield (
+        f"Each tested run trained on {counted(results['data/train_count'], 'image')} of "
+        f"{counted(results['data/class_count'], 'class')}, which {'include' if refit else 'exclude'} the "
+        "classes that its search validated on."
+    )
 
 
 def _search(tuning: Tuning) -> Iterator[str]:
@@ -108,6 +133,8 @@ def _search(tuning: Tuning) -> Iterator[str]:
         )
     if design.criterion == CALIBRATED_LOSS:
         yield "Trials were ranked by their validation loss after temperature scaling."
+    elif design.on_classes:
+        yield f"Trials were ranked by their {get_metric(design.criterion).name}."
     else:
         yield f"Trials were ranked by their {get_metric(design.criterion).name}, and ties by their loss."
 
@@ -127,20 +154,23 @@ def _seeds(tuning: Tuning) -> Iterator[str]:
 
 
 def _intervals(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
-    design, grouped = tuning.design, any(finding.contrast.groups for finding in comparison.findings)
-    units = "test groups" if grouped else "test images"
+    design, kinds = tuning.design, dict.fromkeys(finding.unit for finding in comparison.findings)
+    units = f"test {' or '.join(map(plural, kinds))}"
     if design.folds:
         yield (
             "Differences are paired by fold and by image, and each interval is the wider of the t intervals "
             f"over the {units} and over the folds."
         )
     else:
-        yield "Differences are paired by test image, and by seed where two models have the same seeds."
+        paired = "class" if design.on_classes else "image"
+        yield f"Differences are paired by test {paired}, and by seed where two models have the same seeds."
         yield (
             f"Each interval combines the variance over seeds with the variance over {units} that the seeds "
             "share, and weights each by its own t quantile."
         )
-    if grouped:
+    if "class" in kinds:
+        yield "A miss counts both for the query's class and for the nearest wrong class."
+    if "group" in kinds:
         yield (
             "The variance over groups is that of a jackknife which leaves out one group at a time, and its "
             "degrees of freedom come from Kish's effective number of groups."
@@ -159,6 +189,8 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
             f"The primary question, declared beforehand, was {primary.model.model} against "
             f"{primary.base.model} in {primary.definition.name}. Its interval holds at 95%."
         )
+        if controls := tuning.design.controls:
+            yield f"That control had validated best among {listed(controls)}, before any test."
     if others:
         which = "other intervals" if primary else "intervals"
         yield (

@@ -8,7 +8,6 @@ from hypexp.analysis.records import group_by
 from hypexp.analysis.sections import SHOTS, Group
 from hypexp.config.compare import ACCURACY
 from hypexp.config.identity import EXECUTION, under
-from hypexp.report.answer import primary_metric
 from hypexp.report.figures.learning_curve import draw_learning_curve
 from hypexp.report.gallery import Picture
 from hypexp.report.sentences import marked_verdict
@@ -70,7 +69,7 @@ def learning_curves(analyses: Sequence[SectionAnalysis], labels: Mapping[str, st
 
 
 def _shared_metric(analyses: Sequence[SectionAnalysis]) -> str:
-    metrics = {primary_metric(each.comparison) for each in analyses}
+    metrics = {each.comparison.primary_metric for each in analyses}
     return metrics.pop() if len(metrics) == 1 else ACCURACY
 
 

@@ -8,9 +8,10 @@ from statistics import fmean
 from hypexp.analysis.comparison import CURVED, FLAT, TESTED, Comparison, Finding, Withheld, other_changes
 from hypexp.analysis.sections import Group, Section
 from hypexp.analysis.statistics import CONFIDENCE
-from hypexp.analysis.usual import FAIR_KNN
+from hypexp.analysis.usual import FAIR_KNN, unseen_metrics
+from hypexp.config.unseen import EVALUATIONS
 from hypexp.report.tables import as_text
-from hypexp.text import MODEL_KEYS, counted, listed, printable, setting_name
+from hypexp.text import MODEL_KEYS, counted, listed, plural, printable, setting_name
 
 # With more comparisons than this, only the wins and losses get a sentence, and at most this many.
 MAX_SENTENCES = 24
@@ -78,10 +79,11 @@ def interval_note(comparison: Comparison) -> str:
     findings = comparison.findings
     has_folds = any(finding.contrast.folds for finding in findings)
     note = f"The {CONFIDENCE:.0%} intervals allow for chance in {'training' if has_folds else 'the seeds'}"
-    if any(finding.contrast.groups for finding in findings):
-        note += " and in the choice of test groups, and count groups rather than images"
-    elif any(finding.contrast.images for finding in findings):
-        note += " and in the choice of test images"
+    units = dict.fromkeys(finding.unit for finding in findings if finding.contrast.images)
+    if units:
+        note += f" and in the choice of test {' or '.join(map(plural, units))}"
+    if "group" in units:
+        note += ", and count groups rather than images"
     if comparison.primary and len(findings) > 2:
         note += f". The primary one holds by itself, and the other {len(findings) - 1} hold together"
     elif len(findings) > 1 and not comparison.primary:
@@ -107,7 +109,12 @@ def data_notes(section: Section) -> Iterator[str]:
                 f"The results leave out {span(left_out, f'{name} image')}. Each is a copy of a {elsewhere} "
                 "image, shares a group with one, or was seen by the starting weights."
             )
-    if all(run.results.get("data/test_count") == 0 for run in section.runs):
+    for evaluation, title in zip(EVALUATIONS, ("Few-shot learning", "Retrieval"), strict=True):
+        if classes := counts(f"{evaluation}/class_count"):
+            is_unseen = all(run.results.get(f"{evaluation}/unseen", True) for run in section.runs)
+            seen = "that training left out" if is_unseen else "that were not all left out of training"
+            yield f"{title} is measured on {span(classes, 'class')} {seen}."
+    if all(run.results.get("data/test_count") == 0 for run in section.runs) and not unseen_metrics(section):
         yield "No images were held out for testing, so there are no test results."
 
 
@@ -142,7 +149,10 @@ def caveats(comparison: Comparison) -> Iterator[str]:
             )
     elif classifies:
         both_changed = [
-            each for each in findings if (each.model.geometry, each.base.geometry) == (CURVED, FLAT)
+            each
+            for each in findings
+            if (each.model.geometry, each.base.geometry) == (CURVED, FLAT)
+            and each.base.settings.get("model.head") != "spherical"
         ]
         if not all(map(comparison.steps, both_changed)):
             yield (
@@ -195,7 +205,7 @@ def _differ_in_scale(model: Group, base: Group) -> bool:
 
 
 def _scale_was_tuned(section: Section) -> bool:
-    return "model.temperature" in section.selected
+    return not {"model.temperature", "loss.temperature"}.isdisjoint(section.selected)
 
 
 def _verdict(finding: Finding, comparison: Comparison) -> str:
@@ -234,14 +244,12 @@ def what_is_known(finding: Finding) -> str:
     ruled_out += " points is ruled out." if finding.definition.percent else " is ruled out."
     remedies = [counted(finding.more_seeds, "more seed")] if finding.more_seeds else []
     if finding.more_images:
-        kind = "group" if finding.contrast.groups else "image"
-        remedies.append(
-            counted(finding.more_images, f"more {kind}" if finding.contrast.folds else f"more test {kind}")
-        )
+        more = "more" if finding.contrast.folds else "more test"
+        remedies.append(counted(finding.more_images, f"{more} {finding.unit}"))
     if remedies:
         return f"{ruled_out} About {' or '.join(remedies)} would decide it."
     if finding.contrast.images:
-        return f"{ruled_out} To decide it would take both more seeds and more test images."
+        return f"{ruled_out} To decide it would take both more seeds and more test {plural(finding.unit)}."
     return f"{ruled_out} No feasible number of seeds would decide it."
 
 

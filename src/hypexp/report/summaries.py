@@ -37,6 +37,10 @@ CALIBRATION = (
     "test/calibrated/loss",
 )
 GEOMETRY = ("feature_norm", "embedding_norm", "clipped_share", "boundary_share", "backbone_grad_norm")
+CURVATURE = (
+    "theta_q10", "theta_median", "theta_q90", "at_clip_percent", "own_length_top1", "one_length_top1",
+    "delta_rel", "delta_rel_gaussian",
+)  # fmt: skip
 
 # A row's group, its further names, and the result that each column shows.
 Row = tuple[Group, Sequence[str], Sequence[str]]
@@ -44,6 +48,8 @@ Row = tuple[Group, Sequence[str], Sequence[str]]
 
 def usual_tables(section: Section) -> list[Table]:
     tables = []
+    if unseen := usual.unseen_metrics(section):
+        tables.append(metric_table(section, "Few-shot learning and retrieval", unseen, "unseen"))
     if accuracy := _accuracy_metrics(section):
         heading = "Reconstruction" if section.first.command == "embed" else "Accuracy"
         tables.append(metric_table(section, heading, accuracy))
@@ -53,6 +59,10 @@ def usual_tables(section: Section) -> list[Table]:
         epoch = "kept" if _keeps_best(section) else "last"
         table = metric_table(section, f"Geometry in the {epoch} epoch", geometry, "geometry")
         tables.append(replace(table, detail=True))
+    if in_use := section.present([f"geometry/{name}" for name in CURVATURE]):
+        tables.append(
+            replace(metric_table(section, "Is the curvature in use?", in_use, "curvature"), detail=True)
+        )
     for table in tables:
         if table.name in get_experiment(section.experiment).open_tables:
             table.detail = False
@@ -125,7 +135,7 @@ def _accuracy_metrics(section: Section) -> list[str]:
     if (section.first.number("data/class_count") or 0) >= CLASSES_FOR_TOP5:
         metrics.append("test/top5")
     metrics += [*usual.accuracies(section, "val"), "test/loss", *users_metrics(section.components)]
-    if section.first.results.get("data/test_count") == 0:
+    if section.first.results.get("data/test_count") == 0 and not usual.unseen_metrics(section):
         metrics += ["train/top1", "train/loss"]
     if _keeps_best(section):
         metrics.append("epoch")

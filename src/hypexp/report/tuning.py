@@ -53,26 +53,28 @@ def announcement(tuning: Tuning) -> str:
     plan += f" in each of {design.folds} folds." if design.folds else "."
     if not (primary := tuning.primary):
         return plan
-    return f"{plan} The primary question is {primary.model} against {primary.baseline}, in {primary.metric}."
+    baseline = "the control that validates best" if design.controls else primary.baseline
+    return f"{plan} The primary question is {primary.model} against {baseline}, in {primary.metric}."
 
 
 def trials_table(tuning: Tuning) -> Table:
     """Return every trial or, where each model had several searches, each search's winner."""
     names, is_single = list(tuning.ranges), len(tuning.searches) == len(tuning.runs)
+    # The comparisons that had no primary question recorded the loss as it was trained.
+    keys = [tuning.objective, CALIBRATED_LOSS if tuning.primary else "val/loss"]
+    keys = keys[:1] if tuning.design.on_classes else keys
     rows: list[list[Cell]] = []
     for model in tuning.runs:
         for search in tuning.searches_of(model):
             for number, trial in enumerate(search.trials):
                 values = [setting_value(name, trial.values.get(name)) for name in names]
+                results = [trial.top1, trial.loss][: len(keys)]
                 if is_single:
-                    rows.append(
-                        [f"{model} *" if number == search.best else model, *values, trial.top1, trial.loss]
-                    )
+                    rows.append([f"{model} *" if number == search.best else model, *values, *results])
                 elif number == search.best:
-                    rows.append([model, *map(str, search.split), *values, trial.top1, trial.loss])
+                    rows.append([model, *map(str, search.split), *values, *results])
     columns = [Column(name, name) for name in ("model", *(() if is_single else Split._fields), *names)]
-    # The comparisons that had no primary question recorded the loss as it was trained.
-    for key in (tuning.objective, CALIBRATED_LOSS if tuning.primary else "val/loss"):
+    for key in keys:
         metric = get_metric(key)
         columns.append(Column(key, metric.heading.replace("validation ", ""), True, metric.digits))
     notes = [

@@ -15,7 +15,7 @@ from hypexp.text import spelt_out
 
 IMAGE_TABLE = "test_images.csv"
 CLASS_TABLE = "test_classes.csv"
-_TEXT = ("file", "label", "prediction", "class", "group")
+_TEXT = ("file", "label", "prediction", "class", "group", "family")
 # A spreadsheet would run text that starts like a formula, and would respell 0007, 1e5 or 1-2 as a number or
 # a date. An apostrophe in front keeps either text. A short whole number looks the same without one.
 _NEEDS_APOSTROPHE = re.compile(r"['=+\-@\s]|(?!(0|[1-9]\d{0,10})$)[$(.]?\d[\d.,:/%eE+\-) ]*$")
@@ -52,6 +52,17 @@ def read_image_table(folder: Path) -> pd.DataFrame:
 def read_class_table(folder: Path) -> pd.DataFrame:
     """Return a row for each class, in the order of the logits. One with no test image has no `top1`."""
     return _read(folder / CLASS_TABLE)
+
+
+def write_unseen_table(folder: Path, evaluation: str, table: pd.DataFrame) -> None:
+    """Write a row for each class that few-shot learning or retrieval was measured on."""
+    names = {name: text_cells(table[name].tolist()) for name in ("class", "family")}
+    _write(folder / f"{evaluation}_classes.csv", table.assign(**names))
+
+
+def read_unseen_table(folder: Path, evaluation: str) -> pd.DataFrame | None:
+    path = folder / f"{evaluation}_classes.csv"
+    return _read(path) if path.exists() else None
 
 
 def text_cells(names: Sequence[str]) -> np.ndarray:

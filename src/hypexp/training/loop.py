@@ -25,6 +25,7 @@ from hypexp.models.verify import verify_on_first_batch
 from hypexp.runs.job import Job
 from hypexp.training.balance import balanced_sample
 from hypexp.training.batching import batch_sizes, derived_seed, shuffled_batches
+from hypexp.training.class_batches import class_batch_sizes, class_sample
 from hypexp.training.forecast import Forecast
 from hypexp.training.graph import GraphedStep, Update
 from hypexp.training.optimizer import ScheduledOptimizer
@@ -51,8 +52,12 @@ class Trainer:
         whole: Classifier | None = None,
     ) -> None:
         self.model, self.splits, self.config, self.job, self.whole = model, splits, config, job, whole
-        self.sizes = batch_sizes(len(splits.train), config.batch_size, distributed.world_size())
-        self.piece_size = config.evaluation_batch_size(distributed.world_size())
+        ranks, self.per_class = distributed.world_size(), config.loss.images_per_class()
+        if self.per_class:
+            self.sizes = class_batch_sizes(splits.train.labels, config.batch_size, self.per_class, ranks)
+        else:
+            self.sizes = batch_sizes(len(splits.train), config.batch_size, ranks)
+        self.piece_size = config.evaluation_batch_size(ranks)
         verify_on_first_batch(model.train(), splits.train, self.piece_size, config)
         require_shrinkable(model, config)
         if config.sync_batch_norm:
@@ -138,11 +143,15 @@ class Trainer:
     def _batches(self, count: int) -> Iterator[tuple[RawBatch, int]]:
         """Yield this rank's share of the epoch's first batches, each with its size over all ranks."""
         seed, rank, ranks = self.config.seed, distributed.rank(), distributed.world_size()
-        shares = [batch.tensor_split(ranks)[rank] for batch in shuffled_batches(self.sizes, seed, self.epoch)]
-        images = self.splits.train
+        images, of_epoch = self.splits.train, derived_seed(seed, self.epoch)
+        if self.per_class:
+            images = images.take(class_sample(images.labels, self.sizes, self.per_class, of_epoch))
+            batches = torch.arange(len(images)).split(self.sizes)
+        else:
+            batches = shuffled_batches(self.sizes, seed, self.epoch)
         if self.config.balance == "sampling":
-            classes = self.model.head.num_classes
-            images = images.take(balanced_sample(images.labels, classes, derived_seed(seed, self.epoch)))
+            images = images.take(balanced_sample(images.labels, self.model.head.num_classes, of_epoch))
+        shares = [batch.tensor_split(ranks)[rank] for batch in batches]
         return zip(images.training_batches(shares[:count], seed, self.epoch), self.sizes[:count], strict=True)
 
     def _refresh_statistics(self) -> None:
@@ -214,9 +223,9 @@ class Trainer:
 
 
 def _summary(row: dict[str, float], config: TrainConfig) -> str:
-    accuracies = [
-        f"{split} {row[f'{split}/top1']:.2f}%" for split in ("train", "val", "test") if f"{split}/top1" in row
-    ]
+    # Beside a loss that learns distances, the head's training accuracy says nothing of the progress.
+    splits = ("val", "test") if config.loss.images_per_class() else ("train", "val", "test")
+    accuracies = [f"{split} {row[f'{split}/top1']:.2f}%" for split in splits if f"{split}/top1" in row]
     if config.objective != OBJECTIVES[0] and config.objective in row:
         accuracies.append(f"balanced val {row[config.objective]:.2f}%")
     epoch = f"epoch {row['epoch']:>{len(str(config.epochs))}}/{config.epochs}"

@@ -1,6 +1,6 @@
 """One update: augment, attack, forward, backward, optimise. Nothing in it waits for the device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -8,33 +8,34 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from hypexp import distributed, registry
+from hypexp import distributed
 from hypexp.checks import require
 from hypexp.config.train import TrainConfig
 from hypexp.data.images.augment import RawBatch
 from hypexp.data.interface import DataInfo, TrainingImages
 from hypexp.errors import SINGLE_VALUE, SINGLE_VALUE_ADVICE
 from hypexp.evaluation.attacks.training import perturb
-from hypexp.models.build import taxonomy_for_components
 from hypexp.models.classifier import Classifier
-from hypexp.registry.outputs import blamed_on, require_shape
 from hypexp.training.balance import class_weights, weigh
 from hypexp.training.metrics import EpochMetrics
+from hypexp.training.objective import Objective
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.parallel import UnusedParameters, may_leave_parameters_unused
 
 
 class _LogitsAndFeatures(nn.Module):
-    def __init__(self, model: Classifier) -> None:
+    """With `apart`, the head's gradient does not reach the features."""
+
+    def __init__(self, model: Classifier, apart: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.apart = model, apart
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         features = self.model.features(pixels)
         if not features.requires_grad:
             features.requires_grad_()  # A frozen backbone's gradient is still reported.
         features.retain_grad()
-        return self.model.classify(features), features
+        return self.model.classify(features.detach() if self.apart else features), features
 
 
 class Step:
@@ -50,11 +51,11 @@ class Step:
         self.device = model.mean.device
         self.precision = config.precision_on(self.device)
         self.metrics = EpochMetrics(model.head, self.device)
-        self.loss = _chosen_loss(config, info, model)
+        self.loss = Objective(config, info, model)
         self.class_weights = None
         if config.balance == "weights":
             self.class_weights = class_weights(images.labels, model.head.num_classes).to(model.mean)
-        self.network: nn.Module = _LogitsAndFeatures(model)
+        self.network: nn.Module = _LogitsAndFeatures(model, self.loss.learns_distances)
         self.unused: UnusedParameters | None = None
         if distributed.world_size() > 1:
             if may_leave_parameters_unused(config):
@@ -68,12 +69,10 @@ class Step:
 
         With a `side`, the images are shrunk to that after their augmentation.
         """
-        # DDP averages the ranks' gradients, and their shares may differ in size.
-        weight = distributed.world_size() / total
         pieces = self._pieces(batch, total, side)
         for number, piece in enumerate(pieces, 1):
             with self._over_ranks(last=number == len(pieces)):
-                self._add_gradients(*piece, weight)
+                self._add_gradients(*piece, total)
         self.optimizer.step()
 
     def inputs(self, batch: RawBatch, total: int) -> Iterator[Tensor]:
@@ -105,7 +104,7 @@ class Step:
             require(SINGLE_VALUE not in str(error), SINGLE_VALUE_ADVICE)
             raise
 
-    def _add_gradients(self, pixels: Tensor, labels: Tensor, weight: float) -> None:
+    def _add_gradients(self, pixels: Tensor, labels: Tensor, total: int) -> None:
         config = self.config
         pixels = self._attacked(pixels, labels)
         mixed = self.precision != "float32"
@@ -114,35 +113,18 @@ class Step:
         with torch.autocast(self.device.type, dtype, enabled=mixed, cache_enabled=False):
             logits, features = self._forward(pixels)
         if self.class_weights is None:
-            losses = self.loss(logits, labels, features)
+            losses = self.loss(logits, labels, features, total)
         else:
             targets, image_weights = weigh(labels, self.class_weights)
-            losses = image_weights * self.loss(logits, targets, features)
+            losses = image_weights * self.loss(logits, targets, features, total)
         if config.model.norm_penalty:
             losses = losses + config.model.norm_penalty * features.float().square().sum(1)
-        scale = self.optimizer.scaler.scale(losses.new_full((), weight))
+        # DDP averages the ranks' gradients, and their shares may differ in size.
+        scale = self.optimizer.scaler.scale(losses.new_full((), distributed.world_size() / total))
         (losses.sum() * scale).backward()
         assert features.grad is not None
         correct = logits.argmax(1) == _classes(labels)
         self.metrics.add(losses, correct, features, features.grad.float() / scale, self.optimizer.steps_done)
-
-
-def _chosen_loss(config: TrainConfig, info: DataInfo | None, model: Classifier) -> Callable[..., Tensor]:
-    component = registry.get("loss", config.loss.name)
-    function, taxonomy = component.bind(config.loss, config), taxonomy_for_components(config, info)
-    if not component.takes("logits"):
-        with blamed_on(component):
-            made = function(info=info, taxonomy=taxonomy)
-        function = registry.call_by_name(made.to(model.mean.device) if isinstance(made, nn.Module) else made)
-
-    def loss(logits: Tensor, labels: Tensor, features: Tensor) -> Tensor:
-        with blamed_on(component):
-            losses = function(
-                logits=logits, labels=labels, features=features, info=info, taxonomy=taxonomy, head=model.head
-            )
-        return require_shape(component, losses, (len(logits),), "each image's loss, as a tensor")
-
-    return loss
 
 
 def _classes(labels: Tensor) -> Tensor:

@@ -8,10 +8,12 @@ import http.client
 import shutil
 import tarfile
 import urllib.request
+import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from hypexp.console import log, progress_bar
 from hypexp.data.cache import make_if_missing
@@ -41,7 +43,7 @@ def fetch(download: Download, folder: Path) -> Path:
 
 
 def fetch_folder(download: Download, target: Path) -> Path:
-    """Return the folder `target`, unpacked if need be from a tar archive that holds a folder of its name."""
+    """Return the folder `target`, unpacked if need be from an archive that holds a folder of its name."""
     return make_if_missing(target, lambda: unpack(_checked_archive(download, target.parent), target))
 
 
@@ -49,35 +51,47 @@ def unpack(archive: Path, target: Path) -> None:
     staging = target.with_name(f".{target.name}{PARTIAL_SUFFIX}")
     shutil.rmtree(staging, ignore_errors=True)
     try:
-        with tarfile.open(archive) as tar:
-            # Not extractall: before Python 3.11.4 it has no filter, and would set owners and modes.
-            for member in _plain_files(tar, archive):
-                (staging / member.name).parent.mkdir(parents=True, exist_ok=True)
-                tar.makefile(member, staging / member.name)
+        # Not extractall: before Python 3.11.4, tarfile's has no filter, and would set owners and modes.
+        for name, content in _plain_files(archive):
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            with (staging / name).open("wb") as file:
+                shutil.copyfileobj(content, file)
         if not (staging / target.name).is_dir():
             raise UserError(f"{archive} holds no folder {target.name}. Put the set's files in {target}.")
         (staging / target.name).rename(target)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         raise UserError(f"Cannot unpack {archive}: {error}. Delete it and run again.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _plain_files(tar: tarfile.TarFile, archive: Path) -> Iterator[tarfile.TarInfo]:
+def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Yield the name, size and content of each member. A folder has no content."""
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                yield entry.filename, entry.file_size, None if entry.is_dir() else zipped.open(entry)
+        return
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if not (member.isfile() or member.isdir()):
+                raise tarfile.TarError(f"{member.name!r} is a link or a device")
+            yield member.name, member.size, tar.extractfile(member)
+
+
+def _plain_files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     total = 0
-    for count, member in enumerate(tar, 1):
-        total += member.size
+    for count, (name, size, content) in enumerate(_members(archive), 1):
+        total += size
         if total > MAX_UNPACKED_BYTES or count > MAX_MEMBERS:
             raise UserError(
                 f"{archive} holds more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB or "
                 f"{MAX_MEMBERS:,} files. If you trust it, unpack it there yourself."
             )
-        if not (member.isfile() or member.isdir()):
-            raise tarfile.TarError(f"{member.name!r} is a link or a device")
-        if Path(member.name).anchor or ".." in Path(member.name).parts:
-            raise tarfile.TarError(f"{member.name!r} would be written outside the set's folder")
-        if member.isfile():
-            yield member
+        if Path(name).anchor or ".." in Path(name).parts:
+            raise tarfile.TarError(f"{name!r} would be written outside the set's folder")
+        if content:
+            yield name, content
 
 
 def _checked_archive(download: Download, folder: Path) -> Path:

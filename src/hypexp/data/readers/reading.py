@@ -71,6 +71,12 @@ def read_for_testing(settings: DatasetSettings, data_dir: Path, info: DataInfo) 
     return _joined({"test": rows}, classes, settings), split == "test"
 
 
+def read_with_own_classes(path: Path, key: str, settings: DatasetSettings, data_dir: Path) -> Manifest:
+    """List the test images at a path, or all of them if it has no splits, whatever their classes are."""
+    rows = _read_apart(path, settings, data_dir, Wanted(key))
+    return _joined({"test": rows}, Classes(rows.classes, str(path)), settings)
+
+
 def settings_at(path: Path, settings: DatasetSettings, **changes: Any) -> DatasetSettings:
     """Return the settings that read the images at another path, which may be kept in another way."""
     name, own = settings.name, registry.find("dataset", settings.name)

@@ -1,0 +1,1 @@
+"""Few-shot learning and retrieval, which judge a model by the distances between its embeddings."""

@@ -1,0 +1,38 @@
+"""A result's queries, counted by class, and how far each class moves that result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Tally:
+    """Each array has a number for each class."""
+
+    queries: np.ndarray
+    missed: np.ndarray  # by the class's own queries
+    caused: np.ndarray  # the other queries' misses in which it was the nearest wrong class
+
+    @classmethod
+    def of(cls, classes: int, labels: np.ndarray, rivals: np.ndarray, scores: np.ndarray) -> "Tally":
+        """Count queries whose scores run from 0 to 1."""
+        misses = 1.0 - scores
+        return cls(
+            np.bincount(labels, minlength=classes),
+            np.bincount(labels, misses, classes),
+            np.bincount(rivals, misses, classes),
+        )
+
+    @property
+    def percent(self) -> float:
+        return 100 * float(1 - self.missed.sum() / self.queries.sum())
+
+    def influence(self) -> np.ndarray:
+        """Return how far each class moves the result, as a share, from what an average class would give.
+
+        A miss takes two classes, so a class counts both as the query's and as the one that misleads it. Of
+        only two classes, each would then have every miss.
+        """
+        blame = self.missed + self.caused if np.count_nonzero(self.queries) > 2 else self.missed
+        shares = self.queries / self.queries.sum()
+        return (blame.sum() * shares - blame) / self.queries.sum()
