@@ -84,6 +84,14 @@ def test_every_model_is_trained_attacked_and_scored(model, tmp_path):
     assert np.isfinite(result.results["test/loss"])
 
 
+@pytest.mark.parametrize("loss", ["prototypical", "pairwise", "cpcc"])
+def test_the_losses_that_relate_images_are_captured_and_their_embeddings_measured(loss, tmp_path):
+    unseen = ("retrieval=default", "fewshot=default", "fewshot.shots=1", "fewshot.episodes=5")
+    steps = ("dataset.limit=60", "batch_size=8", "cuda_graph=true", "kernels=torch")
+    result = on_gpu("train", *SMALL_JOB, *TAXONOMY, f"loss={loss}", *unseen, *steps, folder=tmp_path)
+    assert result.results["retrieval/recall@8"] > 50
+
+
 @pytest.mark.parametrize("attack", ["apgd", "square"])
 def test_the_other_attacks(attack, run, tmp_path):
     effort = "attack.queries=4" if attack == "square" else "attack.steps=2"

@@ -12,6 +12,7 @@ from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import HYPEXP, PLAIN, run_cli, run_process
 from tests.runs.offline import read_offline_run
 from tests.runs.test_saved import SAVED
+from tests.trees.trees import DIGITS, write_links
 
 # 101 images: the ranks' shares differ in the last batch, and so do their shares of the test set.
 SHARED = ("epochs=2", "dataset.limit=101", "optimizer=sgd", "lr=0.01", "device=cpu", "report=false")
@@ -51,6 +52,16 @@ def test_two_ranks_make_one_folder_and_one_wandb_run(tmp_path):
     (folder,) = (tmp_path / "outputs").iterdir()
     assert read_offline_run(folder).summary["attack/clean_top1"] == RunFolder(folder).results["test/top1"]
     assert_matches_one_process(folder, words, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["prototypical", "cpcc"])
+def test_a_loss_that_relates_images_gets_those_of_both_ranks(loss, tmp_path):
+    tree = write_links(tmp_path / "tree.csv", DIGITS.items())
+    words = (f"loss={loss}", "batch_size=29", "taxonomy=file", f"taxonomy.path={tree}", "retrieval=default")
+    result = torchrun("train", *SHARED, *words, *PLAIN, cwd=tmp_path)
+    assert result.code == 0, result.out
+    assert_matches_one_process(next((tmp_path / "outputs").iterdir()), words, tmp_path)
 
 
 @pytest.mark.slow

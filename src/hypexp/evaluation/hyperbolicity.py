@@ -4,25 +4,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-DRAWS, DRAWN = 10, 1500
+DRAWN = 1500
+# Draws end early once the means are known to the two digits that are shown.
+FEWEST_DRAWS, MOST_DRAWS, STANDARD_ERROR = 3, 10, 0.005
 _LEVELS, _PAIRS_AT_ONCE = 2**15 - 1, 256
 
 
 def delta_results(features: Tensor) -> dict[str, float]:
     """Return the mean relative δ over draws of the features, and over draws of a Gaussian like them."""
-    generator, count = torch.Generator().manual_seed(0), min(len(features), DRAWN)
-    centred = features.cpu().float() - features.cpu().float().mean(0)
-    # Sums of the features with normal weights are Gaussian with their covariance, up to a scale.
-    root, ours, gaussian = torch.linalg.qr(centred, mode="r").R, [], []
-    for _ in range(DRAWS):
-        drawn = centred[torch.randperm(len(centred), generator=generator)[:count]].double()
-        ours.append(relative_delta(torch.cdist(drawn, drawn)))
-        drawn = (torch.randn(count, len(root), generator=generator) @ root).double()
-        gaussian.append(relative_delta(torch.cdist(drawn, drawn)))
-    return {
-        "geometry/delta_rel": float(np.mean(ours)),
-        "geometry/delta_rel_gaussian": float(np.mean(gaussian)),
-    }
+    generator, features = torch.Generator().manual_seed(0), features.cpu()
+    found = []
+    for draws in range(1, MOST_DRAWS + 1):
+        drawn = features[torch.randperm(len(features), generator=generator)[:DRAWN]].double()
+        found.append(
+            [relative_delta(torch.cdist(each, each)) for each in (drawn, _gaussian_like(drawn, generator))]
+        )
+        if draws >= FEWEST_DRAWS and np.std(found, 0, ddof=1).max() < STANDARD_ERROR * draws**0.5:
+            break
+    ours, gaussian = np.mean(found, 0).tolist()
+    return {"geometry/delta_rel": ours, "geometry/delta_rel_gaussian": gaussian}
+
+
+def _gaussian_like(points: Tensor, generator: torch.Generator) -> Tensor:
+    """Return as many Gaussian points with exactly their covariance, up to a rotation.
+
+    A free draw would add its own sampling error to theirs, and make even Gaussian points look like a tree.
+    """
+    centred = (points - points.mean(0)).float()
+    gram = centred.T @ centred if centred.shape[1] < len(centred) else centred @ centred.T
+    sizes = torch.linalg.eigvalsh(gram).clamp_min(0).sqrt().flip(0)[: len(points) - 1]
+    noise = torch.randn(len(points), len(sizes), generator=generator)
+    return (torch.linalg.qr(noise - noise.mean(0)).Q * sizes).double()
 
 
 def relative_delta(distances: Tensor) -> float:

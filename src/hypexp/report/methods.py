@@ -169,7 +169,7 @@ def _intervals(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
             "share, and weights each by its own t quantile."
         )
     if "class" in kinds:
-        yield "A miss counts both for the query's class and for the nearest wrong class."
+        yield "A miss counts for the query's class, and for the nearest wrong class if that alone caused it."
     if "group" in kinds:
         yield (
             "The variance over groups is that of a jackknife which leaves out one group at a time, and its "

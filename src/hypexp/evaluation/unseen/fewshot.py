@@ -62,7 +62,7 @@ def few_shot(embedded: Embedded, settings: FewshotSettings) -> tuple[dict[str, f
         right, rivals = _classify(embedded, episodes)
         counts = episodes.counts
         tally = Tally.of(labels.max() + 1, labels[episodes.queries][counts], rivals[counts], right[counts])
-        deviations = ((100 * right - tally.percent) * counts).sum((1, 2))
+        deviations = ((100 * right[..., 0] - tally.percent) * counts).sum((1, 2))
         half = 1.96 * float(np.linalg.norm(deviations) / counts.sum())
         low, high = max(0.0, tally.percent - half), min(100.0, tally.percent + half)
         results |= {key: tally.percent, f"{key}_low": low, f"{key}_high": high}
@@ -71,7 +71,7 @@ def few_shot(embedded: Embedded, settings: FewshotSettings) -> tuple[dict[str, f
 
 
 def _classify(embedded: Embedded, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-    """Return whether each query's own prototype is the nearest by itself, and its nearest wrong class."""
+    """Return whether each query is right, with and without its nearest wrong class, and that class."""
     metric, points, shape = embedded.metric, embedded.points, episodes.queries.shape
     at_once = max(1, VALUES_AT_ONCE // (episodes.queries[0].size * max(points.shape[1], shape[1])))
     own = torch.arange(shape[1]).repeat_interleave(shape[2])[None, :, None]
@@ -82,8 +82,8 @@ def _classify(embedded: Embedded, episodes: Episodes) -> tuple[np.ndarray, np.nd
         prototypes = metric.midpoints(points[support])
         remoteness = metric.remoteness(points[queries.flatten(1)], prototypes)
         index = own.expand(len(support), -1, -1)
-        nearest, way = remoteness.scatter(2, index, torch.inf).min(2)
-        right.append(remoteness.gather(2, index)[..., 0] < nearest)
-        ways.append(way)
+        nearest, way = remoteness.scatter(2, index, torch.inf).topk(2, largest=False)
+        right.append(remoteness.gather(2, index) < nearest)
+        ways.append(way[..., 0])
     rivals = np.take_along_axis(embedded.labels[episodes.support[..., 0]], torch.cat(ways).numpy(), 1)
-    return torch.cat(right).numpy().reshape(shape), rivals.reshape(shape)
+    return torch.cat(right).numpy().reshape(*shape, 2), rivals.reshape(shape)

@@ -1,6 +1,7 @@
 """Recall@K and MAP@R, where each image queries all the others. A tie goes against the query."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -52,6 +53,14 @@ def retrieval(embedded: Embedded) -> tuple[dict[str, float], dict[str, Tally]]:
     return {key: tally.percent for key, tally in tallies.items()}, tallies
 
 
+class _Judged(NamedTuple):
+    """A query's results, each with and without the class of its nearest wrong image."""
+
+    first_hit: np.ndarray  # its rank
+    average_precision: np.ndarray
+    rival: int  # that image
+
+
 class _Gallery:
     """The images in the order of their classes, so that a query's hits are one slice of its row."""
 
@@ -63,19 +72,25 @@ class _Gallery:
         self.members = np.split(by_cluster, starts[1:])
         self.starts, self.ends = (self.labels.searchsorted(self.labels, side) for side in ("left", "right"))
 
-    def judge(self, queries: np.ndarray, rows: np.ndarray) -> list[tuple[int, float, int]]:
+    def judge(self, queries: np.ndarray, rows: np.ndarray) -> list[_Judged]:
         return [self._judge(query, row) for query, row in zip(queries, rows, strict=True)]
 
-    def _judge(self, query: int, row: np.ndarray) -> tuple[int, float, int]:
-        """Return the rank of the first hit, the average precision at R, and the nearest wrong image."""
+    def _judge(self, query: int, row: np.ndarray) -> _Judged:
         row[self.members[self.clusters[query]]] = np.inf
-        own = row[self.starts[query] : self.ends[query]]
-        hits = np.sort(own[own < np.inf])
-        own[:] = np.inf
+        hits = self._take_class(query, row)
         rival = int(row.argmin())
+        rivals = self._take_class(rival, row)
         # Only the nearest wrong images can come before a hit that still counts.
         depth = min(max(len(hits), *RANKS), len(row))
         row.partition(depth - 1)
         found = np.arange(1, len(hits) + 1)
-        ranks = found + np.sort(row[:depth]).searchsorted(hits, "right")
-        return ranks[0], (found / ranks)[ranks <= len(hits)].sum() / len(hits), rival
+        unrivalled = found + np.sort(row[:depth]).searchsorted(hits, "right")
+        ranks = np.stack([unrivalled + rivals.searchsorted(hits, "right"), unrivalled])
+        return _Judged(ranks[:, 0].copy(), (found / ranks * (ranks <= len(hits))).mean(1), rival)
+
+    def _take_class(self, image: int, row: np.ndarray) -> np.ndarray:
+        """Remove an image's class from the row, and return its values in order."""
+        values = row[self.starts[image] : self.ends[image]]
+        taken = np.sort(values[values < np.inf])
+        values[:] = np.inf
+        return taken

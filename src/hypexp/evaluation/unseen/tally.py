@@ -11,16 +11,16 @@ class Tally:
 
     queries: np.ndarray
     missed: np.ndarray  # by the class's own queries
-    caused: np.ndarray  # the other queries' misses in which it was the nearest wrong class
+    caused: np.ndarray  # how much more the others' queries would have scored without it
 
     @classmethod
     def of(cls, classes: int, labels: np.ndarray, rivals: np.ndarray, scores: np.ndarray) -> "Tally":
-        """Count queries whose scores run from 0 to 1."""
-        misses = 1.0 - scores
+        """Count queries by two scores from 0 to 1: with their nearest wrong class, and without it."""
+        scored, unrivalled = scores.T.astype(float)
         return cls(
             np.bincount(labels, minlength=classes),
-            np.bincount(labels, misses, classes),
-            np.bincount(rivals, misses, classes),
+            np.bincount(labels, 1 - scored, classes),
+            np.bincount(rivals, unrivalled - scored, classes),
         )
 
     @property
