@@ -45,8 +45,7 @@ def test_the_left_out_classes_are_tested_and_eval_repeats_it(run, tmp_path):
 def test_the_page_says_whether_the_curvature_is_in_use(run):
     page = (run.folder / "report" / "report.html").read_text()
     assert (
-        f"θ = {run.results['geometry/theta_q10']:.2f} to" in page
-        and "a Gaussian with their covariance" in page
+        f"θ = {run.results['geometry/theta_q10']:.2f}" in page and "a Gaussian with their covariance" in page
     )
     assert "Retrieval is measured on 5 classes that training left out." in page
     assert run.results["geometry/own_length_top1"] == pytest.approx(run.results["test/top1"])

@@ -1,18 +1,23 @@
 """Measures a model on its test images, for `train`, `eval` and `ood` alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
+
+from torch import Tensor
 
 from hypexp import registry
 from hypexp.analysis.metrics import get_metric
 from hypexp.console import log, print_table
 from hypexp.data.interface import DataInfo, file_names, groups_of, rows_of
-from hypexp.evaluation.curvature import FeatureSample
+from hypexp.evaluation.curvature import FeatureSample, curvature_results
+from hypexp.evaluation.hyperbolicity import MOST_DRAWS, delta_results
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys, tree_results
 from hypexp.models.classifier import Classifier
 from hypexp.models.tested import ModelUnderTest
 from hypexp.models.trained import TrainedRun
+from hypexp.nn.heads import Head
 from hypexp.runs.image_table import write_image_table
 from hypexp.runs.job import Job
 from hypexp.trees.taxonomy import taxonomy_of, write_taxonomy
@@ -49,7 +54,8 @@ def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job, geometry: boo
     job.add_results(summarise(columns))
     if sample:
         assert isinstance(tested.model, Classifier)
-        job.add_results(sample.results(tested.model.head))
+        head = tested.model.head
+        measure_geometry(head, sample.features(), partial(sample.accuracy, head), tested.seed, job)
     show_accuracy(job.results)
     for name, title in registry.titles("metric").items():
         log(f"{title} on the test images: {_cell(job.results, f'test/{name}', 4) or 'undefined'}")
@@ -58,6 +64,14 @@ def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job, geometry: boo
         _show_mistakes(job.results, taxonomy.levels)
         write_taxonomy(job.folder, taxonomy)
     return columns
+
+
+def measure_geometry(
+    head: Head, features: Tensor, accuracy: Callable[[Tensor], float], seed: int, job: Job
+) -> None:
+    """Measure whether the model uses its curvature."""
+    draws = 1 if job.comparison else MOST_DRAWS  # A comparison takes the mean of its runs.
+    job.add_results(curvature_results(head, features, accuracy) | delta_results(features, seed, draws))
 
 
 def save_table(tested: ModelUnderTest, info: DataInfo, columns: Columns, job: Job) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from hypexp.analysis.metrics import get_metric
+from hypexp.commands.measure import measure_geometry
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unseen import FewshotSettings, UnseenSettings, chosen_evaluations
@@ -19,7 +20,6 @@ from hypexp.data.leaks import clusters_of
 from hypexp.data.manifest import Manifest
 from hypexp.data.ood_sets import like_test_images
 from hypexp.data.unseen import UnseenClasses
-from hypexp.evaluation.curvature import curvature_results
 from hypexp.evaluation.unseen.embedded import embed, features_and_labels
 from hypexp.evaluation.unseen.protocol import measure, usable_images
 from hypexp.evaluation.unseen.tally import Tally
@@ -97,7 +97,7 @@ class UnseenEvaluations:
                 write_unseen_table(job.folder, stem, self._table(images, tallies))
             if is_test and "geometry/delta_rel" not in job.results:  # The run has no other test images.
                 accuracy = partial(_headline, placed, settings)
-                job.add_results(curvature_results(model.head, computed[digest], accuracy))
+                measure_geometry(model.head, computed[digest], accuracy, config.seed, job)
 
     def _table(self, images: Manifest, tallies: Mapping[str, Tally]) -> pd.DataFrame:
         counts = np.bincount(images.labels)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hypexp.evaluation.hyperbolicity import delta_results
 from hypexp.geometry.elementary import floored_norm
 from hypexp.nn.heads import Head
 
@@ -29,8 +28,7 @@ def curvature_results(head: Head, features: Tensor, accuracy: Callable[[Tensor],
         results |= {
             f"geometry/theta_{name}": float(theta.quantile(share)) for name, share in QUANTILES.items()
         }
-    kept = torch.randperm(len(features), generator=torch.Generator().manual_seed(0))[:MOST_IMAGES]
-    return results | delta_results(features.cpu()[kept])
+    return results
 
 
 class FeatureSample:
@@ -44,11 +42,10 @@ class FeatureSample:
         rows = self.is_kept[indices].nonzero()[:, 0].to(features.device)
         self.batches.append((features[rows], labels[rows]))
 
-    def results(self, head: Head) -> dict[str, float]:
-        features, labels = map(torch.cat, zip(*self.batches, strict=True))
+    def features(self) -> Tensor:
+        return torch.cat([features for features, _ in self.batches])
 
-        def accuracy(features: Tensor) -> float:
-            guesses = torch.cat([head(batch).argmax(1) for batch in features.split(_ROWS_AT_ONCE)])
-            return 100 * float((guesses == labels).double().mean())
-
-        return curvature_results(head, features, accuracy)
+    def accuracy(self, head: Head, features: Tensor) -> float:
+        """Return the head's accuracy with these features in the place of the kept ones."""
+        guesses = torch.cat([head(batch).argmax(1) for batch in features.split(_ROWS_AT_ONCE)])
+        return 100 * float((guesses == torch.cat([labels for _, labels in self.batches])).double().mean())

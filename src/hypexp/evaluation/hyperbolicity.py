@@ -10,11 +10,11 @@ FEWEST_DRAWS, MOST_DRAWS, STANDARD_ERROR = 3, 10, 0.005
 _LEVELS, _PAIRS_AT_ONCE = 2**15 - 1, 256
 
 
-def delta_results(features: Tensor) -> dict[str, float]:
+def delta_results(features: Tensor, seed: int = 0, most_draws: int = MOST_DRAWS) -> dict[str, float]:
     """Return the mean relative δ over draws of the features, and over draws of a Gaussian like them."""
-    generator, features = torch.Generator().manual_seed(0), features.cpu()
+    generator, features = torch.Generator().manual_seed(seed), features.cpu()
     found = []
-    for draws in range(1, MOST_DRAWS + 1):
+    for draws in range(1, most_draws + 1):
         drawn = features[torch.randperm(len(features), generator=generator)[:DRAWN]].double()
         found.append(
             [relative_delta(torch.cdist(each, each)) for each in (drawn, _gaussian_like(drawn, generator))]

@@ -32,8 +32,8 @@ def _sentence(name: str, group: Group) -> str:
     if group.values("geometry/theta_median"):
         low, high = mean("theta_q10"), mean("theta_q90")
         finding = _finding(low, high, own - at_one_length)
-        where = f"most of its features lie at θ = {low:.2f} to {high:.2f}"
-        where += f", {mean('at_clip_percent'):.0f}% are at the clip"
+        span = " to ".join(dict.fromkeys([f"{low:.2f}", f"{high:.2f}"]))
+        where = f"most of its features lie at θ = {span}, {mean('at_clip_percent'):.0f}% are at the clip"
     return (
         f"{name} {finding}: {where}, and with all at one length it scores {at_one_length:.1f}% in place of "
         f"{own:.1f}%. Their relative δ is {mean('delta_rel'):.2f}, and that of a Gaussian with their "
