@@ -85,14 +85,15 @@ def test_a_model_that_cannot_learn_is_worse_by_what_the_runs_files_give(tmp_path
         by_seeds = t.ppf(0.975, seeds - 1) ** 2 * gaps.mean(1).var(ddof=1) / seeds
         by_seeds = max(by_seeds, norm.ppf(0.975) ** 2 * noise / (seeds * images))
         by_images = t.ppf(0.975, images - 1) ** 2 * (gaps.mean(0).var(ddof=1) - noise / seeds) / images
+        if column == "correct":  # hypexp adds one imagined image that each side wins.
+            by_images += t.ppf(0.975, images - 1) ** 2 * 2 * (unit / images) ** 2
 
         stem = f"compare/{crippled}/{key}"
         assert results[f"{stem}/verdict"] == "worse"
         assert results[f"{stem}/difference"] == pytest.approx(gaps.mean())
-        # For accuracy, hypexp adds one imagined image to each side, which widens the interval a little.
         half = (by_seeds + by_images) ** 0.5
-        assert results[f"{stem}/high"] - gaps.mean() == pytest.approx(half, rel=0.03)
-        assert gaps.mean() - results[f"{stem}/low"] == pytest.approx(half, rel=0.03)
+        assert results[f"{stem}/high"] - gaps.mean() == pytest.approx(half, rel=0.01)
+        assert gaps.mean() - results[f"{stem}/low"] == pytest.approx(half, rel=0.01)
     assert results[f"compare/{crippled}/test/top1/difference"] < -50
     assert f"In accuracy on digits, {crippled} is worse than euclidean" in result.out
     assert results["compare/recommended"] == "euclidean"

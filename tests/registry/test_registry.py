@@ -45,7 +45,8 @@ def test_the_components_need_no_slow_library_and_keep_their_order_whatever_was_i
         "print(sorted(slow & set(sys.modules)))"
     )
     assert run_process(sys.executable, "-c", code, cwd=tmp_path).out.splitlines() == [
-        "msp energy max_logit gen knn knn_normalised origin rmds vim busemann cross_entropy hxe soft_labels",
+        "msp energy max_logit gen knn knn_normalised origin rmds vim "
+        "busemann cross_entropy pairwise prototypical cpcc hxe soft_labels",
         "[]",
     ]
 
