@@ -135,10 +135,10 @@ def loss(
 ) -> _Decorator:
     """Register a function (logits, labels) → each image's loss.
 
-    One that takes neither is called once, and returns such a function. A `whole_batch` loss relates images
-    to each other, so it gets those of all ranks. A loss that learns distances gives `per_class`, which maps
-    the `loss.` settings to a number: each batch then holds so many images of one class after another.
-    `recipe` holds the settings that `loss=NAME` brings with it.
+    One that takes neither is called once, and returns such a function. A `whole_batch` loss relates the
+    images' features to each other, so it gets those of all ranks. A loss that learns distances gives
+    `per_class`, which maps the `loss.` settings to a number: each batch then holds so many images of one
+    class after another. `recipe` holds the settings that `loss=NAME` brings with it.
     """
     return _decorator("loss", **locals())
 

@@ -174,3 +174,15 @@ def test_a_comparison_tunes_on_validation_classes_and_counts_the_test_classes(tm
         < results["compare/primary/high"]
     )
     assert "in the choice of test classes." in compared.out and "Their relative δ" in compared.out
+
+
+@pytest.mark.slow
+def test_a_comparison_on_seen_classes_hands_over_a_model_and_quotes_its_results(tmp_path):
+    models = "models=[euclidean,euclidean loss=pairwise]"
+    budget = ("trials=1", "seeds=2", "epochs=1", "dataset.limit=300")
+    compared = run_cli("compare", models, *BOTH, *budget, "report=false", folder=tmp_path / "run")
+    assert compared.results["compare/primary/metric"] == "test/top1"
+    assert {run.config["model"]["embedding_dim"] for run in find_runs([tmp_path / "run" / "seeds"])} == {128}
+    quoted = run_cli("eval", f"run={compared.folder}", folder=tmp_path / "eval").results
+    mean = compared.results[f"compare/{compared.results['compare/recommended']}/{RECALL}/mean"]
+    assert quoted[RECALL] == pytest.approx(mean)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.search import Tuning
 from hypexp.commands.inputs import (
     evaluated_dataset,
@@ -17,6 +18,7 @@ from hypexp.commands.measure import measure_saved, save_table, show_accuracy
 from hypexp.commands.saved import open_model, open_saved
 from hypexp.commands.unseen import UnseenEvaluations
 from hypexp.config.taxonomy import EvalConfig
+from hypexp.config.unseen import evaluation_of
 from hypexp.console import log
 from hypexp.data.unseen import UnseenClasses
 from hypexp.evaluation.disk import save_disk
@@ -67,11 +69,15 @@ def _quote_comparison(config: EvalConfig, job: Job) -> None:
     runs = [RunFolder(comparison.path / path) for path in tuning.runs[str(tuning.recommended)]]
     by_seed = pd.DataFrame([run.results for run in runs if run.finished])
     open_model(config, job)
-    job.add_results(by_seed.filter(regex="^test/").mean().to_dict())
+    quoted = by_seed.select_dtypes("number").filter(regex="^(test|fewshot|retrieval)/").mean()
+    job.add_results(quoted.filter(regex="(?<!_low)(?<!_high)$").to_dict())
     job.add_results({"data/test_count": int(by_seed["data/test_count"].iloc[0]), "data/test_split": QUOTED})
     log(
         f"{tuning.recommended} has no test images of its own, so these results are the comparison's. They "
         "come from "
         "runs that had not seen their test images. To measure it on others, add dataset.test_path=PATH"
     )
-    show_accuracy(job.results)
+    if "test/top1" in job.results:
+        show_accuracy(job.results)
+    for key in (key for key in job.results if evaluation_of(key) and get_metric(key).direction):
+        log(f"{get_metric(key).name}: {job.results[key]:.2f}%")

@@ -20,7 +20,7 @@ from hypexp.errors import UserError
 from hypexp.text import listed
 
 VAL_FRACTION = 0.2
-_SMOOTHING = "loss.label_smoothing"
+_SMOOTHING, _DIM = "loss.label_smoothing", "model.embedding_dim"
 # Settings that conf/ lets a model bring along. Each would be a second change beside its geometry.
 RECIPE = (
     "optimizer", "lr", "momentum", "nesterov", "weight_decay", "schedule", "milestones", "decay", "warmup",
@@ -93,6 +93,17 @@ def choose_candidates(
         notes.append(
             "The backbone is frozen and its features are computed once, which leaves augmentation out."
         )
+
+    dims = {each.model.embedding_dim for each in alone.values() if each.loss.needs_whole_batch()}
+    is_given = any(_DIM in words for words in (shared, *own.values()))
+    if (
+        len(dims) == 1
+        and None not in dims
+        and not is_given
+        and any(each.model.embedding_dim not in dims for each in alone.values())
+    ):
+        shared |= overrides_of({_DIM: dims.pop()})
+        notes.append(f"Every model takes {shared[_DIM]}, so that the losses are compared at one dimension.")
 
     all_smooth = all(registry.get("loss", each.loss.name).takes("label_smoothing") for each in alone.values())
     mixes_losses = len({each.loss.name for each in alone.values()}) > 1 and not all_smooth

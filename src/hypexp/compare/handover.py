@@ -13,6 +13,7 @@ from hypexp.compare.plan import Subject, on_every_image
 from hypexp.compare.procedure import Procedure
 from hypexp.compare.search import Attempt, Values
 from hypexp.config.overrides import Overrides
+from hypexp.config.unseen import chosen_evaluations
 from hypexp.console import log
 from hypexp.errors import UserError
 from hypexp.runs.folder import MODEL, RunFolder, is_run
@@ -25,6 +26,7 @@ def hand_over(procedure: Procedure, searches: Sequence[Search], with_test_images
     with procedure.counter.stage("The model to use", 1 if len(searches) == 1 else 2):
         values, temperature = _settings_and_temperature(procedure, searches)
         settings: dict[str, Any] = {"seed": config.seed}
+        settings |= {f"{each.prefix}.name": "none" for each in chosen_evaluations(config)}
         if with_test_images:
             settings["dataset.test_fraction"] = 0
         if not needs_validation(config):

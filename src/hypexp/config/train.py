@@ -351,6 +351,9 @@ class TrainConfig(ClassifierConfig):
             self.accumulate == 1 or not self.loss.needs_whole_batch(),
             f"{loss} relates all the images of a batch, so it cannot take one in pieces. Add accumulate=1",
         )
+        if self.loss.needs_whole_batch() and self.model.freeze and self.backbone:
+            # Without this layer, nothing could move the features.
+            self.model.embedding_dim = self.model.embedding_dim or FROZEN_EMBEDDING_DIM
         if not per_class:
             return
         require(
@@ -362,8 +365,6 @@ class TrainConfig(ClassifierConfig):
             not any(each.takes("labels") for each in self.dataset.augmentations()),
             f"{loss} cannot take an augmentation that mixes the classes. Add dataset.augment=none",
         )
-        if self.model.freeze and self.backbone:  # Otherwise no layer could move the distances.
-            self.model.embedding_dim = self.model.embedding_dim or FROZEN_EMBEDDING_DIM
 
     def _check_selection(self) -> None:
         one_of("objective", self.objective, OBJECTIVES)

@@ -9,7 +9,7 @@ from hypexp.config.values import absolute, as_type
 
 EVALUATIONS = ("fewshot", "retrieval")
 RANKS = (1, 2, 4, 8)  # the K of each Recall@K
-MOST_EPISODES, MOST_PER_CLASS = 100_000, 100
+MOST_IN_A_DRAW, MOST_DRAWN = 200, 20_000_000
 
 
 @dataclass
@@ -61,15 +61,20 @@ class FewshotSettings(UnseenSettings):
         shots = self.shots if isinstance(self.shots, list | tuple) else [self.shots]
         self.shots = sorted({as_type("fewshot.shots", each, int) for each in shots})
         require(bool(self.shots), "fewshot.shots needs a number, as in fewshot.shots=1")
-        limits = [
-            ("ways", self.ways, 2),
-            ("queries", self.queries, 1),
-            *(("shots", n, 1) for n in self.shots),
-        ]
-        for key, value, least in (*limits, ("episodes", self.episodes, 2)):
-            at_least(f"fewshot.{key}", value, least)
-            most = MOST_EPISODES if key == "episodes" else MOST_PER_CLASS
-            require(value <= most, f"fewshot.{key} must be {most:,} or fewer, not {value:,}.")
+        for key, least in (("ways", 2), ("queries", 1), ("episodes", 2)):
+            at_least(f"fewshot.{key}", getattr(self, key), least)
+        at_least("fewshot.shots", self.shots[0], 1)
+        per_class = self.shots[-1] + self.queries
+        require(
+            max(self.ways, per_class) <= MOST_IN_A_DRAW,
+            f"An episode takes at most {MOST_IN_A_DRAW} classes, and as many images of each. "
+            "Lower fewshot.ways, fewshot.shots or fewshot.queries.",
+        )
+        most = MOST_DRAWN // (self.ways * per_class)
+        require(
+            self.episodes <= most,
+            f"All the episodes together hold at most {MOST_DRAWN:,} images. Add fewshot.episodes={most}",
+        )
 
     @property
     def keys(self) -> list[str]:
