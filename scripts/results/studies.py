@@ -125,12 +125,20 @@ STUDIES = {
         by={"backbone": "airbench"},
     ),
     "fast_longer": Study(
-        tuple(
-            f"{TRIAL} recipe=fast 'model.widths=[32,64,128]' epochs=8 seed=0,1 {change}".strip()
-            for change in ("", *FAST_CHANGES[1:3])
+        (
+            *(
+                f"{TRIAL} recipe=fast 'model.widths=[32,64,128]' epochs=8 seed=0,1 {change}".strip()
+                for change in ("", *FAST_CHANGES[1:3])
+            ),
+            f"{TRIAL} recipe=fast loss.label_smoothing=0.2,0",
         ),
         VALIDATION,
-        by={"loss.label_smoothing": 0.2, "dataset.alternate_flips": True},
+        by={
+            "model.widths": (64, 128, 256),
+            "epochs": 7,
+            "loss.label_smoothing": 0.2,
+            "dataset.alternate_flips": True,
+        },
     ),
     "fast_resnets": Study(
         tuple(
@@ -149,6 +157,10 @@ STUDIES = {
         ),
         TOP1 | {"test/ece": "ECE %"} | SECONDS,
         by={"dataset.name": None, "backbone": None},
+    ),
+    "omniglot": Study(
+        ("hypexp train dataset=omniglot dataset.path=data/omniglot model=euclidean loss=prototypical",),
+        {"fewshot/5way_1shot/top1": "One shot", "fewshot/5way_5shot/top1": "Five shots"},
     ),
     "noise": Study(
         (

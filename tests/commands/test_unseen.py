@@ -51,6 +51,11 @@ def test_the_page_says_whether_the_curvature_is_in_use(run):
     assert run.results["geometry/own_length_top1"] == pytest.approx(run.results["test/top1"])
 
 
+def test_a_run_without_test_images_measures_its_curvature_on_others(tmp_path):
+    results = run_cli("train", *QUICK, "test=false", "dataset.val_fraction=0.2", folder=tmp_path).results
+    assert results["geometry/own_length_top1"] == pytest.approx(results["val/top1"])
+
+
 def test_classes_that_the_run_or_its_parent_trained_on_are_not_called_unseen(tmp_path):
     parent = run_cli("train", *QUICK, *BOTH, folder=tmp_path / "parent")
     assert parent.results["retrieval/unseen"] is False

@@ -10,7 +10,7 @@ from hypexp import registry
 from hypexp.analysis.metrics import get_metric
 from hypexp.console import log, print_table
 from hypexp.data.interface import DataInfo, file_names, groups_of, rows_of
-from hypexp.evaluation.curvature import FeatureSample, curvature_results
+from hypexp.evaluation.curvature import FeatureSample, accuracy_of, curvature_results
 from hypexp.evaluation.hyperbolicity import MOST_DRAWS, delta_results
 from hypexp.evaluation.predictions import BOUND, TEMPERATURE, Columns, predict, summarise
 from hypexp.evaluation.severity import CRM, PLAIN, tree_keys, tree_results
@@ -54,8 +54,8 @@ def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job, geometry: boo
     job.add_results(summarise(columns))
     if sample:
         assert isinstance(tested.model, Classifier)
-        head = tested.model.head
-        measure_geometry(head, sample.features(), partial(sample.accuracy, head), tested.seed, job)
+        head, (features, labels) = tested.model.head, sample.features_and_labels()
+        measure_geometry(head, features, partial(accuracy_of, head, labels), tested.seed, job)
     show_accuracy(job.results)
     for name, title in registry.titles("metric").items():
         log(f"{title} on the test images: {_cell(job.results, f'test/{name}', 4) or 'undefined'}")

@@ -4,10 +4,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from hypexp import distributed, registry
 from hypexp.checks import require
 from hypexp.commands.backends import note_plain_layers
-from hypexp.commands.measure import measure_test, save_table, show_accuracy
+from hypexp.commands.measure import measure_geometry, measure_test, save_table, show_accuracy
 from hypexp.commands.unseen import UnseenEvaluations
 from hypexp.config.identity import require_unedited
 from hypexp.config.plain import from_plain
@@ -15,11 +17,15 @@ from hypexp.config.train import TrainConfig
 from hypexp.config.unused import model_plugins, plugin_components
 from hypexp.console import log
 from hypexp.data.interface import NO_HASHES, DataInfo, Images, Splits
+from hypexp.data.loading.selection import select
 from hypexp.data.readers.folders import require_folder
 from hypexp.data.splits import load_splits
 from hypexp.data.unseen import UnseenClasses
+from hypexp.evaluation.curvature import accuracy_of
+from hypexp.evaluation.hyperbolicity import DRAWN
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.evaluation.predictions import TEMPERATURE
+from hypexp.evaluation.unseen.embedded import features_and_labels
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
@@ -120,6 +126,9 @@ def run(config: TrainConfig, job: Job) -> float | None:
         _evaluate(model, splits, trainer, frozen, job)
     if distributed.is_main():
         unseen.run(trainer.model, trainer.piece_size, job, frozen)
+        is_trial = job.comparison and not config.test
+        if "geometry/delta_rel" not in job.results and not is_trial:
+            _measure_geometry_without_test(trainer, job)
     return job.results.get(config.objective)
 
 
@@ -135,6 +144,16 @@ def _with_ancestry(info: DataInfo, config: TrainConfig, job: Job) -> DataInfo:
 
 def _saved_info(run: Path) -> DataInfo:
     return from_plain(DataInfo, load_checkpoint(run, KIND)["data"])
+
+
+def _measure_geometry_without_test(trainer: Trainer, job: Job) -> None:
+    model, splits, config = trainer.model, trainer.splits, trainer.config
+    images = select(splits.validation or splits.train, DRAWN, config.seed)
+    features, labels = features_and_labels(
+        model, model.features, images, trainer.piece_size, config.statistics, config.seed
+    )
+    accuracy = partial(accuracy_of, model.head, torch.from_numpy(labels))
+    measure_geometry(model.head, features, accuracy, config.seed, job)
 
 
 def _ood_sets(config: TrainConfig, splits: Splits) -> OodSets:

@@ -42,10 +42,11 @@ class FeatureSample:
         rows = self.is_kept[indices].nonzero()[:, 0].to(features.device)
         self.batches.append((features[rows], labels[rows]))
 
-    def features(self) -> Tensor:
-        return torch.cat([features for features, _ in self.batches])
+    def features_and_labels(self) -> tuple[Tensor, Tensor]:
+        features, labels = map(torch.cat, zip(*self.batches, strict=True))
+        return features, labels
 
-    def accuracy(self, head: Head, features: Tensor) -> float:
-        """Return the head's accuracy with these features in the place of the kept ones."""
-        guesses = torch.cat([head(batch).argmax(1) for batch in features.split(_ROWS_AT_ONCE)])
-        return 100 * float((guesses == torch.cat([labels for _, labels in self.batches])).double().mean())
+
+def accuracy_of(head: Head, labels: Tensor, features: Tensor) -> float:
+    guesses = torch.cat([head(batch).argmax(1) for batch in features.split(_ROWS_AT_ONCE)])
+    return 100 * float((guesses == labels.to(guesses.device)).double().mean())

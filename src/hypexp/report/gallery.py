@@ -37,7 +37,7 @@ MAX_DISKS = 8
 MAX_METRICS = 3
 
 # The first of each tuple that was logged gets a panel.
-TRAINING_CURVES = (("train/loss", "embed/loss"), ("test/top1", "embed/map"), ("embed/mean_rank",))
+TRAINING_CURVES = (("train/loss", "embed/loss"), ("test/top1", "embed/map", "val/top1"), ("embed/mean_rank",))
 GEOMETRY_CURVES = (
     ("geometry/backbone_grad_norm",),
     ("geometry/embedding_norm",),

@@ -48,9 +48,12 @@ Row = tuple[Group, Sequence[str], Sequence[str]]
 
 def usual_tables(section: Section) -> list[Table]:
     tables = []
-    if unseen := usual.unseen_metrics(section):
+    accuracy, unseen = _accuracy_metrics(section), usual.unseen_metrics(section)
+    if unseen and accuracy == ["train/seconds"]:
+        accuracy, unseen = [], unseen + accuracy
+    if unseen:
         tables.append(metric_table(section, "Few-shot learning and retrieval", unseen, "unseen"))
-    if accuracy := _accuracy_metrics(section):
+    if accuracy:
         heading = "Reconstruction" if section.first.command == "embed" else "Accuracy"
         tables.append(metric_table(section, heading, accuracy))
     tables += taxonomy_tables(section) + _calibration_tables(section)
