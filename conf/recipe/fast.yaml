@@ -9,7 +9,8 @@ dataset:
     folder: shift_flip, table: shift_flip, else: null}}
   alternate_flips: true
 loss:
-  label_smoothing: 0.2
+  # It pays only where the network learns its training images by heart.
+  label_smoothing: "${hypexp.by:${dataset.name},{cifar10: 0, cifar100: 0, tiny_imagenet: 0, mnist: 0, else: 0.2}}"
 
 # Any other set may be small, and then needs more and smaller steps.
 epochs: "${hypexp.by:${dataset.name},{cifar10: 7, cifar100: 7, tiny_imagenet: 7, mnist: 3, else: 30}}"

@@ -36,7 +36,8 @@ FGSM = "attack=fgsm attack.worst_case=false"
 BUSEMANN = f"{NO_FACTOR} model.head=busemann model.name=clipped_busemann"
 PENALISED = f"model=vanilla_hnn model.name=penalised_hnn {POINTS}"
 CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.head=linear model.temperature=0.25"
-FAST = f"{CIFAR10} recipe=fast"
+SMOOTHED = "recipe=fast loss.label_smoothing=0.2"
+FAST = f"{CIFAR10} {SMOOTHED}"
 ONE_MINUTE = "'model.widths=[32,64,128]' epochs=3"
 FAST_CHANGES = (
     "shrink_until=0", "loss.label_smoothing=0", "dataset.alternate_flips=false", "dataset.augment=crop_flip",
@@ -97,13 +98,14 @@ STUDIES = {
         TOP1 | SECONDS,
         by={"model.widths": (64, 128, 256), "epochs": 7, "batch_size": 400, "shrink_until": 0.5},
     ),
+    "fast_default": Study((f"hypexp train {CIFAR10} recipe=fast model=clipped_hnn r=1.0",), TOP1),
     "fast_ablation": Study(
         tuple(
             f"hypexp train {FAST} {ONE_MINUTE} dataset.val_fraction=0.2 test=false {change}".strip()
             for change in ("", *FAST_CHANGES)
         )
         + tuple(
-            f"{TRIAL} recipe=fast {ONE_MINUTE} seed=1,2 {change}".strip()
+            f"{TRIAL} {SMOOTHED} {ONE_MINUTE} seed=1,2 {change}".strip()
             for change in ("", *FAST_CHANGES[1:3])
         ),
         VALIDATION | SECONDS,
@@ -118,7 +120,7 @@ STUDIES = {
     ),
     "fast_network": Study(
         (
-            f"{TRIAL} recipe=fast {ONE_MINUTE} {ABLATIONS} "
+            f"{TRIAL} {SMOOTHED} {ONE_MINUTE} {ABLATIONS} "
             "backbone=airbench,unwhitened_airbench,random_airbench shrink_until=0.5 seed=0,1",
         ),
         VALIDATION,
@@ -127,7 +129,7 @@ STUDIES = {
     "fast_longer": Study(
         (
             *(
-                f"{TRIAL} recipe=fast 'model.widths=[32,64,128]' epochs=8 seed=0,1 {change}".strip()
+                f"{TRIAL} {SMOOTHED} 'model.widths=[32,64,128]' epochs=8 seed=0,1 {change}".strip()
                 for change in ("", *FAST_CHANGES[1:3])
             ),
             f"{TRIAL} recipe=fast loss.label_smoothing=0.2,0",
@@ -140,11 +142,19 @@ STUDIES = {
             "dataset.alternate_flips": True,
         },
     ),
+    "fast_smoothing": Study(
+        (
+            "hypexp train -m dataset=folder dataset.path=data/photos dataset.size=32 dataset.test_fraction=0 "
+            "dataset.val_path=data/unseen test=false loss.label_smoothing=0.2,0",
+        ),
+        VALIDATION,
+        by={"loss.label_smoothing": 0.2},
+    ),
     "fast_resnets": Study(
         tuple(
             f"{TRIAL} {SMALL_NETWORK} model={kind}_resnet {change}".strip()
             for kind in ("poincare", "lorentz")
-            for change in ("", "recipe=fast", f"recipe=fast {ABLATIONS} model.network=whitened_{kind}")
+            for change in ("", SMOOTHED, f"{SMOOTHED} {ABLATIONS} model.network=whitened_{kind}")
         ),
         VALIDATION,
         by={"optimizer": None, "model.network": None},

@@ -66,6 +66,7 @@ def test_training_ends_with_the_attack_that_the_saved_run_repeats(model, tmp_pat
     assert again["attack/statistics"] == ("batch" if "statistics=batch" in model else "running")
 
 
+@pytest.mark.slow
 def test_a_blinded_attack_gives_way_to_the_worst_case(euclidean_run, tmp_path, no_figures, monkeypatch):
     classify = type(hypexp.load(euclidean_run)).classify
     monkeypatch.setattr("hypexp.models.classifier.Classifier.classify", lambda *args: 1e4 * classify(*args))

@@ -40,6 +40,7 @@ def remedy(result):
     return shlex.split(result.out.strip().rpartition(" with ")[2])
 
 
+@pytest.mark.slow
 def test_one_overwritten_file_of_a_large_split_is_seen_by_every_command(large):
     first = train("sweep", "-m", "epochs=1")
     interrupt("stopped")

@@ -151,6 +151,7 @@ def test_a_refusal_comes_before_training_and_its_remedy_works(words, tmp_path):
     assert run_cli(*words, refused.out.rpartition("Add ")[2].strip(), folder=tmp_path / "run").code == 0
 
 
+@pytest.mark.slow
 def test_a_comparison_tunes_on_validation_classes_and_counts_the_test_classes(tmp_path):
     words = ("dataset.classes=[0,1,2,3,4]", "loss=pairwise", "retrieval=default", "trials=2", "seeds=2")
     compared = run_cli("compare", *words, "epochs=1", "dataset.limit=300", "report=false", folder=tmp_path)

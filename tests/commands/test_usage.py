@@ -59,7 +59,8 @@ def test_every_model_composes_with_every_data_set(dataset):
     from hypexp.config.plain import from_plain
     from hypexp.config.train import TrainConfig
 
-    size = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "imagenet": 224}.get(dataset, 64)
+    sizes = {"digits": 8, "mnist": 28, "omniglot": 28, "imagenet": 224}
+    size = 32 if dataset.startswith("cifar") else sizes.get(dataset, 64)
     for model in sorted(path.stem for path in (CONF / "model").iterdir()):
         words = (f"dataset={dataset}", f"model={model}", "dataset.path=x", "taxonomy=wordnet")
         config = from_plain(TrainConfig, yaml.safe_load(run_cli("train", *words, "--cfg", "job").out))

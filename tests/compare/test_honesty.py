@@ -19,6 +19,7 @@ QUICK = replace(honesty.DESIGN, trials=8)  # With fewer, most searches end at an
 @pytest.mark.parametrize(
     "name", ["itself", pytest.param("itself, in groups", marks=pytest.mark.slow), "a true gain"]
 )
+@pytest.mark.slow
 def test_the_whole_procedure_finds_what_is_there_and_nothing_else(name, monkeypatch):
     monkeypatch.setattr(honesty, "DIRECTIONS", 8)
     digits = load_digits()

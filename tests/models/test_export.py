@@ -72,7 +72,16 @@ def test_every_backbone(tmp_path):
 
     sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 4}
     ViTConfig(image_size=16, patch_size=8, **sizes).save_pretrained(tmp_path)
-    names = ["airbench", "lenet", "resnet8", "wrn_10_1", "resnet18", "timm/test_resnet", f"hf/{tmp_path}"]
+    names = [
+        "airbench",
+        "conv4",
+        "lenet",
+        "resnet8",
+        "wrn_10_1",
+        "resnet18",
+        "timm/test_resnet",
+        f"hf/{tmp_path}",
+    ]
     families = {component.function.__module__ for component in built_in("backbone").values()}
     assert {registry.get("backbone", name).function.__module__ for name in names} == families
     models = [build(name, head="linear") for name in names]

@@ -46,6 +46,7 @@ FAST = ("train", "recipe=fast", "model.widths=[16,32]", "report=false")
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_it_learns_the_digits_in_a_few_epochs(words, tmp_path):
     run = run_cli(*FAST, *words, "epochs=8", folder=tmp_path / "run")
     assert run.results["test/top1"] > 95

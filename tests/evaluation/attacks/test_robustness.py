@@ -133,6 +133,7 @@ def test_zero_gradients_are_counted_for_each_image():
 
 
 @pytest.mark.parametrize("norm", NORM_TITLES)
+@pytest.mark.slow
 def test_autoattack_sees_through_saturated_logits(norm):
     setup = toys.linear_setup(4)
     distances = toys.distance_to_a_mistake(setup, norm)
