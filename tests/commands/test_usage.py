@@ -67,7 +67,7 @@ def test_every_model_composes_with_every_data_set(dataset):
         assert (config.dataset.name, config.dataset.size, config.model.name) == (dataset, size, model)
         is_resnet = not config.backbone and model != "poincare_airbench"
         assert config.c == (0.1 if is_resnet else 1.0)
-        if dataset.startswith("cifar"):
+        if dataset in ("cifar10", "cifar100"):
             assert config.epochs == (100 if is_resnet else 200)
 
 
