@@ -24,6 +24,11 @@ class Embedded(NamedTuple):
     clusters: np.ndarray  # copies of an image, and the images of a group, share a number
 
 
+def clusters_per_class(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Count each class's different images or groups."""
+    return np.bincount(np.unique(np.stack([labels, clusters]), axis=1)[0])
+
+
 @torch.no_grad()
 def features_and_labels(
     model: nn.Module,

@@ -8,7 +8,7 @@ import torch
 from hypexp.config.unseen import FewshotSettings
 from hypexp.data.draws import distinct_draws, sorted_by_class
 from hypexp.errors import UserError
-from hypexp.evaluation.unseen.embedded import Embedded
+from hypexp.evaluation.unseen.embedded import Embedded, clusters_per_class
 from hypexp.evaluation.unseen.tally import Tally
 from hypexp.text import counted
 
@@ -25,11 +25,11 @@ def usable_classes(
     labels: np.ndarray, clusters: np.ndarray, settings: FewshotSettings, shots: int
 ) -> np.ndarray:
     """Mark the images of the classes that have something to query beside any support, or refuse too few."""
-    of_clusters = np.unique(np.stack([labels, clusters]), axis=1)[0]
-    is_enough = np.bincount(of_clusters) > shots
+    sizes = clusters_per_class(labels, clusters)
+    is_enough = sizes > shots
     if (count := int(is_enough.sum())) < settings.ways:
         remedy = f"Add fewshot.ways={count}" if count > 1 else "Name other images with fewshot.path=PATH"
-        if shots > 1 and (np.bincount(of_clusters) > 1).sum() >= settings.ways:
+        if shots > 1 and (sizes > 1).sum() >= settings.ways:
             remedy = "Add fewshot.shots=1"
         raise UserError(
             f"An episode needs {settings.ways} classes with more than {counted(shots, 'different image')} or "

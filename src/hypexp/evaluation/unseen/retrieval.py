@@ -10,7 +10,8 @@ from hypexp.checks import require
 from hypexp.config.unseen import RANKS, RetrievalSettings
 from hypexp.console import progress_bar
 from hypexp.data.draws import sorted_by_class
-from hypexp.evaluation.unseen.embedded import Embedded
+from hypexp.evaluation.groups import group_numbers
+from hypexp.evaluation.unseen.embedded import Embedded, clusters_per_class
 from hypexp.evaluation.unseen.tally import Tally
 
 DISTANCES_AT_ONCE = 2**24
@@ -18,8 +19,7 @@ DISTANCES_AT_ONCE = 2**24
 
 def usable_queries(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """Mark the images that have another of their class to find, or refuse a set that has none."""
-    of_clusters = np.unique(np.stack([labels, clusters]), axis=1)[0]
-    usable = (np.bincount(of_clusters) > 1)[labels]
+    usable = (clusters_per_class(labels, clusters) > 1)[labels]
     require(
         usable.any() and labels.min() < labels.max(),
         "Retrieval needs two classes, and one with two different images or groups. "
@@ -67,7 +67,7 @@ class _Gallery:
     def __init__(self, embedded: Embedded) -> None:
         order = np.argsort(embedded.labels, kind="stable")
         self.points, self.labels = embedded.points[order], embedded.labels[order]
-        self.clusters = np.unique(embedded.clusters[order], return_inverse=True)[1]
+        self.clusters = group_numbers(embedded.clusters[order])
         by_cluster, starts, _ = sorted_by_class(self.clusters)
         self.members = np.split(by_cluster, starts[1:])
         self.starts, self.ends = (self.labels.searchsorted(self.labels, side) for side in ("left", "right"))
