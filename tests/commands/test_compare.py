@@ -197,6 +197,29 @@ def test_it_goes_on_after_an_interruption_and_takes_more_seeds(tmp_path, monkeyp
 
 
 @pytest.mark.slow
+def test_short_trials_keep_the_schedules_shape_and_calibrate_no_longer_run(tmp_path, monkeypatch):
+    run = train.run
+
+    def interrupted(config, job):
+        if config.test:
+            raise KeyboardInterrupt
+        return run(config, job)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train, "run", interrupted)
+        words = (TWO, *SMALL, "trials=1", "epochs=4", "warmup=1", "trial_epochs=2")
+        assert "1 trial of 2 epochs" in run_cli("compare", *words, folder=tmp_path).out
+    assert run_cli("compare", f"resume={tmp_path}").code == 0
+
+    def schedules(place):
+        return {(run.config["epochs"], run.config["warmup"]) for run in find_runs([tmp_path / place])}
+
+    assert (schedules("trials"), schedules("seeds"), schedules("model")) == ({(2, 0.5)}, {(4, 1)}, {(4, 1)})
+    for longer in find_runs([tmp_path / "seeds", tmp_path / "model"]):
+        assert longer.results["data/val_count"] and longer.results["calibration/bound"] != "given"
+
+
+@pytest.mark.slow
 def test_entries_fix_settings_share_a_recipe_and_may_repeat(tmp_path):
     models = "models=[euclidean,clipped_hnn c=0.0001 r=2,euclidean_twin model.depth=8,euclidean]"
     result = run_cli(
@@ -258,6 +281,7 @@ def test_a_launcher_runs_the_same_jobs(tmp_path):
         ("dataset.val_fraction=0", "needs validation images"),
         ("metrics=attack/robust_top1", "attack=none"),
         ("trials=0", "1 or more"),
+        ("trial_epochs=10", "below the models' 10 epochs"),
         ("folds=1", "from 2 to 20"),
         ("primary=train/seconds", "not a result that gets a verdict"),
         ("primary=test/mistake_severity", "taxonomy=none"),

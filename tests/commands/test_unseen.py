@@ -13,6 +13,7 @@ from hypexp.runs.folder import RunFolder, find_runs
 from tests.cli import run_cli
 from tests.commands.test_resume import stop_before_saving
 from tests.data.helpers import make_classes
+from tests.report.made_up import report_on
 from tests.trees.trees import DIGITS, write_links
 
 BOTH = ("fewshot=default", "retrieval=default", "fewshot.episodes=200")
@@ -40,6 +41,7 @@ def test_the_left_out_classes_are_tested_and_eval_repeats_it(run, tmp_path):
     assert (table[RECALL] * table["images"]).sum() / table["images"].sum() == pytest.approx(results[RECALL])
     again = run_cli("eval", f"run={run.folder}", *BOTH, "seed=7", folder=tmp_path).results
     assert of_both(again) == pytest.approx(of_both(results))
+    assert again["geometry/own_length_top1"] == pytest.approx(results[ONE_SHOT])
 
 
 def test_the_page_says_whether_the_curvature_is_in_use(run):
@@ -48,12 +50,18 @@ def test_the_page_says_whether_the_curvature_is_in_use(run):
         f"θ = {run.results['geometry/theta_q10']:.2f}" in page and "a Gaussian with their covariance" in page
     )
     assert "Retrieval is measured on 5 classes that training left out." in page
-    assert run.results["geometry/own_length_top1"] == pytest.approx(run.results["test/top1"])
+    assert run.results["geometry/own_length_top1"] == run.results[ONE_SHOT]
 
 
 def test_a_run_without_test_images_measures_its_curvature_on_others(tmp_path):
     results = run_cli("train", *QUICK, "test=false", "dataset.val_fraction=0.2", folder=tmp_path).results
     assert results["geometry/own_length_top1"] == pytest.approx(results["val/top1"])
+
+
+def test_a_run_that_is_only_validated_measures_its_curvature_on_the_validation_classes(tmp_path):
+    words = (*FIVE, "dataset.val_classes=2", "retrieval=default", "test=false")
+    results = run_cli("train", *words, folder=tmp_path).results
+    assert results["geometry/own_length_top1"] == results[f"val/{RECALL}"]
 
 
 def test_classes_that_the_run_or_its_parent_trained_on_are_not_called_unseen(tmp_path):
@@ -180,6 +188,19 @@ def test_a_comparison_tunes_on_validation_classes_and_counts_the_test_classes(tm
         < results["compare/primary/high"]
     )
     assert "in the choice of test classes." in compared.out and "Their relative δ" in compared.out
+
+
+@pytest.mark.slow
+def test_of_several_curved_models_the_primary_question_takes_the_one_that_validated_best(tmp_path):
+    models = "models=[euclidean,vanilla_hnn,clipped_hnn]"
+    words = (*FIVE, "loss=pairwise", "retrieval=default", "trials=1", "seeds=2", "epochs=1")
+    compared = run_cli("compare", models, *words, folder=tmp_path)
+    assert "the curved model that validates best against euclidean" in compared.out
+    curved = RunFolder(tmp_path).record["comparison"]["searches"][1:]
+    best = max(curved, key=lambda search: search["trials"][0]["top1"])["model"]
+    assert compared.results["compare/primary/model"] == best
+    assert f"{best} had validated best among" in report_on(tmp_path).chapters[0].methods
+    assert "riemannian_gradient" not in compared.out  # It does nothing under this loss.
 
 
 @pytest.mark.slow

@@ -232,3 +232,12 @@ def test_the_experiment_gives_verdicts_on_severity(tmp_path, monkeypatch):
     assert "also differ in" not in job.out and "after CRM" not in job.out
     taxonomy = next(each for each in report_on(job.folder).chapters[0].tables if each.name == "taxonomy")
     assert taxonomy.detail and "after CRM" in {row[0] for row in taxonomy.rows}
+
+
+def test_the_validation_images_have_a_severity_to_tune_by(digit_tree, tmp_path):
+    words = (*TINY, *digit_tree, "dataset.val_fraction=0.5", "test=false")
+    results = run_cli("train", *words, folder=tmp_path / "run").results
+    validation = load_splits(DatasetSettings(limit=64, val_fraction=0.5), tmp_path, "cpu").validation
+    pixels, labels = next(validation.batches(1000))
+    heights = [*map(height, labels.tolist(), hypexp.load(tmp_path / "run")(pixels).argmax(1).tolist())]
+    assert results["val/mistake_severity"] == pytest.approx(np.mean([each for each in heights if each]))

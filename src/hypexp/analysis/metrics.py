@@ -54,6 +54,7 @@ METRICS = {
     "val/balanced_top1": _percent("validation balanced %", "balanced validation accuracy"),
     "val/loss": Metric("validation loss", 3),
     "val/calibrated/loss": Metric("calibrated validation loss", 3),
+    "val/mistake_severity": Metric("validation severity", 3),
     "epoch": Metric("kept epoch", 1),
     "train/top1": _percent("training top-1 %", "training accuracy"),
     "train/loss": Metric("training loss", 3),

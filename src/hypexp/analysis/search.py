@@ -64,7 +64,9 @@ class Design:
     criterion: str = CALIBRATED_LOSS
     together: bool = False  # whether a search's trials are trained at once, and not as jobs
     has_unplanned_look: bool = False
-    controls: Sequence[str] = ()  # if any, the primary question is against the one that validates best
+    # The curved models and the flat ones, if the primary question is between the best validated of each.
+    sides: Sequence[Sequence[str]] = ()
+    trial_epochs: int | None = None  # if the trials are shorter than the tested runs
 
     @property
     def on_classes(self) -> bool:
@@ -154,9 +156,9 @@ class Tuning:
     def searches_of(self, model: str) -> list[Search]:
         return [search for search in self.searches if search.model == model]
 
-    def against_best_control(self) -> "Tuning":
-        """Complete the primary question from the searches, if the design leaves its baseline to them."""
-        if not (self.primary and self.design.controls):
+    def with_best_of_sides(self) -> "Tuning":
+        """Complete the primary question from the searches, if the design leaves its models to them."""
+        if not (self.primary and self.design.sides):
             return self
 
         def loss(model: str) -> float:
@@ -164,7 +166,8 @@ class Tuning:
                 each.winner.with_recheck().loss or each.winner.loss or 0 for each in self.searches_of(model)
             )
 
-        return replace(self, primary=self.primary._replace(baseline=min(self.design.controls, key=loss)))
+        curved, flat = (min(side, key=loss) for side in self.design.sides)
+        return replace(self, primary=Question(self.primary.metric, curved, flat))
 
     def edges_of(self, model: str) -> dict[str, str]:
         """Return the quantities whose best value for this model may lie beyond what was tried."""

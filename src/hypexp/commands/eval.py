@@ -42,19 +42,21 @@ def run(config: EvalConfig, job: Job) -> None:
         return
     classes = UnseenClasses(evaluated_dataset(config, trained), Path(config.data_dir), trained.info)
     unseen = UnseenEvaluations(config, classes, evaluated_history(config, trained))
-    if is_only_on_unseen_classes(config, trained):
+    only_unseen = is_only_on_unseen_classes(config, trained)
+    on_test_images = not (only_unseen or unseen.suit(trained.config.loss))
+    if only_unseen:
         model = open_model(config, job).model.to(job.device)
         job.add_results({"data/source": unseen.tasks[0].images.description, "data/test_count": 0})
     else:
-        model = _classify(config, job)
-    unseen.run(model, config.batch_size, job)
+        model = _classify(config, on_test_images, job)
+    unseen.run(model, config.batch_size, job, geometry=not on_test_images)
 
 
-def _classify(config: EvalConfig, job: Job) -> Classifier:
+def _classify(config: EvalConfig, geometry: bool, job: Job) -> Classifier:
     """Measure the run's model on the test images, and return it."""
     tested, trained = open_saved(config, job)
     trained = replace(trained, info=with_taxonomy(trained.info, config.taxonomy, Path(config.data_dir)))
-    save_table(tested, trained.info, measure_saved(tested, trained, job, geometry=True), job)
+    save_table(tested, trained.info, measure_saved(tested, trained, job, geometry), job)
     if trained.info.lineages and trained.model.head.in_features == 2:
         save_disk(trained.model, tested.test, trained.info, job.folder)
     return trained.model

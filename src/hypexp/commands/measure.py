@@ -47,7 +47,7 @@ def measure_saved(tested: ModelUnderTest, trained: TrainedRun, job: Job, geometr
     return columns
 
 
-def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job, geometry: bool = True) -> Columns:
+def measure_test(tested: ModelUnderTest, info: DataInfo, job: Job, geometry: bool) -> Columns:
     """Measure the model's predictions and, with `geometry`, whether it uses its curvature."""
     taxonomy, sample = taxonomy_of(info), FeatureSample(len(tested.test)) if geometry else None
     columns = predict(tested, job.results.get(TEMPERATURE), taxonomy, sample)

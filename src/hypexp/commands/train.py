@@ -22,10 +22,10 @@ from hypexp.data.readers.folders import require_folder
 from hypexp.data.splits import load_splits
 from hypexp.data.unseen import UnseenClasses
 from hypexp.evaluation.curvature import accuracy_of
+from hypexp.evaluation.features import features_and_labels
 from hypexp.evaluation.hyperbolicity import DRAWN
 from hypexp.evaluation.ood.sets import OodSets
 from hypexp.evaluation.predictions import TEMPERATURE
-from hypexp.evaluation.unseen.embedded import features_and_labels
 from hypexp.models.build import build_model
 from hypexp.models.classifier import Classifier
 from hypexp.models.probe import probe
@@ -119,15 +119,18 @@ def run(config: TrainConfig, job: Job) -> float | None:
     job.describe(cuda_graph=config.cuda_graph, precision=config.precision_on(job.device))
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
     job.add_results(getattr(model.head, "results", dict)())
+    # The use of curvature is measured once: on the test images if there are any, and if they show it.
+    on_test_images = splits.test is not None and not unseen.suit(config.loss)
     if splits.test is None:
         if splits.validation is not None or not unseen.tasks:
             show_accuracy(job.results)
     elif distributed.is_main():
-        _evaluate(model, splits, trainer, frozen, job)
+        _evaluate(model, splits, trainer, frozen, on_test_images, job)
     if distributed.is_main():
-        unseen.run(trainer.model, trainer.piece_size, job, frozen)
-        is_trial = job.comparison and not config.test
-        if "geometry/delta_rel" not in job.results and not is_trial:
+        is_trial = bool(job.comparison) and not config.test
+        lacks_geometry = not (on_test_images or is_trial)
+        unseen.run(trainer.model, trainer.piece_size, job, lacks_geometry, frozen)
+        if lacks_geometry and not unseen.tasks:
             _measure_geometry_without_test(trainer, job)
     return job.results.get(config.objective)
 
@@ -181,7 +184,12 @@ def _tested(model: Classifier, splits: Splits, config: TrainConfig) -> ModelUnde
 
 
 def _evaluate(
-    model: Classifier, splits: Splits, trainer: Trainer, frozen: FrozenBackbone | None, job: Job
+    model: Classifier,
+    splits: Splits,
+    trainer: Trainer,
+    frozen: FrozenBackbone | None,
+    geometry: bool,
+    job: Job,
 ) -> None:
     """Test, attack and score the model. Only attacks need the whole network of a frozen backbone.
 
@@ -189,7 +197,7 @@ def _evaluate(
     """
     config, info = trainer.config, trainer.splits.info
     whole, tested = _tested(model, splits, config), _tested(trainer.model, trainer.splits, config)
-    columns = measure_test(tested, info, job)
+    columns = measure_test(tested, info, job, geometry)
     if TEMPERATURE not in job.results:
         log("No temperature is fitted without validation images. dataset.val_fraction=0.1 holds some out.")
     if trainer.model.head.in_features == 2:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hypexp.analysis.metrics import get_metric
 from hypexp.commands.measure import measure_geometry
+from hypexp.config.model import LossSettings
 from hypexp.config.taxonomy import EvalConfig
 from hypexp.config.train import TrainConfig
 from hypexp.config.unseen import FewshotSettings, UnseenSettings, chosen_evaluations
@@ -20,7 +21,8 @@ from hypexp.data.leaks import clusters_of
 from hypexp.data.manifest import Manifest
 from hypexp.data.ood_sets import like_test_images
 from hypexp.data.unseen import UnseenClasses
-from hypexp.evaluation.unseen.embedded import embed, features_and_labels
+from hypexp.evaluation.features import features_and_labels
+from hypexp.evaluation.unseen.embedded import embed
 from hypexp.evaluation.unseen.protocol import measure, usable_images
 from hypexp.evaluation.unseen.tally import Tally
 from hypexp.models.classifier import Classifier
@@ -66,15 +68,31 @@ class UnseenEvaluations:
         images = self.classes.without_trained(listed, self.history)
         return Task(settings, images, len(listed) - len(images), is_test)
 
+    def suit(self, loss: LossSettings) -> bool:
+        """Tell whether they measure what this loss trains, and the accuracy of the head does not."""
+        return bool(self.tasks and loss.images_per_class())
+
     def load(self, images: Manifest, job: Job, frozen: FrozenBackbone | None) -> Images:
         info, workers = self.classes.info, self.classes.dataset.workers
         placed = like_test_images(images.source(), info, job.device, workers, lazily=bool(frozen))
         return frozen.features_of(placed, images.digest()) if frozen else placed
 
-    def run(self, model: Classifier, batch_size: int, job: Job, frozen: FrozenBackbone | None = None) -> None:
-        """Add the results to the job's. With `frozen`, the model takes that backbone's features."""
+    def run(
+        self,
+        model: Classifier,
+        batch_size: int,
+        job: Job,
+        geometry: bool,
+        frozen: FrozenBackbone | None = None,
+    ) -> None:
+        """Add the results to the job's and, with `geometry`, whether the model uses its curvature.
+
+        With `frozen`, the model takes that backbone's features.
+        """
         config, computed = self.config, dict[str, Tensor]()
-        for settings, images, left_out, is_test in self.tasks:
+        leading = max(self.tasks, key=lambda task: task.is_test, default=None)
+        for task in self.tasks:
+            settings, images, left_out, is_test = task
             if (digest := images.digest()) not in computed:
                 loaded = self.load(images, job, frozen)
                 computed[digest] = features_and_labels(
@@ -95,7 +113,7 @@ class UnseenEvaluations:
             job.add_results({key if is_test else f"val/{key}": value for key, value in results.items()})
             if is_test:
                 write_unseen_table(job.folder, stem, self._table(images, tallies))
-            if is_test and "geometry/delta_rel" not in job.results:  # The run has no other test images.
+            if geometry and task is leading:
                 accuracy = partial(_headline, placed, settings)
                 measure_geometry(model.head, computed[digest], accuracy, config.seed, job)
 

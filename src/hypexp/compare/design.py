@@ -46,9 +46,12 @@ def holds_out_itself(dataset: DatasetSettings, data: Partition, typed: Collectio
     return bool(is_ours) and not any(key in typed for key in _TEST_SPLIT_KEYS)
 
 
-def needs_validation(config: TrainConfig) -> bool:
-    """Tell whether a run keeps its validation images: to choose its epoch, or as it has few shots."""
-    return bool(config.keep_best or config.dataset.shots)
+def needs_validation(config: TrainConfig, design: Design) -> bool:
+    """Tell whether a run keeps its validation images.
+
+    It does so to choose its epoch, as it has few shots, or as a shorter trial's temperature would not fit it.
+    """
+    return bool(config.keep_best or config.dataset.shots or (design.trial_epochs and not design.on_classes))
 
 
 def choose_design(
@@ -73,16 +76,23 @@ def choose_design(
     ours, theirs = candidates[0].config.dataset, config.dataset
     drew_validation = (ours.val_fraction, ours.val_classes) != (theirs.val_fraction, theirs.val_classes)
     criterion = config.objective if "objective" in typed else CALIBRATED_LOSS
-    return Design(
+    most_epochs = max(each.config.epochs for each in candidates)
+    require(
+        (config.trial_epochs or 0) < most_epochs,
+        f"trial_epochs must be below the models' {most_epochs} epochs. Lower it, or leave it out.",
+    )
+    design = Design(
         folds,
         tuning,
         config.trials or (HEAD_TRIALS if together else JOB_TRIALS),
         [config.seeds] if config.seeds else sorted({first_look, most}),
-        config.refit and drew_validation and not any(needs_validation(each.config) for each in candidates),
-        f"val/{config.primary}" if config.on_classes else criterion,
-        together,
-        controls=_controls(candidates) if config.on_classes and not config.contrast else (),
+        criterion=f"val/{config.primary}" if config.on_classes else criterion,
+        together=together,
+        sides=_sides(candidates) if config.on_classes and not config.contrast else (),
+        trial_epochs=config.trial_epochs,
     )
+    keeps_validation = any(needs_validation(each.config, design) for each in candidates)
+    return replace(design, refit=config.refit and drew_validation and not keeps_validation)
 
 
 def with_look(design: Design, seeds: int, has_looked: bool) -> Design:
@@ -107,6 +117,13 @@ def split_settings(design: Design, config: TrainConfig, split: Split, again: boo
     elif dataset.val_fraction and (draw or again):
         settings["dataset.val_seed"] = derived_seed(dataset.seed_of("validation"), draw, again)
     return settings
+
+
+def shortened(design: Design, config: TrainConfig) -> dict[str, Any]:
+    """Return the settings that fit a model's schedule into a trial's epochs."""
+    if not design.trial_epochs or design.trial_epochs >= config.epochs:
+        return {}
+    return {"epochs": design.trial_epochs, "warmup": config.warmup * design.trial_epochs / config.epochs}
 
 
 def choose_question(config: CompareConfig, candidates: Sequence[Candidate], tuned: Sequence[str]) -> Question:
@@ -138,10 +155,11 @@ def _as_groups(candidates: Sequence[Candidate]) -> list[Group]:
     return [Group([Run(Path(), settings=each)]) for each in settings]
 
 
-def _controls(candidates: Sequence[Candidate]) -> list[str]:
-    """Return the flat models, if there are several and a curved one to set against them."""
-    flat = [group.model for group in _as_groups(candidates) if not group.geometry[0]]
-    return flat if 1 < len(flat) < len(candidates) else []
+def _sides(candidates: Sequence[Candidate]) -> list[list[str]]:
+    """Return the curved models and the flat ones, if there are both and a choice among them."""
+    groups = _as_groups(candidates)
+    sides = [[each.model for each in groups if each.geometry[0] == is_curved] for is_curved in (True, False)]
+    return sides if all(sides) and len(groups) > 2 else []
 
 
 def _folds(

@@ -110,7 +110,7 @@ def _decide(
             tuning = replace(tuning, searches=[*tuning.searches, search])
             job.describe(comparison=asdict(tuning))
         if not tuning.looked:
-            tuning = tuning.against_best_control()
+            tuning = tuning.with_best_of_sides()
         tuning = replace(
             tuning, runs=procedure.test(seeds, tuning.searches), looked=max(seeds, tuning.looked)
         )

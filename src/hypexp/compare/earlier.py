@@ -1,6 +1,6 @@
 """Keeps the jobs that a comparison is about to train comparable with those that it has already trained."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from hypexp.analysis.search import SPLIT_KEYS
@@ -34,7 +34,7 @@ def as_they_began(
         runs = [RunFolder(folder) for folder in folders if is_run(folder)]
         runs = [run for run in runs if run.finished or has_progress(run.path)]
         if runs:
-            candidate = _with_settings_of(runs[0], candidate, jobs, ranges_of(config, candidate))
+            candidate = _with_settings_of(runs[0], candidate, jobs, config)
         elif kept:  # The models are trained in order, so the first has begun if any has.
             candidate = _with_recipe_of(kept[0], candidates[0], candidate, jobs)
 
@@ -57,13 +57,13 @@ def as_they_began(
 
 
 def _with_settings_of(
-    run: RunFolder, candidate: Candidate, jobs: JobLauncher, searched: Iterable[str]
+    run: RunFolder, candidate: Candidate, jobs: JobLauncher, comparison: CompareConfig
 ) -> Candidate:
     """Each job is composed anew, from config files whose defaults may have changed since."""
     began = asdict(from_saved(TrainConfig, run.config))
-    own = ["seed", "test", *SPLIT_KEYS, *map(setting_of, searched)]
+    own = ["seed", "test", *SPLIT_KEYS, *map(setting_of, ranges_of(comparison, candidate))]
     if not began["test"]:  # a trial
-        own += MEASURES
+        own += (*MEASURES, "epochs", "warmup") if comparison.trial_epochs else MEASURES
 
     def changed(config: TrainConfig) -> list[str]:
         before, now = (identity.result_settings("train", each) for each in (began, asdict(config)))

@@ -29,7 +29,7 @@ def hand_over(procedure: Procedure, searches: Sequence[Search], with_test_images
         settings |= {f"{each.prefix}.name": "none" for each in chosen_evaluations(config)}
         if with_test_images:
             settings["dataset.test_fraction"] = 0
-        if not needs_validation(config):
+        if not needs_validation(config, plan.design):
             settings |= {"dataset.val_fraction": 0} | on_every_image(temperature)
         if config.on_cached_features and plan.design.folds:
             settings["precision"] = "float32"  # So that it takes the features that the folds computed.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hypexp.analysis.search import Design, Search, Split
 from hypexp.compare.candidates import Candidate
-from hypexp.compare.design import split_settings
+from hypexp.compare.design import shortened, split_settings
 from hypexp.compare.launcher import MEASURES
 from hypexp.compare.search import Attempt, Values, rounded
 from hypexp.config.compare import EACH_RUN, MOST_SEEDS, ONCE, SCALE
@@ -41,12 +41,13 @@ class Plan:
         return derived_seed(candidate.config.seed, candidate.repeat, *subject.split)
 
     def trial_settings(self, subject: Subject, again: bool) -> dict[str, Any]:
-        """Return the seed and the split of a search's trials, or of its rechecks."""
+        """Return the seed, the split and the length of a search's trials, or of its rechecks."""
         candidate = self.candidate(subject.model)
         seed = candidate.config.seed
         if again or candidate.repeat:
             seed = derived_seed(seed, candidate.repeat, again)
-        return {"seed": seed} | split_settings(self.design, candidate.config, subject.split, again)
+        split = split_settings(self.design, candidate.config, subject.split, again)
+        return {"seed": seed} | split | shortened(self.design, candidate.config)
 
     def trial_job(self, subject: Subject, attempt: Attempt) -> tuple[Path, dict[str, Any]]:
         """Return a trial's folder, and its settings beside the searched ones. It sees no test image."""

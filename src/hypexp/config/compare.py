@@ -56,8 +56,8 @@ class CompareConfig(TrainConfig):
     contrast: Any = setting(
         None,
         "The two models that the primary question is about, as in [clipped_hnn,euclidean]. null means the "
-        "first hyperbolic model and the flat model that is most like it, or on unseen classes the flat "
-        "model that validates best.",
+        "first hyperbolic model and the flat model that is most like it, or on unseen classes the hyperbolic "
+        "model and the flat model that validate best.",
     )
     metrics: Any = setting(
         None,
@@ -88,6 +88,11 @@ class CompareConfig(TrainConfig):
         None,
         "The most combinations of settings that one search tries. A trial that fails still counts. null "
         "means 24 for heads on frozen features, and otherwise 12.",
+    )
+    trial_epochs: int | None = setting(
+        None,
+        "Train each trial for only so many epochs, on the same schedule in small. That makes a search cheap, "
+        "though it may favour settings that learn early. null means as many as a tested run has.",
     )
     tuning: str = setting(
         "auto",
@@ -153,6 +158,8 @@ class CompareConfig(TrainConfig):
             if (value := getattr(self, key)) is not None:
                 at_least(key, value, 1)
                 require(value <= most, f"{key} must be {most} or fewer, not {value}.")
+        if self.trial_epochs is not None:
+            at_least("trial_epochs", self.trial_epochs, 1)
         require(
             not self.folds or 2 <= self.folds <= MOST_FOLDS,
             f"folds must be 0, or from 2 to {MOST_FOLDS}, not {self.folds}.",

@@ -5,12 +5,19 @@ from typing import Annotated
 
 from hypexp import registry
 from hypexp.checks import Positive, at_least, fraction, one_of, positive, require
-from hypexp.config.conditions import unless_backbone, unless_curvature, unless_head, unless_taken
+from hypexp.config.conditions import Choices, unless_backbone, unless_curvature, unless_head, unless_taken
 from hypexp.config.sections import TOP_LEVEL, ComponentSettings
 from hypexp.config.setting import setting
 from hypexp.registry.component import Tuned
 
 STEMS = ("cifar", "imagenet")
+
+
+def _unless_head_trains_features(key: str, choices: Choices) -> str | None:
+    for loss in choices.of_kind("loss"):
+        if (component := registry.find("loss", loss.name)) and component.traits.get("per_class"):
+            return f"{loss} sends no gradient through the head"
+    return unless_taken(key, choices)
 
 
 @dataclass
@@ -50,7 +57,7 @@ class ModelSettings(ComponentSettings):
         False,
         "Scale the gradient that flows from a hyperbolic head into the backbone by the ball's metric, as the "
         "paper on clipping does.",
-        unused=unless_taken,
+        unused=_unless_head_trains_features,
     )
     temperature: float = setting(
         1.0, "The number that divides the logits. Below 1, it makes the model more confident."

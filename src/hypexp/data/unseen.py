@@ -14,7 +14,7 @@ from hypexp.data.division import divide
 from hypexp.data.interface import NO_HASHES, DataInfo, History
 from hypexp.data.leaks import clusters_of, history_of, is_among, with_their_clusters
 from hypexp.data.manifest import Manifest
-from hypexp.data.readers.classes import Classes, loose_name
+from hypexp.data.readers.classes import Classes, share_no_class
 from hypexp.data.readers.reading import read_for_testing, read_for_training, read_with_own_classes
 from hypexp.data.splitting import hashed, limited, of_classes, partition_of_run, without_new_groups
 
@@ -66,8 +66,8 @@ class UnseenClasses:
 
     def are_unseen(self, images: Manifest) -> bool:
         """Tell whether neither the run nor one that it started from was trained on any of these classes."""
-        seen = {*map(loose_name, (*self.info.classes, *self.info.earlier_classes))}
-        return seen.isdisjoint(loose_name(images.classes[label]) for label in np.unique(images.labels))
+        present = (images.classes[label] for label in np.unique(images.labels))
+        return share_no_class(present, (*self.info.classes, *self.info.earlier_classes))
 
     def families(self, images: Manifest) -> list[str]:
         """Return for each class the name that it shares with its variants."""

@@ -17,6 +17,7 @@ from hypexp.evaluation.calibration import expected_calibration_error, fit_temper
 from hypexp.evaluation.curvature import FeatureSample
 from hypexp.evaluation.metrics import metric_columns, metric_results
 from hypexp.evaluation.mistakes import MistakeHeights
+from hypexp.evaluation.severity import severity
 from hypexp.models.classifier import Classifier
 from hypexp.models.modes import device_of, use_statistics
 from hypexp.models.tested import ModelUnderTest
@@ -112,7 +113,12 @@ def summarise(columns: Columns) -> dict[str, float]:
 
 
 def calibrate(
-    model: nn.Module, validation: Images, batch_size: int, statistics: str, seed: int
+    model: nn.Module,
+    validation: Images,
+    batch_size: int,
+    statistics: str,
+    seed: int,
+    taxonomy: Taxonomy | None = None,
 ) -> dict[str, Any]:
     """Fit the temperature, and return it with the validation images' keys of results.json."""
     found = _collect(
@@ -131,12 +137,16 @@ def calibrate(
     ]
     columns = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
     columns["correct"] = logits.argmax(1) == labels
-    return {
+    results = {
         TEMPERATURE: temperature.value,
         BOUND: temperature.bound,
         "val/ece": expected_calibration_error(columns["confidence"], columns["correct"]),
         **_calibrated_results("val", columns),
     }
+    if taxonomy:
+        heights = MistakeHeights(taxonomy, labels.device).between(labels, logits.argmax(1, keepdim=True))
+        results["val/mistake_severity"] = severity(heights.numpy())
+    return results
 
 
 def _confidence(logits: Tensor) -> Tensor:

@@ -100,6 +100,8 @@ def _search(tuning: Tuning) -> Iterator[str]:
         f"Each model was tuned {how_often}, and no trial was scored on an image that its winner was tested "
         "on."
     )
+    if design.trial_epochs:
+        yield f"A trial went through the whole schedule in {counted(design.trial_epochs, 'epoch')}."
     own = {
         f"{QUANTITIES.get(name, name)} in [{low:g}, {high:g}]": None
         for search in tuning.searches
@@ -189,8 +191,9 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
             f"The primary question, declared beforehand, was {primary.model.model} against "
             f"{primary.base.model} in {primary.definition.name}. Its interval holds at 95%."
         )
-        if controls := tuning.design.controls:
-            yield f"That control had validated best among {listed(controls)}, before any test."
+        for group, side in zip((primary.model, primary.base), tuning.design.sides, strict=False):
+            if len(side) > 1:
+                yield f"Before any test, {group.model} had validated best among {listed(side)}."
     if others:
         which = "other intervals" if primary else "intervals"
         yield (

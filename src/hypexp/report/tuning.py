@@ -47,14 +47,20 @@ def announcement(tuning: Tuning) -> str:
     """Say what a comparison is about to do."""
     design = tuning.design
     where = {ONCE: "", EACH_FOLD: " in each fold", EACH_RUN: " for each tested run"}[design.tuning]
+    length = f" of {counted(design.trial_epochs, 'epoch')}" if design.trial_epochs else ""
     seeds = " or ".join(map(str, design.looks[:-1])) + " or " if len(design.looks) > 1 else ""
     seeds += counted(design.looks[-1], "seed")
-    plan = f"Each model gets up to {counted(design.trials, 'trial')}{where}, and {seeds}"
+    plan = f"Each model gets up to {counted(design.trials, 'trial')}{length}{where}, and {seeds}"
     plan += f" in each of {design.folds} folds." if design.folds else "."
     if not (primary := tuning.primary):
         return plan
-    baseline = "the control that validates best" if design.controls else primary.baseline
-    return f"{plan} The primary question is {primary.model} against {baseline}, in {primary.metric}."
+    model, baseline = (
+        side[0] if len(side) == 1 else f"the {kind} model that validates best"
+        for kind, side in zip(
+            ("curved", "flat"), design.sides or ([primary.model], [primary.baseline]), strict=True
+        )
+    )
+    return f"{plan} The primary question is {model} against {baseline}, in {primary.metric}."
 
 
 def trials_table(tuning: Tuning) -> Table:

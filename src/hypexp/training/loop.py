@@ -33,6 +33,7 @@ from hypexp.training.parallel import share_running_statistics, synchronise_norms
 from hypexp.training.schedule import image_side, require_shrinkable
 from hypexp.training.step import Step
 from hypexp.training.weights import State, copy_weights, load_weights
+from hypexp.trees.taxonomy import taxonomy_of
 
 # Reading the non-finite flag waits for the device. The flag remembers the exact step.
 STEPS_BETWEEN_CHECKS = 100
@@ -178,7 +179,8 @@ class Trainer:
             return {TEMPERATURE: config.calibration_temperature, BOUND: "upper" if is_at_bound else GIVEN}
         if validation is None or not distributed.is_main():
             return {}
-        return calibrate(self.model, validation, self.piece_size, config.statistics, config.seed)
+        taxonomy = taxonomy_of(self.splits.info)
+        return calibrate(self.model, validation, self.piece_size, config.statistics, config.seed, taxonomy)
 
     def _save(self) -> None:
         recent = time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -98,3 +98,7 @@ def absent_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
 def loose_name(name: str) -> str:
     name = whole_number(name)
     return str(int(name)) if name.isdecimal() else re.sub(r"[ _-]+", "_", name.strip().casefold())
+
+
+def share_no_class(names: Iterable[str], others: Iterable[str]) -> bool:
+    return {*map(loose_name, names)}.isdisjoint(map(loose_name, others))

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from hypexp.data.interface import Images
 from hypexp.data.loading.selection import select
+from hypexp.evaluation.features import features_and_labels
 from hypexp.evaluation.ood.scoring import Outputs
 from hypexp.models.classifier import Classifier
 
@@ -12,12 +13,10 @@ BANK_IMAGES = 1000
 Bank = dict[str, Tensor]
 
 
-@torch.no_grad()
 def make_bank(model: Classifier, train: Images, batch_size: int, seed: int) -> Bank:
-    model.eval()
-    batches = select(train, BANK_IMAGES, seed).batches(batch_size)
-    features, labels = zip(*((model.features(pixels), labels) for pixels, labels in batches), strict=True)
-    return {"features": torch.cat(features).to("cpu", torch.bfloat16), "labels": torch.cat(labels).cpu()}
+    images = select(train, BANK_IMAGES, seed)
+    features, labels = features_and_labels(model, model.features, images, batch_size, "running", seed)
+    return {"features": features.to("cpu", torch.bfloat16), "labels": torch.from_numpy(labels)}
 
 
 @torch.no_grad()

@@ -11,9 +11,10 @@ from hypexp.checks import require
 from hypexp.config.unseen import UnseenSettings
 from hypexp.data.interface import shuffled_order
 from hypexp.data.leaks import with_copies
-from hypexp.data.readers.classes import loose_name
+from hypexp.data.readers.classes import share_no_class
+from hypexp.evaluation.features import features_and_labels
 from hypexp.evaluation.groups import group_numbers
-from hypexp.evaluation.unseen.embedded import embed, features_and_labels
+from hypexp.evaluation.unseen.embedded import embed
 from hypexp.evaluation.unseen.protocol import measure
 from hypexp.evaluation.users_images import UsersImages, class_names
 from hypexp.models.classifier import Classifier
@@ -22,9 +23,7 @@ from hypexp.models.classifier import Classifier
 def are_unseen(dataset: Any, classes: Sequence[str] | None) -> bool | None:
     """Tell whether a data set has none of the model's classes, or return None if either names none."""
     names = class_names(dataset)
-    if names is None or classes is None:
-        return None
-    return {*map(loose_name, names)}.isdisjoint(map(loose_name, classes))
+    return None if names is None or classes is None else share_no_class(names, classes)
 
 
 @dataclass

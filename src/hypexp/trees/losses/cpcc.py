@@ -42,13 +42,8 @@ class TreeCorrelation(nn.Module):
 
     def __init__(self, taxonomy: Taxonomy, weight: float, space: str, c: float, smoothing: float) -> None:
         super().__init__()
-        self.weight, self.space, self.c, self.smoothing, self.levels = (
-            weight,
-            space,
-            c,
-            smoothing,
-            taxonomy.levels,
-        )
+        self.weight, self.space, self.c, self.smoothing = weight, space, c, smoothing
+        self.levels = taxonomy.levels
         self.metric = BallMetric(c) if space == "ball" else FlatMetric()
         self.register_buffer("memberships", torch.tensor(taxonomy.memberships))
         self.register_buffer("tree_distances", torch.tensor(taxonomy.distances))
