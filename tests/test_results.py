@@ -6,7 +6,7 @@ import pytest
 
 from scripts.results import __main__ as results
 from scripts.results import files, tables
-from scripts.results.claims import Claim
+from scripts.results.claims import BEST, Claim
 from scripts.results.studies import Study
 from tests.cli import TINY, run_cli
 
@@ -25,18 +25,18 @@ def empty_results_folder(tmp_path, monkeypatch):
     [
         ({"above": 0}, 0.1, 2, "holds"),
         ({"above": 0}, -0.1, 2, "undecided"),
+        ({"above": 0}, -3, 0.9, "no gain that matters"),
+        ({"above": 0, "margin": 0.5}, -3, 0.9, "undecided"),
+        ({"above": 0}, -3, -0.1, "does not hold"),
         ({"above": -1}, -3, -1.1, "does not hold"),
+        ({"above": -1}, -3, -0.9, "undecided"),
         ({"below": 0}, -2, -0.1, "holds"),
+        ({"below": 0}, -0.9, 3, "no gain that matters"),
         ({"below": 1}, 1.1, 2, "does not hold"),
     ],
 )
 def test_a_verdict_needs_the_whole_interval_on_one_side(bound, low, high, verdict):
-    assert Claim(*"abcdef", **bound).verdict(low, high, seeds=3) == verdict
-
-
-@pytest.mark.parametrize(("baseline", "verdict"), [("net statistics=batch", "holds"), ("other", "undecided")])
-def test_one_seed_decides_about_one_network_only(baseline, verdict):
-    assert Claim("", "", "", "net", baseline, "", above=0).verdict(1, 2, seeds=1) == verdict
+    assert Claim("", "", METRIC, "", "", "", **bound).verdict(low, high) == verdict
 
 
 def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
@@ -58,24 +58,30 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     assert found == pytest.approx([mean, mean - half, mean + half], abs=1e-3)
     assert (tmp_path / "digits.csv").read_text().startswith("# hypexp train\n")
     assert f"| `clipped_hnn` | {ours.mean():.2f} |" in tables.study_table("digits")
-    assert f"{mean + half:+.2f}] | *undecided* |" in tables.claims_table()
+    assert f"{mean + half:+.2f}] | *".replace("-", "−") in tables.claims_table()
     # Table 8 has 94.76 and 88.82.
     assert tables.claims_table().endswith("|  | digits | +5.94 |  | *not run* |")
 
 
-def test_a_claims_interval_stops_where_percentages_do(monkeypatch):
+@pytest.mark.parametrize(
+    ("found", "cells"),
+    [
+        ([30, -90, 150, None], "+30.00 [−90.00, +100.00] | *undecided*, but not above +100.00 |"),
+        ([2, 1, 3, "edge"], "+2.00 [+1.00, +3.00] | *undecided*: edge |"),
+    ],
+)
+def test_an_undecided_claim_says_what_is_ruled_out_or_why_it_is_withheld(found, cells, monkeypatch):
     claim = Claim("It wins.", "digits", METRIC, "one", "other", "digits", above=0)
     monkeypatch.setattr(tables, "BY_SOURCE", {"Ours": [claim]})
     differences = files.read(files.DIFFERENCES)
-    differences.loc[0] = ["digits", METRIC, "one", "other", 30, -90, 150]
+    differences.loc[0] = ["digits", METRIC, "one", "other", *found]
     files.write(files.DIFFERENCES, differences, [])
-    files.write("digits", pd.DataFrame({"seed": [0, 1]}), [])
-    assert "+30.00 [−90.00, +100.00] | *undecided*" in tables.claims_table()
+    assert tables.claims_table().endswith(cells)
 
 
 def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
     assert run_cli("train", "-m", "lr=0.01,0.02", *TINY, folder=tmp_path / "runs").code == 0
-    study = Study((), {METRIC: "Top-1"})
+    study = Study(("hypexp train",), {METRIC: "Top-1"})
     monkeypatch.setattr(results, "STUDIES", {"merged": study, "apart": study._replace(by={"lr": 0.01})})
     with pytest.raises(SystemExit, match=r"clipped_hnn differ.*`by`"):
         results.collect("merged", [tmp_path / "runs"])
@@ -83,15 +89,26 @@ def test_two_models_do_not_pass_for_one_arm(tmp_path, monkeypatch):
     assert files.read("apart")["arm"].tolist() == ["clipped_hnn", "clipped_hnn lr=0.02"]
 
 
-def test_a_seed_that_diverged_is_marked_and_no_claim_rests_on_the_others(tmp_path, monkeypatch):
+def test_no_figure_rests_on_the_seeds_that_survived(tmp_path, monkeypatch):
     assert run_cli("train", "-m", "optimizer=sgd", "lr=0.01,1e30", *TINY, folder=tmp_path / "runs").code == 1
-    for module in (results, tables):
-        monkeypatch.setattr(module, "STUDIES", {"rates": Study((), {METRIC: "Top-1"}, by={"lr": 0.01})})
-    results.collect("rates", [tmp_path / "runs"])
-    sound, diverged = tables.study_table("rates").splitlines()[2:]
-    assert "†" not in sound and diverged.endswith("† |")
-
-    claim = Claim("", "rates", METRIC, files.read("rates")["arm"][1], "clipped_hnn", "")
-    monkeypatch.setattr(results, "CLAIMS", [claim])
+    monkeypatch.setattr(results, "STUDIES", {"rates": Study(("hypexp train",), {METRIC: "Top-1"})})
     with pytest.raises(SystemExit, match="do not count"):
         results.collect("rates", [tmp_path / "runs"])
+
+
+@pytest.mark.slow
+def test_a_comparison_answers_each_claim_as_it_would_its_primary_question(tmp_path, monkeypatch):
+    words = ("compare", *TINY, "trials=1", "seeds=3", "folds=0", "lr=0.003", "wandb.mode=disabled")
+    pair = ("clipped_hnn", "euclidean")
+    usual = run_cli(*words, folder=tmp_path / "usual").results
+    asked = run_cli(*words, f"contrast=[{','.join(pair)}]", folder=tmp_path / "asked").results
+    monkeypatch.setattr(results, "STUDIES", {"digits": Study((f"hypexp {' '.join(words)}",), {METRIC: ""})})
+    monkeypatch.setattr(results, "CLAIMS", [Claim("", "digits", METRIC, *arms, "") for arms in (BEST, pair)])
+    results.collect("digits", [tmp_path / "usual"])
+
+    ends = ["difference", "low", "high"]
+    for found, expected in zip(files.read(files.DIFFERENCES)[ends].to_numpy(), (usual, asked), strict=True):
+        assert found == pytest.approx([expected[f"compare/primary/{end}"] for end in ends], abs=1e-3)
+    assert len(files.read("digits")) == 9 and str(tmp_path) not in (tmp_path / "digits.csv").read_text()
+    with pytest.raises(SystemExit, match="differs from the study's command in contrast="):
+        results.collect("digits", [tmp_path / "asked"])

@@ -2,6 +2,13 @@
 
 from typing import NamedTuple
 
+from hypexp.analysis.metrics import get_metric
+from hypexp.config.compare import MARGIN
+
+HOLDS, FAILS, TOO_SMALL, UNDECIDED = "holds", "does not hold", "no gain that matters", "undecided"
+# In place of two arms: those that a comparison's searches chose for its primary question.
+BEST = ("the best curved model", "the best flat model")
+
 
 class Claim(NamedTuple):
     """The claim that `metric` of `model`, minus that of `baseline`, lies above a bound or below it."""
@@ -14,17 +21,19 @@ class Claim(NamedTuple):
     tested_on: str
     above: float | None = None
     below: float | None = None
+    margin: float | None = None  # the least gain that matters, if not the metric's usual one
     published: tuple[str, str] | None = None  # the experiment and the data set of its published figures
 
-    def verdict(self, low: float, high: float, seeds: int) -> str:
-        # Between two networks of one seed each, an interval leaves out the seeds' luck, and decides nothing.
-        if seeds == 1 and self.model.split()[0] != self.baseline.split()[0]:
-            return "undecided"
+    def verdict(self, low: float, high: float) -> str:
         if self.below is not None:
-            return self._replace(above=-self.below, below=None).verdict(-high, -low, seeds)
+            return self._replace(above=-self.below, below=None).verdict(-high, -low)
         if low > self.above:
-            return "holds"
-        return "does not hold" if high < self.above else "undecided"
+            return HOLDS
+        if high < self.above:
+            return FAILS
+        metric = get_metric(self.metric)
+        margin = self.margin or metric.margin or (MARGIN if metric.percent else 0)
+        return TOO_SMALL if self.above == 0 and high < margin else UNDECIDED
 
 
 class Formula(NamedTuple):
@@ -44,6 +53,8 @@ CLIPPED, VANILLA, RESNET8 = "clipped_hnn", "vanilla_hnn", "CIFAR-10, ResNet-8"
 TUNED_VANILLA = f"{VANILLA} lr=0.1"
 NO_FACTOR = "model.riemannian_gradient=false"
 JACOBIANS = "geometry/test_printed_jacobians.py"
+FEW_SHOTS = "The ball learns from one shot better than its best control."
+ONE_SHOT = "fewshot/5way_1shot/top1"
 TWINS = ("poincare_resnet", "euclidean_twin")
 
 
@@ -83,14 +94,12 @@ def _statistics(text: str, metric: str, tested_on: str, **bound: float) -> Claim
     return Claim(text, "authors_attacks", metric, *arms, tested_on, **bound)
 
 
-def _against_twin(text: str, study: str, metric: str, short: str, **bound: float) -> list[Claim]:
-    """Make a claim under both recipes. `short` is the result's key under the short one."""
-    suffix = " statistics=running" if study == "authors_attacks" else ""
-    arms = (name + suffix for name in TWINS)
-    return [
-        Claim(text, study, metric, *arms, "100 epochs, one seed", **bound),
-        Claim(text, "short_recipe", short, *TWINS, "8 epochs", **bound),
-    ]
+def _against_twin(text: str, metric: str, **bound: float) -> Claim:
+    return Claim(text, "short_recipe", metric, *TWINS, "8 epochs", **bound)
+
+
+def _unseen(text: str, study: str, metric: str, tested_on: str, margin: float | None = None) -> Claim:
+    return Claim(text, study, metric, *BEST, tested_on, above=0, margin=margin)
 
 
 def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> list[Claim]:
@@ -160,15 +169,9 @@ BY_SOURCE = {
         _statistics("They make it easier to attack.", FGSM, "One seed, FGSM", below=0),
     ],
     "Our own questions": [
-        *_against_twin(
-            "The Poincaré ResNet loses less than a point to its twin.",
-            "authors_attacks",
-            TOP1,
-            TOP1,
-            above=-1,
-        ),
-        *_against_twin("It withstands FGSM better.", "authors_attacks", FGSM, "attack/robust_top1", above=0),
-        *_against_twin("Its energy AUROC is higher.", "authors_ood", ENERGY, ENERGY, above=0),
+        _against_twin("The Poincaré ResNet loses less than a point to its twin.", TOP1, above=-1),
+        _against_twin("It withstands FGSM better.", "attack/robust_top1", above=0),
+        _against_twin("Its energy AUROC is higher.", ENERGY, above=0),
         Claim(
             "A hyperbolic head makes the twin more accurate.",
             "short_recipe",
@@ -204,6 +207,9 @@ BY_SOURCE = {
             RESNET8,
             above=0,
         ),
+        _unseen(FEW_SHOTS, "omniglot", ONE_SHOT, "Omniglot", margin=0.5),
+        _unseen(FEW_SHOTS, "cifar_fs", ONE_SHOT, "CIFAR-FS"),
+        _unseen("It retrieves unseen classes better.", "retrieval", "retrieval/recall@1", "Grocery Store"),
         *_prototypes(
             "Hyperbolic prototypes err more mildly than a linear head.", SEVERITY, "euclidean", below=0
         ),

@@ -48,6 +48,8 @@ SMALL_NETWORK = "model.depth=8 'model.widths=[8,16,32]' epochs=4"
 NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
 RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
+ON_CLASSES = "'models=[euclidean,spherical,vanilla_hnn,clipped_hnn]'"
+FEW_SHOTS = {"fewshot/5way_1shot/top1": "One shot", "fewshot/5way_5shot/top1": "Five shots"}
 RECONSTRUCTION = {"embed/map": "mAP", "embed/mean_rank": "Mean rank"}
 SHORT_EMBEDDING = (
     "epochs=10 steps_per_epoch=30 lr=0.3 temperature=0.2 burn_in=0.25 start_radius=1.5 end_radius=7"
@@ -169,8 +171,18 @@ STUDIES = {
         by={"dataset.name": None, "backbone": None},
     ),
     "omniglot": Study(
-        ("hypexp train dataset=omniglot dataset.path=data/omniglot model=euclidean loss=prototypical",),
-        {"fewshot/5way_1shot/top1": "One shot", "fewshot/5way_5shot/top1": "Five shots"},
+        (
+            f"hypexp compare dataset=omniglot dataset.path=data/omniglot {ON_CLASSES} trials=10 "
+            "'search.lr=[0.001,0.03]' 'search.c=[0.001,1]' search.weight_decay=null margin=0.5",
+        ),
+        FEW_SHOTS,
+    ),
+    "retrieval": Study(
+        (
+            "hypexp compare dataset=table dataset.path=data/grocery dataset.classes=40 loss=pairwise "
+            "retrieval=default",
+        ),
+        {"retrieval/recall@1": "Recall@1 %", "retrieval/map@r": "MAP@R %"},
     ),
     "noise": Study(
         (

@@ -1,12 +1,14 @@
 """The tables of docs/results.md, from the files alone."""
 
+import pandas as pd
+
 from hypexp.analysis.comparison import within_reach
 from hypexp.analysis.experiments import get_experiment
 from hypexp.analysis.statistics import Difference, estimate
 from hypexp.report.tables import as_text
 from scripts.markdown import table
 from scripts.results import files
-from scripts.results.claims import BY_SOURCE, Claim, Formula
+from scripts.results.claims import BY_SOURCE, UNDECIDED, Claim, Formula
 from scripts.results.studies import STUDIES
 
 DIGITS = {"seconds": 0, "mistake_severity": 3, "map": 3, "backbone_grad_norm": 4}
@@ -47,6 +49,16 @@ def _published(claim: Claim) -> str:
     return as_text(Difference(ours - theirs), _digits(claim.metric))
 
 
+def _verdict(claim: Claim, difference: Difference, withheld: str | float) -> str:
+    """Return the verdict. One that is undecided says what the interval rules out, or why it is withheld."""
+    low, high = difference.interval
+    verdict = claim.verdict(low, high)
+    if verdict == UNDECIDED:
+        side, end = ("above", high) if claim.below is None else ("below", low)
+        return f"*{UNDECIDED}*, but not {side} {as_text(end, _digits(claim.metric), '+')}"
+    return f"*{verdict}*" if pd.isna(withheld) else f"*{UNDECIDED}*: {withheld}"
+
+
 def claims_table() -> str:
     differences = files.read(files.DIFFERENCES).set_index(files.CONTRAST)
     measured = differences.index.unique("study")
@@ -55,13 +67,13 @@ def claims_table() -> str:
         if isinstance(claim, Formula):
             test = f"[A test](../tests/{claim.tested_in})"
             return [claim.text, test, claim.published, claim.ours, f"*{claim.verdict}*"]
-        ours, verdict = "", "not run"
+        ours, verdict = "", "*not run*"
         if claim.study in measured:
-            value, low, high = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
-            ours = as_text(within_reach(Difference(value, (low, high)), claim.metric), _digits(claim.metric))
-            verdict = claim.verdict(low, high, files.read(claim.study)["seed"].nunique())
+            value, *ends, withheld = differences.loc[claim.study, claim.metric, claim.model, claim.baseline]
+            difference = within_reach(Difference(value, (*ends,)), claim.metric)
+            ours, verdict = as_text(difference, _digits(claim.metric)), _verdict(claim, difference, withheld)
         text = "" if before and before.text == claim.text else claim.text
-        return [text, claim.tested_on, _published(claim), ours, f"*{verdict}*"]
+        return [text, claim.tested_on, _published(claim), ours, verdict]
 
     rows = []
     for source, claims in BY_SOURCE.items():
