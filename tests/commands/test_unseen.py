@@ -172,6 +172,7 @@ def test_a_comparison_tunes_on_validation_classes_and_counts_the_test_classes(tm
     assert {run.results["data/class_count"] for run in find_runs([tmp_path / "seeds"])} == {5}
 
     best = {each["model"]: each["trials"][each["best"]]["top1"] for each in tuning["searches"]}
+    assert set(best.values()) <= {run.results["val/retrieval/map@r"] for run in trials}
     assert list(best) == ["euclidean", "clipped_euclidean", "spherical", "clipped_hnn"]
     assert all(
         "loss.temperature" in each["ranges"] and "scale" not in each["ranges"] for each in tuning["searches"]

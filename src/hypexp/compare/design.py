@@ -17,7 +17,7 @@ from hypexp.config.compare import EACH_FOLD, EACH_RUN, ONCE, CompareConfig
 from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import result_settings
 from hypexp.config.train import TrainConfig
-from hypexp.config.unseen import chosen_evaluations
+from hypexp.config.unseen import chosen_evaluations, evaluation_of
 from hypexp.data.leaks import clusters_of, is_among
 from hypexp.data.splitting import HELD_OUT, Partition
 from hypexp.training.ancestry import barred_images
@@ -75,7 +75,6 @@ def choose_design(
     first_look = min(most, max(math.ceil(most / 2), 1 if folds else 2))
     ours, theirs = candidates[0].config.dataset, config.dataset
     drew_validation = (ours.val_fraction, ours.val_classes) != (theirs.val_fraction, theirs.val_classes)
-    criterion = config.objective if "objective" in typed else CALIBRATED_LOSS
     most_epochs = max(each.config.epochs for each in candidates)
     require(
         (config.trial_epochs or 0) < most_epochs,
@@ -86,13 +85,20 @@ def choose_design(
         tuning,
         config.trials or (HEAD_TRIALS if together else JOB_TRIALS),
         [config.seeds] if config.seeds else sorted({first_look, most}),
-        criterion=f"val/{config.primary}" if config.on_classes else criterion,
+        criterion=_criterion(config, typed),
         together=together,
         sides=_sides(candidates) if config.on_classes and not config.contrast else (),
         trial_epochs=config.trial_epochs,
     )
     keeps_validation = any(needs_validation(each.config, design) for each in candidates)
     return replace(design, refit=config.refit and drew_validation and not keeps_validation)
+
+
+def _criterion(config: CompareConfig, typed: Collection[str]) -> str:
+    assert config.primary
+    if evaluation := evaluation_of(config.primary):
+        return f"val/{getattr(config, evaluation).steadiest(config.primary)}"
+    return config.objective if "objective" in typed else CALIBRATED_LOSS
 
 
 def with_look(design: Design, seeds: int, has_looked: bool) -> Design:
