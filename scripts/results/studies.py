@@ -49,6 +49,8 @@ NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 
 RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
 ON_CLASSES = "'models=[euclidean,spherical,vanilla_hnn,clipped_hnn]'"
+GROCERY = "dataset=table dataset.path=data/grocery dataset.classes=40"
+RETRIEVAL = f"hypexp compare {GROCERY} loss=pairwise retrieval=default"
 FEW_SHOTS = {"fewshot/5way_1shot/top1": "One shot", "fewshot/5way_5shot/top1": "Five shots"}
 RECONSTRUCTION = {"embed/map": "mAP", "embed/mean_rank": "Mean rank"}
 SHORT_EMBEDDING = (
@@ -177,13 +179,8 @@ STUDIES = {
         ),
         FEW_SHOTS,
     ),
-    "retrieval": Study(
-        (
-            "hypexp compare dataset=table dataset.path=data/grocery dataset.classes=40 loss=pairwise "
-            "retrieval=default",
-        ),
-        {"retrieval/recall@1": "Recall@1 %", "retrieval/map@r": "MAP@R %"},
-    ),
+    "retrieval_recall": Study((RETRIEVAL,), {"retrieval/recall@1": "Recall@1 %"}),
+    "retrieval_map": Study((f"{RETRIEVAL} primary=retrieval/map@r",), {"retrieval/map@r": "MAP@R %"}),
     "noise": Study(
         (
             f"hypexp train -m {FAST} {ONE_MINUTE} {NOISE} "

@@ -146,3 +146,23 @@ def test_jobs_at_once_compute_the_features_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(job, range(4)))
     assert calls.count(10) == 1 and all(torch.equal(each, found[0]) for each in found)
+
+
+@pytest.mark.parametrize(
+    ("factor", "bfloat16", "encoded"), [(1, False, 3), (1.001, False, 8), (1, True, 8)], ids=str
+)
+def test_an_image_of_another_set_is_encoded_again_only_by_another_network(
+    factor, bfloat16, encoded, tmp_path
+):
+    pixels, cpu, seen = torch.rand(13, 1, 2, 2), torch.device("cpu"), []
+    cached_features(tmp_path / "first.npz", TensorImages(pixels[:10]), lambda x: x.flatten(1), 4, cpu)
+    (tmp_path / "damaged.npz").write_bytes(b"PK")
+
+    def encode(batch):
+        seen.extend(batch)
+        return factor * batch.flatten(1)
+
+    later = pixels[5:].flip(0)
+    found = cached_features(tmp_path / "later.npz", TensorImages(later), encode, 4, cpu, bfloat16)
+    assert torch.equal(found.features, factor * later.flatten(1))
+    assert sum(any(map(image.equal, seen)) for image in later) == encoded

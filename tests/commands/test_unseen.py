@@ -172,7 +172,6 @@ def test_a_comparison_tunes_on_validation_classes_and_counts_the_test_classes(tm
     assert {run.results["data/class_count"] for run in find_runs([tmp_path / "seeds"])} == {5}
 
     best = {each["model"]: each["trials"][each["best"]]["top1"] for each in tuning["searches"]}
-    assert set(best.values()) <= {run.results["val/retrieval/map@r"] for run in trials}
     assert list(best) == ["euclidean", "clipped_euclidean", "spherical", "clipped_hnn"]
     assert all(
         "loss.temperature" in each["ranges"] and "scale" not in each["ranges"] for each in tuning["searches"]
@@ -189,6 +188,17 @@ def test_a_comparison_tunes_on_validation_classes_and_counts_the_test_classes(tm
         < results["compare/primary/high"]
     )
     assert "in the choice of test classes." in compared.out and "Their relative δ" in compared.out
+
+
+@pytest.mark.slow
+def test_on_frozen_features_each_run_has_a_search_on_other_classes(run, tmp_path):
+    start = (f"init={run.folder}", "recipe=frozen", f"data_dir={tmp_path / 'data'}", *FIVE, "epochs=1")
+    words = ("models=[spherical,clipped_hnn]", "loss=pairwise", "retrieval=default", "trials=1", "seeds=3")
+    assert "for each tested run" in run_cli("compare", *start, *words, folder=tmp_path / "run").out
+    trials = sorted((tmp_path / "run" / "trials").glob("*-trial1"))
+    draws = [RunFolder(each).record["inputs"]["val_classes"] for each in trials]
+    assert draws[:3] == draws[3:] and len(set(draws)) > 1
+    assert {each.results["data/class_count"] for each in find_runs([tmp_path / "run" / "seeds"])} == {5}
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from hypexp.config.compare import EACH_FOLD, EACH_RUN, ONCE, CompareConfig
 from hypexp.config.data import DatasetSettings
 from hypexp.config.identity import result_settings
 from hypexp.config.train import TrainConfig
-from hypexp.config.unseen import chosen_evaluations, evaluation_of
+from hypexp.config.unseen import chosen_evaluations
 from hypexp.data.leaks import clusters_of, is_among
 from hypexp.data.splitting import HELD_OUT, Partition
 from hypexp.training.ancestry import barred_images
@@ -66,7 +66,9 @@ def choose_design(
     folds = _folds(config, candidates, typed, data)
     tuning = config.tuning
     if tuning == "auto":
-        tuning = EACH_RUN if together else EACH_FOLD if small and folds else ONCE
+        # A few validation classes leave much to chance, so where searches are cheap, each run gets its own.
+        is_cheap = together or (config.on_classes and config.on_cached_features)
+        tuning = EACH_RUN if is_cheap else EACH_FOLD if small and folds else ONCE
     usual_seeds = SEEDS_OF_ONE_SPLIT
     if folds:
         usual_seeds = SEEDS_OF_SMALL_FOLDS if small and not config.on_cached_features else SEEDS_OF_FOLDS
@@ -75,6 +77,7 @@ def choose_design(
     first_look = min(most, max(math.ceil(most / 2), 1 if folds else 2))
     ours, theirs = candidates[0].config.dataset, config.dataset
     drew_validation = (ours.val_fraction, ours.val_classes) != (theirs.val_fraction, theirs.val_classes)
+    criterion = config.objective if "objective" in typed else CALIBRATED_LOSS
     most_epochs = max(each.config.epochs for each in candidates)
     require(
         (config.trial_epochs or 0) < most_epochs,
@@ -85,20 +88,13 @@ def choose_design(
         tuning,
         config.trials or (HEAD_TRIALS if together else JOB_TRIALS),
         [config.seeds] if config.seeds else sorted({first_look, most}),
-        criterion=_criterion(config, typed),
+        criterion=f"val/{config.primary}" if config.on_classes else criterion,
         together=together,
         sides=_sides(candidates) if config.on_classes and not config.contrast else (),
         trial_epochs=config.trial_epochs,
     )
     keeps_validation = any(needs_validation(each.config, design) for each in candidates)
     return replace(design, refit=config.refit and drew_validation and not keeps_validation)
-
-
-def _criterion(config: CompareConfig, typed: Collection[str]) -> str:
-    assert config.primary
-    if evaluation := evaluation_of(config.primary):
-        return f"val/{getattr(config, evaluation).steadiest(config.primary)}"
-    return config.objective if "objective" in typed else CALIBRATED_LOSS
 
 
 def with_look(design: Design, seeds: int, has_looked: bool) -> Design:
@@ -114,13 +110,15 @@ def split_settings(design: Design, config: TrainConfig, split: Split, again: boo
     """Return the settings that give a job the images of a split. A recheck validates on others if it can."""
     settings: dict[str, Any] = {}
     dataset, draw = config.dataset, split.repeat if design.tuning == EACH_RUN else 0
+    # Unless the tested runs train on the validation classes, another draw would give them other classes.
+    can_draw_anew = dataset.val_fraction or (dataset.val_classes and design.refit)
     if design.folds:
         settings |= {"dataset.folds": design.folds, "dataset.fold": split.fold}
         if draw:
             settings["dataset.fold_seed"] = derived_seed(dataset.fold_seed or dataset.split_seed, draw)
     if dataset.val_fraction and design.folds and design.tuning == ONCE:
         settings["dataset.val_first"] = True
-    elif dataset.val_fraction and (draw or again):
+    elif can_draw_anew and (draw or again):
         settings["dataset.val_seed"] = derived_seed(dataset.seed_of("validation"), draw, again)
     return settings
 

@@ -97,8 +97,8 @@ class CompareConfig(TrainConfig):
     tuning: str = setting(
         "auto",
         "How often each model is tuned: once, each_fold, or each_run for every fold and seed. The more "
-        "often, the more of the search's luck the interval allows for. auto takes each_run for heads on "
-        "frozen features, each_fold for small jobs, and otherwise once.",
+        "often, the more of the search's luck the interval allows for. auto takes each_run for heads and "
+        "embeddings on frozen features, each_fold for small jobs, and otherwise once.",
     )
     refit: bool = setting(
         True,

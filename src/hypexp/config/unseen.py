@@ -40,10 +40,6 @@ class UnseenSettings:
     def headline(self) -> str:
         return self.keys[0]
 
-    def steadiest(self, key: str) -> str:
-        """Return the result by which a search ranks its trials, where this one is to be decided."""
-        return key
-
     @property
     def fewest_classes(self) -> int:
         return 2
@@ -96,10 +92,6 @@ class RetrievalSettings(UnseenSettings):
     @property
     def keys(self) -> list[str]:
         return [*(f"retrieval/recall@{rank}" for rank in RANKS), "retrieval/map@r"]
-
-    def steadiest(self, key: str) -> str:
-        # Among a few validation classes, Recall@K is so near 100% that chance would choose the winner.
-        return "retrieval/map@r"
 
 
 def chosen_evaluations(config: Any) -> list[UnseenSettings]:

@@ -1,7 +1,7 @@
 """What is made once: files under data_dir that several jobs may want, and what one job reads twice."""
 
 import glob
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
@@ -78,13 +78,13 @@ def cached(
     return make_once(path, write, read)
 
 
-def read_arrays(path: Path) -> Arrays | None:
+def read_arrays(path: Path, without: Collection[str] = ()) -> Arrays | None:
     """Return the arrays in a file, or None if it is absent or damaged, since a cache can be made again."""
     try:
         with path.open("rb") as file, np.load(file) as archive:
-            arrays = dict(archive)
-        # The archive's directory has no CRC, and damage there can hide whole arrays.
-        return arrays if arrays.pop("_count") == len(arrays) else None
+            arrays = {name: archive[name] for name in archive if name not in without}
+            # The archive's directory has no CRC, and damage there can hide whole arrays.
+            return arrays if arrays.pop("_count") == len(archive) - 1 else None
     except Exception:  # What zipfile and NumPy raise depends on which byte is wrong.
         return None
 

@@ -57,9 +57,9 @@ class FrozenBackbone:
 
     def features_of(self, images: Images, digest: str, bfloat16: bool = False) -> FeatureSet:
         """Return the images' features, from the cache if it has them. `digest` stands for their content."""
-        model, name = self.model, job_digest("features", self.settings, self.inputs | {"images": digest})
+        model, network = self.model, job_digest("features", self.settings, self.inputs)
         return cached_features(
-            Path(self.config.data_dir) / "cache" / "features" / f"{name}.npz",
+            Path(self.config.data_dir) / "cache" / "features" / network / f"{digest}.npz",
             images,
             lambda pixels: self.backbone.unprojected((pixels - model.mean) / model.std),
             self.batch_size,
