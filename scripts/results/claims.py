@@ -54,7 +54,6 @@ TUNED_VANILLA = f"{VANILLA} lr=0.1"
 NO_FACTOR = "model.riemannian_gradient=false"
 JACOBIANS = "geometry/test_printed_jacobians.py"
 FEW_SHOTS = "The ball learns from one shot better than its best control."
-RETRIEVES = "It retrieves unseen classes better."
 ONE_SHOT = "fewshot/5way_1shot/top1"
 TWINS = ("poincare_resnet", "euclidean_twin")
 
@@ -210,8 +209,7 @@ BY_SOURCE = {
         ),
         _unseen(FEW_SHOTS, "omniglot", ONE_SHOT, "Omniglot", margin=0.5),
         _unseen(FEW_SHOTS, "cifar_fs", ONE_SHOT, "CIFAR-FS"),
-        _unseen(RETRIEVES, "retrieval_recall", "retrieval/recall@1", "Grocery Store, Recall@1"),
-        _unseen(RETRIEVES, "retrieval_map", "retrieval/map@r", "Grocery Store, MAP@R"),
+        _unseen("It retrieves unseen classes better.", "retrieval", "retrieval/recall@1", "Grocery Store"),
         *_prototypes(
             "Hyperbolic prototypes err more mildly than a linear head.", SEVERITY, "euclidean", below=0
         ),

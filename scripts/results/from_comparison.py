@@ -9,8 +9,10 @@ import pandas as pd
 
 from hypexp.analysis.analyse import analyse
 from hypexp.analysis.comparison import compare_models
+from hypexp.analysis.records import Run
 from hypexp.analysis.search import Question, Tuning
 from hypexp.config.compare import setting_of
+from hypexp.config.plain import flatten
 from hypexp.config.report import ReportConfig
 from hypexp.report.curvature import curvature_sentences
 from hypexp.report.methods import methods
@@ -24,17 +26,19 @@ def from_comparison(study: Study, folder: Path, questions: Sequence[Question]) -
     _require_as_planned(study, folder)
     (found,) = analyse(ReportConfig(runs=[str(folder)])).sections
     section, tuning = found.section, found.tuning
+    arms = {model: tuning.labels.get(model, model) for model in tuning.runs}
+    models = {arm: model for model, arm in arms.items()}
 
     def answer(question: Question) -> Answer:
-        if (question.model, question.baseline) == BEST:
-            question = tuning.primary._replace(metric=question.metric)
-        asked = replace(tuning, primary=question)
+        metric, *pair = question
+        pair = tuning.primary[1:] if (*pair,) == BEST else map(models.__getitem__, pair)
+        asked = replace(tuning, primary=Question(metric, *pair))
         finding = compare_models(section, [], None, tuning.margin, tuning=asked).primary
         return Answer(finding.difference, finding.withheld)
 
     rows = [
-        {"arm": group.model, "seed": run.seed}
-        | {key: run.settings.get(key) for key in map(setting_of, tuning.ranges)}
+        {"arm": arms[group.model], "seed": run.seed}
+        | _tuned(run, tuning)
         | {metric: run.number(metric) for metric in study.metrics}
         for group in section.groups
         for run in group.runs
@@ -51,6 +55,12 @@ def _require_as_planned(study: Study, folder: Path) -> None:
     typed = {word for word in RunFolder(folder).record["argv"][1:] if not word.startswith("hydra")}
     if changed := typed ^ {*shlex.split(study.commands[0])[1:]}:
         raise SystemExit(f"{folder} differs from the study's command in {', '.join(sorted(changed))}.")
+
+
+def _tuned(run: Run, tuning: Tuning) -> dict[str, float]:
+    """Return a run's own searched settings, where its section gives it those of its model's first run."""
+    own = flatten(RunFolder(run.path).config)
+    return {key: own[key] for key in map(setting_of, tuning.ranges) if run.settings.get(key) is not None}
 
 
 def _edges(tuning: Tuning) -> list[str]:

@@ -50,7 +50,7 @@ RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
 ON_CLASSES = "'models=[euclidean,spherical,vanilla_hnn,clipped_hnn]'"
 GROCERY = "dataset=table dataset.path=data/grocery dataset.classes=40"
-RETRIEVAL = f"hypexp compare {GROCERY} loss=pairwise retrieval=default"
+RETRIEVAL = {"retrieval/recall@1": "Recall@1 %", "retrieval/map@r": "MAP@R %"}
 FEW_SHOTS = {"fewshot/5way_1shot/top1": "One shot", "fewshot/5way_5shot/top1": "Five shots"}
 RECONSTRUCTION = {"embed/map": "mAP", "embed/mean_rank": "Mean rank"}
 SHORT_EMBEDDING = (
@@ -179,8 +179,14 @@ STUDIES = {
         ),
         FEW_SHOTS,
     ),
-    "retrieval_recall": Study((RETRIEVAL,), {"retrieval/recall@1": "Recall@1 %"}),
-    "retrieval_map": Study((f"{RETRIEVAL} primary=retrieval/map@r",), {"retrieval/map@r": "MAP@R %"}),
+    "retrieval": Study((f"hypexp compare {GROCERY} loss=pairwise retrieval=default",), RETRIEVAL),
+    "retrieval_untrained": Study(
+        (
+            f"hypexp train {GROCERY} backbone=hf/facebook/dinov2-small recipe=frozen model=euclidean "
+            "retrieval=default",
+        ),
+        RETRIEVAL,
+    ),
     "noise": Study(
         (
             f"hypexp train -m {FAST} {ONE_MINUTE} {NOISE} "

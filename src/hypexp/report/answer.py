@@ -7,6 +7,7 @@ from pathlib import Path
 from hypexp.analysis.comparison import Comparison, Finding
 from hypexp.analysis.search import Tuning
 from hypexp.config.compare import ACCURACY
+from hypexp.config.unseen import evaluation_of
 from hypexp.report.sentences import amount_of, what_is_known
 from hypexp.report.tables import Cell, Column, Table, as_text
 from hypexp.runs.folder import MODEL, RunFolder
@@ -65,7 +66,12 @@ def advice(tuning: Tuning, comparison: Comparison, folder: Path) -> tuple[str, s
 
 def accuracy_table(comparison: Comparison, labels: Mapping[str, str]) -> Table:
     section = comparison.section
-    keys = section.present(dict.fromkeys([comparison.primary_metric, ACCURACY]))
+    evaluation = evaluation_of(comparison.primary_metric)
+    # On unseen classes, the head's accuracy is from other images, and no search was for it.
+    beside = (
+        [key for key in comparison.metrics if evaluation_of(key) == evaluation] if evaluation else [ACCURACY]
+    )
+    keys = section.present(dict.fromkeys([comparison.primary_metric, *beside]))
     columns = [Column(key, section.metric(key).heading, True, section.metric(key).digits) for key in keys]
     rows: list[list[Cell]] = [
         [labels.get(group.model, group.model), *map(group.estimate, keys)] for group in section.groups
