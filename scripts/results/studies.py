@@ -179,6 +179,14 @@ STUDIES = {
         ),
         FEW_SHOTS,
     ),
+    "cifar_fs": Study(
+        (
+            f"hypexp compare dataset=cifar_fs dataset.path=data/cifar100 {ON_CLASSES} trials=10 "
+            "trial_epochs=2 'model.widths=[32,64,128]' 'search.lr=[0.003,0.03]' 'search.c=[0.001,1]' "
+            "search.weight_decay=null",
+        ),
+        FEW_SHOTS,
+    ),
     "retrieval": Study((f"hypexp compare {GROCERY} loss=pairwise retrieval=default",), RETRIEVAL),
     "retrieval_untrained": Study(
         (

@@ -62,15 +62,17 @@ def test_cached_features_change_no_result_and_attacks_take_the_whole_network(tra
 
 @pytest.mark.slow
 def test_features_are_shared_by_heads_and_seeds_but_not_by_other_pixels_or_weights(train, tmp_path):
-    assert (train("test=false").encoded, train().encoded) == (64, 64 + CHECKED_IMAGES)
+    whole = 64 + 1  # The fixed image goes with every set.
+    assert (train("test=false").encoded, train().encoded) == (whole, whole + CHECKED_IMAGES)
     assert (
         train("model=euclidean", "seed=1", "lr=0.1", "dataset.val_fraction=0.5").encoded == 2 * CHECKED_IMAGES
     )
-    for change in ("dataset.std=[0.25]", "dataset.split_seed=1", "dataset.interpolation=bicubic"):
-        assert train(change, "test=false").encoded == 64, change
+    for change in ("dataset.std=[0.25]", "dataset.interpolation=bicubic"):
+        assert train(change, "test=false").encoded == whole, change
+    assert whole / 2 < train("dataset.split_seed=1", "test=false").encoded < whole  # A few are drawn again.
     save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors")
     reuse._loaded.clear()
-    assert train("test=false").encoded == 64
+    assert train("test=false").encoded == whole
 
 
 def test_a_run_on_bfloat16_features_is_repeated_by_later_commands(train, monkeypatch, no_figures, tmp_path):
