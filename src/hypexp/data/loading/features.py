@@ -88,9 +88,8 @@ def cached_features(
         return rows_agree(now, torch.from_numpy(kept), tolerance)
 
     def is_current(arrays: Arrays) -> bool:
-        return agree(
-            encode_checked(), arrays["checked"] if bfloat16 else arrays["features"][rows.numpy()], arrays
-        )
+        kept = arrays["checked"] if bfloat16 else arrays["features"][rows.numpy()]
+        return agree(encode_checked(), kept, arrays)
 
     @torch.no_grad()
     def compute() -> Arrays:
