@@ -27,6 +27,10 @@ class Result:
         assert self.code == 0, self.out
         return json.loads((self.folder / "results.json").read_text())
 
+    @property
+    def record(self):
+        return json.loads((self.folder / "run.json").read_text())
+
     def assert_refused(self, *phrases):
         """A short message with these phrases, no traceback and a failing status."""
         assert self.code != 0, self.out

@@ -323,6 +323,8 @@ def _cuda_module():
         "Stream": stream,
         "current_stream": stream,
         "graph_pool_handle": None,
+        "mem_get_info": (2**33, 2**34),
+        "memory_reserved": 2**30,
         "_lazy_init": None,
         "_exchange_device": 0,
         "_maybe_exchange_device": 0,

@@ -87,9 +87,10 @@ def test_every_model_is_trained_attacked_and_scored(model, tmp_path):
 @pytest.mark.parametrize("loss", ["prototypical", "pairwise", "cpcc"])
 def test_the_losses_that_relate_images_are_captured_and_their_embeddings_measured(loss, tmp_path):
     unseen = ("retrieval=default", "fewshot=default", "fewshot.shots=1", "fewshot.episodes=5")
-    steps = ("dataset.limit=60", "batch_size=8", "cuda_graph=true", "kernels=torch")
+    steps = ("dataset.limit=60", "batch_size=8", "kernels=torch")
     result = on_gpu("train", *SMALL_JOB, *TAXONOMY, f"loss={loss}", *unseen, *steps, folder=tmp_path)
     assert result.results["retrieval/recall@8"] > 50
+    assert result.record["cuda_graph"]
 
 
 @pytest.mark.parametrize("attack", ["apgd", "square"])
@@ -107,11 +108,13 @@ def test_every_geometry_is_embedded(geometry, tmp_path):
 @pytest.mark.parametrize("word", ["dataset.augment=imagenet", "balance=sampling"])
 def test_streamed_and_resampled_images(word, images, tmp_path):
     data = ("dataset=folder", f"dataset.path={images}", "dataset.size=8", "dataset.workers=0")
-    on_gpu("train", *data, *SMALL_JOB, "backbone=lenet", "kernels=torch", word, folder=tmp_path)
+    steps = ("backbone=lenet", "kernels=torch", "batch_size=2")
+    assert on_gpu("train", *data, *SMALL_JOB, *steps, word, folder=tmp_path).record["cuda_graph"]
 
 
 def test_a_frozen_backbones_features_are_cached_and_read_again(run, tmp_path):
     words = (f"init={run}", "recipe=frozen", *SMALL_JOB, f"data_dir={tmp_path / 'data'}", "kernels=torch")
+    words += ("batch_size=4",)  # Enough steps for a graph.
     first, second = (on_gpu("train", *words, folder=tmp_path / name).results for name in ("first", "second"))
     assert list((tmp_path / "data").rglob("*features*"))
     assert first["test/loss"] == pytest.approx(second["test/loss"])

@@ -89,12 +89,47 @@ def test_a_job_with_the_fast_recipe_captures_a_graph_for_each_size(tmp_path, mon
     monkeypatch.setattr(
         GraphedStep, "_capture", lambda self, batch: sides.append(self.side) or capture(self, batch)
     )
-    words = ("recipe=fast", NARROW, "dataset.size=24", "batch_size=2", "shrink_until=0.5", "cuda_graph=true")
+    words = ("recipe=fast", NARROW, "dataset.size=24", "batch_size=2", "shrink_until=0.5")
     result = run_cli(
         "train", *SMALL_JOB, *words, f"kernels={'auto' if IS_REAL else 'torch'}", folder=tmp_path
     )
     assert result.code == 0, result.out
     assert sides == [18, None]
+
+
+COUNTING_LOSS = """
+import torch.nn.functional as F
+from hypexp import register
+
+calls = []
+
+@register.loss("counting")
+def counting(logits, labels):
+    calls.append(None)
+    return F.cross_entropy(logits, labels, reduction="none") / len(calls)
+"""
+
+
+def test_a_plugins_python_runs_at_every_step_unless_a_graph_is_asked_for(tmp_path):
+    (tmp_path / "counting.py").write_text(COUNTING_LOSS)
+    words = (*SMALL_JOB, "batch_size=4", "kernels=torch", f"plugins={tmp_path / 'counting.py'}")
+    for number, (word, replays) in enumerate(
+        [("loss=cross_entropy", True), ("loss=counting", False), ("loss=counting cuda_graph=true", True)]
+    ):
+        result = run_cli("train", *words, *word.split(), folder=tmp_path / str(number))
+        assert result.code == 0, result.out
+        assert result.record["cuda_graph"] == replays
+
+
+@pytest.mark.parametrize("optional", [True, False])
+def test_only_an_optional_graph_is_given_up_for_lack_of_memory(optional, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 2**34))
+    step = make_step("cuda", epochs=3)
+    graphed = GraphedStep(step, SIZES[0], optional)
+    for batch, total in islice(batches(step), STEPS):
+        graphed(batch, total)
+    assert (graphed.captured is None, graphed.replays) == (optional, not optional)
+    assert step.optimizer.steps_done.item() == STEPS
 
 
 @pytest.mark.skipif(IS_REAL, reason="a failed capture can spoil the tests that follow")

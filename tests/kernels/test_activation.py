@@ -1,4 +1,4 @@
-"""The fused pool, norm and GELU on the CPU, against PyTorch's own functions in float64."""
+"""The fused pool, norm and GELU in each fast backend, against PyTorch's own functions in float64."""
 
 import pytest
 import torch
@@ -8,8 +8,28 @@ from hypexp.kernels.activation import plain
 from hypexp.kernels.activation.operation import pool_norm_gelu
 from hypexp.kernels.activation.plain import Norm
 from hypexp.kernels.backend import use_kernels
+from tests.kernels.harness import DEVICE, device_of, nan_filled_buffers, recorded_launches
 
 TOLERANCE = {torch.float64: 1e-13, torch.float32: 2e-6, torch.bfloat16: 8e-3}
+BACKENDS = ["cpu", "triton"]
+
+
+def on(kernels):
+    """Return the operation as that backend runs it, for tensors on the CPU."""
+
+    def operation(inputs, pool, norm, gain):
+        moved = Norm(*(each.to(device_of(kernels)) for each in norm[:4]), *norm[4:])
+        with use_kernels(kernels):
+            outputs = pool_norm_gelu(inputs.to(device_of(kernels)), pool, moved, gain)
+        for running, followed in zip(norm[:2], moved[:2], strict=True):
+            running.copy_(followed)
+        return outputs.cpu()
+
+    return operation
+
+
+def unit_norm(channels):
+    return Norm(*(torch.full((channels,), value) for value in (0.0, 1.0, 1.0, 0.0)), False, 0.0, 1e-12)
 
 
 def results(function, inputs, pool, training):
@@ -24,8 +44,9 @@ def results(function, inputs, pool, training):
     return [output.detach(), *torch.autograd.grad(output, leaves, incoming), *norm[:2]]
 
 
-def assert_agrees(inputs, pool, training):
-    found = results(pool_norm_gelu, inputs, pool, training)
+def assert_agrees(kernels, inputs, pool, training):
+    with nan_filled_buffers():
+        found = results(on(kernels), inputs, pool, training)
     assert found[0].dtype == inputs.dtype
     for value, truth in zip(found, results(plain.forward, inputs.double(), pool, training), strict=True):
         assert (value - truth).norm() <= TOLERANCE[inputs.dtype] * truth.norm()
@@ -40,27 +61,64 @@ def maps(*shape):
 @pytest.mark.parametrize("shape", [(19, 5, 7, 6), (3, 64, 4, 5), (9, 33, 3, 3)])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_outputs_gradients_and_statistics(dtype, shape, pool, training):
-    assert_agrees(maps(*shape).to(dtype), pool, training)
+    assert_agrees("cpu", maps(*shape).to(dtype), pool, training)
 
 
-def test_a_large_mean_and_tied_maxima():
-    assert_agrees(maps(4, 5, 6, 6).round().double() + 10, True, True)
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("pool", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 5, 7, 6), torch.float64), ((2, 64, 4, 5), torch.float32), ((5, 33, 3, 3), torch.bfloat16)],
+)
+def test_the_triton_backend_where_programs_walk_over_several_tiles(shape, dtype, pool, training, monkeypatch):
+    monkeypatch.setattr("hypexp.kernels.activation.triton.TILE", 256)
+    monkeypatch.setattr("hypexp.kernels.activation.triton.MAX_PROGRAMS", 3)
+    monkeypatch.setattr("hypexp.kernels.activation.triton.TOTALS_TILING", {"ROWS": 2, "BLOCK": 32})
+    with recorded_launches() as launches:
+        assert_agrees("triton", maps(*shape).to(dtype), pool, training)
+    assert launches
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+@pytest.mark.parametrize("pool", [True, False])
+@pytest.mark.parametrize("shape", [(100, 64, 31, 31), (400, 256, 3, 3), (33, 24, 15, 16)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_triton_backend_at_full_size(dtype, shape, pool):
+    assert_agrees("triton", maps(*shape).to(dtype), pool, True)
+
+
+@pytest.mark.parametrize("kernels", BACKENDS)
+def test_a_large_mean_and_tied_maxima(kernels):
+    assert_agrees(kernels, maps(4, 5, 6, 6).round().double() + 10, True, True)
     shifted = maps(4, 5, 6, 6) + 1000
-    variances = [results(each, shifted, True, True)[-1] for each in (pool_norm_gelu, plain.forward)]
+    variances = [results(each, shifted, True, True)[-1] for each in (on(kernels), plain.forward)]
     torch.testing.assert_close(*variances)
 
 
+@pytest.mark.parametrize("kernels", BACKENDS)
 @pytest.mark.parametrize("corner", range(4))
-def test_a_nan_comes_through_the_pool(corner):
+def test_a_nan_comes_through_the_pool(corner, kernels):
     inputs = maps(2, 5, 2, 2)
     inputs[0, 1].view(-1)[corner] = torch.nan
-    outputs = [function(inputs, True, None, 1.0) for function in (pool_norm_gelu, plain.forward)]
-    torch.testing.assert_close(*outputs, equal_nan=True)
+    found = on(kernels)(inputs, True, unit_norm(5), 1.0)
+    torch.testing.assert_close(found, plain.forward(inputs, True, None, 1.0), equal_nan=True)
 
 
-def test_gelu_holds_far_from_zero():
+@pytest.mark.parametrize("kernels", BACKENDS)
+def test_gelu_holds_far_from_zero(kernels):
     inputs = torch.linspace(-200, 200, 4000).view(1, 5, 40, 20)
-    torch.testing.assert_close(pool_norm_gelu(inputs, False, None, 1.0), plain.activated(inputs, 1.0))
+    torch.testing.assert_close(on(kernels)(inputs, False, unit_norm(5), 1.0), plain.activated(inputs, 1.0))
+
+
+def attacked(operation):
+    inputs = maps(2, 5, 4, 5).requires_grad_()
+    return torch.autograd.grad(operation(inputs, True, unit_norm(5), 0.7).square().sum(), inputs)[0]
+
+
+def test_an_attack_pays_for_no_sums():
+    with recorded_launches() as launches:
+        torch.testing.assert_close(attacked(on("triton")), attacked(plain.forward))
+    assert len(launches) == 3
 
 
 def test_the_number_of_threads_changes_nothing():
@@ -90,3 +148,9 @@ def test_a_second_derivative_is_refused_and_the_remedy_works():
         curvature()
     with use_kernels("torch"):
         assert curvature().abs().sum() > 0
+
+
+def launch_every_kernel():
+    for pool in (True, False):
+        results(on("triton"), maps(2, 64, 2, 2).bfloat16(), pool, True)
+    attacked(on("triton"))

@@ -51,6 +51,27 @@ def test_the_tangent_norms_variance_does_not_cancel_in_float32():
     torch.testing.assert_close(actual.double(), expected, rtol=1e-3, atol=0)
 
 
+def in_bfloat16(**chain):
+    rounding = {"convolution_dtype": torch.bfloat16, "output_dtype": torch.bfloat16}
+    inputs = layer_inputs(dtype=torch.float32, **chain, **rounding)
+    return inputs | {"inputs": inputs["inputs"].bfloat16(), "c": inputs["c"].detach()}
+
+
+def test_a_lone_convolution_reads_and_writes_bfloat16_at_the_cost_of_one_rounding():
+    inputs = in_bfloat16(shape=(3, 19, 7, 5), kernel=(3, 3))
+    wide = {"inputs": inputs["inputs"].float(), "options": inputs["options"] | {"output_dtype": None}}
+    assert_backends_agree(run_layer, inputs | wide, 5e-2)
+    rounded, exact = (outputs_and_gradients(run_layer, each, "triton") for each in (inputs, inputs | wide))
+    assert rounded["output"].dtype == rounded["grad inputs"].dtype == torch.bfloat16
+    torch.testing.assert_close(rounded, exact, rtol=2**-7, atol=0, check_dtype=False)
+
+
+def test_a_norm_reads_bfloat16_and_leaves_its_output_unrounded():
+    inputs = in_bfloat16(**TANGENT_BLOCK | {"relu": False})
+    assert_backends_agree(run_layer, inputs, 5e-2)
+    assert outputs_and_gradients(run_layer, inputs, "triton")["output"].dtype == torch.float32
+
+
 def test_a_demand_for_determinism_is_refused_with_a_remedy(monkeypatch):
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
     with pytest.raises(UserError, match="kernels=torch"):
@@ -123,6 +144,7 @@ def launch_every_kernel():
         attacked(CHAINS["evaluated block"]),
         attacked(TANGENT_CHAINS["evaluated tangent block"]),
         stem,
+        in_bfloat16(shape=(1, 64, 2, 2), kernel=(3, 3)),
     ]
     for inputs in variants:
         outputs_and_gradients(run_layer, inputs, "triton")

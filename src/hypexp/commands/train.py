@@ -116,8 +116,9 @@ def run(config: TrainConfig, job: Job) -> float | None:
         trainer = Trainer(model, splits, config, job)
     if saved:
         trainer.restore(saved)
-    job.describe(cuda_graph=config.cuda_graph, precision=config.precision_on(job.device))
+    job.describe(precision=config.precision_on(job.device))
     job.add_results(trainer.train() | {"model/parameters": parameters} | splits.record)
+    job.describe(cuda_graph=trainer.replays_steps)
     job.add_results(getattr(model.head, "results", dict)())
     # The use of curvature is measured once: on the test images if there are any, and if they show it.
     on_test_images = splits.test is not None and not unseen.suit(config.loss)

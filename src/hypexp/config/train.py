@@ -188,10 +188,11 @@ class TrainConfig(ClassifierConfig):
         "backbone's cached features, auto applies to the training images' features. Geometry and evaluation "
         "stay in float32.",
     )
-    cuda_graph: bool = setting(
-        False,
+    cuda_graph: bool | None = setting(
+        None,
         "Record the whole training step as a CUDA graph and replay it, which saves the time of launching its "
-        "kernels. It needs a GPU and a single rank.",
+        "kernels. null does so on a single GPU that has the memory, unless the job uses a plugin or trains "
+        "another library's backbone.",
     )
     cache_features: bool = setting(
         True,

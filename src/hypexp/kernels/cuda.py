@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,22 @@ def require_supported_gpu(device: torch.device) -> None:
         f"PyTorch ({torch.__version__}) needs {oldest / 10:.1f} or more.\n"
         "Install a build for an older CUDA from pytorch.org/get-started, or pass device=cpu.",
     )
+
+
+def run_on_streams(calls: Sequence[Callable[[], None]], streams: Sequence[torch.cuda.Stream]) -> None:
+    """Deal independent calls out to any streams, so that a CUDA graph runs their kernels side by side."""
+    if not streams:
+        for call in calls:
+            call()
+        return
+    main, used = torch.cuda.current_stream(), streams[: len(calls)]
+    for stream in used:
+        stream.wait_stream(main)
+    for call, stream in zip(calls, cycle(used)):
+        with torch.cuda.stream(stream):
+            call()
+    for stream in used:
+        main.wait_stream(stream)
 
 
 def missing_build_tool() -> str | None:

@@ -13,7 +13,7 @@ from hypexp.kernels.cuda import missing_build_tool
 _compile_only = False
 
 
-def launch(kernel: Any, grid: tuple[int], *args: Any, **kwargs: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **kwargs: Any) -> None:
     try:
         kernel.run(*args, grid=grid, warmup=_compile_only, **kwargs)
     except (CalledProcessError, FileNotFoundError, RuntimeError) as error:

@@ -80,9 +80,10 @@ def verify_where_untested(
     `recordable`. `first_pixels` returns at most so many of the job's images.
     """
     backend, modules = chosen_backend(model.mean.device), list(model.modules())
-    if backend == "triton" and any(isinstance(module, Curvature) for module in modules):
+    has_kernels = any(getattr(module, "has_cpu_kernels", False) for module in modules)
+    if backend == "triton" and (has_kernels or any(isinstance(module, Curvature) for module in modules)):
         verify_kernels(model, first_pixels(MAX_IMAGES), passes)
-    if backend == "cpu" and any(getattr(module, "has_cpu_kernels", False) for module in modules):
+    if backend == "cpu" and has_kernels:
         stamps = {path: _stamp(model, path) for path in passes}
         # Unlike Path.exists, this does not raise for a cache that cannot be read.
         untested = [path for path in passes if not os.path.exists(stamps[path])]  # noqa: PTH110

@@ -1,11 +1,17 @@
 """Replays the whole training step from a CUDA graph, since small networks are bound by launches."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 
 import torch
 
+from hypexp import distributed
+from hypexp.config.train import TrainConfig
+from hypexp.config.unused import plugin_components
+from hypexp.console import log
 from hypexp.data.images.augment import RawBatch
 from hypexp.errors import UserError
+from hypexp.models.trained import is_probed
 
 # Real steps, not extra ones. They compile the kernels and let cuDNN choose its algorithms.
 EAGER_STEPS = 3
@@ -14,11 +20,25 @@ EAGER_STEPS = 3
 Update = Callable[[RawBatch, int, int | None], None]
 
 
-class GraphedStep:
-    """Runs a step from a graph, which is captured anew when the side of the images changes."""
+def wants_graph(config: TrainConfig, device: torch.device, on_features: bool) -> bool:
+    """Tell whether a job replays its steps.
 
-    def __init__(self, step: Update, batch_size: int) -> None:
-        self.step, self.batch_size = step, batch_size
+    A replay runs no Python, in which others' code may count steps or draw numbers.
+    """
+    if config.cuda_graph is not None:
+        return config.cuda_graph
+    is_ours = not plugin_components(asdict(config)) and (on_features or not is_probed(config))
+    return device.type == "cuda" and distributed.world_size() == 1 and is_ours
+
+
+class GraphedStep:
+    """Runs a step from a graph, which is captured anew when the side of the images changes.
+
+    An `optional` graph is given up if the GPU lacks the memory for it.
+    """
+
+    def __init__(self, step: Update, batch_size: int, optional: bool = False) -> None:
+        self.step, self.batch_size, self.optional, self.replays = step, batch_size, optional, True
         self.stream = torch.cuda.Stream()
         self._start(None)
 
@@ -29,11 +49,14 @@ class GraphedStep:
     def __call__(self, batch: RawBatch, total: int, side: int | None = None) -> None:
         if side != self.side:
             self._start(side)
-        if total != self.batch_size:
+        if total != self.batch_size or not self.replays:
             self._run_eagerly(batch, total)
         elif self.eager_steps_left:
             self.eager_steps_left -= 1
             self._run_eagerly(batch, total)
+            if self.optional and not self.eager_steps_left and not _has_room_for_graph():
+                self.replays = False
+                log("The GPU has too little free memory for a CUDA graph, so the steps run without one.")
         else:
             graph, inputs = self.captured = self.captured or self._capture(batch)
             for slot, values in zip(inputs, batch, strict=True):
@@ -61,3 +84,9 @@ class GraphedStep:
                 "Pass cuda_graph=false to run it eagerly."
             ) from error
         return graph, inputs
+
+
+def _has_room_for_graph() -> bool:
+    """A graph keeps a step's memory to itself, and short batches and evaluation need as much again."""
+    free, _ = torch.cuda.mem_get_info()
+    return free >= torch.cuda.memory_reserved()

@@ -27,7 +27,7 @@ from hypexp.training.balance import balanced_sample
 from hypexp.training.batching import batch_sizes, derived_seed, shuffled_batches
 from hypexp.training.class_batches import class_batch_sizes, class_sample
 from hypexp.training.forecast import Forecast
-from hypexp.training.graph import GraphedStep, Update
+from hypexp.training.graph import GraphedStep, Update, wants_graph
 from hypexp.training.optimizer import ScheduledOptimizer
 from hypexp.training.parallel import share_running_statistics, synchronise_norms
 from hypexp.training.schedule import image_side, require_shrinkable
@@ -66,7 +66,9 @@ class Trainer:
         self.optimizer = ScheduledOptimizer(model, config, len(self.sizes))
         step = Step(model, splits.train, self.optimizer, config, splits.info)
         self.metrics, self.inputs = step.metrics, step.inputs
-        self.step: Update = GraphedStep(step, self.sizes[0]) if config.cuda_graph else step
+        self.step: Update = step
+        if wants_graph(config, step.device, on_features=whole is not None):
+            self.step = GraphedStep(step, self.sizes[0], optional=not config.cuda_graph)
         self.epoch = self.saved_epoch = 0
         self.saved_at = time.monotonic()
         # Both of the epoch that is kept: the last, or with keep_best the best so far.
@@ -76,6 +78,10 @@ class Trainer:
     @property
     def finished(self) -> bool:
         return self.config.ends_after(self.epoch, self.results["epoch"])
+
+    @property
+    def replays_steps(self) -> bool:
+        return isinstance(self.step, GraphedStep) and self.step.replays
 
     def restore(self, saved: TrainedRun) -> None:
         self.epoch = self.saved_epoch = saved.epoch

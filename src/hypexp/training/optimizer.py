@@ -1,6 +1,7 @@
 """The optimiser and its schedule, both of which live on the device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,11 +11,14 @@ from torch.optim.sgd import sgd
 
 from hypexp.checks import require
 from hypexp.config.train import TrainConfig
+from hypexp.kernels.cuda import run_on_streams
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.optim.muon import muon_step
 from hypexp.training.schedule import learning_rates
 
 ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+# A filter's update is some fifty kernels, each of which leaves most of a GPU idle.
+MUON_STREAMS = 6
 
 
 def parameters_by_lr_factor(
@@ -70,6 +74,8 @@ class ScheduledOptimizer:
         precision = config.precision_on(device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
         self.muon_dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        is_muon_on_gpu = config.optimizer == "muon" and device.type == "cuda"
+        self.streams = [torch.cuda.Stream(device) for _ in range(MUON_STREAMS if is_muon_on_gpu else 0)]
         self._for_scaler: Any = _ScaledStep(self.parameters, self._update)
 
     def _rule(self, parameter: Tensor) -> str:
@@ -149,10 +155,15 @@ class ScheduledOptimizer:
         rate = rate * self.config.muon_lr_factor
         if overflowed is not None:
             rate = torch.where(overflowed > 0, 0, rate)
-        for parameter, velocity in zip(parameters, self._states(parameters, "momentum_buffer"), strict=True):
-            if overflowed is not None:
+            for parameter in parameters:
                 parameter.grad.masked_fill_(overflowed > 0, 0)
-            muon_step(parameter, velocity, rate, self.config.momentum, self.muon_dtype)
+        steps = [
+            partial(muon_step, parameter, velocity, rate, self.config.momentum, self.muon_dtype)
+            for parameter, velocity in zip(
+                parameters, self._states(parameters, "momentum_buffer"), strict=True
+            )
+        ]
+        run_on_streams(steps, self.streams)
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimizer": dict(enumerate(self.state.values())), "scaler": self.scaler.state_dict()}

@@ -4,11 +4,11 @@ With x̂ = (x − mean)·inverse_deviation and z = weight·x̂ + bias, the outpu
 whole images, and has sums of its own, so the number of threads changes no result.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hypexp.kernels.activation.plain import CUBIC, LINEAR
 from hypexp.kernels.simd.functions import logistic
 from hypexp.kernels.simd.tiles import chunk_range, register_lanes
 from hypexp.kernels.simd.tracing import (
@@ -26,9 +26,6 @@ from hypexp.kernels.simd.tracing import (
     zeros,
 )
 
-# GELU(z) = z·logistic(_LINEAR·z + _CUBIC·z³), which is PyTorch's approximate="tanh".
-_LINEAR = 2 * math.sqrt(2 / math.pi)
-_CUBIC = 0.044715 * _LINEAR
 _WINDOW = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
@@ -148,7 +145,7 @@ def pool_and_sum(
 
 
 def _gate(z: Value) -> Value:
-    return logistic(z * (z * z * _CUBIC + _LINEAR))
+    return logistic(z * (z * z * CUBIC + LINEAR))
 
 
 def activate(maps: Maps, pooled: Pointer, table: Pointer, gain: Value, outputs: Pointer) -> None:
@@ -181,7 +178,7 @@ def activate_backward(
             standard = (block.load(pooled, row) - mean) * inverse_deviation
             z = standard * weight + bias
             gate = _gate(z)
-            slope = gate + gate * (1 - gate) * z * (z * z * (3 * _CUBIC) + _LINEAR)
+            slope = gate + gate * (1 - gate) * z * (z * z * (3 * CUBIC) + LINEAR)
             grad = block.load(grad_outputs, row) * gain * slope
             block.store(grad_z, row, grad)
             totals.add(grad, standard)

@@ -1,9 +1,14 @@
-"""The operation in PyTorch's own functions: the oracle for the CPU backend, and what a GPU runs."""
+"""The operation in PyTorch's own functions: the oracle for the fast backends."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn import functional as F
+
+# GELU(z) = z·logistic(LINEAR·z + CUBIC·z³), which is PyTorch's approximate="tanh".
+LINEAR = 2 * math.sqrt(2 / math.pi)
+CUBIC = 0.044715 * LINEAR
 
 
 class Norm(NamedTuple):
@@ -16,6 +21,17 @@ class Norm(NamedTuple):
     training: bool
     momentum: float
     eps: float
+
+    def follow(self, mean: Tensor, unbiased_variance: Tensor) -> None:
+        """Move the running statistics towards a batch's, as `F.batch_norm` does."""
+        if self.running_mean is not None and self.running_var is not None:
+            self.running_mean.lerp_(mean.to(self.running_mean), self.momentum)
+            self.running_var.lerp_(unbiased_variance.to(self.running_var), self.momentum)
+
+
+def pooled_shape(inputs: Tensor, pool: bool) -> tuple[int, int, int, int]:
+    images, channels, height, width = inputs.shape
+    return (images, channels, height // 2, width // 2) if pool else (images, channels, height, width)
 
 
 def pooled(inputs: Tensor, pool: bool) -> Tensor:

@@ -62,12 +62,13 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     inputs, c, weight, offset, gamma, bias, shortcut, mean, variance = operands
     channels_last = backend != "cpu" or stays_channels_last(operands, options)
     keeps_output = c.requires_grad  # Only c's gradient reads the output.
-    # The CPU kernels convert bfloat16 as they read and write channels-last maps, which saves two passes.
-    converts = backend == "cpu" and channels_last and weight is not None
+    # The kernels convert bfloat16 as they read and write channels-last maps, which saves two passes.
+    converts = channels_last and weight is not None
     if not (converts and inputs.dtype == torch.bfloat16):
         inputs = inputs.to(dtype)
     # c's gradient nearly cancels, so the output that it reads must not be rounded.
     rounds = converts and options.output_dtype == torch.bfloat16 and not keeps_output
+    rounds &= backend == "cpu" or gamma is None  # On a GPU, a norm's points wait in the output.
     options = options._replace(output_dtype=torch.bfloat16 if rounds else None, channels_last=channels_last)
     inputs = inputs.contiguous(memory_format=options.layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=options.layout)

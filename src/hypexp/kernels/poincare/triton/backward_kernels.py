@@ -1,6 +1,6 @@
-"""The backward pass up to the convolution: two kernels, with the batch's sums between them.
+"""The backward pass up to the convolution: one kernel, or with a norm two, and the batch's sums between them.
 
-Both rebuild the points from the convolution's output. `totals` is None if nothing needs its four rows:
+All rebuild the points from the convolution's output. `totals` is None if nothing needs its four rows:
 
     0  a unit step of μ, then t and Σ δ coth δ; ranks add this row up
     1  a unit step of β, then t again
@@ -24,9 +24,13 @@ from hypexp.kernels.poincare.triton.batch_norm import (
     scale_of,
     translate,
 )
-from hypexp.kernels.poincare.triton.epilogue import accumulate_filter_terms, load_points, store_grad_source
+from hypexp.kernels.poincare.triton.epilogue import (
+    accumulate_filter_terms,
+    load_points,
+    no_filter_terms,
+    store_grad_source,
+)
 from hypexp.kernels.poincare.triton.residual import residual_backward
-from hypexp.kernels.poincare.triton.tangents import expmap0_backward
 from hypexp.kernels.poincare.triton.tiles import (
     SPARE,
     accumulate,
@@ -39,17 +43,46 @@ from hypexp.kernels.poincare.triton.tiles import (
 
 
 @triton.jit(do_not_specialize=["count"])
+def normless_backward_kernel(
+    source, patch_squares, filter_table, c, shortcut, grad_output, grad_shortcut, totals,
+    grad_source, patch_radial, count,
+    RELU: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+    MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
+):  # fmt: skip
+    """Go all the way from the output to the shortcut and the source."""
+    two_s = 2.0 * tl.sqrt(tl.load(c))
+    terms = no_filter_terms(two_s, ROWS, BLOCK)
+    start = tl.program_id(0) * ROWS
+    while start < count:
+        tile = locate(start, count, CHANNELS, ROWS, BLOCK)
+        _row, _row_exists, cell, exists = tile
+        points, versine = load_points(
+            source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
+        )
+        grad = tl.load(grad_output + cell, exists, 0.0).to(two_s.dtype)
+        grad, grad_versine = residual_backward(
+            grad, points, versine, shortcut, grad_shortcut, tile, two_s, RELU, MAX_THETA, MAX_VERSINE
+        )
+        terms = store_grad_source(
+            grad, grad_versine, terms, source, patch_squares, filter_table, grad_source, patch_radial, tile,
+            two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE,
+        )  # fmt: skip
+        start += tl.num_programs(0) * ROWS
+    if patch_squares is not None and totals is not None:
+        accumulate_filter_terms(totals, terms, BLOCK)
+
+
+@triton.jit(do_not_specialize=["count"])
 def output_backward_kernel(
     source, patch_squares, filter_table, c, gamma, bias, sums, statistics, shortcut, grad_output,
     grad_points, grad_shortcut, totals, hessian_rows, count,
     EPS: tl.constexpr, RELU: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
     MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
 ):  # fmt: skip
-    """Turn the output's gradient into the shortcut's, and the points' (centred, if there is a norm)."""
+    """Turn the output's gradient into the shortcut's, and that of the centred points."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
-    if gamma is not None:
-        frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
-        t = scale_of(gamma, tl.load(statistics + CHANNELS) + EPS)
+    frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
+    t = scale_of(gamma, tl.load(statistics + CHANNELS) + EPS)
     centre_step, bias_step = tl.zeros((ROWS, BLOCK), two_s.dtype), tl.zeros((ROWS, BLOCK), two_s.dtype)
     grad_t, isotropic = tl.zeros((ROWS, 1), two_s.dtype), tl.zeros((ROWS, 1), two_s.dtype)
     start = tl.program_id(0) * ROWS
@@ -59,29 +92,24 @@ def output_backward_kernel(
         points, versine = load_points(
             source, patch_squares, filter_table, tile, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE
         )
-        left, left_versine = points, versine
-        if gamma is not None:
-            left, left_versine = normalise(points, versine, frame, t)
+        left, left_versine = normalise(points, versine, frame, t)
         grad = tl.load(grad_output + cell, exists, 0.0)
         grad, grad_versine = residual_backward(
             grad, left, left_versine, shortcut, grad_shortcut, tile, two_s, RELU, MAX_THETA, MAX_VERSINE
         )
-        if gamma is None:
-            grad += points * (grad_versine / (versine + 1.0))
-        else:
-            grad, t_terms, bias_terms, centre_terms = normalise_backward(
-                grad, grad_versine, points, versine, frame, t
-            )
-            grad_t += t_terms
-            bias_step += bias_terms
-            centre_step += centre_terms
+        grad, t_terms, bias_terms, centre_terms = normalise_backward(
+            grad, grad_versine, points, versine, frame, t
+        )
+        grad_t += t_terms
+        bias_step += bias_terms
+        centre_step += centre_terms
         tl.store(grad_points + cell, grad, exists)
         if hessian_rows is not None:
             centred, delta, sinh_delta, cosh_delta = centre_points(points, versine, frame[0], frame[1])
             tl.store(hessian_rows + cell, centred * tl.sqrt(bend_of(delta, sinh_delta, cosh_delta)), exists)
             isotropic += tl.where(row_exists, delta * cosh_delta / sinh_delta, 0.0)
         start += tl.num_programs(0) * ROWS
-    if gamma is not None and totals is not None:
+    if totals is not None:
         accumulate(totals, sum_rows(centre_step))
         accumulate(totals + BLOCK, sum_rows(grad_t))
         accumulate(totals + (BLOCK + SPARE), sum_rows(bias_step))
@@ -108,23 +136,18 @@ def points_backward_kernel(
 ):  # fmt: skip
     """Add the statistics' share, and go back to the source. The first program also finishes γ and β."""
     two_s = 2.0 * tl.sqrt(tl.load(c))
-    if gamma is not None:
-        frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
-        m, m_factor = frame[0], frame[1]
-        spread = tl.load(statistics + CHANNELS) + EPS
-        t = scale_of(gamma, spread)
-        if totals is not None:  # noqa: SIM102 (the outer test is made at compile time)
-            if tl.program_id(0) == 0:
-                step = load_vector(totals + (BLOCK + SPARE), BLOCK, BLOCK).to(two_s.dtype)
-                tangent = load_vector(bias, CHANNELS, BLOCK)
-                store_vector(
-                    grad_bias, bias_gradient(step, tangent, frame, two_s, MAX_THETA), CHANNELS, BLOCK
-                )
-                grad_size = tl.load(totals + (2 * BLOCK + SPARE)) / (2.0 * t * spread)
-                value = tl.load(gamma)
-                tl.store(
-                    grad_gamma, tl.where(value == 0.0, 0.0, tl.where(value < 0.0, -grad_size, grad_size))
-                )
+    frame = load_frame(sums, statistics, bias, two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE)
+    m, m_factor = frame[0], frame[1]
+    spread = tl.load(statistics + CHANNELS) + EPS
+    t = scale_of(gamma, spread)
+    if totals is not None:  # noqa: SIM102 (the outer test is made at compile time)
+        if tl.program_id(0) == 0:
+            step = load_vector(totals + (BLOCK + SPARE), BLOCK, BLOCK).to(two_s.dtype)
+            tangent = load_vector(bias, CHANNELS, BLOCK)
+            store_vector(grad_bias, bias_gradient(step, tangent, frame, two_s, MAX_THETA), CHANNELS, BLOCK)
+            grad_size = tl.load(totals + (2 * BLOCK + SPARE)) / (2.0 * t * spread)
+            value = tl.load(gamma)
+            tl.store(grad_gamma, tl.where(value == 0.0, 0.0, tl.where(value < 0.0, -grad_size, grad_size)))
     if sums is not None:
         exact_rate = (
             tl.load(totals + BLOCK) / tl.load(sums + (2 * BLOCK + SPARE + 2)) * t / (spread * tl.load(c))
@@ -134,8 +157,7 @@ def points_backward_kernel(
             response = _midpoint_response(sums, totals, exact_rate, BLOCK, MAX_VERSINE).to(two_s.dtype)
         else:
             response = load_vector(frechet_response, CHANNELS, BLOCK).to(two_s.dtype)
-    grad_power, grad_sinh_phi = tl.zeros((ROWS, BLOCK), two_s.dtype), tl.zeros((ROWS, BLOCK), two_s.dtype)
-    grad_scale = tl.zeros((ROWS, 1), two_s.dtype)
+    terms = no_filter_terms(two_s, ROWS, BLOCK)
     start = tl.program_id(0) * ROWS
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
@@ -153,21 +175,11 @@ def points_backward_kernel(
                 grad += response * weight
                 radial += bend_of(delta, sinh_delta, cosh_delta) * dot(centred, response)
             grad = tl.where(row_exists, grad - centred * (radial / cosh_delta), 0.0)
-        if gamma is not None:
-            grad, grad_versine = translate(grad, grad_versine, -m, m_factor)
-        if patch_squares is None:
-            tangents = tl.load(source + cell, exists, 0.0)
-            tl.store(
-                grad_source + cell, expmap0_backward(grad, grad_versine, tangents, two_s, MAX_THETA), exists
-            )
-        else:
-            power_terms, sinh_phi_terms, scale_terms = store_grad_source(
-                grad, grad_versine, source, patch_squares, filter_table, grad_source, patch_radial, tile,
-                two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE,
-            )  # fmt: skip
-            grad_power += power_terms
-            grad_sinh_phi += sinh_phi_terms
-            grad_scale += scale_terms
+        grad, grad_versine = translate(grad, grad_versine, -m, m_factor)
+        terms = store_grad_source(
+            grad, grad_versine, terms, source, patch_squares, filter_table, grad_source, patch_radial, tile,
+            two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE,
+        )  # fmt: skip
         start += tl.num_programs(0) * ROWS
     if patch_squares is not None and totals is not None:
-        accumulate_filter_terms(totals, grad_power, grad_sinh_phi, grad_scale, BLOCK)
+        accumulate_filter_terms(totals, terms, BLOCK)

@@ -26,7 +26,11 @@ from hypexp.kernels.poincare.arguments import (
 )
 from hypexp.kernels.poincare.frechet import solve_hessian
 from hypexp.kernels.poincare.linear import convolution_gradients
-from hypexp.kernels.poincare.triton.backward_kernels import output_backward_kernel, points_backward_kernel
+from hypexp.kernels.poincare.triton.backward_kernels import (
+    normless_backward_kernel,
+    output_backward_kernel,
+    points_backward_kernel,
+)
 from hypexp.kernels.poincare.triton.convolution import finish_kernel, prepare_kernel
 from hypexp.kernels.poincare.triton.forward_kernels import distances_kernel, output_kernel, points_kernel
 from hypexp.kernels.poincare.triton.tangent_norm_kernels import (
@@ -54,7 +58,7 @@ class _Source(NamedTuple):
 class _Targets(NamedTuple):
     """What the backward kernels write before the convolution's backward pass."""
 
-    points: Tensor  # the gradient that the first kernel hands to the second
+    points: Tensor | None  # the gradient that a norm's first kernel hands to its second
     source: Tensor
     patch_radial: Tensor | None
     shortcut: Tensor | None
@@ -161,11 +165,14 @@ def describe_saved(operands: Operands, options: Options) -> list[Tensor]:
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Return the output, the norm's statistics, and what `backward` needs."""
     operands, shape = _dense(operands), output_shape(operands, options)
-    inputs, c, weight, _, gamma, bias, shortcut, mean, variance = operands
+    _, c, weight, _, gamma, bias, shortcut, mean, variance = operands
     grid, shared = _walk(shape, options)
     saved = [] if weight is None else _convolve(operands, options, shared["count"])
     source: tuple[Tensor | None, ...] = _source_of(operands, saved)
-    output, statistics = _empty(shape, inputs), c.new_empty(statistics_shape(operands, options))
+    output, statistics = (
+        _empty(shape, c, options.output_dtype),
+        c.new_empty(statistics_shape(operands, options)),
+    )
 
     last_sums = None
     if _uses_batch(operands, options):
@@ -221,8 +228,11 @@ def backward(
     source, from_batch = _source_of(operands, saved), _uses_batch(operands, options)
     targets = _allocate_targets(grad_output, source, operands, with_totals=from_batch or for_parameters)
     sums = saved[-1][-2] if from_batch else None
-    to_source = _tangent_norm_backward if options.tangent_norm else _points_backward
-    to_source(grad_output, source, sums, statistics, operands, options, targets)
+    if operands.gamma is None:
+        _normless_backward(grad_output, source, operands, options, targets)
+    else:
+        to_source = _tangent_norm_backward if options.tangent_norm else _points_backward
+        to_source(grad_output, source, sums, statistics, operands, options, targets)
 
     gradients = Gradients(shortcut=targets.shortcut, gamma=targets.gamma, bias=targets.bias)
     if targets.totals is not None and operands.gamma is not None and not options.tangent_norm:
@@ -242,16 +252,29 @@ def _allocate_targets(
         return None if tensor is None else torch.empty_like(tensor)
 
     shape, c = grad_output.shape, operands.c
-    points = _empty(shape, c)
+    points = None if operands.gamma is None else _empty(shape, c)
     return _Targets(
         points=points,
-        source=points if source.values.dtype == c.dtype else torch.empty_like(source.values),
+        source=points
+        if points is not None and source.values.dtype == c.dtype
+        else _empty(shape, source.values),
         patch_radial=like(source.patch_squares),
         shortcut=None if operands.shortcut is None else _empty(shape, c),
         gamma=like(operands.gamma) if with_totals else None,
         bias=like(operands.bias) if with_totals else None,
         totals=_sum_rows(4, shape[1], c) if with_totals else None,
     )
+
+
+def _normless_backward(
+    grad_output: Tensor, source: _Source, operands: Operands, options: Options, targets: _Targets
+) -> None:
+    grid, shared = _walk(grad_output.shape, options)
+    launch(
+        normless_backward_kernel, grid,
+        *source, operands.c, operands.shortcut, grad_output, targets.shortcut, targets.totals,
+        targets.source, targets.patch_radial, RELU=options.relu, **shared,
+    )  # fmt: skip
 
 
 def _points_backward(
@@ -263,7 +286,7 @@ def _points_backward(
     options: Options,
     targets: _Targets,
 ) -> None:
-    """Fill the targets of a chain that has a Poincaré norm, or none."""
+    """Fill the targets of a chain that has a Poincaré norm."""
     channels, totals = grad_output.shape[1], targets.totals
     grid, shared = _walk(grad_output.shape, options)
     known = (*source, operands.c, operands.gamma, operands.bias, sums, statistics)
@@ -275,7 +298,7 @@ def _points_backward(
         *known, operands.shortcut, grad_output, targets.points, targets.shortcut, totals, hessian_rows,
         EPS=options.eps, RELU=options.relu, **shared,
     )  # fmt: skip
-    if operands.gamma is not None and totals is not None:
+    if totals is not None:
         centre = total_over_ranks(totals[0], options)[:channels]
         if hessian_rows is not None:
             radial = total_over_ranks((hessian_rows.T @ hessian_rows).double(), options)
@@ -335,7 +358,9 @@ def _convolution_backward(
     if for_inputs:
         pixel_count = inputs.numel() // inputs.shape[1]
         linear_grad_inputs = linear_grads[0].contiguous(memory_format=torch.channels_last)
-        found["inputs"] = linear_grad_inputs if filters.dtype == c.dtype else _empty(inputs.shape, c)
+        found["inputs"] = (
+            linear_grad_inputs if filters.dtype == inputs.dtype else _empty(inputs.shape, inputs)
+        )
     if for_parameters and targets.totals is not None:
         filter_count, filter_totals = len(weight), targets.totals[2]
         grad_filters = linear_grads[1].contiguous(memory_format=torch.channels_last)

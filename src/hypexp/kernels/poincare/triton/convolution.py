@@ -70,7 +70,7 @@ def prepare_kernel(
         image = patch // (out_height * out_width)
         top = patch // out_width % out_height * ROW_STEP - row_pad
         left = patch % out_width * COLUMN_STEP - column_pad
-        squares = tl.zeros((ROWS, BLOCK), inputs.dtype.element_ty)
+        squares = tl.zeros((ROWS, BLOCK), c.dtype.element_ty)
         for down in range(KERNEL_HEIGHT):
             for across in tl.static_range(KERNEL_WIDTH):
                 y, x = top + down * row_dilation, left + across * column_dilation
@@ -78,7 +78,7 @@ def prepare_kernel(
                 pixel = ((image * height + y) * width + x).to(tl.int64)
                 values = tl.load(
                     inputs + pixel * CHANNELS + tl.arange(0, BLOCK)[None, :], exists & inside, 0.0
-                )
+                ).to(squares.dtype)
                 squares += values * values
         tl.store(patch_squares + patch, dot(squares, RHO * RHO), patch_exists)
 
@@ -121,7 +121,7 @@ def finish_kernel(
         )
         image = pixel // (height * width)
         y, x = pixel // width % height + row_pad, pixel % width + column_pad
-        radial = tl.zeros((ROWS, 1), inputs.dtype.element_ty)
+        radial = tl.zeros((ROWS, 1), c.dtype.element_ty)
         for down in range(KERNEL_HEIGHT):
             for across in tl.static_range(KERNEL_WIDTH):
                 top, left = y - down * row_dilation, x - across * column_dilation
@@ -130,5 +130,5 @@ def finish_kernel(
                 holds &= (left >= 0) & (out_x * COLUMN_STEP == left) & (out_x < out_width)
                 patch = (image * out_height + out_y) * out_width + out_x
                 radial += tl.load(patch_radial + patch, pixel_exists & holds, 0.0)
-        through_norms = tl.load(inputs + cell, exists, 0.0) * (radial * (RHO * RHO))
+        through_norms = tl.load(inputs + cell, exists, 0.0).to(radial.dtype) * (radial * (RHO * RHO))
         tl.store(grad_inputs + cell, tl.load(linear_grad_inputs + cell, exists, 0.0) + through_norms, exists)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from hypexp.geometry import hyperboloid
-from hypexp.kernels.poincare.triton.tangents import expmap0, expmap0_gain, expmap0_radial
+from hypexp.kernels.poincare.triton.tangents import expmap0, expmap0_backward, expmap0_gain, expmap0_radial
 from hypexp.kernels.poincare.triton.tiles import SPARE, accumulate, dot, load_vector, sum_rows
 from hypexp.kernels.triton_math import asinh, at_least, at_most, sinh
 
@@ -85,27 +85,40 @@ def _epilogue_backward(
 
 
 @triton.jit
-def store_grad_source(
-    grad, grad_versine, source, patch_squares, filter_table, grad_source, patch_radial, tile, two_s,
-    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
-):  # fmt: skip
-    """Store the gradients of ℓ and the patches. Return the terms for 2‖z‖, sinh φ and ⟨input, ∇input⟩."""
-    row, row_exists, cell, exists = tile
-    linear = tl.load(source + cell, exists, 0.0).to(two_s.dtype)
-    power = load_vector(filter_table, CHANNELS, BLOCK)
-    sinh_phi = load_vector(filter_table + CHANNELS, CHANNELS, BLOCK)
-    squares = tl.load(patch_squares + row, row_exists, 0.0)
-    grad, outward, power_terms, sinh_phi_terms = _epilogue_backward(
-        grad, grad_versine, linear, squares, power, sinh_phi, two_s, MAX_THETA, MAX_VERSINE
-    )
-    tl.store(patch_radial + row, outward, row_exists)
-    tl.store(grad_source + cell, grad, exists)
-    return power_terms, sinh_phi_terms, dot(grad * power, linear) + outward * squares
+def no_filter_terms(two_s, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """The start of a program's sums for 2‖z‖, sinh φ and ⟨input, ∇input⟩."""
+    zeros = tl.zeros((ROWS, BLOCK), two_s.dtype)
+    return zeros, zeros, tl.zeros((ROWS, 1), two_s.dtype)
 
 
 @triton.jit
-def accumulate_filter_terms(totals, grad_power, grad_sinh_phi, grad_scale, BLOCK: tl.constexpr):
+def store_grad_source(
+    grad, grad_versine, terms, source, patch_squares, filter_table, grad_source, patch_radial, tile, two_s,
+    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, MAX_THETA: tl.constexpr, MAX_VERSINE: tl.constexpr,
+):  # fmt: skip
+    """Store the gradients of the source and any patches. Return the filters' `terms` with this tile's."""
+    row, row_exists, cell, exists = tile
+    values = tl.load(source + cell, exists, 0.0).to(two_s.dtype)
+    if patch_squares is None:
+        grad = expmap0_backward(grad, grad_versine, values, two_s, MAX_THETA)
+    else:
+        power = load_vector(filter_table, CHANNELS, BLOCK)
+        sinh_phi = load_vector(filter_table + CHANNELS, CHANNELS, BLOCK)
+        squares = tl.load(patch_squares + row, row_exists, 0.0)
+        grad, outward, power_terms, sinh_phi_terms = _epilogue_backward(
+            grad, grad_versine, values, squares, power, sinh_phi, two_s, MAX_THETA, MAX_VERSINE
+        )
+        scale_terms = dot(grad * power, values) + outward * squares
+        terms = terms[0] + power_terms, terms[1] + sinh_phi_terms, terms[2] + scale_terms
+        tl.store(patch_radial + row, outward, row_exists)
+    tl.store(grad_source + cell, grad, exists)
+    return terms
+
+
+@triton.jit
+def accumulate_filter_terms(totals, terms, BLOCK: tl.constexpr):
     """Add a program's terms from `store_grad_source` to the last two rows of `totals`."""
+    grad_power, grad_sinh_phi, grad_scale = terms
     accumulate(totals + 2 * (BLOCK + SPARE), sum_rows(grad_power))
     accumulate(totals + (3 * BLOCK + 2 * SPARE), sum_rows(grad_scale))
     accumulate(totals + 3 * (BLOCK + SPARE), sum_rows(grad_sinh_phi))

@@ -10,7 +10,12 @@ hold Σ ∇n and Σ z∇n, and the others are as in `backward_kernels`.
 import triton
 import triton.language as tl
 
-from hypexp.kernels.poincare.triton.epilogue import accumulate_filter_terms, load_points, store_grad_source
+from hypexp.kernels.poincare.triton.epilogue import (
+    accumulate_filter_terms,
+    load_points,
+    no_filter_terms,
+    store_grad_source,
+)
 from hypexp.kernels.poincare.triton.residual import residual, residual_backward, store_output
 from hypexp.kernels.poincare.triton.tangents import expmap0, expmap0_backward, logmap0, logmap0_backward
 from hypexp.kernels.poincare.triton.tiles import (
@@ -172,8 +177,7 @@ def tangent_points_backward_kernel(
         mean_grad = (load_vector(batch_totals, BLOCK, BLOCK) * share).to(two_s.dtype)
         mean_moment = (load_vector(batch_totals + (BLOCK + SPARE), BLOCK, BLOCK) * share).to(two_s.dtype)
         slope = mean_moment * inverse_deviation
-    grad_power, grad_sinh_phi = tl.zeros((ROWS, BLOCK), two_s.dtype), tl.zeros((ROWS, BLOCK), two_s.dtype)
-    grad_scale = tl.zeros((ROWS, 1), two_s.dtype)
+    terms = no_filter_terms(two_s, ROWS, BLOCK)
     start = tl.program_id(0) * ROWS
     while start < count:
         tile = locate(start, count, CHANNELS, ROWS, BLOCK)
@@ -186,13 +190,10 @@ def tangent_points_backward_kernel(
             centred = logmap0(points, versine, two_s, MAX_THETA) - mean
             grad = tl.where(row_exists, grad - mean_grad - centred * slope, 0.0)
         grad, grad_versine = logmap0_backward(grad * scale, points, versine, two_s, False, MAX_THETA)
-        power_terms, sinh_phi_terms, scale_terms = store_grad_source(
-            grad, grad_versine, source, patch_squares, filter_table, grad_source, patch_radial, tile, two_s,
-            CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE,
+        terms = store_grad_source(
+            grad, grad_versine, terms, source, patch_squares, filter_table, grad_source, patch_radial, tile,
+            two_s, CHANNELS, BLOCK, MAX_THETA, MAX_VERSINE,
         )  # fmt: skip
-        grad_power += power_terms
-        grad_sinh_phi += sinh_phi_terms
-        grad_scale += scale_terms
         start += tl.num_programs(0) * ROWS
     if totals is not None:
-        accumulate_filter_terms(totals, grad_power, grad_sinh_phi, grad_scale, BLOCK)
+        accumulate_filter_terms(totals, terms, BLOCK)
