@@ -38,7 +38,7 @@ endif
 gpu-packages:
 	$(PYTHON) -m pip install --upgrade --no-deps --no-compile --target $(GPU_PACKAGES) \
 		"hydra-core>=1.3.2,<1.4" "omegaconf>=2.3,<2.4" "antlr4-python3-runtime==4.9.*" \
-		"torchattacks>=3.5.1,<3.6" hypll==0.1.1 platformdirs
+		"torchattacks>=3.5.1,<3.6" hypll==0.1.1 platformdirs "hydra-joblib-launcher>=1.2,<1.3"
 	$(PYTHON) -m pip install --upgrade --no-deps --no-compile --target $(GPU_PACKAGES) \
 		--python-version $(GPU_PYTHON_VERSION) --platform manylinux2014_x86_64 --only-binary :all: python-calamine
 

@@ -18,6 +18,7 @@ from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.launch import precompile
 from hypexp.kernels.precision import fastest_precision
 from hypexp.models import PoincareResNet
+from hypexp.models.backbones.airbench import WIDTHS
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.backbones.cifar_resnet import HE_WIDTHS, CifarResNet
 from hypexp.models.backbones.torchvision_resnet import torchvision_resnet
@@ -26,7 +27,7 @@ from hypexp.models.lorentz_resnet import lorentz_resnet, lorentz_twin
 from scripts.benchmark import tasks
 from scripts.benchmark.peer import Peer
 from scripts.benchmark.process import in_new_process, run_hypexp
-from scripts.benchmark.recipe import recipe_step
+from scripts.benchmark.recipe import cifar10_recipe, recipe_step
 from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, Work
 
 NARROW, WIDE = (8, 16, 32), (32, 64, 128)
@@ -109,11 +110,11 @@ class Workloads:
 
     def airbench(self) -> Iterator[Row]:
         """Time the fast recipe's own step, with its augmentation and Muon."""
-        row, device = Row(OTHERS, f"`poincare_airbench` {WIDE}, fast recipe"), self.watch.device
+        # On a GPU, a smaller step would time little but its launches, and flatter the ball.
+        widths, batch = (WIDE, 2 * self.batch) if self._on_cpu else (WIDTHS, cifar10_recipe().batch_size)
+        row, device = Row(OTHERS, f"`poincare_airbench` {widths}, fast recipe"), self.watch.device
         models = {OURS: "poincare_airbench", TWIN: "euclidean"}
-        makers = {
-            name: partial(recipe_step, model, WIDE, 2 * self.batch, device) for name, model in models.items()
-        }
+        makers = {name: partial(recipe_step, model, widths, batch, device) for name, model in models.items()}
         if not self._on_cpu:
             precompile(makers[OURS]())
         with _threads(1):

@@ -49,21 +49,44 @@ class Formula(NamedTuple):
 TOP1, SEVERITY = "test/top1", "test/mistake_severity"
 FGSM, ENERGY, MSP = "attack/eps=1.6/255/robust_top1", "ood/mean/energy/auroc", "ood/mean/msp/auroc"
 GRADIENT = "geometry/backbone_grad_norm"
-CLIPPED, VANILLA, RESNET8 = "clipped_hnn", "vanilla_hnn", "CIFAR-10, ResNet-8"
-TUNED_VANILLA = f"{VANILLA} lr=0.1"
-NO_FACTOR = "model.riemannian_gradient=false"
+CLIPPED, VANILLA, FLAT = "clipped_hnn", "vanilla_hnn", "clipped_euclidean"
+PAPERS_CLIPPED = f"{CLIPPED} with the factor"
+CIFARS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
 JACOBIANS = "geometry/test_printed_jacobians.py"
 FEW_SHOTS = "The ball learns from one shot better than its best control."
 ONE_SHOT = "fewshot/5way_1shot/top1"
 TWINS = ("poincare_resnet", "euclidean_twin")
 
 
-def _clipped(text: str, metric: str, baseline: str, experiment: str) -> list[Claim]:
-    """Claim that the clipped model leads, on both of the paper's CIFAR sets."""
+def _on_cifars(text: str, metric: str, model: str, baseline: str, experiment: str = "") -> list[Claim]:
+    """Claim that a model leads, in the clipped paper's comparison on each of its CIFAR sets."""
+    lead = Claim(text, "", metric, model, baseline, "", above=0)
     return [
-        Claim(text, study, metric, CLIPPED, baseline, tested_on, above=0, published=(experiment, data))
-        for study, data, tested_on in (("clipped", "cifar10", RESNET8), (None, "cifar100", "CIFAR-100"))
+        lead._replace(study=f"clipped_{data}", tested_on=title, published=experiment and (experiment, data))
+        for data, title in CIFARS.items()
     ]
+
+
+def _clipped(text: str, metric: str, baseline: str, experiment: str) -> list[Claim]:
+    return _on_cifars(text, metric, PAPERS_CLIPPED, baseline, experiment)
+
+
+def _cifar_radii(text: str, radii: tuple[float, ...], **bound: float) -> list[Claim]:
+    return [
+        Claim(
+            text, f"radius_{data}", TOP1, f"{CLIPPED} r={r}", f"{CLIPPED} r=1", f"{title}, r = {r}", **bound
+        )
+        for data, title in CIFARS.items()
+        for r in radii
+    ]
+
+
+def _airbench(text: str, metric: str, **bound: float) -> Claim:
+    return Claim(text, "poincare_airbench", metric, "poincare_airbench", "euclidean", "airbench", **bound)
+
+
+def _tree(text: str, metric: str, model: str, baseline: str, **bound: float) -> Claim:
+    return Claim(text, "tree", metric, model, baseline, "CIFAR-100", **bound)
 
 
 def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
@@ -102,14 +125,6 @@ def _unseen(text: str, study: str, metric: str, tested_on: str, margin: float | 
     return Claim(text, study, metric, *BEST, tested_on, above=0, margin=margin)
 
 
-def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> list[Claim]:
-    def claim(dimensions: int) -> Claim:
-        arms = (f"{name} model.embedding_dim={dimensions}" for name in ("prototype_hnn", baseline))
-        return Claim(text, "taxonomy", metric, *arms, f"CIFAR-100, {dimensions}-D", **bound)
-
-    return [claim(8), claim(128)]
-
-
 def _variant(text: str, model: str, baseline: str, **bound: float) -> Claim:
     arms = (f"poincare_resnet {change}".strip() for change in (model, baseline))
     return Claim(text, "norm_and_curvature", TOP1, *arms, "8 epochs", **bound)
@@ -117,18 +132,18 @@ def _variant(text: str, model: str, baseline: str, **bound: float) -> Claim:
 
 BY_SOURCE = {
     "The clipped supplement": [
-        *_clipped("Clipping is more accurate than none (table 8).", TOP1, TUNED_VANILLA, "norm_penalty"),
+        *_clipped("Clipping is more accurate than none (table 8).", TOP1, VANILLA, "norm_penalty"),
         *_clipped("It beats a norm penalty.", TOP1, "penalised_hnn", "norm_penalty"),
         *_clipped(
-            "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean lr=1", "ood_cifar"
+            "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean", "ood_cifar"
         ),
         Claim("", "mnist", MSP, CLIPPED, "euclidean", "MNIST", above=0),
-        *_clipped("It beats the vanilla model's.", MSP, TUNED_VANILLA, "ood_cifar"),
+        *_clipped("It beats the vanilla model's.", MSP, VANILLA, "ood_cifar"),
         *_clipped(
-            "Its energy AUROC beats a Euclidean model's (tables 3, 4).", ENERGY, "euclidean lr=1", "ood_cifar"
+            "Its energy AUROC beats a Euclidean model's (tables 3, 4).", ENERGY, "euclidean", "ood_cifar"
         ),
         Claim("", "mnist", ENERGY, CLIPPED, "euclidean", "MNIST", above=0),
-        *_clipped("It beats the vanilla model's.", ENERGY, TUNED_VANILLA, "ood_cifar"),
+        *_clipped("It beats the vanilla model's.", ENERGY, VANILLA, "ood_cifar"),
         *_under_fgsm("It withstands FGSM better than the vanilla model (table 6).", VANILLA, 0.1, 0.2, 0.3),
         *_under_fgsm("It withstands strong FGSM better than a Euclidean one.", "euclidean", 0.2, 0.3),
         Claim(
@@ -141,8 +156,9 @@ BY_SOURCE = {
             above=0,
         ),
         *(_radius("A radius far from 1 is less accurate (figure 1).", r, below=0) for r in (0.1, 10)),
-        Claim("", None, TOP1, CLIPPED, CLIPPED, "CIFAR"),
+        *_cifar_radii("", (0.1, 10), below=0),
         *(_radius("One near it loses less than a point.", r, above=-1) for r in (0.5, 2)),
+        *_cifar_radii("", (0.5, 2), above=-1),
         _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 1, 2, above=-1),
         _temperature("It loses more.", 0.5, 64, below=-1),
         _nouns(
@@ -189,33 +205,74 @@ BY_SOURCE = {
         ),
         _variant("c = 0.1 is more accurate than a nearly flat ball.", "", "c=0.0001", above=0),
         _variant("So is c = 1.", "c=1", "c=0.0001", above=0),
+        _airbench("A fully hyperbolic network loses less than a point to its twin.", TOP1, above=-1),
+        _airbench("It withstands PGD better.", "attack/robust_top1", above=0),
+        _airbench("Its energy AUROC is higher.", ENERGY, above=0),
+        *_on_cifars("Clipping makes a flat model more accurate.", TOP1, FLAT, "euclidean"),
+        Claim("", "tiny_imagenet", TOP1, FLAT, "euclidean", "Tiny-ImageNet", above=0),
+        *_on_cifars("Curvature adds accuracy to clipping.", TOP1, CLIPPED, FLAT),
+        Claim("", "tiny_imagenet", TOP1, CLIPPED, FLAT, "Tiny-ImageNet", above=0),
+        *_on_cifars("It adds to the energy AUROC.", ENERGY, CLIPPED, FLAT),
         Claim(
-            "Curvature adds accuracy to clipping.",
-            "clipped",
+            "The clipped ball loses less than a point to a Euclidean model.",
+            "tiny_imagenet",
             TOP1,
-            f"{CLIPPED} {NO_FACTOR}",
-            "clipped_euclidean",
-            RESNET8,
+            CLIPPED,
+            "euclidean",
+            "Tiny-ImageNet",
+            above=-1,
+        ),
+        *_on_cifars("It is more accurate without the Riemannian factor.", TOP1, CLIPPED, PAPERS_CLIPPED),
+        *_on_cifars("The Busemann head is more accurate than Ganea's.", TOP1, "clipped_busemann", CLIPPED),
+        Claim(
+            "Muon makes the vanilla model more accurate than SGD does.",
+            "muon",
+            TOP1,
+            VANILLA,
+            f"{VANILLA} under SGD",
+            "CIFAR-10",
             above=0,
         ),
         Claim(
-            "The Busemann head is more accurate than Ganea's.",
-            "clipped",
+            "It then loses less than a point to clipping.",
+            "muon",
             TOP1,
-            f"clipped_busemann {NO_FACTOR} lr=1",
-            f"{CLIPPED} {NO_FACTOR}",
-            RESNET8,
-            above=0,
+            VANILLA,
+            PAPERS_CLIPPED,
+            "CIFAR-10",
+            above=-1,
         ),
         _unseen(FEW_SHOTS, "omniglot", ONE_SHOT, "Omniglot", margin=0.5),
         _unseen(FEW_SHOTS, "cifar_fs", ONE_SHOT, "CIFAR-FS"),
         _unseen("It retrieves unseen classes better.", "retrieval", "retrieval/recall@1", "Grocery Store"),
-        *_prototypes(
-            "Hyperbolic prototypes err more mildly than a linear head.", SEVERITY, "euclidean", below=0
+        _tree("`loss=cpcc` makes a linear head's mistakes milder.", SEVERITY, "cpcc", "euclidean", below=0),
+        _tree("It costs less than a point.", TOP1, "cpcc", "euclidean", above=-1),
+        _tree(
+            "Its mistakes are milder than with a shuffled tree.",
+            SEVERITY,
+            "cpcc",
+            "cpcc on a shuffled tree",
+            below=0,
         ),
-        *_prototypes("They lose less than a point to it.", TOP1, "euclidean", above=-1),
-        *_prototypes("They err more mildly than flat prototypes.", SEVERITY, "prototype_euclidean", below=0),
-        *_prototypes("They are more accurate than those.", TOP1, "prototype_euclidean", above=0),
+        _tree(
+            "They are milder on the ball than in flat space.", SEVERITY, "cpcc", "cpcc in flat space", below=0
+        ),
+        _tree(
+            "Hyperbolic prototypes err more mildly than a linear head.",
+            SEVERITY,
+            "prototype_hnn",
+            "euclidean",
+            below=0,
+        ),
+        _tree("They lose less than a point to it.", TOP1, "prototype_hnn", "euclidean", above=-1),
+        _tree(
+            "They err more mildly than flat prototypes.",
+            SEVERITY,
+            "prototype_hnn",
+            "prototype_euclidean",
+            below=0,
+        ),
+        _tree("They are more accurate than those.", TOP1, "prototype_hnn", "prototype_euclidean", above=0),
     ],
 }
 CLAIMS = [claim for claims in BY_SOURCE.values() for claim in claims if isinstance(claim, Claim)]

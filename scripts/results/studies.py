@@ -58,12 +58,109 @@ SHORT_EMBEDDING = (
 )
 
 
+LOSSLESS_CIFAR100 = "dataset=cifar100 dataset.path=data/cifar100"
+CIFARS = {"cifar10": CIFAR10, "cifar100": LOSSLESS_CIFAR100}
+SHORT_TRIALS = "recipe=fast dataset.val_fraction=0.1 trial_epochs=3 search.weight_decay=null"
+# Without a layer of its own before the head, the vanilla model could not even shrink its features.
+PAPERS_BALL = "c=1 model.embedding_dim=128"
+THREE_SCORES = "'ood.scores=[msp,energy,knn_normalised]'"
+OOD_AUROCS = PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"}
+RADII = (1, 0.1, 0.5, 2, 10)
+
+
+def _arms(arms: Mapping[str, str]) -> str:
+    """Return the words that compare these models, under these labels."""
+    return f"'models=[{','.join(arms.values())}]' 'labels=[{','.join(arms)}]'"
+
+
+def _clipped_paper(data: str) -> Study:
+    unpenalised = {
+        "euclidean": "euclidean",
+        "clipped_euclidean": "clipped_euclidean",
+        "clipped_hnn": "clipped_hnn",
+        "clipped_busemann": "clipped_hnn model.head=busemann",
+        "clipped_hnn with the factor": f"clipped_hnn {WITH_FACTOR}",
+        "vanilla_hnn": "vanilla_hnn",
+    }
+    arms = {label: f"{model} model.norm_penalty=0" for label, model in unpenalised.items()}
+    arms["penalised_hnn"] = "vanilla_hnn"
+    command = (
+        f"hypexp compare {data} {_arms(arms)} {SHORT_TRIALS} {PAPERS_BALL} "
+        "r=1 optimizer=sgd 'model.widths=[64,256,256]' epochs=12 trials=14 seeds=8 'search.lr=[0.25,2.5]' "
+        f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES}"
+    )
+    return Study((command,), TOP1 | OOD_AUROCS)
+
+
+def _clip_radius(data: str) -> Study:
+    models = ",".join(f"clipped_hnn r={r}" for r in RADII)
+    command = (
+        f"hypexp compare {data} 'models=[{models}]' {SHORT_TRIALS} {PAPERS_BALL} {WITH_FACTOR} optimizer=sgd "
+        "trials=10 seeds=6 'search.lr=[0.25,2.5]'"
+    )
+    return Study((command,), TOP1)
+
+
+MUON_ARMS = {
+    "clipped_hnn with the factor": "clipped_hnn",
+    "vanilla_hnn": "vanilla_hnn",
+    "vanilla_hnn under SGD": "vanilla_hnn optimizer=sgd",
+}
+TREE_ARMS = {
+    "euclidean": "euclidean",
+    "cpcc": "euclidean loss=cpcc",
+    "cpcc in flat space": "euclidean loss=cpcc loss.space=flat",
+    "cpcc on a shuffled tree": "euclidean loss=cpcc taxonomy.shuffle=true",
+    "prototype_euclidean": "prototype_euclidean",
+    "prototype_hnn": "prototype_hnn",
+}
+
+
 def _diagnosis(change: str, undone: str = "") -> str:
     layers = " ".join(f"{key}={value}" for key, value in PAPERS_LAYERS.items() if key != undone)
     return f"{TRIAL} dataset.size=16 epochs=8 seed=0,1,2 model=poincare_resnet {layers} {change}".strip()
 
 
 STUDIES = {
+    **{f"clipped_{name}": _clipped_paper(data) for name, data in CIFARS.items()},
+    **{f"radius_{name}": _clip_radius(data) for name, data in CIFARS.items()},
+    "muon": Study(
+        (
+            f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SHORT_TRIALS} {PAPERS_BALL} r=1 {WITH_FACTOR} "
+            "trials=10 seeds=5",
+        ),
+        TOP1,
+    ),
+    "poincare_airbench": Study(
+        (
+            f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {SHORT_TRIALS} seeds=10 "
+            f"attack=pgd eps=0.8/255 attack.limit=2000 attack.audit=true attack.audit_queries=200 {OOD} "
+            f"{THREE_SCORES}",
+        ),
+        TOP1 | {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"} | OOD_AUROCS,
+    ),
+    "tree": Study(
+        (
+            f"hypexp compare {LOSSLESS_CIFAR100} taxonomy=cifar100 {_arms(TREE_ARMS)} {SHORT_TRIALS} "
+            "trials=10 seeds=8",
+        ),
+        TOP1 | SEVERITY,
+    ),
+    "tiny_imagenet": Study(
+        (
+            "hypexp compare dataset=tiny_imagenet dataset.path=data/tiny-imagenet-200 "
+            f"{SHORT_TRIALS} r=1 c=1 trials=8 seeds=5",
+        ),
+        TOP1,
+    ),
+    "fast_gpu": Study(
+        (
+            f"hypexp train -m {CIFAR10} recipe=fast model=clipped_hnn,euclidean,poincare_airbench",
+            f"hypexp train {CIFAR10} recipe=fast model=clipped_hnn 'model.widths=[64,256,256]' epochs=16",
+        ),
+        TOP1 | {"train/seconds": "Seconds"},
+        by={"epochs": 7},
+    ),
     "authors_attacks": Study(
         (
             AUTHORS,

@@ -12,9 +12,9 @@ from tests.kernels.layer_cases import BLOCK, CHAINS, TANGENT_BLOCK, TANGENT_CHAI
 
 @pytest.mark.slow
 def test_programs_walk_over_several_tiles(monkeypatch):
+    monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 16)
+    assert_backends_agree(run_layer, layer_inputs((1, 65, 5, 7), statistics="midpoint"), 1e-9)
     monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 8)
-    assert_backends_agree(run_layer, layer_inputs((1, 65, 3, 7), statistics="midpoint"), 1e-9)
-    monkeypatch.setattr("hypexp.kernels.poincare.triton.chain.MAX_WARPS", 4)
     assert_backends_agree(run_layer, layer_inputs((1, 2, 17, 31), kernel=(1, 1)), 1e-9)
     assert_backends_agree(run_layer, layer_inputs((1, 2, 3, 7), 65, **TANGENT_BLOCK), 1e-9)
 

@@ -49,7 +49,7 @@ def test_the_loss_is_the_papers(space, labels):
 
 
 def test_probabilities_stand_for_labels():
-    (logits, labels, features), loss = batch([0, 1, 2, 3, 0]), cpcc(PAIRS)
+    (logits, labels, features), loss = batch([0, 1, 2, 3, 0]), cpcc(PAIRS, 1.0)
     torch.testing.assert_close(
         loss(logits, F.one_hot(labels).double(), features), loss(logits, labels, features)
     )

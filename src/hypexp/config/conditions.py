@@ -89,7 +89,7 @@ unless_backbone = unless_input("backbone", ("network",), "{network} is a whole n
 unless_head = unless_input(
     "head", ("network",), "{network} ends in its own layer, to which a head's settings do not apply"
 )
-unless_curvature = unless_input("curvature", (*MODEL_KINDS, "loss"), "the model has no hyperbolic head")
+unless_curvature = unless_input("curvature", MODEL_KINDS, "the model has no hyperbolic head")
 unless_taxonomy = unless_input(
     "taxonomy", (*MODEL_KINDS, "loss"), "neither the model nor the loss uses the tree"
 )

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ from hypexp.trees.taxonomy import taxonomy_of
 
 # Reading the non-finite flag waits for the device. The flag remembers the exact step.
 STEPS_BETWEEN_CHECKS = 100
+# cuDNN's search for algorithms takes seconds, and saves about a twentieth of each step.
+STEPS_WORTH_A_SEARCH = 20_000
 # On cached features, an epoch takes less time than writing the backbone's weights.
 SECONDS_BETWEEN_SAVES = 30
 
@@ -95,10 +98,11 @@ class Trainer:
     def train(self) -> dict[str, Any]:
         """Run the remaining epochs, and return the kept one's metrics with the time of all."""
         forecast = Forecast(self.config, self.epoch, len(self.sizes))
+        is_long = self.config.epochs * len(self.sizes) >= STEPS_WORTH_A_SEARCH
         while not self.finished:
             self.epoch += 1
             # Only here: cuDNN searches anew for every batch size, and attacks keep changing theirs.
-            with cudnn_benchmark():
+            with cudnn_benchmark() if is_long else nullcontext():
                 row = {"epoch": self.epoch, **self._learn(forecast), **self._evaluate()}
             self._require_finite_model(row)
             self._keep(row)

@@ -10,7 +10,7 @@ from hypexp.errors import SINGLE_VALUE
 from hypexp.kernels.activation import plain
 from hypexp.kernels.activation.plain import Norm, pooled_shape
 from hypexp.kernels.backend import chosen_backend
-from hypexp.kernels.derivatives import NoSecondDerivative
+from hypexp.kernels.derivatives import first_derivatives
 from hypexp.kernels.recording import recordable
 
 
@@ -49,9 +49,4 @@ class _PoolNormGelu(torch.autograd.Function):
         with torch.no_grad(), torch.cuda.device_of(grad_outputs):
             incoming = grad_outputs.contiguous(memory_format=torch.channels_last)
             gradients = ctx.launcher.backward(incoming, saved, for_parameters=any(ctx.needs_input_grad[1:]))
-        if torch.is_grad_enabled():
-            gradients = [
-                None if each is None else NoSecondDerivative.apply(each, grad_outputs, outputs)
-                for each in gradients
-            ]
-        return *gradients, None, None
+        return *first_derivatives(gradients, grad_outputs, outputs), None, None

@@ -9,8 +9,8 @@ from hypexp.kernels.activation import triton_kernels as kernels
 from hypexp.kernels.activation.plain import Norm, pooled_shape
 from hypexp.kernels.launch import launch
 
-# Eight elements a thread, and eight programs on each of an H100's 132 multiprocessors.
-TILE, MAX_PROGRAMS = 1024, 1056
+# Eight elements a thread, and four programs on each of an H100's 132 multiprocessors.
+TILE, MAX_PROGRAMS = 1024, 528
 TOTALS_TILING = {"ROWS": 512, "BLOCK": 4}
 
 

@@ -1,13 +1,15 @@
-"""The head's Triton backend: launchers as custom operators, which `torch.compile` takes whole.
+"""The head's Triton backend.
 
 The matrix products go to cuBLAS, written through `out=` so that autocast leaves them in float32.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from hypexp.kernels.derivatives import first_derivatives
 from hypexp.kernels.launch import launch
 
 # A program's tile: enough work for four warps, and few enough rows to spread a batch over the GPU.
@@ -19,7 +21,9 @@ def logits(
     features: Tensor, weight: Tensor, position: Tensor, c: Tensor, clip_radius: float | None, riemannian: bool
 ) -> Tensor:
     rows = features.reshape(-1, features.shape[-1]).contiguous()
-    result = _forward(rows, weight.contiguous(), position.contiguous(), c, clip_radius, riemannian)[0]
+    # As a custom operator the compiler takes the head whole, but an eager call would import the compiler.
+    forward = _operator if torch.compiler.is_compiling() else _Eager.apply
+    result = forward(rows, weight.contiguous(), position.contiguous(), c, clip_radius, riemannian)[0]
     return result.view(*features.shape[:-1], len(weight))
 
 
@@ -50,7 +54,6 @@ def _forward_buffers(features: Tensor, weight: Tensor, *_: Any) -> list[Tensor]:
     return [features.new_empty(shape) for shape in shapes]
 
 
-@torch.library.custom_op("hypexp::head", mutates_args=())
 def _forward(
     features: Tensor, weight: Tensor, position: Tensor, c: Tensor, clip_radius: float | None, riemannian: bool
 ) -> list[Tensor]:
@@ -73,7 +76,6 @@ def _forward(
     return [result, dots, normals, offsets, scales]
 
 
-@torch.library.custom_op("hypexp::head_backward", mutates_args=())
 def _backward(
     grad_logits: Tensor, saved: list[Tensor], clip_radius: float | None, riemannian: bool, wanted: int
 ) -> list[Tensor]:
@@ -124,18 +126,38 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, grads: list[Tensor | None]) -> tuple[Tensor | None, ...]:
-    if grads[0] is None:
+def _differentiate(
+    ctx: Any, grad_logits: Tensor | None, backward: Callable[..., list[Tensor]]
+) -> tuple[Tensor | None, ...]:
+    if grad_logits is None:
         return (None,) * 6
     _, weight, position, c = ctx.needs_input_grad[:4]
     # An attack wants the features' gradient alone, and training wants c's only if it is learned.
     wanted = 4 if c else 3 if weight or position else 1
-    gradients = _backward(
-        grads[0].contiguous(), list(ctx.saved_tensors), ctx.clip_radius, ctx.riemannian, wanted
+    gradients = backward(
+        grad_logits.contiguous(), list(ctx.saved_tensors), ctx.clip_radius, ctx.riemannian, wanted
     )
     return (*gradients, *[None] * (6 - wanted))
 
 
-_forward.register_fake(_forward_buffers)
-_backward.register_fake(_backward_buffers)
-_forward.register_autograd(_differentiate, setup_context=_save)
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        results = _forward(*arguments)
+        _save(ctx, arguments, results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        with torch.no_grad():
+            gradients = _differentiate(ctx, grads[0], _backward)
+        return first_derivatives(gradients, grads[0], *ctx.saved_tensors[:4])
+
+
+_operator = torch.library.custom_op("hypexp::head", _forward, mutates_args=())
+_backward_operator = torch.library.custom_op("hypexp::head_backward", _backward, mutates_args=())
+_operator.register_fake(_forward_buffers)
+_backward_operator.register_fake(_backward_buffers)
+_operator.register_autograd(
+    lambda ctx, grads: _differentiate(ctx, grads[0], _backward_operator), setup_context=_save
+)

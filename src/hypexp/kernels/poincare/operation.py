@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hypexp.kernels.backend import chosen_backend
-from hypexp.kernels.derivatives import NoSecondDerivative
+from hypexp.kernels.derivatives import first_derivatives
 from hypexp.kernels.poincare import plain
 from hypexp.kernels.poincare.arguments import (
     Gradients,
@@ -185,15 +185,9 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        return _differentiate(ctx, grads[0], _first_derivatives if torch.is_grad_enabled() else _backward)
-
-
-def _first_derivatives(grad_output: Tensor, results: list[Tensor], *rest: Any) -> list[Tensor]:
-    """Return the gradients under `create_graph`, as tensors that refuse to be differentiated again."""
-    with torch.no_grad():
-        gradients = _backward(grad_output, results, *rest)
-    operands = [operand for operand in rest if isinstance(operand, Tensor)]
-    return [NoSecondDerivative.apply(gradient, grad_output, *operands) for gradient in gradients]
+        with torch.no_grad():
+            gradients = _differentiate(ctx, grads[0], _backward)
+        return first_derivatives(gradients, grads[0], *ctx.saved_tensors[:_COUNT])
 
 
 def _describe_forward(*arguments: Any) -> list[Tensor]:

@@ -9,7 +9,6 @@ from hypexp import register
 from hypexp.checks import NotNegative, Positive, one_of
 from hypexp.config.model import LabelSmoothing
 from hypexp.geometry.metric import BallMetric, FlatMetric
-from hypexp.registry.component import Tuned
 from hypexp.trees.taxonomy import Taxonomy
 
 CENTRING = 0.01
@@ -20,9 +19,8 @@ LEAST_VARIANCE = 1e-8
 @register.loss("cpcc", "correlation with the tree", whole_batch=True)
 def cpcc(
     taxonomy: Taxonomy,
-    weight: Annotated[
-        NotNegative, Tuned(0.1, 10), "The weight of the correlation with the tree in loss=cpcc."
-    ] = 1.0,
+    # It is not tuned, since a search for the best accuracy would switch it off.
+    weight: Annotated[NotNegative, "The weight of the correlation with the tree in loss=cpcc."] = 0.5,
     space: Annotated[
         str,
         partial(one_of, choices=("ball", "flat", "sphere")),

@@ -68,13 +68,17 @@ class _Targets(NamedTuple):
 
 
 def _tiling(channels: int) -> dict[str, int]:
-    """Choose a tiling of four elements a thread or more. Up to 512 channels, a pixel stays in one warp."""
+    """Choose a tiling. Up to 512 channels, a pixel stays in one warp.
+
+    Eight warps to a program were fastest on an H100, with four elements a thread, or eight in wide layers.
+    """
     if channels > MAX_CHANNELS:
         raise UserError(
             f"The Triton kernels take up to {MAX_CHANNELS} channels, not {channels}. Pass kernels=torch."
         )
     block = max(1 << (channels - 1).bit_length(), 2)
-    rows, warps = (512 // block, 4) if block < 256 else (1, max(block // 512, 1))
+    elements = 1024 if block < 64 else 2048
+    rows, warps = (max(elements // block, 8), 8) if block <= 512 else (1, block // 512)
     return {"CHANNELS": channels, "ROWS": rows, "BLOCK": block, "num_warps": warps}
 
 
