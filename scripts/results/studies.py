@@ -86,7 +86,7 @@ def _clipped_paper(data: str) -> Study:
     arms["penalised_hnn"] = "vanilla_hnn"
     command = (
         f"hypexp compare {data} {_arms(arms)} {SHORT_TRIALS} {PAPERS_BALL} "
-        "r=1 optimizer=sgd 'model.widths=[64,256,256]' epochs=12 trials=14 seeds=8 'search.lr=[0.25,2.5]' "
+        "r=1 optimizer=sgd epochs=8 trials=12 seeds=8 'search.lr=[0.25,2.5]' "
         f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES}"
     )
     return Study((command,), TOP1 | OOD_AUROCS)
