@@ -28,6 +28,6 @@ def machine_of(runs: Sequence[Run]) -> str:
         return " and ".join(dict.fromkeys(values))
 
     torch = runs[0].record["versions"]["torch"]
-    return (
-        f"It ran on {each('hardware', 'vectors')} with PyTorch {torch}, in {each('precision') or 'float32'}."
-    )
+    machine = each("hardware", "vectors") if runs[0].record["device"] == "cpu" else each("hardware")
+    precision = f", in {each('precision')}" if each("precision") else ""
+    return f"It ran on {machine} with PyTorch {torch}{precision}."

@@ -47,7 +47,8 @@ def from_comparison(study: Study, folder: Path, questions: Sequence[Question]) -
     notes += [
         f"{group.failed} of the seeds of {group.model} failed." for group in section.groups if group.failed
     ]
-    return Collected(pd.DataFrame(rows), [*map(answer, questions)], notes + curvature_sentences(section))
+    notes += curvature_sentences(section, most=len(section.groups))
+    return Collected(pd.DataFrame(rows), [*map(answer, questions)], notes)
 
 
 def _require_as_planned(study: Study, folder: Path) -> None:

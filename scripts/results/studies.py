@@ -28,14 +28,8 @@ TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
 PAPERS_LAYERS = {"model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1}
 SMALL_RESNET = "backbone=resnet8 schedule=cosine warmup=1"
 FACTOR = {"model.riemannian_gradient": True}
-FREE_POINTS = "model.point_limit=0"
-POINTS = f"model.point_lr_factor=0.25 {FREE_POINTS}"
 WITH_FACTOR = "model.riemannian_gradient=true"
-NO_FACTOR = "model=clipped_hnn model.riemannian_gradient=false"
 FGSM = "attack=fgsm attack.worst_case=false"
-BUSEMANN = f"{NO_FACTOR} model.head=busemann model.name=clipped_busemann"
-PENALISED = f"model=vanilla_hnn model.name=penalised_hnn {POINTS}"
-CLIPPED_EUCLIDEAN = "model=clipped_euclidean model.head=linear model.temperature=0.25"
 SMOOTHED = "recipe=fast loss.label_smoothing=0.2"
 FAST = f"{CIFAR10} {SMOOTHED}"
 ONE_MINUTE = "'model.widths=[32,64,128]' epochs=3"
@@ -46,7 +40,6 @@ FAST_CHANGES = (
 ABLATIONS = "plugins=scripts/results/ablations.py"
 SMALL_NETWORK = "model.depth=8 'model.widths=[8,16,32]' epochs=4"
 NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
-RATES = "lr=0.03,0.1,0.3,1"
 MNIST_EPS = (0.1, 0.2, 0.3)
 ON_CLASSES = "'models=[euclidean,spherical,vanilla_hnn,clipped_hnn]'"
 GROCERY = "dataset=table dataset.path=data/grocery dataset.classes=40"
@@ -65,6 +58,7 @@ SHORT_TRIALS = "recipe=fast dataset.val_fraction=0.1 trial_epochs=3 search.weigh
 PAPERS_BALL = "c=1 model.embedding_dim=128"
 THREE_SCORES = "'ood.scores=[msp,energy,knn_normalised]'"
 OOD_AUROCS = PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"}
+NARROW = "'model.widths=[32,64,128]'"
 RADII = (1, 0.1, 0.5, 2, 10)
 
 
@@ -96,7 +90,7 @@ def _clip_radius(data: str) -> Study:
     models = ",".join(f"clipped_hnn r={r}" for r in RADII)
     command = (
         f"hypexp compare {data} 'models=[{models}]' {SHORT_TRIALS} {PAPERS_BALL} {WITH_FACTOR} optimizer=sgd "
-        "trials=10 seeds=6 'search.lr=[0.25,2.5]'"
+        f"{NARROW} trials=10 seeds=6 'search.lr=[0.25,2.5]'"
     )
     return Study((command,), TOP1)
 
@@ -127,13 +121,14 @@ STUDIES = {
     "muon": Study(
         (
             f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SHORT_TRIALS} {PAPERS_BALL} r=1 {WITH_FACTOR} "
-            "trials=10 seeds=5",
+            f"{NARROW} trials=10 seeds=5",
         ),
         TOP1,
     ),
     "poincare_airbench": Study(
         (
-            f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {SHORT_TRIALS} seeds=10 "
+            f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {SHORT_TRIALS} {NARROW} "
+            "seeds=10 "
             f"attack=pgd eps=0.8/255 attack.limit=2000 attack.audit=true attack.audit_queries=200 {OOD} "
             f"{THREE_SCORES}",
         ),
@@ -143,23 +138,16 @@ STUDIES = {
         (
             f"hypexp compare {LOSSLESS_CIFAR100} taxonomy=cifar100 {_arms(TREE_ARMS)} {SHORT_TRIALS} "
             "trials=10 seeds=8",
+            "hypexp compare resume=RUN seeds=5",
         ),
         TOP1 | SEVERITY,
     ),
     "tiny_imagenet": Study(
         (
             "hypexp compare dataset=tiny_imagenet dataset.path=data/tiny-imagenet-200 "
-            f"{SHORT_TRIALS} r=1 c=1 trials=8 seeds=5",
+            f"{SHORT_TRIALS} {NARROW} r=1 c=1 trials=8 seeds=5",
         ),
         TOP1,
-    ),
-    "fast_gpu": Study(
-        (
-            f"hypexp train -m {CIFAR10} recipe=fast model=clipped_hnn,euclidean,poincare_airbench",
-            f"hypexp train {CIFAR10} recipe=fast model=clipped_hnn 'model.widths=[64,256,256]' epochs=16",
-        ),
-        TOP1 | {"train/seconds": "Seconds"},
-        by={"epochs": 7},
     ),
     "authors_attacks": Study(
         (
@@ -321,38 +309,6 @@ STUDIES = {
         ),
         TOP1,
         by={"model.norm": "tangent", "c": 0.1},
-    ),
-    "clipped_tuning": Study(
-        tuple(
-            f"{TRIAL} {SMALL_RESNET} epochs=4 {models}"
-            for models in (
-                f"model=euclidean {RATES},3",
-                f"model=vanilla_hnn,clipped_hnn {WITH_FACTOR} model.point_lr_factor=1,0.25 "
-                f"{FREE_POINTS} {RATES}",
-                f"{CLIPPED_EUCLIDEAN} {RATES}",
-                f"{BUSEMANN} {RATES},3",
-                f"{PENALISED} model.norm_penalty=0.01,0.1,1 {RATES}",
-                f"{NO_FACTOR} {POINTS} {RATES}",
-            )
-        ),
-        VALIDATION,
-        by=FACTOR | {"model.point_lr_factor": 1, "model.norm_penalty": 0, "lr": None},
-    ),
-    "clipped": Study(
-        tuple(
-            f"hypexp train -m {CIFAR10} {SMALL_RESNET} epochs=12 {OOD} seed=0,1,2 {model}"
-            for model in (
-                "model=euclidean lr=1",
-                f"model=vanilla_hnn {POINTS} lr=0.1",
-                f"model=clipped_hnn {WITH_FACTOR} {POINTS} lr=0.3",
-                f"{PENALISED} model.norm_penalty=0.01 lr=0.3",
-                f"{CLIPPED_EUCLIDEAN} lr=0.3",
-                f"{NO_FACTOR} {POINTS} lr=0.3",
-                f"{BUSEMANN} lr=1 ood.centre_logits=false",
-            )
-        ),
-        TOP1 | PAPERS_OOD,
-        by=FACTOR | {"lr": 0.3},
     ),
     "mnist": Study(
         ("hypexp train -m experiment=accuracy_mnist ood=default",),

@@ -18,6 +18,12 @@ def _digits(metric: str) -> int:
     return DIGITS.get(metric.rpartition("/")[2], 2)
 
 
+def _as_code(arm: str) -> str:
+    """Set an arm in code, but for any plain words with which its label ends."""
+    name, _, rest = arm.partition(" ")
+    return f"`{arm}`" if "=" in rest or not rest else f"`{name}` {rest}"
+
+
 def study_table(name: str) -> str:
     study, runs = STUDIES[name], files.read(name)
     pieces = runs["arm"].str.partition(f" {study.across}=")
@@ -34,7 +40,7 @@ def study_table(name: str) -> str:
     header = [
         f"{study.metrics[metric]}, {value}" if value else study.metrics[metric] for value, metric in columns
     ]
-    rows = [[f"`{arm}`", *(cell(arm, *column) for column in columns)] for arm in arms.unique()]
+    rows = [[_as_code(arm), *(cell(arm, *column) for column in columns)] for arm in arms.unique()]
     return table(["Model", *header], rows)
 
 
@@ -56,7 +62,7 @@ def _verdict(claim: Claim, difference: Difference, withheld: str | float) -> str
     if verdict == UNDECIDED:
         side, end = ("above", high) if claim.below is None else ("below", low)
         return f"*{UNDECIDED}*, but not {side} {as_text(end, _digits(claim.metric), '+')}"
-    return f"*{verdict}*" if pd.isna(withheld) else f"*{UNDECIDED}*: {withheld}"
+    return f"*{verdict}*" if pd.isna(withheld) else f"*{UNDECIDED}* ({withheld})"
 
 
 def claims_table() -> str:

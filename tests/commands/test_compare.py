@@ -1,6 +1,7 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -14,6 +15,7 @@ import hypexp
 from hypexp import register
 from hypexp.commands import train
 from hypexp.runs.folder import RunFolder, find_runs
+from hypexp.training import loop
 from tests.cli import TINY, run_cli
 from tests.registry.conftest import forget_plugins  # noqa: F401
 from tests.report.made_up import report_on
@@ -217,6 +219,25 @@ def test_short_trials_keep_the_schedules_shape_and_calibrate_no_longer_run(tmp_p
     assert (schedules("trials"), schedules("seeds"), schedules("model")) == ({(2, 0.5)}, {(4, 1)}, {(4, 1)})
     for longer in find_runs([tmp_path / "seeds", tmp_path / "model"]):
         assert longer.results["data/val_count"] and longer.results["calibration/bound"] != "given"
+
+
+@pytest.mark.slow
+def test_a_model_whose_short_trials_misled_it_does_not_lose(tmp_path, monkeypatch):
+    rates = loop.ScheduledOptimizer
+
+    def collapsing(model, config, steps):
+        """Only the longer runs of the baseline fail to learn."""
+        fails = config.model.name == "euclidean" and config.epochs == 4
+        return rates(model, replace(config, lr=1e-9) if fails else config, steps)
+
+    monkeypatch.setattr(loop, "ScheduledOptimizer", collapsing)
+    words = (TWO, "trials=1", "seeds=3", "folds=0", "epochs=4", "model.temperature=0.5", "report=false")
+    short = run_cli("compare", *words, "trial_epochs=3", folder=tmp_path / "short")
+    assert short.results["compare/primary/low"] > 10
+    assert short.results["compare/primary/verdict"] == "undecided"
+    assert "euclidean did worse at full length" in " ".join(short.out.split())
+    whole = run_cli("compare", *words, folder=tmp_path / "whole")
+    assert "at full length" not in " ".join(whole.out.split())
 
 
 @pytest.mark.slow

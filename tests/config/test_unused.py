@@ -34,6 +34,11 @@ def test_a_model_reads_just_these(model, backbone, read):
     assert {key.removeprefix("model.") for key in MODEL - set(unused)} == {*ALWAYS.split(), *read.split()}
 
 
+def test_a_losss_own_curvature_does_not_put_c_to_use():
+    config = {"model": {"head": "linear"}, "loss": {"name": "cpcc"}, "taxonomy": {"name": "cifar100"}}
+    assert "c" in unused_settings(asdict(from_plain(TrainConfig, config)))
+
+
 def test_a_plugins_settings_are_unused_only_by_its_record():
     config = {
         "backbone": "mine",

@@ -46,6 +46,7 @@ Withheld = Literal[
     "unknown groups",
     "one group",
     "edge",
+    "short trials",
 ]
 
 
@@ -301,8 +302,12 @@ def _judged(finding: Finding, tuning: Tuning | None) -> Finding:
                 return replace(undecided, withheld="masked gradients", blamed=winner)
             if loser.worst_cases and winner.worst_cases < len(winner.runs):
                 return replace(undecided, withheld="stronger attacks", blamed=loser)
-    if outcome in ("better", "worse") and tuning and tuning.edges_of((loser := favoured[0][1]).model):
-        return replace(undecided, withheld="edge", blamed=loser)
+    if outcome in ("better", "worse") and tuning:
+        loser = favoured[0][1]
+        if tuning.edges_of(loser.model):
+            return replace(undecided, withheld="edge", blamed=loser)
+        if tuning.was_misled(loser):
+            return replace(undecided, withheld="short trials", blamed=loser)
     if outcome == "undecided" and finding.difference.interval:
         goal = (finding.confidence, finding.margin)
         found = finding.contrast

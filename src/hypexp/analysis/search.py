@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from hypexp.analysis.records import SOURCES, LeftOut, Run, group_by
-from hypexp.analysis.sections import Section, make_sections, varying
+from hypexp.analysis.sections import Group, Section, make_sections, varying
 from hypexp.analysis.selection import Trial
 from hypexp.analysis.statistics import confidence_of_looks, simultaneous_confidence
 from hypexp.config.compare import EACH_FOLD, EACH_RUN, setting_of
@@ -28,6 +28,8 @@ SPLIT_KEYS = (
 # A range that is too narrow shows in most of a model's searches, and chance shows in a few.
 TOLERATED_EDGES = 0.25
 TRIALS_PER_FINALIST, MOST_FINALISTS = 4, 3
+# In points. A winner's own validation accuracy is lucky, so a little less at full length means nothing.
+TOLERATED_SETBACK = 5.0
 
 
 class Split(NamedTuple):
@@ -172,6 +174,14 @@ class Tuning:
     def edges_of(self, model: str) -> dict[str, str]:
         """Return the quantities whose best value for this model may lie beyond what was tried."""
         return recurring_edges(self.searches_of(model))
+
+    def was_misled(self, tested: Group) -> bool:
+        """Whether the settings that won in short trials did far worse on validation images at full length."""
+        if not self.design.trial_epochs or self.design.on_classes:
+            return False
+        trials = [search.winner.top1 or 0 for search in self.searches_of(tested.model)]
+        longer = tested.values(self.objective)
+        return bool(longer) and fmean(longer) < fmean(trials) - TOLERATED_SETBACK
 
     def section(self, runs: Sequence[Run], left_out: Sequence[LeftOut]) -> Section:
         """Return the tested runs as one section, with the models in the order in which they were given."""

@@ -13,12 +13,12 @@ LEAST_COST = 1.0
 MOST_SENTENCES = 3
 
 
-def curvature_sentences(section: Section) -> list[str]:
+def curvature_sentences(section: Section, most: int = MOST_SENTENCES) -> list[str]:
     """Return a sentence on each curved model or, if there is none, on each model."""
     measured = [group for group in section.groups if group.values("geometry/delta_rel")]
     groups = [group for group in measured if group.values("geometry/theta_median")] or measured
-    sentences = [_sentence(section.label(group), group) for group in groups[:MOST_SENTENCES]]
-    if len(groups) > MOST_SENTENCES:
+    sentences = [_sentence(section.label(group), group) for group in groups[:most]]
+    if len(groups) > most:
         sentences.append("The table on curvature has the other rows.")
     return sentences
 

@@ -37,10 +37,9 @@ def _setup(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
     fixed = [key for key in RECIPE if first.settings.get(key) and key not in section.selected]
     shared = [key for key in fixed if len(distinct(section.groups, key)) == 1]
     recipe = listed(f"{key}={setting_value(key, first.settings[key])}" for key in shared)
-    version = first.record["versions"].get("hypexp")
-    yield (
-        f"Using hypexp {version}, we compared {listed(tuning.runs)} on {section.short_source}, with {recipe}."
-    )
+    version = first.record["versions"].get("hypexp")  # A copy that was never installed has none.
+    program = f"hypexp {version}" if version else "hypexp"
+    yield (f"Using {program}, we compared {listed(tuning.runs)} on {section.short_source}, with {recipe}.")
 
     if evaluation := evaluation_of(comparison.primary_metric):
         yield from _on_classes(first, evaluation, design.refit)

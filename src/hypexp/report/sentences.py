@@ -26,6 +26,8 @@ _WITHHELD: dict[Withheld, str] = {
     "unknown groups": "An interval must count the groups of the test images, which these runs did not save.",
     "one group": "The test images are all of one group, and an interval needs two groups or more.",
     "edge": "The best settings of {model} lie at an edge of its search, so better ones may exist.",
+    "short trials": "The settings of {model} did worse at full length than in its short trials. "
+    "For a verdict, compare again without trial_epochs.",
 }
 
 
