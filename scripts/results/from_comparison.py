@@ -26,8 +26,7 @@ def from_comparison(study: Study, folder: Path, questions: Sequence[Question]) -
     _require_as_planned(study, folder)
     (found,) = analyse(ReportConfig(runs=[str(folder)])).sections
     section, tuning = found.section, found.tuning
-    arms = {model: tuning.labels.get(model, model) for model in tuning.runs}
-    models = {arm: model for model, arm in arms.items()}
+    models = {group.name: group.model for group in section.groups}
 
     def answer(question: Question) -> Answer:
         metric, *pair = question
@@ -37,7 +36,7 @@ def from_comparison(study: Study, folder: Path, questions: Sequence[Question]) -
         return Answer(finding.difference, finding.withheld)
 
     rows = [
-        {"arm": arms[group.model], "seed": run.seed}
+        {"arm": group.name, "seed": run.seed}
         | _tuned(run, tuning)
         | {metric: run.number(metric) for metric in study.metrics}
         for group in section.groups
@@ -45,7 +44,7 @@ def from_comparison(study: Study, folder: Path, questions: Sequence[Question]) -
     ]
     notes = [machine_of(section.runs), methods(tuning, found.comparison), *_edges(tuning)]
     notes += [
-        f"{group.failed} of the seeds of {group.model} failed." for group in section.groups if group.failed
+        f"{group.failed} of the seeds of {group.name} failed." for group in section.groups if group.failed
     ]
     notes += curvature_sentences(section, most=len(section.groups))
     return Collected(pd.DataFrame(rows), [*map(answer, questions)], notes)
@@ -66,7 +65,7 @@ def _tuned(run: Run, tuning: Tuning) -> dict[str, float]:
 
 def _edges(tuning: Tuning) -> list[str]:
     return [
-        f"The search of {model} ended at its {end} {name}."
+        f"The search of {tuning.name_of(model)} ended at its {end} {name}."
         for model in tuning.runs
         for name, end in tuning.edges_of(model).items()
     ]

@@ -85,7 +85,7 @@ def without_folders(source: str) -> str:
         return source
     place = PurePath(path)
     if "copy of" in kind:
-        return f"{kind} in {place.name}"
+        return kind if kind.endswith(f" {place.name}") else f"{kind} in {place.name}"
     names = [place.name if kind == "folder" else place.stem, *(parent.name for parent in place.parents)]
     return next((name for name in names if name and name.lower() not in _UNINFORMATIVE), place.name)
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 from dataclasses import replace
@@ -222,6 +223,17 @@ def test_short_trials_keep_the_schedules_shape_and_calibrate_no_longer_run(tmp_p
 
 
 @pytest.mark.slow
+def test_labels_name_the_models_all_over_the_page_and_leave_the_results_keys_alone(tmp_path):
+    result = run_cli("compare", TWO, *SMALL, "labels=[Plain,Capped]", "report=true", folder=tmp_path)
+    assert "compare/clipped_euclidean/test/top1/verdict" in result.results
+    assert result.results["compare/recommended"] in ("euclidean", "clipped_euclidean")
+    page = (tmp_path / "report" / "report.html").read_text()
+    assert "Plain (euclidean) and Capped (clipped_euclidean)" in page
+    # Only the methods and the runs' folders say what a label stands for.
+    assert not re.search(r"[ >](clipped_)?euclidean[ <,.]", page.replace(str(tmp_path), ""))
+
+
+@pytest.mark.slow
 def test_a_model_whose_short_trials_misled_it_does_not_lose(tmp_path, monkeypatch):
     rates = loop.ScheduledOptimizer
 
@@ -308,6 +320,7 @@ def test_a_launcher_runs_the_same_jobs(tmp_path):
         ("primary=test/mistake_severity", "taxonomy=none"),
         ("contrast=[euclidean]", "two of the models"),
         ("labels=[Flat,Ball]", "each of the 3 models"),
+        ("labels=[Flat,Ball,Ball]", "two models one name"),
         ("search.loss.margin=[0.1,1]", "names nothing"),
     ],
 )

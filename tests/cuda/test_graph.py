@@ -97,6 +97,16 @@ def test_a_job_with_the_fast_recipe_captures_a_graph_for_each_size(tmp_path, mon
     assert sides == [18, None]
 
 
+@pytest.mark.parametrize(("worthwhile", "searches"), [(2, True), (3, False)])
+def test_cudnn_searches_only_in_a_job_that_is_long_enough(worthwhile, searches, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    monkeypatch.setattr("hypexp.training.loop.STEPS_WORTH_A_SEARCH", worthwhile)
+    seen = set()
+    monkeypatch.setattr(GraphedStep, "_run_eagerly", lambda *_: seen.add(torch.backends.cudnn.benchmark))
+    run_cli("train", *SMALL_JOB, "kernels=torch", folder=tmp_path)
+    assert seen == {searches}
+
+
 COUNTING_LOSS = """
 import torch.nn.functional as F
 from hypexp import register

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.kernels.head.operation import hyperbolic_logits
 from hypexp.nn.curvature import Curvature
@@ -166,6 +167,19 @@ def test_a_cuda_graph_replays_on_new_features():
         inputs[0].detach().mul_(0.5)
         graph.replay()
         torch.testing.assert_close(captured, step())
+
+
+def test_a_second_derivative_is_refused_and_the_remedy_works():
+    def curvature(kernels):
+        inputs = {name: each.detach().to(DEVICE) for name, each in head_inputs("ganea").items()}
+        features = inputs["features"].requires_grad_()
+        with use_kernels(kernels):
+            (slope,) = torch.autograd.grad(hyperbolic_logits(**inputs).sum(), features, create_graph=True)
+            return torch.autograd.grad(slope.sum(), features)[0]
+
+    with pytest.raises(UserError, match="kernels=torch"):
+        curvature("triton")
+    assert curvature("torch").abs().sum() > 0
 
 
 def launch_every_kernel():

@@ -1,7 +1,7 @@
 """The whole analysis of some run folders: read them, group them, choose the winners and compare those."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -44,26 +44,10 @@ class Analysis:
     runs: list[Run]  # all that count, whether or not they were chosen
     left_out: list[LeftOut]
 
-    @property
-    def labels(self) -> dict[str, str]:
-        """The user's own names for the compared models: those given to the report, or else to `compare`."""
-        tunings = [each.tuning for each in self.sections if each.tuning]
-        models = list(dict.fromkeys(model for tuning in tunings for model in tuning.runs))
-        if not self.config.labels:
-            return {model: label for tuning in tunings for model, label in tuning.labels.items()}
-        require(
-            len(self.config.labels) == len(models),
-            printable(
-                "labels needs one name for each model of a comparison: "
-                f"{', '.join(models) or 'there is none'}."
-            ),
-        )
-        return dict(zip(models, self.config.labels, strict=True))
-
 
 def analyse(config: ReportConfig) -> Analysis:
     paths = [Path(folder) for folder in config.runs]
-    tunings = find_tunings(paths)
+    tunings = _with_labels(find_tunings(paths), config.labels)
     runs, left_out = read_runs(paths, outside=tunings)
     untuned = make_sections(runs, left_out)
     tuned = {}
@@ -80,6 +64,21 @@ def analyse(config: ReportConfig) -> Analysis:
     ]
     sections += [_analyse_untuned(section, config, runs) for section in untuned]
     return Analysis(config, sections, runs, left_out)
+
+
+def _with_labels(tunings: dict[Path, Tuning], labels: Sequence[str]) -> dict[Path, Tuning]:
+    """Give the compared models the report's own labels, if it has any."""
+    if not labels:
+        return tunings
+    models = list(dict.fromkeys(model for tuning in tunings.values() for model in tuning.runs))
+    require(
+        len(labels) == len(models),
+        printable(
+            f"labels needs one name for each model of a comparison: {', '.join(models) or 'there is none'}."
+        ),
+    )
+    named = dict(zip(models, labels, strict=True))
+    return {folder: replace(tuning, labels=named) for folder, tuning in tunings.items()}
 
 
 def _analyse_tuned(

@@ -115,7 +115,7 @@ class Comparison:
         return list(dict.fromkeys(each.metric for each in self.findings))
 
     def name(self, group: Group) -> str:
-        return describe(group.settings, self.section.free_keys) or printable(group.model)
+        return describe(group.settings, self.section.free_keys) or printable(group.name)
 
     def find(self, metric: str | None, model: Group, base: Group) -> Finding | None:
         found = (each for each in self.findings if each.model is model and each.base is base)

@@ -207,7 +207,15 @@ class Tuning:
                     remedy += " To pool the seeds anyway, resume this one with allow_changed_code=true"
                 raise UserError(f"The seeds of {model} in {folder} differ in {', '.join(keys)}.\n{remedy}")
         groups = sorted(section.groups, key=lambda group: list(self.runs).index(group.model))
-        return replace(section, groups=groups, keys=["model.name"], selected=tuned)
+        return replace(section, groups=[*map(self._labelled, groups)], keys=["model.name"], selected=tuned)
+
+    def name_of(self, model: str) -> str:
+        return self.labels.get(model, model)
+
+    def _labelled(self, group: Group) -> Group:
+        label = {"model.name": self.name_of(group.model)}
+        runs = [replace(run, settings=run.settings | label) for run in group.runs]
+        return replace(group, runs=runs, entry=group.model)
 
 
 def recurring_edges(searches: Sequence[Search]) -> dict[str, str]:

@@ -21,6 +21,7 @@ class Group:
 
     runs: list[Run]  # by seed
     failed: int = 0  # how many more seeds failed
+    entry: str | None = None  # the model as a comparison lists it, where the settings hold its label
 
     @property
     def settings(self) -> Settings:
@@ -28,6 +29,12 @@ class Group:
 
     @property
     def model(self) -> str:
+        """What identifies the model, in settings and in results.json."""
+        return self.entry or self.name
+
+    @property
+    def name(self) -> str:
+        """What a report calls the model."""
         return next((str(self.settings[key]) for key in MODEL_KEYS if key in self.settings), "")
 
     @property
@@ -110,7 +117,7 @@ class Section:
         return get_metric(key, self.components)
 
     def label(self, group: Group) -> str:
-        return describe(group.settings, self.keys) or printable(group.model)
+        return describe(group.settings, self.keys) or printable(group.name)
 
     def metrics(self) -> list[str]:
         """Return the key of every numeric result."""

@@ -67,7 +67,7 @@ def run_comparison(request: Request) -> None:
         jobs = JobLauncher(launch, folder, job.record["overrides"])
         with nullcontext() if jobs.on_cluster else computing(config, job):
             procedure, tuning, images, drew_test_images = set_up(config, job, jobs)
-            log(f"Comparing {', '.join(procedure.spaces)}, in {folder}")
+            log(f"Comparing {', '.join(map(tuning.name_of, procedure.spaces))}, in {folder}")
             for sentence in (*tuning.notes, announcement(tuning)):
                 log(sentence)
             tuning, comparison = _decide(config, job, procedure, tuning)

@@ -32,6 +32,12 @@ def setting_of(quantity: str) -> str:
     return TEMPERATURE if quantity == SCALE else quantity
 
 
+def distinct_labels(typed: object) -> list[str]:
+    labels = as_texts(typed)
+    require(len(set(labels)) == len(labels), "labels gives two models one name. Give each its own.")
+    return labels
+
+
 @dataclass
 class CompareConfig(TrainConfig):
     models: Any = setting(
@@ -46,7 +52,7 @@ class CompareConfig(TrainConfig):
         "its optimiser, schedule and number of epochs.",
     )
     labels: Any = setting(
-        None, "Your own names for the models in the table of accuracies, in their order: [Flat,Clipped,Ball]."
+        None, "Your own names for the models in the report, in their order: [Flat,Clipped,Ball]."
     )
     primary: str | None = setting(
         None,
@@ -124,7 +130,7 @@ class CompareConfig(TrainConfig):
             "A comparison needs two models or more, such as 'models=[euclidean,clipped_hnn]'.",
         )
         self.baseline = self._named("baseline", self.baseline or self.models[0])
-        self.labels = as_texts(self.labels)
+        self.labels = distinct_labels(self.labels)
         require(
             len(self.labels) in (0, len(self.models)),
             f"labels needs one name for each of the {len(self.models)} models, and has {len(self.labels)}.",

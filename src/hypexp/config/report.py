@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hypexp.checks import one_of, positive, require
+from hypexp.config.compare import distinct_labels
 from hypexp.config.job import JobConfig
 from hypexp.config.plain import absolute, as_texts
 from hypexp.config.setting import setting
@@ -60,7 +61,7 @@ class ReportConfig(JobConfig):
         super().__post_init__()
         self.runs = [absolute(folder) for folder in _unique(self.runs)]
         require(bool(self.runs), "Which runs? Add runs=FOLDER, or runs=[FOLDER,FOLDER] for several.")
-        self.metrics, self.labels = _unique(self.metrics), as_texts(self.labels)
+        self.metrics, self.labels = _unique(self.metrics), distinct_labels(self.labels)
         if self.margin is not None:
             positive("margin", self.margin)
         if self.objective is not None:

@@ -1,7 +1,6 @@
 """What a comparison opens with: the answer to its primary question, the model to use, and the accuracies."""
 
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 
 from hypexp.analysis.comparison import Comparison, Finding
@@ -19,8 +18,8 @@ _EFFECTS = {"better": "improves", "worse": "harms", "equivalent": "makes no diff
 def answer(finding: Finding, comparison: Comparison) -> str:
     """Return the sentence that answers the primary question, and if it is undecided, what is known."""
     model, base, result = (
-        printable(finding.model.model),
-        printable(finding.base.model),
+        printable(finding.model.name),
+        printable(finding.base.name),
         finding.definition.name,
     )
     data, is_curvature = comparison.section.short_source, comparison.isolates_curvature(finding)
@@ -57,14 +56,14 @@ def advice(tuning: Tuning, comparison: Comparison, folder: Path) -> tuple[str, s
     figure = as_text(estimates.get(group), metric.digits) + ("%" if metric.percent else "")
     model = RunFolder(folder / MODEL)
     sentence = (
-        f"Use {printable(group.model)}, which {reason}. Its {metric.name} was {figure}, and it has now been "
+        f"Use {printable(group.name)}, which {reason}. Its {metric.name} was {figure}, and it has now been "
         f"trained on {counted(model.results['data/train_count'], 'image')}. To export it:"
     )
     plugins = [word for word in model.record["overrides"] if word.startswith("plugins=")]
     return sentence, printable(shlex.join(["hypexp", "export", f"run={folder}", *plugins]))
 
 
-def accuracy_table(comparison: Comparison, labels: Mapping[str, str]) -> Table:
+def accuracy_table(comparison: Comparison) -> Table:
     section = comparison.section
     evaluation = evaluation_of(comparison.primary_metric)
     # On unseen classes, the head's accuracy is from other images, and no search was for it.
@@ -73,9 +72,7 @@ def accuracy_table(comparison: Comparison, labels: Mapping[str, str]) -> Table:
     )
     keys = section.present(dict.fromkeys([comparison.primary_metric, *beside]))
     columns = [Column(key, section.metric(key).heading, True, section.metric(key).digits) for key in keys]
-    rows: list[list[Cell]] = [
-        [labels.get(group.model, group.model), *map(group.estimate, keys)] for group in section.groups
-    ]
+    rows: list[list[Cell]] = [[group.name, *map(group.estimate, keys)] for group in section.groups]
     seeds, images = max(len(group.runs) for group in section.groups), comparison.tested_images
     note = f"These are from {counted(images, 'test image')}"
     note += f", as the mean ± the standard deviation over {seeds} seeds." if seeds > 1 else " and one seed."

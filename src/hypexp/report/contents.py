@@ -1,7 +1,7 @@
 """Puts a report together from an analysis: its sentences, tables and pictures, chapter by chapter."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from hypexp.report.tables import Cell, Column, Table
 from hypexp.runs.folder import MODEL, RunFolder, is_run
 from hypexp.text import counted, describe, is_number, listed, printable, setting_name, setting_value, slug
 
+MOST_MODELS_IN_TITLE = 4
 ACTIVITIES = {
     "train": "Training on",
     "eval": "Evaluation on",
@@ -77,13 +78,10 @@ class Report:
 def compose(analysis: Analysis) -> Report:
     runs, left_out = analysis.runs, analysis.left_out
     sections = [each.whole for each in analysis.sections]
-    labels = analysis.labels
-    chapters = [
-        _chapter(each, analysis.config, labels, alone=len(sections) == 1) for each in analysis.sections
-    ]
+    chapters = [_chapter(each, analysis.config, alone=len(sections) == 1) for each in analysis.sections]
     _tell_apart(chapters, analysis.sections)
     if len(tuned := [each for each in analysis.sections if each.tuning]) > 1:
-        chapters.insert(0, _overview(tuned, labels))
+        chapters.insert(0, _overview(tuned))
 
     paths = [run.path for run in runs] + [each.run.path for each in left_out]
     comparisons = [each.folder for each in analysis.sections if each.folder]
@@ -104,13 +102,13 @@ def _title(sections: Sequence[Section], folders: Sequence[str]) -> str:
     if len(experiments) == 1 and (name := experiments.pop()):
         return name
     if len(sections) == 1 and (sections[0].selected or not sections[0].keys):
-        return f"{listed(group.model for group in sections[0].groups)} on {sections[0].short_source}"
+        names = [group.name for group in sections[0].groups]
+        models = listed(names) if len(names) <= MOST_MODELS_IN_TITLE else counted(len(names), "model")
+        return f"{models} on {sections[0].short_source}"
     return ", ".join(Path(folder).name for folder in folders)
 
 
-def _chapter(
-    analysis: SectionAnalysis, config: ReportConfig, labels: Mapping[str, str], alone: bool
-) -> Chapter:
+def _chapter(analysis: SectionAnalysis, config: ReportConfig, alone: bool) -> Chapter:
     section, whole, comparison = analysis.section, analysis.whole, analysis.comparison
     command = "compare" if analysis.tuning else section.first.command
     chapter = Chapter(
@@ -154,18 +152,18 @@ def _chapter(
 
     if analysis.tuning:
         _add_tuning(chapter, analysis.tuning, comparison)
-        _add_answer(chapter, analysis, labels)
+        _add_answer(chapter, analysis)
     return chapter
 
 
-def _overview(analyses: Sequence[SectionAnalysis], labels: Mapping[str, str]) -> Chapter:
+def _overview(analyses: Sequence[SectionAnalysis]) -> Chapter:
     title = "The comparisons side by side"
     return Chapter(
         OVERVIEW,
         title,
-        pictures=learning_curves(analyses, labels),
+        pictures=learning_curves(analyses),
         caption=title,
-        opening=overview_table(analyses, labels),
+        opening=overview_table(analyses),
     )
 
 
@@ -197,10 +195,13 @@ def _add_tuning(chapter: Chapter, tuned: Tuning, comparison: Comparison) -> None
     chapter.notes += map(printable, tuned.notes)
     for model in tuned.runs:
         chapter.caveats += map(printable, tuning.search_warnings(tuned, model))
+    chapter.caveats += [
+        sentences.misled(group) for group in comparison.section.groups if tuned.was_misled(group)
+    ]
     if tuned.searches:
         chapter.tables.append(tuning.trials_table(tuned))
     if tuned.ranges:
-        firsts = [tuned.searches_of(model)[0] for model in tuned.runs]
+        firsts = {tuned.name_of(model): tuned.searches_of(model)[0] for model in tuned.runs}
         caption = "Every trial" if len(firsts) == len(tuned.searches) else "Each model's first search"
         caption += ", on the validation images. Filled marks were chosen, and crosses failed."
         draw = partial(draw_search, firsts, model_colours(comparison.section.groups), tuned.design.criterion)
@@ -209,10 +210,10 @@ def _add_tuning(chapter: Chapter, tuned: Tuning, comparison: Comparison) -> None
         chapter.methods = methods(tuned, comparison)
 
 
-def _add_answer(chapter: Chapter, analysis: SectionAnalysis, labels: Mapping[str, str]) -> None:
+def _add_answer(chapter: Chapter, analysis: SectionAnalysis) -> None:
     tuned, comparison, folder = analysis.tuning, analysis.comparison, analysis.folder
     assert tuned and folder
-    chapter.opening = answer.accuracy_table(comparison, labels)
+    chapter.opening = answer.accuracy_table(comparison)
     if comparison.primary:
         chapter.findings = [answer.answer(comparison.primary, comparison)]
     if tuned.recommended and is_run(folder / MODEL):

@@ -39,7 +39,10 @@ def _setup(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
     recipe = listed(f"{key}={setting_value(key, first.settings[key])}" for key in shared)
     version = first.record["versions"].get("hypexp")  # A copy that was never installed has none.
     program = f"hypexp {version}" if version else "hypexp"
-    yield (f"Using {program}, we compared {listed(tuning.runs)} on {section.short_source}, with {recipe}.")
+    models = listed(
+        each.name if each.name == each.model else f"{each.name} ({each.model})" for each in section.groups
+    )
+    yield (f"Using {program}, we compared {models} on {section.short_source}, with {recipe}.")
 
     if evaluation := evaluation_of(comparison.primary_metric):
         yield from _on_classes(first, evaluation, design.refit)
@@ -187,12 +190,13 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
     others = sum(not finding.is_primary for finding in comparison.findings)
     if primary := comparison.primary:
         yield (
-            f"The primary question, declared beforehand, was {primary.model.model} against "
-            f"{primary.base.model} in {primary.definition.name}. Its interval holds at 95%."
+            f"The primary question, declared beforehand, was {primary.model.name} against "
+            f"{primary.base.name} in {primary.definition.name}. Its interval holds at 95%."
         )
         for group, side in zip((primary.model, primary.base), tuning.design.sides, strict=False):
             if len(side) > 1:
-                yield f"Before any test, {group.model} had validated best among {listed(side)}."
+                rivals = listed(map(tuning.name_of, side))
+                yield f"Before any test, {group.name} had validated best among {rivals}."
     if others:
         which = "other intervals" if primary else "intervals"
         yield (

@@ -1,6 +1,6 @@
 """Sets several comparisons side by side: one table of models by data sets, and a learning curve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from hypexp.analysis.analyse import SectionAnalysis
@@ -19,19 +19,19 @@ from hypexp.text import printable, slug
 _UNNAMED = ("dataset", "dataset.path", "models", "labels", "report", "run")
 
 
-def overview_table(analyses: Sequence[SectionAnalysis], labels: Mapping[str, str]) -> Table:
+def overview_table(analyses: Sequence[SectionAnalysis]) -> Table:
     """Return each model's result in each comparison, and below them each comparison's primary verdict."""
     key = _shared_metric(analyses)
     metric = analyses[0].section.metric(key)
-    models = list(dict.fromkeys(group.model for each in analyses for group in each.section.groups))
+    models = {group.model: group.name for each in analyses for group in each.section.groups}
     primaries = [each.comparison.primary for each in analyses]
     questions = list(
         dict.fromkeys(
             (each.model.model, each.base.model) for each in primaries if each and each.metric == key
         )
     )
-    rows: list[list[Cell]] = [[labels.get(model, model)] for model in models]
-    rows += [[" − ".join(labels.get(model, model) for model in pair)] for pair in questions]
+    rows: list[list[Cell]] = [[name] for name in models.values()]
+    rows += [[" − ".join(models[model] for model in pair)] for pair in questions]
     table = Table("models", f"{metric.name.capitalize()} of each model", [Column("model", "model")], rows)
     for analysis, primary, name in zip(analyses, primaries, _names(analyses), strict=True):
         groups = {group.model: group for group in analysis.section.groups}
@@ -52,7 +52,7 @@ def overview_table(analyses: Sequence[SectionAnalysis], labels: Mapping[str, str
     return table
 
 
-def learning_curves(analyses: Sequence[SectionAnalysis], labels: Mapping[str, str]) -> list[Picture]:
+def learning_curves(analyses: Sequence[SectionAnalysis]) -> list[Picture]:
     """Return a curve for each set of comparisons that differ in nothing but their shots."""
     key, pictures = _shared_metric(analyses), []
     names = dict(zip(map(id, analyses), _names(analyses, without=SHOTS, numbered=False), strict=True))
@@ -61,7 +61,7 @@ def learning_curves(analyses: Sequence[SectionAnalysis], labels: Mapping[str, st
             groups: list[Group] = [
                 group for each in alike for group in each.section.groups if group.values(key)
             ]
-            lines = group_by(groups, lambda group: printable(labels.get(group.model, group.model)))
+            lines = group_by(groups, lambda group: printable(group.name))
             caption = f"A learning curve on {name}. Bands span one standard deviation over the seeds."
             draw = partial(draw_learning_curve, lines, key, alike[0].section.metric(key))
             pictures.append(Picture(f"learning_curve_{slug(name)}", caption, draw))

@@ -155,11 +155,17 @@ def caveats(comparison: Comparison) -> Iterator[str]:
             for each in findings
             if (each.model.geometry, each.base.geometry) == (CURVED, FLAT)
             and each.base.settings.get("model.head") != "spherical"
+            and not each.model.settings.get("model.riemannian_gradient")  # No flat model has that factor.
         ]
-        if not all(map(comparison.steps, both_changed)):
+        unsplit = [each for each in both_changed if not comparison.steps(each)]
+        if unsplit:
+            curved, flat = (
+                listed(dict.fromkeys(map(comparison.name, side)))
+                for side in zip(*((each.model, each.base) for each in unsplit), strict=True)
+            )
             yield (
-                "The models differ in both clipping and curvature. To tell the two effects apart, add "
-                "clipped_euclidean with the same settings."
+                f"Both clipping and curvature set {curved} apart from {flat}. To tell the two effects "
+                "apart, add clipped_euclidean with the same settings."
             )
     if any(metric.endswith("/mistake_severity") for metric in comparison.metrics):
         yield (
@@ -193,7 +199,7 @@ def _second_changes(comparison: Comparison) -> Iterator[str]:
         names = f"{model.model} {base.model}"
         keys = [setting_name(key) for key in other_changes(section, model, base) if key not in on_purpose]
         if unnamed := [key for key in keys if f" {key}=" not in names]:
-            changes[model.model, base.model] = unnamed
+            changes[model.name, base.name] = unnamed
     for (one, other), keys in changes.items():
         yield (
             f"{one} and {other} also differ in {', '.join(keys)}, so the difference between them may not be "
@@ -228,9 +234,13 @@ def _verdict(finding: Finding, comparison: Comparison) -> str:
     return f"{sentences}."
 
 
+def misled(group: Group) -> str:
+    return _WITHHELD["short trials"].format(model=printable(group.name))
+
+
 def why_withheld(finding: Finding) -> str:
     assert finding.withheld
-    return _WITHHELD[finding.withheld].format(model=finding.blamed and printable(finding.blamed.model))
+    return _WITHHELD[finding.withheld].format(model=finding.blamed and printable(finding.blamed.name))
 
 
 def what_is_known(finding: Finding) -> str:

@@ -206,7 +206,7 @@ def _attack_note(group: Group) -> str:
     note = f"The attack was {attack}, on {results['attack/count']:,} images."
     if group.worst_cases:
         runs = counted(group.worst_cases, "run")
-        note += f" For {runs} of {printable(group.model)}, an image must also withstand the audit's attacks."
+        note += f" For {runs} of {printable(group.name)}, an image must also withstand the audit's attacks."
     return note
 
 

@@ -55,7 +55,7 @@ def announcement(tuning: Tuning) -> str:
     if not (primary := tuning.primary):
         return plan
     model, baseline = (
-        side[0] if len(side) == 1 else f"the {kind} model that validates best"
+        tuning.name_of(side[0]) if len(side) == 1 else f"the {kind} model that validates best"
         for kind, side in zip(
             ("curved", "flat"), design.sides or ([primary.model], [primary.baseline]), strict=True
         )
@@ -70,8 +70,9 @@ def trials_table(tuning: Tuning) -> Table:
     keys = [tuning.objective, CALIBRATED_LOSS if tuning.primary else "val/loss"]
     keys = keys[:1] if tuning.design.on_classes else keys
     rows: list[list[Cell]] = []
-    for model in tuning.runs:
-        for search in tuning.searches_of(model):
+    for entry in tuning.runs:
+        model = tuning.name_of(entry)
+        for search in tuning.searches_of(entry):
             for number, trial in enumerate(search.trials):
                 values = [setting_value(name, trial.values.get(name)) for name in names]
                 results = [trial.top1, trial.loss][: len(keys)]
@@ -92,12 +93,12 @@ def trials_table(tuning: Tuning) -> Table:
 
 
 def search_warnings(tuning: Tuning, model: str) -> Iterator[str]:
-    searches = tuning.searches_of(model)
+    searches, called = tuning.searches_of(model), tuning.name_of(model)
     trials = [trial for search in searches for trial in search.trials]
     if errors := [trial.error for trial in trials if trial.top1 is None]:
         yield (
-            f"{len(errors)} of {model}'s {counted(len(trials), 'trial')} failed, and still count towards its "
-            f"budget. The first failure was: {errors[0]}"
+            f"{len(errors)} of {called}'s {counted(len(trials), 'trial')} failed, and still count towards "
+            f"its budget. The first failure was: {errors[0]}"
         )
     ends, overrides = [], []
     for name, end in tuning.edges_of(model).items():
@@ -112,6 +113,6 @@ def search_warnings(tuning: Tuning, model: str) -> Iterator[str]:
         overrides.append(f"'search.{name}=[{low:.3g},{high:.3g}]'")
     if ends:
         yield (
-            f"In {model}'s best trial, {listed(ends)}, so better settings may lie beyond it. "
+            f"In {called}'s best trial, {listed(ends)}, so better settings may lie beyond it. "
             f"To search there, start a new comparison with {' '.join(overrides)}"
         )

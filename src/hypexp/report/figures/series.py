@@ -45,7 +45,7 @@ def styles(groups: Sequence[Group], keys: Sequence[str]) -> dict[Group, Style]:
         if len(models) > 1:
             named = [key for key in MODEL_KEYS if key in leader.settings]
             named += varying(models[leader.model], others)
-        labels.append(describe(leader.settings, named) or printable(leader.model))
+        labels.append(describe(leader.settings, named) or printable(leader.name))
     for look, label in zip(looks.values(), shortened(labels, MAX_LABEL), strict=True):
         look["label"] = label
     return {group: looks[members[0]] for members in lines.values() for group in members}
