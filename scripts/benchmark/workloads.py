@@ -27,7 +27,7 @@ from hypexp.models.lorentz_resnet import lorentz_resnet, lorentz_twin
 from scripts.benchmark import tasks
 from scripts.benchmark.peer import Peer
 from scripts.benchmark.process import in_new_process, run_hypexp
-from scripts.benchmark.recipe import cifar10_recipe, recipe_step
+from scripts.benchmark.recipe import recipe_step
 from scripts.benchmark.timing import HYPLL, OURS, PLAIN, TWIN, Row, Stopwatch, Work
 
 NARROW, WIDE = (8, 16, 32), (32, 64, 128)
@@ -42,6 +42,7 @@ STEP, PAPER, OTHERS, EVALUATION, WAITS = (
 )
 TRAINED_RUN = Path(__file__).parents[2] / "docs" / "runs" / "poincare_resnet20_cifar10"
 COMMAND_ROUNDS = 3
+RECIPE_BATCH_RATIO = 400 / 128  # The fast recipe's batch, over the usual one.
 
 Task = Callable[[nn.Module, Tensor, Tensor], Work]
 
@@ -111,7 +112,9 @@ class Workloads:
     def airbench(self) -> Iterator[Row]:
         """Time the fast recipe's own step, with its augmentation and Muon."""
         # On a GPU, a smaller step would time little but its launches, and flatter the ball.
-        widths, batch = (WIDE, 2 * self.batch) if self._on_cpu else (WIDTHS, cifar10_recipe().batch_size)
+        widths, batch = (
+            (WIDE, 2 * self.batch) if self._on_cpu else (WIDTHS, round(RECIPE_BATCH_RATIO * self.batch))
+        )
         row, device = Row(OTHERS, f"`poincare_airbench` {widths}, fast recipe"), self.watch.device
         models = {OURS: "poincare_airbench", TWIN: "euclidean"}
         makers = {name: partial(recipe_step, model, widths, batch, device) for name, model in models.items()}

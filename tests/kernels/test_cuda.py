@@ -36,7 +36,10 @@ def flags():
         ([(cudnn.conv, "fp32_precision", "ieee")], ["tf32=true"], ("tf32", False, True, True)),
     ],
 )
-def test_the_users_flags_hold_in_training_unless_a_setting_is_given(chosen, words, expected, tmp_path):
+def test_the_users_flags_hold_in_training_unless_a_setting_is_given(
+    chosen, words, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("hypexp.training.loop.STEPS_WORTH_A_SEARCH", 1)
     seen = set()
 
     def note(module, inputs, output):

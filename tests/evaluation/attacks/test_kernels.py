@@ -15,7 +15,7 @@ from tests.kernels.harness import DEVICE, recorded_launches
 
 
 class GradientShapes(TorchDispatchMode):
-    """The shapes of what the backward passes of the head and of convolutions return."""
+    """The shapes of what the backward passes of convolutions return."""
 
     def __init__(self):
         super().__init__()
@@ -23,7 +23,7 @@ class GradientShapes(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **(kwargs or {}))
-        if operator.name() in ("hypexp::head_backward", "aten::convolution_backward"):
+        if operator.name() == "aten::convolution_backward":
             self.shapes += [gradient.shape for gradient in result if gradient is not None]
         return result
 
@@ -55,9 +55,12 @@ def test_the_triton_backend_is_used_and_agrees(build, statistics):
             with recorded_launches() as scoring:
                 (scores,) = toys.scorer(model, 3).score([select(images)], 0, "")
 
-    assert set() < {launch.name for launch in scoring} < {launch.name for launch in attacking}
+    launched = {launch.name for launch in attacking}
+    assert set() < {launch.name for launch in scoring} < launched
+    assert "planes_backward_kernel" not in launched  # It finds the gradients of a head's parameters.
+    assert gradients.shapes or "logits_backward_kernel" in launched
     # Only an activation's gradient has one row for each of the three images.
-    assert gradients.shapes and all(shape[:1] == (3,) for shape in gradients.shapes)
+    assert all(shape[:1] == (3,) for shape in gradients.shapes)
     assert not torch.equal(found.adversarial, found.clean)
     torch.testing.assert_close(found.adversarial, expected.adversarial, rtol=0, atol=1e-3)
     for name, values in expected_scores.items():
