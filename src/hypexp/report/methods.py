@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hypexp.analysis.comparison import Comparison
 from hypexp.analysis.metrics import get_metric
 from hypexp.analysis.records import Run
-from hypexp.analysis.search import CALIBRATED_LOSS, TOLERATED_EDGES, Budget, Tuning
+from hypexp.analysis.search import CALIBRATED_LOSS, TOLERATED_EDGES, TOLERATED_SETBACK, Budget, Tuning
 from hypexp.analysis.sections import distinct
 from hypexp.config.compare import EACH_FOLD, EACH_RUN, ONCE, SCALE
 from hypexp.config.unseen import evaluation_of
@@ -208,6 +208,11 @@ def _verdicts(tuning: Tuning, comparison: Comparison) -> Iterator[str]:
         yield (
             f"That verdict is withheld if more than {TOLERATED_EDGES:.0%} of the loser's searches were still "
             "improving at the same end of a range."
+        )
+    if tuning.design.trial_epochs and not tuning.design.on_classes:
+        yield (
+            f"It is also withheld if the loser's validation accuracy fell more than {TOLERATED_SETBACK:g} "
+            "points below that of its short trial."
         )
     yield (
         "It is equivalent if the interval holds zero, and two one-sided tests at the same level rule out a "
