@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hypexp.kernels.derivatives import first_derivatives
+from hypexp.kernels.derivatives import differentiable
 from hypexp.kernels.launch import launch
 
 # A program's tile: enough work for four warps, and few enough rows to spread a batch over the GPU.
@@ -21,9 +21,7 @@ def logits(
     features: Tensor, weight: Tensor, position: Tensor, c: Tensor, clip_radius: float | None, riemannian: bool
 ) -> Tensor:
     rows = features.reshape(-1, features.shape[-1]).contiguous()
-    # As a custom operator the compiler takes the head whole, but an eager call would import the compiler.
-    forward = _operator if torch.compiler.is_compiling() else _Eager.apply
-    result = forward(rows, weight.contiguous(), position.contiguous(), c, clip_radius, riemannian)[0]
+    result = _head(rows, weight.contiguous(), position.contiguous(), c, clip_radius, riemannian)[0]
     return result.view(*features.shape[:-1], len(weight))
 
 
@@ -140,24 +138,16 @@ def _differentiate(
     return (*gradients, *[None] * (6 - wanted))
 
 
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        results = _forward(*arguments)
-        _save(ctx, arguments, results)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        with torch.no_grad():
-            gradients = _differentiate(ctx, grads[0], _backward)
-        return first_derivatives(gradients, grads[0], *ctx.saved_tensors[:4])
-
-
 _operator = torch.library.custom_op("hypexp::head", _forward, mutates_args=())
 _backward_operator = torch.library.custom_op("hypexp::head_backward", _backward, mutates_args=())
 _operator.register_fake(_forward_buffers)
 _backward_operator.register_fake(_backward_buffers)
-_operator.register_autograd(
-    lambda ctx, grads: _differentiate(ctx, grads[0], _backward_operator), setup_context=_save
+_head = differentiable(
+    _operator,
+    _backward_operator,
+    forward=_forward,
+    backward=_backward,
+    save=_save,
+    differentiate=_differentiate,
+    operands=4,
 )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hypexp.kernels.backend import chosen_backend
-from hypexp.kernels.derivatives import first_derivatives
+from hypexp.kernels.derivatives import differentiable
 from hypexp.kernels.poincare import plain
 from hypexp.kernels.poincare.arguments import (
     Gradients,
@@ -73,8 +73,7 @@ def poincare_layer(operands: Operands, options: Options) -> tuple[Tensor, Tensor
     inputs = inputs.contiguous(memory_format=options.layout)
     shortcut = None if shortcut is None else shortcut.contiguous(memory_format=options.layout)
     arguments = (inputs, c, weight, offset, gamma, bias, shortcut, mean, variance, *options, backend)
-    # As a custom operator the compiler takes the layer whole, but the dispatch would slow an eager call.
-    output, statistics, *_ = (_operator if torch.compiler.is_compiling() else _Eager.apply)(*arguments)
+    output, statistics, *_ = _layer(*arguments)
     # Only after a ReLU does torch.nn forbid changing an output in place.
     if keeps_output and output.requires_grad and not options.relu:
         output = output.clone()
@@ -176,20 +175,6 @@ def _differentiate(
     return *(next(found) if needed else None for needed in wanted), *[None] * len(ctx.options)
 
 
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        results = _forward(*arguments)
-        _save(ctx, arguments, results)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        with torch.no_grad():
-            gradients = _differentiate(ctx, grads[0], _backward)
-        return first_derivatives(gradients, grads[0], *ctx.saved_tensors[:_COUNT])
-
-
 def _describe_forward(*arguments: Any) -> list[Tensor]:
     backend, operands, options = _unpack(arguments)
     output = torch.empty(
@@ -233,6 +218,12 @@ _backward_operator = torch.library.custom_op(
 )
 _operator.register_fake(_describe_forward)
 _backward_operator.register_fake(_describe_backward)
-_operator.register_autograd(
-    lambda ctx, grads: _differentiate(ctx, grads[0], _backward_operator), setup_context=_save
+_layer = differentiable(
+    _operator,
+    _backward_operator,
+    forward=_forward,
+    backward=_backward,
+    save=_save,
+    differentiate=_differentiate,
+    operands=_COUNT,
 )
