@@ -255,3 +255,6 @@ def test_a_sweep_gives_one_table_with_the_users_labels_and_a_learning_curve(phot
     assert [list(line.get_xdata()) for line in panel.lines] == [[2, 8]] * 2
     relabelled = run_cli("report", f"runs={tmp_path}", "labels=[A,B]", *PLAIN, folder=tmp_path / "again")
     assert "B − A" in relabelled.out
+    compare(photos, "dataset.shots=4", *words[3:], "report=false", folder=tmp_path / "unlabelled")
+    (panel,) = report_on(tmp_path).chapters[0].pictures[0].source().axes
+    assert [list(line.get_xdata()) for line in panel.lines] == [[2, 4, 8]] * 2

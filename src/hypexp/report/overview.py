@@ -61,7 +61,8 @@ def learning_curves(analyses: Sequence[SectionAnalysis]) -> list[Picture]:
             groups: list[Group] = [
                 group for each in alike for group in each.section.groups if group.values(key)
             ]
-            lines = group_by(groups, lambda group: printable(group.name))
+            labels = {group.model: printable(group.name) for group in groups}
+            lines = {labels[model]: own for model, own in group_by(groups, lambda group: group.model).items()}
             caption = f"A learning curve on {name}. Bands span one standard deviation over the seeds."
             draw = partial(draw_learning_curve, lines, key, alike[0].section.metric(key))
             pictures.append(Picture(f"learning_curve_{slug(name)}", caption, draw))
@@ -79,10 +80,10 @@ def _names(analyses: Sequence[SectionAnalysis], without: str = "", numbered: boo
     def typed(analysis: SectionAnalysis) -> list[str]:
         assert analysis.folder
         words = [word.lstrip("+") for word in RunFolder(analysis.folder).record["overrides"]]
-        keys = [word.partition("=")[0] for word in words]
+        last = {word.partition("=")[0]: word for word in words}
         return [
             word
-            for word, key in zip(words, keys, strict=True)
+            for key, word in last.items()
             if key not in (*_UNNAMED, without) and not under(key, EXECUTION)
         ]
 
