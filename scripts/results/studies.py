@@ -60,6 +60,14 @@ THREE_SCORES = "'ood.scores=[msp,energy,knn_normalised]'"
 OOD_AUROCS = PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"}
 NARROW = "'model.widths=[32,64,128]'"
 RADII = (1, 0.1, 0.5, 2, 10)
+AT_RADII = ",".join(f"clipped_hnn r={r}" for r in RADII)
+AUDIT = "attack.audit=true attack.audit_limit=128 attack.audit_queries=200"
+ROBUSTNESS = f"attack=pgd eps=0.8/255 attack.steps=10 attack.limit=5000 {AUDIT} {OOD} {THREE_SCORES}"
+ROBUST = {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"} | OOD_AUROCS
+PAPERS_MNIST = (
+    "hypexp compare dataset=mnist +paper=clipped c=1 optimizer=sgd epochs=6 dataset.val_fraction=0.1 "
+    "trials=10 'search.lr=[0.003,0.3]' search.weight_decay=null"
+)
 
 
 def _arms(arms: Mapping[str, str]) -> str:
@@ -87,10 +95,9 @@ def _clipped_paper(data: str) -> Study:
 
 
 def _clip_radius(data: str) -> Study:
-    models = ",".join(f"clipped_hnn r={r}" for r in RADII)
     command = (
-        f"hypexp compare {data} 'models=[{models}]' {SHORT_TRIALS} {PAPERS_BALL} {WITH_FACTOR} optimizer=sgd "
-        f"{NARROW} trials=10 seeds=6 'search.lr=[0.25,2.5]'"
+        f"hypexp compare {data} 'models=[{AT_RADII}]' {SHORT_TRIALS} {PAPERS_BALL} {WITH_FACTOR} "
+        f"optimizer=sgd {NARROW} trials=10 seeds=6 'search.lr=[0.25,2.5]'"
     )
     return Study((command,), TOP1)
 
@@ -99,6 +106,12 @@ MUON_ARMS = {
     "clipped_hnn with the factor": "clipped_hnn",
     "vanilla_hnn": "vanilla_hnn",
     "vanilla_hnn under SGD": "vanilla_hnn optimizer=sgd",
+}
+RESNET_ARMS = {
+    "euclidean_twin": "euclidean_twin",
+    "poincare_resnet": "poincare_resnet c=0.1",
+    "poincare_resnet on a nearly flat ball": "poincare_resnet c=0.0001",
+    "poincare_resnet with the midpoint norm": "poincare_resnet c=0.1 model.norm=midpoint",
 }
 TREE_ARMS = {
     "euclidean": "euclidean",
@@ -128,11 +141,38 @@ STUDIES = {
     "poincare_airbench": Study(
         (
             f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {SHORT_TRIALS} {NARROW} "
-            "seeds=10 "
-            f"attack=pgd eps=0.8/255 attack.limit=2000 attack.audit=true attack.audit_queries=200 {OOD} "
-            f"{THREE_SCORES}",
+            f"seeds=10 {ROBUSTNESS}",
         ),
-        TOP1 | {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"} | OOD_AUROCS,
+        TOP1 | ROBUST,
+    ),
+    "poincare_resnet": Study(
+        (
+            f"hypexp compare {CIFAR10} {_arms(RESNET_ARMS)} {SHORT_TRIALS} epochs=8 trials=8 "
+            f"seeds=6 {ROBUSTNESS}",
+        ),
+        TOP1 | ROBUST,
+    ),
+    "mnist_heads": Study(
+        (f"{PAPERS_MNIST} 'models=[euclidean,vanilla_hnn,{AT_RADII}]' seeds=8 ood=default {THREE_SCORES}",),
+        TOP1 | OOD_AUROCS,
+    ),
+    "mnist_plane": Study(
+        (
+            f"{PAPERS_MNIST} 'models=[clipped_hnn,vanilla_hnn]' 'contrast=[vanilla_hnn,clipped_hnn]' r=1 "
+            "model.embedding_dim=2 max_seeds=20",
+        ),
+        TOP1,
+    ),
+    "mnist_fgsm": Study(
+        (
+            f"{PAPERS_MNIST} 'models=[euclidean,vanilla_hnn,clipped_hnn]' r=1 "
+            "'contrast=[clipped_hnn,euclidean]' "
+            f"adversarial=fgsm adversarial.eps=0.05 {FGSM} 'eps=[0.1,0.2,0.3]' {AUDIT} "
+            "'primary=\"attack/eps=0.2/robust_top1\"' max_seeds=24",
+        ),
+        TOP1
+        | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS}
+        | {f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS[:2]},
     ),
     "tree": Study(
         (
