@@ -268,6 +268,22 @@ def test_entries_fix_settings_share_a_recipe_and_may_repeat(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("models", "whose"),
+    [
+        ("euclidean,clipped_hnn dataset.size=4", "clipped_hnn dataset.size=4"),
+        ("euclidean_twin,poincare_resnet", "every model"),
+    ],
+)
+def test_it_says_once_which_models_take_other_images(models, whose, tmp_path):
+    words = ("epochs=1", "dataset.limit=20", "trials=1", "seeds=1", "folds=0", "report=false")
+    result = run_cli("compare", f"models=[{models}]", *words, folder=tmp_path)
+    assert re.findall("The images of (.*?) are", result.out.partition("Each model gets")[0]) == [whose], (
+        result.out
+    )
+
+
 def test_diverged_trials_count_against_the_budget(tmp_path):
     words = (TWO, *SMALL, "optimizer=sgd", "seeds=1", "trials=8")
     result = run_cli("compare", *words, "search.lr=[1e-30,1e30]", folder=tmp_path / "some")

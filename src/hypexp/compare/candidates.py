@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 
 from hypexp import registry
+from hypexp.analysis.records import group_by
 from hypexp.checks import require
 from hypexp.commands.inputs import describe_training_data
 from hypexp.compare.launcher import JobLauncher
@@ -144,10 +145,12 @@ def choose_candidates(
         candidates.append(Candidate(label, entry, seen[entry], overrides, trained, fixed))
         seen[entry] += 1
     _refuse_unused(candidates, jobs.typed, own)
-    for each in candidates:
-        images = each.config.dataset.describe_images()
-        if images != config.dataset.describe_images() and not each.repeat:
-            notes.append(f"{each.entry} takes images of {images}.")
+    usual = config.dataset.describe_images()
+    for images, takers in group_by(candidates, lambda each: each.config.dataset.describe_images()).items():
+        if images != usual:
+            entries = listed(list(dict.fromkeys(each.entry for each in takers)))
+            whose = "every model" if takers == candidates else entries
+            notes.append(f"The images of {whose} are {images}.")
     return candidates, notes
 
 
