@@ -14,6 +14,8 @@ MODEL_KEYS = ("model.name", "geometry")
 # Those that name the OOD sets, which a report knows by their content.
 OOD_SETS = ("ood.sets", "ood.path")
 # Files and folders of these names lie inside the folder that is named after the data set.
+# The kinds of source that say nothing of which images they hold.
+_ANY_IMAGES = ("folder", "table", "arrays", "test images")
 _UNINFORMATIVE = (
     "data", "dataset", "images", "labels", "metadata", "train", "val", "test", "index", "annotations",
 )  # fmt: skip
@@ -87,7 +89,8 @@ def without_folders(source: str) -> str:
     if "copy of" in kind:
         return kind if kind.endswith(f" {place.name}") else f"{kind} in {place.name}"
     names = [place.name if kind == "folder" else place.stem, *(parent.name for parent in place.parents)]
-    return next((name for name in names if name and name.lower() not in _UNINFORMATIVE), place.name)
+    name = next((name for name in names if name and name.lower() not in _UNINFORMATIVE), place.name)
+    return name if kind in (*_ANY_IMAGES, name) else f"{kind} in {name}"
 
 
 def shortened(names: Iterable[str], letters: int) -> list[str]:

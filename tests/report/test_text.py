@@ -47,6 +47,8 @@ def test_a_class_keeps_the_end_of_its_name_where_that_tells_more():
         ("table at /home/me/Grocery/dataset/train.txt", "Grocery"),
         ("table at /home/me/birds.csv", "birds"),
         ("digits", "digits"),
+        ("omniglot at /data/omniglot", "omniglot"),
+        ("cifar_fs at /data/cifar100", "cifar_fs in cifar100"),
     ],
 )
 def test_a_data_set_goes_by_its_own_name(source, name):
