@@ -9,6 +9,7 @@ defaults:
 experiment_name: resnet_ood
 ood:
   scores: all
+  centre_logits: false
   sets: [places365, svhn, textures]
 
 hydra:

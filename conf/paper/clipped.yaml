@@ -5,3 +5,6 @@ model:
   riemannian_gradient: true
   point_lr_factor: 1
   point_limit: 0
+# They score unfamiliar images by the logits as they are.
+ood:
+  centre_logits: false

@@ -212,7 +212,7 @@ BY_SOURCE = {
         Claim("", "tiny_imagenet", TOP1, FLAT, "euclidean", "Tiny-ImageNet", above=0),
         *_on_cifars("Curvature adds accuracy to clipping.", TOP1, CLIPPED, FLAT),
         Claim("", "tiny_imagenet", TOP1, CLIPPED, FLAT, "Tiny-ImageNet", above=0),
-        *_on_cifars("It adds to the energy AUROC.", ENERGY, CLIPPED, FLAT),
+        *_on_cifars("It adds to the AUROC of the paper's energy score.", ENERGY, CLIPPED, FLAT),
         Claim(
             "The clipped ball loses less than a point to a Euclidean model.",
             "tiny_imagenet",

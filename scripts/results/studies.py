@@ -89,7 +89,7 @@ def _clipped_paper(data: str) -> Study:
     command = (
         f"hypexp compare {data} {_arms(arms)} {SHORT_TRIALS} {PAPERS_BALL} "
         "r=1 optimizer=sgd epochs=8 trials=12 seeds=8 'search.lr=[0.25,2.5]' "
-        f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES}"
+        f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES} ood.centre_logits=false"
     )
     return Study((command,), TOP1 | OOD_AUROCS)
 
@@ -319,6 +319,16 @@ STUDIES = {
             "retrieval=default",
         ),
         RETRIEVAL,
+    ),
+    "centring": Study(
+        (
+            f"hypexp train {CIFAR10} recipe=fast optimizer=sgd c=1 r=1 model.embedding_dim=128 {NARROW} "
+            "epochs=4 lr=0.789 model.temperature=0.759 dataset.val_fraction=0.1 hydra.run.dir=centring",
+            f"hypexp ood -m run=centring {OOD} 'ood.scores=[msp,energy,max_logit]' ood.limit=1000 "
+            "ood.centre_logits=false,true",
+        ),
+        PAPERS_OOD | {"ood/mean/max_logit/auroc": "`max_logit` AUROC"},
+        by={"ood.centre_logits": True},
     ),
     "noise": Study(
         (

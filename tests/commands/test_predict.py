@@ -79,7 +79,9 @@ def test_a_folder_gets_calibrated_predictions_and_embeddings(run, images, tmp_pa
         assert [row[f"class{suffix}"] for row in rows] == [("'0007", "'=cat", "été")[each] for each in ranked]
         expected = softmax(logits / 2, axis=1)[range(4), ranked]
         np.testing.assert_allclose(column(rows, f"probability{suffix}"), expected, atol=1e-6)
-    np.testing.assert_allclose(column(rows, "ood/energy"), logsumexp(logits, axis=1), atol=1e-5)
+    np.testing.assert_allclose(
+        column(rows, "ood/energy"), logsumexp(logits, axis=1) - logits.mean(1), atol=1e-5
+    )
     with np.load(tmp_path / "out" / "embeddings.npz") as arrays:
         assert (arrays["files"].tolist(), arrays["c"]) == (NAMES, 1)
         np.testing.assert_allclose(arrays["embeddings"], embeddings, atol=1e-6)
@@ -93,7 +95,7 @@ def test_a_broken_image_is_listed_and_costs_no_other(run, images, tmp_path):
     (images / "a" / "loop").symlink_to(images)
     result, rows = predict(run, images, tmp_path / "out", "batch_size=2", "gradcam=true", "score=max_logit")
     logits, _ = outputs_of(run, [images / name for name in NAMES])
-    np.testing.assert_allclose(column(rows, "ood/max_logit"), logits.max(1), atol=1e-5)
+    np.testing.assert_allclose(column(rows, "ood/max_logit"), logits.max(1) - logits.mean(1), atol=1e-5)
     listed = rows_of(tmp_path / "out" / "unreadable.csv")
     assert [row["file"] for row in listed] == ["a/cut.png", "a/empty.png", "link.png"]
     assert "truncated" in listed[0]["cause"]
@@ -109,7 +111,9 @@ def test_a_table_needs_no_labels_and_keeps_its_order(run, images, tmp_path):
     _, rows = predict(run, tmp_path / "test.csv", tmp_path / "out", *words)
     logits, _ = outputs_of(run, [images / "z.png", images / "0007"])
     assert [row["file"] for row in rows] == ["z.png", "'0007"]
-    np.testing.assert_allclose(column(rows, "ood/energy"), logsumexp(logits, axis=1), atol=1e-5)
+    np.testing.assert_allclose(
+        column(rows, "ood/energy"), logsumexp(logits, axis=1) - logits.mean(1), atol=1e-5
+    )
     assert [row["file"] for row in rows_of(tmp_path / "out" / "unreadable.csv")] == ["gone"]
 
 

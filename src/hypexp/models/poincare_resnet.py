@@ -46,8 +46,6 @@ class _Backbone(nn.Sequential):
 class _FullyConnectedHead(Head):
     """The logits are the tangent vector of a Poincaré fully connected layer's output."""
 
-    shifts_logits = False
-
     def __init__(self, in_features: int, num_classes: int, c: Curvature, max_theta: float, init: str) -> None:
         super().__init__(in_features, num_classes, c)
         self.max_theta = max_theta

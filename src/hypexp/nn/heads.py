@@ -23,8 +23,8 @@ class Head(nn.Module):
     max_theta: float = MAX_THETA
     # The length of the ball's tangent vector that a feature vector of length 1 stands for.
     tangent_scale = 1.0
-    # Whether all of an image's logits may move together, as minus distances do. The softmax ignores such a
-    # shift, so training never fixes it. A hyperplane for each class gives none.
+    # Whether all of an image's logits may move together. The softmax ignores such a shift, so training never
+    # fixes it. Flat hyperplanes hardly learn one, as their normals' gradients sum to zero. Curved ones do.
     shifts_logits = True
 
     def __init__(
@@ -146,7 +146,6 @@ class _HyperplaneHead(Head):
     """Logits are 2‖weight‖ times the signed distance from exp₀(features) to each class's hyperplane."""
 
     curvature: Curvature
-    shifts_logits = False
 
     def __init__(
         self,

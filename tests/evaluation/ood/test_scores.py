@@ -6,7 +6,7 @@ from torch import nn
 from hypexp.evaluation.ood.scores import knn
 from hypexp.evaluation.ood.scoring import Outputs
 from hypexp.models.classifier import Classifier
-from hypexp.nn.heads import GaneaHead, HNNPPHead, LinearHead, LorentzHead
+from hypexp.nn.heads import FlatHead, GaneaHead, HNNPPHead, LinearHead, LorentzHead
 from tests.evaluation.attacks import toys
 
 
@@ -39,6 +39,15 @@ def test_scores_of_logits_follow_their_definitions(classes, temperature):
     torch.testing.assert_close(found["msp"].sigmoid(), (logits / temperature).softmax(1).amax(1))
     torch.testing.assert_close(found["energy"], temperature * (logits / temperature).exp().sum(1).log())
     torch.testing.assert_close(found["max_logit"], logits.amax(1))
+
+
+@pytest.mark.parametrize("kind", [LinearHead, FlatHead, GaneaHead, HNNPPHead, LorentzHead])
+def test_the_energy_of_a_curved_head_ignores_what_its_logits_share(kind):
+    model, pixels = bare(kind(6, 4)).double(), normal(20, 1, 2, 3)
+    logits = model(pixels)
+    shared = 0 if model.head.curvature is None else logits.mean(1)
+    found = toys.scorer(model, scores="energy").score_batch(pixels)["energy"]
+    torch.testing.assert_close(found, logits.exp().sum(1).log() - shared)
 
 
 @pytest.mark.parametrize("scale", [100, 1e4])
