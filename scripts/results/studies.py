@@ -41,6 +41,10 @@ ABLATIONS = "plugins=scripts/results/ablations.py"
 SMALL_NETWORK = "model.depth=8 'model.widths=[8,16,32]' epochs=4"
 NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
 MNIST_EPS = (0.1, 0.2, 0.3)
+UNDER_FGSM = {
+    **{f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS},
+    **{f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS[:2]},
+}
 ON_CLASSES = "'models=[euclidean,spherical,vanilla_hnn,clipped_hnn]'"
 GROCERY = "dataset=table dataset.path=data/grocery dataset.classes=40"
 RETRIEVAL = {"retrieval/recall@1": "Recall@1 %", "retrieval/map@r": "MAP@R %"}
@@ -170,9 +174,7 @@ STUDIES = {
             f"adversarial=fgsm adversarial.eps=0.05 {FGSM} 'eps=[0.1,0.2,0.3]' {AUDIT} "
             "'primary=\"attack/eps=0.2/robust_top1\"' max_seeds=24",
         ),
-        TOP1
-        | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS}
-        | {f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS[:2]},
+        TOP1 | UNDER_FGSM,
     ),
     "tree": Study(
         (
@@ -371,9 +373,7 @@ STUDIES = {
     ),
     "adversarial_training": Study(
         ("hypexp train -m experiment=adversarial_training",),
-        TOP1
-        | {f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS}
-        | {f"attack/eps={eps}/audit/worst_top1": f"Worst case, {eps}" for eps in MNIST_EPS[:2]},
+        TOP1 | UNDER_FGSM,
     ),
     "clip_radius": Study(("hypexp train -m experiment=clip_radius seed=0,1,2",), TOP1, by={"r": None}),
     "temperature": Study(

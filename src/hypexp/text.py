@@ -13,9 +13,9 @@ MISSING = "–"
 MODEL_KEYS = ("model.name", "geometry")
 # Those that name the OOD sets, which a report knows by their content.
 OOD_SETS = ("ood.sets", "ood.path")
-# Files and folders of these names lie inside the folder that is named after the data set.
 # The kinds of source that say nothing of which images they hold.
 _ANY_IMAGES = ("folder", "table", "arrays", "test images")
+# Files and folders of these names lie inside the folder that is named after the data set.
 _UNINFORMATIVE = (
     "data", "dataset", "images", "labels", "metadata", "train", "val", "test", "index", "annotations",
 )  # fmt: skip

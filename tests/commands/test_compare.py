@@ -268,7 +268,6 @@ def test_entries_fix_settings_share_a_recipe_and_may_repeat(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("models", "whose"),
     [
@@ -284,6 +283,7 @@ def test_it_says_once_which_models_take_other_images(models, whose, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_diverged_trials_count_against_the_budget(tmp_path):
     words = (TWO, *SMALL, "optimizer=sgd", "seeds=1", "trials=8")
     result = run_cli("compare", *words, "search.lr=[1e-30,1e30]", folder=tmp_path / "some")
