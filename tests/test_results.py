@@ -67,7 +67,7 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     ("found", "cells"),
     [
         ([30, -90, 150, None], "+30.00 [−90.00, +100.00] | *undecided*, but not above +100.00 |"),
-        ([2, 1, 3, "edge"], "+2.00 [+1.00, +3.00] | *undecided* (edge) |"),
+        ([2, 1, 3, "edge"], "+2.00 [+1.00, +3.00] | *undecided* (edge), and rules out nothing |"),
     ],
 )
 def test_an_undecided_claim_says_what_is_ruled_out_or_why_it_is_withheld(found, cells, monkeypatch):

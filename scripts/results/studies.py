@@ -63,6 +63,12 @@ PAPERS_BALL = "c=1 model.embedding_dim=128"
 THREE_SCORES = "'ood.scores=[msp,energy,knn_normalised]'"
 OOD_AUROCS = PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"}
 NARROW = "'model.widths=[32,64,128]'"
+PENALTIES = "'search.model.norm_penalty=[0.001,0.1]'"
+# The trials are as long as the tested runs, since a rate that suits a shorter one can wreck these models.
+SMALL_BALL = (
+    f"recipe=fast {NARROW} epochs=4 {PAPERS_BALL} {WITH_FACTOR} dataset.val_fraction=0.1 trials=10 "
+    "search.weight_decay=null seeds=6"
+)
 RADII = (1, 0.1, 0.5, 2, 10)
 AT_RADII = ",".join(f"clipped_hnn r={r}" for r in RADII)
 AUDIT = "attack.audit=true attack.audit_limit=128 attack.audit_queries=200"
@@ -93,19 +99,20 @@ def _clipped_paper(data: str) -> Study:
     command = (
         f"hypexp compare {data} {_arms(arms)} {SHORT_TRIALS} {PAPERS_BALL} "
         "r=1 optimizer=sgd epochs=8 trials=12 seeds=8 'search.lr=[0.25,2.5]' "
-        f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES} ood.centre_logits=false"
+        f"{PENALTIES} {OOD} {THREE_SCORES} ood.centre_logits=false"
     )
     return Study((command,), TOP1 | OOD_AUROCS)
 
 
-def _clip_radius(data: str) -> Study:
-    command = (
-        f"hypexp compare {data} 'models=[{AT_RADII}]' {SHORT_TRIALS} {PAPERS_BALL} {WITH_FACTOR} "
-        f"optimizer=sgd {NARROW} trials=10 seeds=6 'search.lr=[0.25,2.5]'"
-    )
-    return Study((command,), TOP1)
+def _clip_radius(data: str, arms: Mapping[str, str], more: str = "") -> Study:
+    command = f"hypexp compare {data} {_arms(arms)} {SMALL_BALL} optimizer=sgd 'search.lr=[0.4,4]' {more}"
+    return Study((command.strip(),), TOP1)
 
 
+RADIUS_ARMS = {f"clipped_hnn r={r}": f"clipped_hnn r={r}" for r in RADII}
+RADIUS_AND_PENALTY_ARMS = {label: f"{model} model.norm_penalty=0" for label, model in RADIUS_ARMS.items()} | {
+    "penalised_hnn": "vanilla_hnn"
+}
 MUON_ARMS = {
     "clipped_hnn with the factor": "clipped_hnn",
     "vanilla_hnn": "vanilla_hnn",
@@ -134,14 +141,9 @@ def _diagnosis(change: str, undone: str = "") -> str:
 
 STUDIES = {
     **{f"clipped_{name}": _clipped_paper(data) for name, data in CIFARS.items()},
-    **{f"radius_{name}": _clip_radius(data) for name, data in CIFARS.items()},
-    "muon": Study(
-        (
-            f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SHORT_TRIALS} {PAPERS_BALL} r=1 {WITH_FACTOR} "
-            f"{NARROW} trials=10 seeds=5",
-        ),
-        TOP1,
-    ),
+    "radius_cifar10": _clip_radius(CIFAR10, RADIUS_ARMS),
+    "radius_cifar100": _clip_radius(LOSSLESS_CIFAR100, RADIUS_AND_PENALTY_ARMS, PENALTIES),
+    "muon": Study((f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SMALL_BALL} r=1",), TOP1),
     "poincare_airbench": Study(
         (
             f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {SHORT_TRIALS} {NARROW} "
