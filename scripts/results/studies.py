@@ -70,7 +70,8 @@ SMALL_BALL = (
     "search.weight_decay=null seeds=6"
 )
 RADII = (1, 0.1, 0.5, 2, 10)
-AT_RADII = ",".join(f"clipped_hnn r={r}" for r in RADII)
+RADIUS_ARMS = {f"clipped_hnn r={r}": f"clipped_hnn r={r}" for r in RADII}
+AT_RADII = ",".join(RADIUS_ARMS.values())
 AUDIT = "attack.audit=true attack.audit_limit=128 attack.audit_queries=200"
 ROBUSTNESS = f"attack=pgd eps=0.8/255 attack.steps=10 attack.limit=5000 {AUDIT} {OOD} {THREE_SCORES}"
 ROBUST = {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"} | OOD_AUROCS
@@ -85,6 +86,12 @@ def _arms(arms: Mapping[str, str]) -> str:
     return f"'models=[{','.join(arms.values())}]' 'labels=[{','.join(arms)}]'"
 
 
+def _with_penalised(arms: Mapping[str, str]) -> dict[str, str]:
+    """Add the penalised model, and keep the search for its penalty from the others."""
+    unpenalised = {label: f"{model} model.norm_penalty=0" for label, model in arms.items()}
+    return unpenalised | {"penalised_hnn": "vanilla_hnn"}
+
+
 def _clipped_paper(data: str) -> Study:
     unpenalised = {
         "euclidean": "euclidean",
@@ -94,8 +101,7 @@ def _clipped_paper(data: str) -> Study:
         "clipped_hnn with the factor": f"clipped_hnn {WITH_FACTOR}",
         "vanilla_hnn": "vanilla_hnn",
     }
-    arms = {label: f"{model} model.norm_penalty=0" for label, model in unpenalised.items()}
-    arms["penalised_hnn"] = "vanilla_hnn"
+    arms = _with_penalised(unpenalised)
     command = (
         f"hypexp compare {data} {_arms(arms)} {SHORT_TRIALS} {PAPERS_BALL} "
         "r=1 optimizer=sgd epochs=8 trials=12 seeds=8 'search.lr=[0.25,2.5]' "
@@ -109,10 +115,6 @@ def _clip_radius(data: str, arms: Mapping[str, str], more: str = "") -> Study:
     return Study((command.strip(),), TOP1)
 
 
-RADIUS_ARMS = {f"clipped_hnn r={r}": f"clipped_hnn r={r}" for r in RADII}
-RADIUS_AND_PENALTY_ARMS = {label: f"{model} model.norm_penalty=0" for label, model in RADIUS_ARMS.items()} | {
-    "penalised_hnn": "vanilla_hnn"
-}
 MUON_ARMS = {
     "clipped_hnn with the factor": "clipped_hnn",
     "vanilla_hnn": "vanilla_hnn",
@@ -142,7 +144,7 @@ def _diagnosis(change: str, undone: str = "") -> str:
 STUDIES = {
     **{f"clipped_{name}": _clipped_paper(data) for name, data in CIFARS.items()},
     "radius_cifar10": _clip_radius(CIFAR10, RADIUS_ARMS),
-    "radius_cifar100": _clip_radius(LOSSLESS_CIFAR100, RADIUS_AND_PENALTY_ARMS, PENALTIES),
+    "radius_cifar100": _clip_radius(LOSSLESS_CIFAR100, _with_penalised(RADIUS_ARMS), PENALTIES),
     "muon": Study((f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SMALL_BALL} r=1",), TOP1),
     "poincare_airbench": Study(
         (
