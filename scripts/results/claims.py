@@ -169,7 +169,15 @@ BY_SOURCE = {
         *_cifar_radii("", (0.1, 10), below=0),
         *(_radius("One near it loses less than a point.", r, above=-1) for r in (0.5, 2)),
         *_cifar_radii("", (0.5, 2), above=-1),
-        _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 1, 2, above=-1),
+        Claim(
+            "A tuned temperature loses less than a point to clipping (figure 3).",
+            "mnist_plane",
+            TOP1,
+            VANILLA,
+            CLIPPED,
+            "MNIST, 2-D",
+            above=-1,
+        ),
         _temperature("It loses more.", 0.5, 64, below=-1),
         _nouns(
             "The ball embeds WordNet better than flat space (table 7).",
