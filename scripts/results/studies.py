@@ -183,8 +183,7 @@ STUDIES = {
     "tree": Study(
         (
             f"hypexp compare {LOSSLESS_CIFAR100} taxonomy=cifar100 {_arms(TREE_ARMS)} {SHORT_TRIALS} "
-            "trials=10 seeds=8",
-            "hypexp compare resume=RUN seeds=5",
+            "trials=10 seeds=5",
         ),
         TOP1 | SEVERITY,
     ),
