@@ -85,8 +85,12 @@ def _airbench(text: str, metric: str, **bound: float) -> Claim:
     return Claim(text, "poincare_airbench", metric, "poincare_airbench", "euclidean", "airbench", **bound)
 
 
-def _tree(text: str, metric: str, model: str, baseline: str, **bound: float) -> Claim:
-    return Claim(text, "tree", metric, model, baseline, "CIFAR-100", **bound)
+def _cpcc(text: str, metric: str, baseline: str, **bound: float) -> Claim:
+    return Claim(text, "cpcc", metric, "cpcc", baseline, "CIFAR-100", **bound)
+
+
+def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> Claim:
+    return Claim(text, "prototypes", metric, "prototype_hnn", baseline, "CIFAR-100", **bound)
 
 
 def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
@@ -263,34 +267,18 @@ BY_SOURCE = {
         _unseen(FEW_SHOTS, "omniglot", ONE_SHOT, "Omniglot", margin=0.5),
         _unseen(FEW_SHOTS, "cifar_fs", ONE_SHOT, "CIFAR-FS"),
         _unseen("It retrieves unseen classes better.", "retrieval", "retrieval/recall@1", "Grocery Store"),
-        _tree("`loss=cpcc` makes a linear head's mistakes milder.", SEVERITY, "cpcc", "euclidean", below=0),
-        _tree("It costs less than a point.", TOP1, "cpcc", "euclidean", above=-1),
-        _tree(
-            "Its mistakes are milder than with a shuffled tree.",
-            SEVERITY,
-            "cpcc",
-            "cpcc on a shuffled tree",
-            below=0,
+        _cpcc("`loss=cpcc` makes a linear head's mistakes milder.", SEVERITY, "euclidean", below=0),
+        _cpcc("It costs less than a point.", TOP1, "euclidean", above=-1),
+        _cpcc(
+            "Its mistakes are milder than with a shuffled tree.", SEVERITY, "cpcc on a shuffled tree", below=0
         ),
-        _tree(
-            "They are milder on the ball than in flat space.", SEVERITY, "cpcc", "cpcc in flat space", below=0
+        _cpcc("They are milder on the ball than in flat space.", SEVERITY, "cpcc in flat space", below=0),
+        _prototypes(
+            "Hyperbolic prototypes err more mildly than a linear head.", SEVERITY, "euclidean", below=0
         ),
-        _tree(
-            "Hyperbolic prototypes err more mildly than a linear head.",
-            SEVERITY,
-            "prototype_hnn",
-            "euclidean",
-            below=0,
-        ),
-        _tree("They lose less than a point to it.", TOP1, "prototype_hnn", "euclidean", above=-1),
-        _tree(
-            "They err more mildly than flat prototypes.",
-            SEVERITY,
-            "prototype_hnn",
-            "prototype_euclidean",
-            below=0,
-        ),
-        _tree("They are more accurate than those.", TOP1, "prototype_hnn", "prototype_euclidean", above=0),
+        _prototypes("They lose less than a point to it.", TOP1, "euclidean", above=-1),
+        _prototypes("They err more mildly than flat prototypes.", SEVERITY, "prototype_euclidean", below=0),
+        _prototypes("They are more accurate than those.", TOP1, "prototype_euclidean", above=0),
     ],
 }
 CLAIMS = [claim for claims in BY_SOURCE.values() for claim in claims if isinstance(claim, Claim)]

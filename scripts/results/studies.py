@@ -126,14 +126,13 @@ RESNET_ARMS = {
     "poincare_resnet on a nearly flat ball": "poincare_resnet c=0.0001",
     "poincare_resnet with the midpoint norm": "poincare_resnet c=0.1 model.norm=midpoint",
 }
-TREE_ARMS = {
+CPCC_ARMS = {
     "euclidean": "euclidean",
     "cpcc": "euclidean loss=cpcc",
     "cpcc in flat space": "euclidean loss=cpcc loss.space=flat",
     "cpcc on a shuffled tree": "euclidean loss=cpcc taxonomy.shuffle=true",
-    "prototype_euclidean": "prototype_euclidean",
-    "prototype_hnn": "prototype_hnn",
 }
+ON_THE_TREE = f"{LOSSLESS_CIFAR100} taxonomy=cifar100 {SHORT_TRIALS} {NARROW} trials=10"
 
 
 def _diagnosis(change: str, undone: str = "") -> str:
@@ -180,11 +179,9 @@ STUDIES = {
         ),
         TOP1 | UNDER_FGSM,
     ),
-    "tree": Study(
-        (
-            f"hypexp compare {LOSSLESS_CIFAR100} taxonomy=cifar100 {_arms(TREE_ARMS)} {SHORT_TRIALS} "
-            "trials=10 seeds=5",
-        ),
+    "cpcc": Study((f"hypexp compare {_arms(CPCC_ARMS)} {ON_THE_TREE} seeds=6",), TOP1 | SEVERITY),
+    "prototypes": Study(
+        (f"hypexp compare 'models=[euclidean,prototype_euclidean,prototype_hnn]' {ON_THE_TREE} seeds=4",),
         TOP1 | SEVERITY,
     ),
     "tiny_imagenet": Study(
