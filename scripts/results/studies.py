@@ -179,7 +179,13 @@ STUDIES = {
         ),
         TOP1 | UNDER_FGSM,
     ),
-    "cpcc": Study((f"hypexp compare {_arms(CPCC_ARMS)} {ON_THE_TREE} seeds=6",), TOP1 | SEVERITY),
+    "cpcc": Study(
+        (
+            f"hypexp compare {_arms(CPCC_ARMS)} {ON_THE_TREE} seeds=6 "
+            "'contrast=[euclidean loss=cpcc,euclidean]'",
+        ),
+        TOP1 | SEVERITY,
+    ),
     "prototypes": Study(
         (f"hypexp compare 'models=[euclidean,prototype_euclidean,prototype_hnn]' {ON_THE_TREE} seeds=4",),
         TOP1 | SEVERITY,
