@@ -52,7 +52,9 @@ class CompareConfig(TrainConfig):
         "its optimiser, schedule and number of epochs.",
     )
     labels: Any = setting(
-        None, "Your own names for the models in the report, in their order: [Flat,Clipped,Ball]."
+        None,
+        "Your own names for the models, in their order: [Flat,Clipped,Ball]. The report shows them, and "
+        "baseline and contrast accept them.",
     )
     primary: str | None = setting(
         None,
@@ -63,7 +65,8 @@ class CompareConfig(TrainConfig):
         None,
         "The two models that the primary question is about, as in [clipped_hnn,euclidean]. null means the "
         "first hyperbolic model and the flat model that is most like it, or on unseen classes the hyperbolic "
-        "model and the flat model that validate best.",
+        "model and the flat model that validate best. If all are flat or all hyperbolic, it means the last "
+        "model and the baseline.",
     )
     metrics: Any = setting(
         None,
@@ -129,12 +132,12 @@ class CompareConfig(TrainConfig):
             len(self.models) > 1 and all(self.models),
             "A comparison needs two models or more, such as 'models=[euclidean,clipped_hnn]'.",
         )
-        self.baseline = self._named("baseline", self.baseline or self.models[0])
         self.labels = distinct_labels(self.labels)
         require(
             len(self.labels) in (0, len(self.models)),
             f"labels needs one name for each of the {len(self.models)} models, and has {len(self.labels)}.",
         )
+        self.baseline = self._named("baseline", self.baseline or self.models[0])
         self.contrast = [self._named("contrast", entry) for entry in as_texts(self.contrast)]
         require(
             len(self.contrast) == len(set(self.contrast)) in (0, 2),
@@ -188,9 +191,10 @@ class CompareConfig(TrainConfig):
                 positive("search.scale", ends[0])
 
     def _named(self, key: str, name: str) -> str:
-        """Return the entry of `models` that is meant. Its name alone will do, if no other entry shares it."""
+        """Return the entry of `models` that is meant. Its label will do, or a name that no other shares."""
         words = words_of(name)
         matches = {entry for entry in self.models if words_of(entry) == words}
+        matches = matches or {self.models[at] for at, label in enumerate(self.labels) if label == name}
         matches = matches or {entry for entry in self.models if words_of(entry)[:1] == words}
         require(
             len(matches) == 1,
