@@ -48,14 +48,14 @@ class Formula(NamedTuple):
 
 TOP1, SEVERITY = "test/top1", "test/mistake_severity"
 FGSM, ENERGY, MSP = "attack/eps=1.6/255/robust_top1", "ood/mean/energy/auroc", "ood/mean/msp/auroc"
-GRADIENT = "geometry/backbone_grad_norm"
+PGD, GRADIENT = "attack/robust_top1", "geometry/backbone_grad_norm"
 CLIPPED, VANILLA, FLAT = "clipped_hnn", "vanilla_hnn", "clipped_euclidean"
+RESNET, TWIN = "poincare_resnet", "euclidean_twin"
 PAPERS_CLIPPED = f"{CLIPPED} with the factor"
 CIFARS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
 JACOBIANS = "geometry/test_printed_jacobians.py"
 FEW_SHOTS = "The ball learns from one shot better than its best control."
 ONE_SHOT = "fewshot/5way_1shot/top1"
-TWINS = ("poincare_resnet", "euclidean_twin")
 
 
 def _on_cifars(text: str, metric: str, model: str, baseline: str, experiment: str = "") -> list[Claim]:
@@ -121,17 +121,12 @@ def _statistics(text: str, metric: str, tested_on: str, **bound: float) -> Claim
     return Claim(text, "authors_attacks", metric, *arms, tested_on, **bound)
 
 
-def _against_twin(text: str, metric: str, **bound: float) -> Claim:
-    return Claim(text, "short_recipe", metric, *TWINS, "8 epochs", **bound)
+def _resnet(text: str, metric: str, baseline: str, **bound: float) -> Claim:
+    return Claim(text, "poincare_resnet", metric, RESNET, baseline, "ResNet-20", **bound)
 
 
 def _unseen(text: str, study: str, metric: str, tested_on: str, margin: float | None = None) -> Claim:
     return Claim(text, study, metric, *BEST, tested_on, above=0, margin=margin)
-
-
-def _variant(text: str, model: str, baseline: str, **bound: float) -> Claim:
-    arms = (f"poincare_resnet {change}".strip() for change in (model, baseline))
-    return Claim(text, "norm_and_curvature", TOP1, *arms, "8 epochs", **bound)
 
 
 BY_SOURCE = {
@@ -207,28 +202,23 @@ BY_SOURCE = {
         _statistics("They make it easier to attack.", FGSM, "One seed, FGSM", below=0),
     ],
     "Our own questions": [
-        _against_twin("The Poincaré ResNet loses less than a point to its twin.", TOP1, above=-1),
-        _against_twin("It withstands FGSM better.", "attack/robust_top1", above=0),
-        _against_twin("Its energy AUROC is higher.", ENERGY, above=0),
-        Claim(
-            "A hyperbolic head makes the twin more accurate.",
-            "short_recipe",
+        _resnet("The Poincaré ResNet loses less than a point to its twin.", TOP1, TWIN, above=-1),
+        _resnet("It withstands PGD better.", PGD, TWIN, above=0),
+        _resnet("Its energy AUROC is higher.", ENERGY, TWIN, above=0),
+        _resnet(
+            "It is more accurate than on a nearly flat ball.",
             TOP1,
-            "hyperbolic_head_twin",
-            "euclidean_twin",
-            "8 epochs",
+            f"{RESNET} on a nearly flat ball",
             above=0,
         ),
-        _variant(
-            "The midpoint loses less than a point to the Fréchet mean.",
-            "model.norm=midpoint",
-            "model.norm=frechet",
-            above=-1,
+        _resnet(
+            "It is more accurate than with the paper's norm.",
+            TOP1,
+            f"{RESNET} with the midpoint norm",
+            above=0,
         ),
-        _variant("c = 0.1 is more accurate than a nearly flat ball.", "", "c=0.0001", above=0),
-        _variant("So is c = 1.", "c=1", "c=0.0001", above=0),
         _airbench("A fully hyperbolic network loses less than a point to its twin.", TOP1, above=-1),
-        _airbench("It withstands PGD better.", "attack/robust_top1", above=0),
+        _airbench("It withstands PGD better.", PGD, above=0),
         _airbench("Its energy AUROC is higher.", ENERGY, above=0),
         *_on_cifars("Clipping makes a flat model more accurate.", TOP1, FLAT, "euclidean"),
         Claim("", "tiny_imagenet", TOP1, FLAT, "euclidean", "Tiny-ImageNet", above=0),
