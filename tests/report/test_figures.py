@@ -50,6 +50,14 @@ def test_curves_average_the_seeds_at_each_epoch(tmp_path):
     assert panel.get_yscale() == "log"
 
 
+def test_a_share_that_stays_at_zero_lies_at_the_foot_of_its_axis(tmp_path):
+    history = [{"epoch": n, "geometry/boundary_share": 0.0} for n in (1, 2)]
+    for seed in (0, 1):
+        write_run(tmp_path, {"test/top1": 90}, {"seed": seed}, history=history)
+    (panel,) = draw(tmp_path, "geometry").axes
+    assert panel.get_ylim() == pytest.approx((0, 1), abs=0.03)
+
+
 def test_the_eps_curve_starts_at_clean_accuracy_and_marks_published_points(tmp_path):
     settings = {"experiment_name": "adversarial_training", "dataset.name": "mnist"}
     for seed in (0, 1):

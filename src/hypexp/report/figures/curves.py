@@ -47,4 +47,6 @@ def draw_curves(groups: Sequence[Group], keys: Sequence[str], metrics: Sequence[
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         if get_metric(metric).percent:
             cap_percent(panel)
+        elif not any(values):  # Matplotlib would centre the line, and show negative shares.
+            panel.set_ylim(-0.02, 1)
     return figure
