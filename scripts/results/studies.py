@@ -15,6 +15,7 @@ class Study(NamedTuple):
 
 TOP1, VALIDATION = {"test/top1": "Top-1 %"}, {"val/top1": "Validation top-1 %"}
 SECONDS, SEVERITY = {"train/seconds": "Seconds"}, {"test/mistake_severity": "Severity"}
+AFTER_CRM = {"test/crm/top1": "Top-1 % after CRM", "test/crm/mistake_severity": "Severity after CRM"}
 CIFAR10 = "dataset=cifar10 dataset.path=data/cifar10"
 CIFAR100 = "dataset.path=data/cifar100-jpeg"
 OOD = "ood=folder 'ood.path=[data/iSUN,data/ood32/svhn,data/ood32/dtd,data/ood32/miniplaces]'"
@@ -184,7 +185,7 @@ STUDIES = {
             f"hypexp compare {_arms(CPCC_ARMS)} {ON_THE_TREE} seeds=6 "
             "'contrast=[euclidean loss=cpcc,euclidean]'",
         ),
-        TOP1 | SEVERITY,
+        TOP1 | SEVERITY | AFTER_CRM,
     ),
     "prototypes": Study(
         (f"hypexp compare 'models=[euclidean,prototype_euclidean,prototype_hnn]' {ON_THE_TREE} seeds=4",),
