@@ -1,5 +1,5 @@
 # @package _global_
-# The temperature was chosen on validation images: see docs/results.md.
+# Without the temperature, which was chosen on validation images, the logits are too small to learn quickly.
 defaults:
   - euclidean_twin
   - _self_

@@ -26,7 +26,6 @@ AUTHORS = (
 PAPERS_OOD = {"ood/mean/msp/auroc": "`msp` AUROC", "ood/mean/energy/auroc": "`energy` AUROC"}
 AUTHORS_EPS = ("0.4/255", "0.8/255", "1.2/255", "1.6/255")
 TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
-PAPERS_LAYERS = {"model.norm": "midpoint", "model.temperature": 1, "model.bias_lr_factor": 1}
 SMALL_RESNET = "backbone=resnet8 schedule=cosine warmup=1"
 FACTOR = {"model.riemannian_gradient": True}
 WITH_FACTOR = "model.riemannian_gradient=true"
@@ -136,11 +135,6 @@ CPCC_ARMS = {
 ON_THE_TREE = f"{LOSSLESS_CIFAR100} taxonomy=cifar100 {SHORT_TRIALS} {NARROW} trials=10"
 
 
-def _diagnosis(change: str, undone: str = "") -> str:
-    layers = " ".join(f"{key}={value}" for key, value in PAPERS_LAYERS.items() if key != undone)
-    return f"{TRIAL} dataset.size=16 epochs=8 seed=0,1,2 model=poincare_resnet {layers} {change}".strip()
-
-
 STUDIES = {
     **{f"clipped_{name}": _clipped_paper(data) for name, data in CIFARS.items()},
     "radius_cifar10": _clip_radius(CIFAR10, RADIUS_ARMS),
@@ -214,14 +208,6 @@ STUDIES = {
     "authors_ood": Study(
         (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD} ood.scores=all"),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES},
-    ),
-    "short_recipe": Study(
-        (
-            f"hypexp compare {CIFAR10} 'models=[euclidean_twin,hyperbolic_head_twin,poincare_resnet]' "
-            "epochs=8 c=0.1 trials=4 seeds=3 'search.lr=[0.003,0.1]' 'search.scale=[0.25,4]' "
-            f"{FGSM} eps=1.6/255 {OOD} hydra/launcher=parallel",
-        ),
-        TOP1 | {"attack/robust_top1": "FGSM, 1.6/255"} | PAPERS_OOD | SECONDS,
     ),
     "fast_recipe": Study(
         (
@@ -350,24 +336,6 @@ STUDIES = {
             "model=poincare_resnet,lorentz_resnet,euclidean_twin,hyperbolic_head_twin,lorentz_twin",
         ),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES if score != "origin"},
-    ),
-    "diagnosis": Study(
-        (
-            f"{TRIAL} dataset.size=16 epochs=8 seed=0,1,2 model=euclidean_twin,poincare_resnet",
-            *map(_diagnosis, ("lr=0.01,0.003,0.03", "model.init=identity", "model.max_theta=12", "c=0.0001")),
-            *(_diagnosis("", key) for key in PAPERS_LAYERS),
-        ),
-        VALIDATION,
-        by=PAPERS_LAYERS | {"lr": 0.01, "model.init": "orthogonal", "model.max_theta": 6.21, "c": 0.1},
-    ),
-    "norm_and_curvature": Study(
-        tuple(
-            f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 model=poincare_resnet epochs=8 lr=0.0173 "
-            f"seed=1,2,3 {change}"
-            for change in ("model.norm=tangent,midpoint,frechet", "c=0.0001,1")
-        ),
-        TOP1,
-        by={"model.norm": "tangent", "c": 0.1},
     ),
     "mnist": Study(
         ("hypexp train -m experiment=accuracy_mnist ood=default",),
