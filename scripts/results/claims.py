@@ -94,8 +94,8 @@ def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> Claim:
 
 
 def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
-    study = "adversarial_training"
-    lead = Claim(text, study, "", CLIPPED, baseline, "", above=0, published=(study, "mnist"))
+    published = ("adversarial_training", "mnist")
+    lead = Claim(text, "mnist_fgsm", "", CLIPPED, baseline, "", above=0, published=published)
     return [
         lead._replace(metric=f"attack/eps={eps}/robust_top1", tested_on=f"MNIST, {eps}") for eps in budgets
     ]
