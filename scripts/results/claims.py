@@ -51,7 +51,7 @@ FGSM, ENERGY, MSP = "attack/eps=1.6/255/robust_top1", "ood/mean/energy/auroc", "
 PGD, GRADIENT = "attack/robust_top1", "geometry/backbone_grad_norm"
 CLIPPED, VANILLA, FLAT = "clipped_hnn", "vanilla_hnn", "clipped_euclidean"
 RESNET, TWIN = "poincare_resnet", "euclidean_twin"
-PAPERS_CLIPPED = f"{CLIPPED} with the factor"
+PAPERS_CLIPPED, USUAL_RADIUS = f"{CLIPPED} with the factor", f"{CLIPPED} r=1"
 CIFARS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
 JACOBIANS = "geometry/test_printed_jacobians.py"
 FEW_SHOTS = "The ball learns from one shot better than its best control."
@@ -71,12 +71,11 @@ def _clipped(text: str, metric: str, baseline: str, experiment: str) -> list[Cla
     return _on_cifars(text, metric, PAPERS_CLIPPED, baseline, experiment)
 
 
-def _cifar_radii(text: str, radii: tuple[float, ...], **bound: float) -> list[Claim]:
+def _radii(text: str, radii: tuple[float, ...], **bound: float) -> list[Claim]:
+    studies = {"mnist_heads": "MNIST"} | {f"radius_{data}": title for data, title in CIFARS.items()}
     return [
-        Claim(
-            text, f"radius_{data}", TOP1, f"{CLIPPED} r={r}", f"{CLIPPED} r=1", f"{title}, r = {r}", **bound
-        )
-        for data, title in CIFARS.items()
+        Claim(text, study, TOP1, f"{CLIPPED} r={r}", USUAL_RADIUS, f"{title}, r = {r}", **bound)
+        for study, title in studies.items()
         for r in radii
     ]
 
@@ -99,17 +98,6 @@ def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
     return [
         lead._replace(metric=f"attack/eps={eps}/robust_top1", tested_on=f"MNIST, {eps}") for eps in budgets
     ]
-
-
-def _radius(text: str, r: float, **bound: float) -> Claim:
-    return Claim(text, "clip_radius", TOP1, f"{CLIPPED} r={r}", f"{CLIPPED} r=1", f"MNIST, r = {r}", **bound)
-
-
-def _temperature(text: str, chosen: float, dimensions: int, **bound: float) -> Claim:
-    """Compare clipping with the temperature `chosen`, which did best on the validation images."""
-    tuned = VANILLA if chosen == 1 else f"{VANILLA} model.temperature={chosen}"
-    arms = (f"{arm} model.embedding_dim={dimensions}" for arm in (tuned, CLIPPED))
-    return Claim(text, "temperature", TOP1, *arms, f"MNIST, {dimensions}-D", **bound)
 
 
 def _nouns(text: str, *arms: str) -> Claim:
@@ -137,7 +125,7 @@ BY_SOURCE = {
             "",
             "radius_cifar100",
             TOP1,
-            f"{CLIPPED} r=1",
+            USUAL_RADIUS,
             "penalised_hnn",
             "CIFAR-100, small",
             above=0,
@@ -146,12 +134,12 @@ BY_SOURCE = {
         *_clipped(
             "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean", "ood_cifar"
         ),
-        Claim("", "mnist", MSP, CLIPPED, "euclidean", "MNIST", above=0),
+        Claim("", "mnist_heads", MSP, USUAL_RADIUS, "euclidean", "MNIST", above=0),
         *_clipped("It beats the vanilla model's.", MSP, VANILLA, "ood_cifar"),
         *_clipped(
             "Its energy AUROC beats a Euclidean model's (tables 3, 4).", ENERGY, "euclidean", "ood_cifar"
         ),
-        Claim("", "mnist", ENERGY, CLIPPED, "euclidean", "MNIST", above=0),
+        Claim("", "mnist_heads", ENERGY, USUAL_RADIUS, "euclidean", "MNIST", above=0),
         *_clipped("It beats the vanilla model's.", ENERGY, VANILLA, "ood_cifar"),
         *_under_fgsm("It withstands FGSM better than the vanilla model (table 6).", VANILLA, 0.1, 0.2, 0.3),
         *_under_fgsm("It withstands strong FGSM better than a Euclidean one.", "euclidean", 0.2, 0.3),
@@ -164,10 +152,8 @@ BY_SOURCE = {
             "MNIST",
             above=0,
         ),
-        *(_radius("A radius far from 1 is less accurate (figure 1).", r, below=0) for r in (0.1, 10)),
-        *_cifar_radii("", (0.1, 10), below=0),
-        *(_radius("One near it loses less than a point.", r, above=-1) for r in (0.5, 2)),
-        *_cifar_radii("", (0.5, 2), above=-1),
+        *_radii("A radius far from 1 is less accurate (figure 1).", (0.1, 10), below=0),
+        *_radii("One near it loses less than a point.", (0.5, 2), above=-1),
         Claim(
             "A tuned temperature loses less than a point to clipping (figure 3).",
             "mnist_plane",
@@ -177,7 +163,7 @@ BY_SOURCE = {
             "MNIST, 2-D",
             above=-1,
         ),
-        _temperature("It loses more.", 0.5, 64, below=-1),
+        Claim("It loses more.", "mnist_heads", TOP1, VANILLA, USUAL_RADIUS, "MNIST, 64-D", below=-1),
         _nouns(
             "The ball embeds WordNet better than flat space (table 7).",
             "poincare epochs=10",
