@@ -100,6 +100,12 @@ def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
     ]
 
 
+def _temperature(text: str, dimensions: int, **bound: float) -> Claim:
+    return Claim(
+        text, f"temperature_{dimensions}d", TOP1, VANILLA, CLIPPED, f"MNIST, {dimensions}-D", **bound
+    )
+
+
 def _nouns(text: str, *arms: str) -> Claim:
     return Claim(text, "nouns", "embed/map", *arms, "300 steps", above=0, published=("wordnet", "nouns"))
 
@@ -154,16 +160,8 @@ BY_SOURCE = {
         ),
         *_radii("A radius far from 1 is less accurate (figure 1).", (0.1, 10), below=0),
         *_radii("One near it loses less than a point.", (0.5, 2), above=-1),
-        Claim(
-            "A tuned temperature loses less than a point to clipping (figure 3).",
-            "mnist_plane",
-            TOP1,
-            VANILLA,
-            CLIPPED,
-            "MNIST, 2-D",
-            above=-1,
-        ),
-        Claim("It loses more.", "mnist_heads", TOP1, VANILLA, USUAL_RADIUS, "MNIST, 64-D", below=-1),
+        _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 2, above=-1),
+        _temperature("It loses more.", 64, below=-1),
         _nouns(
             "The ball embeds WordNet better than flat space (table 7).",
             "poincare epochs=10",
