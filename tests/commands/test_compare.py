@@ -284,6 +284,16 @@ def test_it_says_once_which_models_take_other_images(models, whose, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("rates", "taken"), [("null", "optimizer and lr"), ("[0.01,0.1]", "optimizer")])
+def test_it_names_only_the_baselines_settings_that_a_model_really_takes(rates, taken, tmp_path):
+    (recipes := tmp_path / "conf" / "recipe").mkdir(parents=True)
+    (recipes / "digits_vanilla_hnn.yaml").write_text("# @package _global_\noptimizer: sgd\nlr: 0.7\n")
+    words = ("models=[euclidean,vanilla_hnn]", *SMALL, "trials=1", "seeds=1", f"search.lr={rates}")
+    result = run_cli("compare", "--config-dir", str(recipes.parent), *words, folder=tmp_path / "run")
+    assert f"vanilla_hnn takes euclidean's {taken} in place of its own" in result.out, result.out
+
+
+@pytest.mark.slow
 def test_diverged_trials_count_against_the_budget(tmp_path):
     words = (TWO, *SMALL, "optimizer=sgd", "seeds=1", "trials=8")
     result = run_cli("compare", *words, "search.lr=[1e-30,1e30]", folder=tmp_path / "some")

@@ -4,10 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hypexp.analysis.analyse import analyse
 from hypexp.analysis.statistics import Estimate
+from hypexp.config.report import ReportConfig
+from hypexp.report.curvature import curvature_sentences
 from hypexp.report.figures.forest import draw_forest, forest_text
+from hypexp.report.sentences import footnotes
 from hypexp.report.tables import as_text, to_latex
-from tests.report.made_up import ood_results, report_on, table, write_run, write_seeds
+from tests.report.made_up import attack_results, ood_results, report_on, table, write_run, write_seeds
 
 
 def write_images(root, model, columns_by_seed, results=None, parts=(), **settings):
@@ -67,6 +71,43 @@ def test_an_undecided_verdict_says_what_would_decide_it(tmp_path, counts, images
     write_images(tmp_path, "clipped_hnn", right(*counts, images=images))
     (sentence,) = report_on(tmp_path).chapters[0].findings
     assert "is undecided" in sentence and "points is ruled out" in sentence and remedy in sentence
+
+
+def test_a_model_that_masks_its_gradients_cannot_win_and_each_footnote_names_its_results(tmp_path):
+    for seed, audit in enumerate(("clear", "masked", "clear")):
+        flat = attack_results({0.1: 30 + seed}) | {"test/ece": 9 + seed / 10, "attack/audit/verdict": "clear"}
+        ball = attack_results({0.1: 60 - seed}) | {"test/ece": 2 - seed / 10, "attack/audit/verdict": audit}
+        for model, results, calibrated in (("euclidean", flat, 1 + seed), ("clipped_hnn", ball, 3 - seed)):
+            results |= {"test/top1": 90, "test/calibrated/ece": calibrated}
+            write_run(tmp_path, results, {"model": model, "seed": seed})
+    metrics = ["attack/robust_top1", "test/ece", "test/calibrated/ece"]
+    comparison = report_on(tmp_path, metrics=metrics).chapters[0].comparison
+    assert [each.verdict for each in comparison.findings] == ["undecided"] * 3
+    masked, scale = footnotes(comparison)
+    assert masked.startswith("† For robust accuracy: clipped_hnn masks its gradients in 1 of 3 runs,")
+    assert scale.startswith("† For calibration error as trained: No such difference shows after")
+
+
+@pytest.mark.parametrize(
+    ("model", "thetas", "phrases"),
+    [
+        ("clipped_hnn", (2, 2), ["lives on a sphere", "θ = 2.00, 40% are at the clip"]),
+        ("vanilla_hnn", (4, 6), ["uses the distance", "θ = 4.00 to 6.00, 40% are at the boundary"]),
+        ("vanilla_hnn", (0.2, 0.7), ["is nearly flat"]),
+        ("clipped_euclidean", (), ["has no hyperbolic head: 40% of its features are at the clip"]),
+        ("euclidean", (), ["has no hyperbolic head: its features are not clipped"]),
+    ],
+)
+def test_it_says_where_a_models_features_lie(tmp_path, model, thetas, phrases):
+    measured = {"at_clip_percent": 40, "own_length_top1": 90, "one_length_top1": 80}
+    measured |= {"delta_rel": 0.3, "delta_rel_gaussian": 0.4}
+    if thetas:
+        measured |= {"theta_q10": thetas[0], "theta_median": thetas[0], "theta_q90": thetas[1]}
+    results = {f"geometry/{key}": value for key, value in measured.items()}
+    write_seeds(tmp_path, [90], {"model": model}, results=results)
+    (analysis,) = analyse(ReportConfig(runs=str(tmp_path))).sections
+    (sentence,) = curvature_sentences(analysis.section)
+    assert all(phrase in sentence for phrase in phrases), sentence
 
 
 def test_a_model_cannot_win_on_the_seeds_that_survived(tmp_path):

@@ -48,9 +48,9 @@ class Group:
         return sum(run.results.get("attack/reported") == WORST_CASE for run in self.runs)
 
     @property
-    def masked(self) -> bool:
-        """Whether the gradient is hidden in a run that reports only the chosen attack."""
-        return any(_is_masked(run) for run in self.runs if run.results.get("attack/reported") != WORST_CASE)
+    def masked(self) -> int:
+        """The number of runs that hide their gradient, and report only the chosen attack."""
+        return sum(_is_masked(run) for run in self.runs if run.results.get("attack/reported") != WORST_CASE)
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
         return self.runs[0].at(keys)

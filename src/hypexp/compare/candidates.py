@@ -131,9 +131,10 @@ def choose_candidates(
         imposed = [key for key in RECIPE if key not in own[entry] | shared and settings[key] != recipe[key]]
         if _SMOOTHING in imposed and mixes_losses:
             imposed.remove(_SMOOTHING)
-        if imposed and not seen[entry]:
+        in_effect = [key for key in imposed if not config.ranges.get(key)]
+        if in_effect and not seen[entry]:
             notes.append(
-                f"{entry} takes {name}'s {listed(imposed)} in place of its own, so that both train alike."
+                f"{entry} takes {name}'s {listed(in_effect)} in place of its own, so that both train alike."
             )
         overrides = dict(own[entry])  # They come first, and win over the shared ones.
         for key, word in shared.items():

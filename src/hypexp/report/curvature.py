@@ -28,12 +28,16 @@ def _sentence(name: str, group: Group) -> str:
         return fmean(group.values(f"geometry/{key}"))
 
     own, at_one_length = mean("own_length_top1"), mean("one_length_top1")
-    finding, where = "has no hyperbolic head", f"{mean('at_clip_percent'):.0f}% of its features are at a clip"
+    _, is_clipped = group.geometry
+    at_limit = f"{mean('at_clip_percent'):.0f}%"
+    finding = "has no hyperbolic head"
+    where = f"{at_limit} of its features are at the clip" if is_clipped else "its features are not clipped"
     if group.values("geometry/theta_median"):
         low, high = mean("theta_q10"), mean("theta_q90")
         finding = _finding(low, high, own - at_one_length)
         span = " to ".join(dict.fromkeys([f"{low:.2f}", f"{high:.2f}"]))
-        where = f"most of its features lie at θ = {span}, {mean('at_clip_percent'):.0f}% are at the clip"
+        limit = "clip" if is_clipped else "boundary"
+        where = f"most of its features lie at θ = {span}, {at_limit} are at the {limit}"
     return (
         f"{name} {finding}: {where}, and with all at one length it scores {at_one_length:.1f}% in place of "
         f"{own:.1f}%. Their relative δ is {mean('delta_rel'):.2f}, and that of a Gaussian with their "

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from hypexp.analysis.comparison import CURVED, FLAT, TESTED, Comparison, Finding, Withheld, other_changes
+from hypexp.analysis.records import group_by
 from hypexp.analysis.sections import Group, Section
 from hypexp.analysis.statistics import CONFIDENCE
 from hypexp.analysis.usual import FAIR_KNN, unseen_metrics
@@ -18,7 +19,8 @@ MAX_SENTENCES = 24
 _ATTACK_ALIKE = "To attack both models alike, add attack.worst_case=true."
 _WITHHELD: dict[Withheld, str] = {
     "failed seeds": "Some seeds failed, and a mean without them may look too good.",
-    "masked gradients": f"{{model}} masks its gradients, so it looks more robust than it is. {_ATTACK_ALIKE}",
+    "masked gradients": "{model} masks its gradients in {masked}, so it may look more robust than it is. "
+    + _ATTACK_ALIKE,
     "stronger attacks": f"{{model}} masks its gradients, so it was given stronger attacks. {_ATTACK_ALIKE}",
     "scale": "No such difference shows after temperature scaling, so the size of the logits may explain it.",
     "scale with more seeds": "More seeds would decide it only if a difference also showed after temperature "
@@ -240,7 +242,11 @@ def misled(group: Group) -> str:
 
 def why_withheld(finding: Finding) -> str:
     assert finding.withheld
-    return _WITHHELD[finding.withheld].format(model=finding.blamed and printable(finding.blamed.name))
+    reason, blamed = _WITHHELD[finding.withheld], finding.blamed
+    if blamed is None:
+        return reason
+    masked = f"{blamed.masked} of {counted(len(blamed.runs), 'run')}"
+    return reason.format(model=printable(blamed.name), masked=masked)
 
 
 def what_is_known(finding: Finding) -> str:
@@ -267,8 +273,13 @@ def what_is_known(finding: Finding) -> str:
 
 def footnotes(comparison: Comparison) -> list[str]:
     """Explain each mark beside a verdict: why an interval that excludes zero gives no win."""
-    reasons = dict.fromkeys(why_withheld(each) for each in comparison.findings if each.is_withheld_win)
-    return [f"† {' '.join(reasons)}"] if reasons else []
+    reasons = group_by([each for each in comparison.findings if each.is_withheld_win], why_withheld)
+    if len(reasons) == 1:
+        return [f"† {reason}" for reason in reasons]
+    return [
+        f"† For {listed(dict.fromkeys(each.definition.name for each in findings))}: {reason}"
+        for reason, findings in reasons.items()
+    ]
 
 
 def marked_verdict(finding: Finding) -> str:
