@@ -68,10 +68,11 @@ def test_tables_are_drawn_from_the_files_and_one_seed_gets_the_images_interval(
     [
         ([30, -90, 150, None], "+30.00 [−90.00, +100.00] | *undecided*, but not above +100.00 |"),
         ([2, 1, 3, "edge"], "+2.00 [+1.00, +3.00] | *undecided* (edge), and rules out nothing |"),
+        ([2, 1, 3, "masked gradients"], "+2.00 [+1.00, +3.00] | *holds*, with masked gradients |"),
     ],
 )
-def test_an_undecided_claim_says_what_is_ruled_out_or_why_it_is_withheld(found, cells, monkeypatch):
-    claim = Claim("It wins.", "digits", METRIC, "one", "other", "digits", above=0)
+def test_a_verdict_says_what_is_ruled_out_or_what_puts_it_in_doubt(found, cells, monkeypatch):
+    claim = Claim("It wins.", "digits", METRIC, "one", "other", "digits", above=0, despite="masked gradients")
     monkeypatch.setattr(tables, "BY_SOURCE", {"Ours": [claim]})
     differences = files.read(files.DIFFERENCES)
     differences.loc[0] = ["digits", METRIC, "one", "other", *found]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hypexp.analysis.comparison import Withheld
 from hypexp.analysis.metrics import get_metric
 from hypexp.config.compare import MARGIN
 
@@ -23,6 +24,7 @@ class Claim(NamedTuple):
     below: float | None = None
     margin: float | None = None  # the least gain that matters, if not the metric's usual one
     published: tuple[str, str] | None = None  # the experiment and the data set of its published figures
+    despite: Withheld | None = None  # a reason to withhold a verdict, which does not bear on this claim
 
     def verdict(self, low: float, high: float) -> str:
         if self.below is not None:
@@ -95,6 +97,8 @@ def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> Claim:
 def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
     published = ("adversarial_training", "mnist")
     lead = Claim(text, "mnist_fgsm", "", CLIPPED, baseline, "", above=0, published=published)
+    # Table 6 is about what FGSM achieves, whether or not a stronger attack would do more.
+    lead = lead._replace(despite="masked gradients")
     return [
         lead._replace(metric=f"attack/eps={eps}/robust_top1", tested_on=f"MNIST, {eps}") for eps in budgets
     ]

@@ -349,10 +349,6 @@ STUDIES = {
         TOP1 | {"geometry/backbone_grad_norm": "Last epoch's gradient norm"},
         by=FACTOR,
     ),
-    "adversarial_training": Study(
-        ("hypexp train -m experiment=adversarial_training",),
-        TOP1 | UNDER_FGSM,
-    ),
     "clip_radius": Study(("hypexp train -m experiment=clip_radius seed=0,1,2",), TOP1, by={"r": None}),
     "temperature": Study(
         ("hypexp train -m experiment=temperature dataset.val_fraction=0.1 seed=0,1,2",),

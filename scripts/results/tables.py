@@ -62,6 +62,8 @@ def _verdict(claim: Claim, difference: Difference, withheld: str | float) -> str
     if verdict == UNDECIDED:
         side, end = ("above", high) if claim.below is None else ("below", low)
         return f"*{UNDECIDED}*, but not {side} {as_text(end, _digits(claim.metric), '+')}"
+    if withheld == claim.despite:
+        return f"*{verdict}*, with {withheld}"
     return f"*{verdict}*" if pd.isna(withheld) else f"*{UNDECIDED}* ({withheld}), and rules out nothing"
 
 
