@@ -116,7 +116,7 @@ def _clip_radius(data: str, arms: Mapping[str, str], more: str = "") -> Study:
 
 
 def _temperature(dimensions: int) -> Study:
-    # The usual range of scales would end at 0.5, where the vanilla model does best on validation images.
+    # The vanilla model is so touchy about its temperature that the usual range would be too coarse.
     command = (
         f"{PAPERS_MNIST} 'models=[clipped_hnn,vanilla_hnn]' 'contrast=[vanilla_hnn,clipped_hnn]' r=1 "
         f"model.embedding_dim={dimensions} 'search.model.temperature=[0.2,2]' max_seeds=20"

@@ -17,6 +17,8 @@ from hypexp.trees.heads.hyperbolic import prototype_hnn
 from hypexp.trees.taxonomy import Taxonomy
 from tests.registry.conftest import forget_plugins  # noqa: F401
 
+FROZEN = {"backbone": "timm/resnet18.a1_in1k", "model.freeze": True, "dataset.augment": "none"}
+
 
 def seeded(head, *arguments, **options):
     torch.manual_seed(0)
@@ -72,6 +74,24 @@ def test_a_nearly_flat_ball_gets_the_very_trials_of_its_control(share):
     flat.clip_radius = ball.clip_radius = ours["r"]
     logits = ball(features) / ours["model.temperature"], flat(features) / theirs["model.temperature"]
     torch.testing.assert_close(*logits, rtol=0.01, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("factor", "r", "settings", "temperature"),
+    [
+        (False, None, {}, 4),
+        (True, None, {}, 1),
+        (True, 4.0, {}, 1),
+        (True, 1.0, {}, 0.5),
+        (True, None, FROZEN, 4),
+    ],
+)
+def test_a_search_starts_without_shrinking_the_logits_that_feed_the_riemannian_factor(
+    factor, r, settings, temperature
+):
+    head = seeded(GaneaHead, 1e-4, r, riemannian_gradient=factor)
+    own = space(head, {"c": 1e-4, "r": r or 1.0} | settings, fixed=["c", "r"])
+    assert at(own, 0.5)["model.temperature"] == temperature
 
 
 def test_the_usual_ranges_may_be_left_except_where_a_setting_vanishes():

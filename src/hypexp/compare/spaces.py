@@ -82,9 +82,16 @@ def space_of(
     }
     # A whole network's features have a scale of their own, as have those that loss=busemann places.
     scaled_by_recipe = "model.head" in unused_settings(asdict(trained)) or trained.loss.name == "busemann"
-    gain_at = cache(
-        lambda r, c: trained.model.temperature if scaled_by_recipe else logit_gain(head, r, c, deviation)
-    )
+    # The Riemannian factor is at most 1/4, and so already takes from the backbone's gradient what the ball's
+    # fourfold logits add. Shrinking those as well would starve the backbone.
+    has_factor = getattr(head, "riemannian_gradient", False) and not trained.on_cached_features
+
+    @cache
+    def gain_at(r: float, c: float) -> float:
+        if scaled_by_recipe:
+            return trained.model.temperature
+        gain = logit_gain(head, r, c, deviation)
+        return min(gain, 1.0) if has_factor else gain
 
     def complete(values: Values) -> Values:
         if SCALE not in values:
