@@ -340,21 +340,10 @@ STUDIES = {
         ),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES if score != "origin"},
     ),
-    "mnist": Study(
-        ("hypexp train -m experiment=accuracy_mnist ood=default",),
-        TOP1 | PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"},
-    ),
     "vanishing_gradient": Study(
         ("hypexp train -m experiment=vanishing_gradient",),
         TOP1 | {"geometry/backbone_grad_norm": "Last epoch's gradient norm"},
         by=FACTOR,
-    ),
-    "clip_radius": Study(("hypexp train -m experiment=clip_radius seed=0,1,2",), TOP1, by={"r": None}),
-    "temperature": Study(
-        ("hypexp train -m experiment=temperature dataset.val_fraction=0.1 seed=0,1,2",),
-        VALIDATION | TOP1,
-        by={"model.temperature": 1},
-        across="model.embedding_dim",
     ),
     "mammals": Study(
         tuple(
