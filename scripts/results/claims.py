@@ -95,12 +95,19 @@ def _prototypes(text: str, metric: str, baseline: str, **bound: float) -> Claim:
 
 
 def _under_fgsm(text: str, baseline: str, *budgets: float) -> list[Claim]:
-    published = ("adversarial_training", "mnist")
-    lead = Claim(text, "mnist_fgsm", "", CLIPPED, baseline, "", above=0, published=published)
-    # Table 6 is about what FGSM achieves, whether or not a stronger attack would do more.
-    lead = lead._replace(despite="masked gradients")
     return [
-        lead._replace(metric=f"attack/eps={eps}/robust_top1", tested_on=f"MNIST, {eps}") for eps in budgets
+        Claim(
+            text,
+            "mnist_fgsm",
+            f"attack/eps={eps}/robust_top1",
+            CLIPPED,
+            baseline,
+            f"MNIST, {eps}",
+            above=0,
+            published=("adversarial_training", "mnist"),
+            despite="masked gradients",  # Table 6 is about FGSM, whatever a stronger attack would do.
+        )
+        for eps in budgets
     ]
 
 

@@ -298,7 +298,7 @@ def _judged(finding: Finding, tuning: Tuning | None) -> Finding:
         return replace(undecided, withheld="failed seeds")
     if finding.metric.endswith("/robust_top1"):
         for winner, loser in favoured:
-            if winner.masked:
+            if winner.masked_runs:
                 return replace(undecided, withheld="masked gradients", blamed=winner)
             if loser.worst_cases and winner.worst_cases < len(winner.runs):
                 return replace(undecided, withheld="stronger attacks", blamed=loser)

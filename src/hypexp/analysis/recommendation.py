@@ -15,7 +15,7 @@ def recommend(comparison: Comparison, metric: str) -> Group:
     measured = [group for group in groups if group.values(metric)] or groups
     is_robustness = metric.endswith("/robust_top1")
     sound = [
-        group for group in measured if not (group.failed or (is_robustness and group.masked))
+        group for group in measured if not (group.failed or (is_robustness and group.masked_runs))
     ] or measured
     confidence = comparison.primary.confidence if comparison.primary else CONFIDENCE
 

@@ -48,7 +48,7 @@ class Group:
         return sum(run.results.get("attack/reported") == WORST_CASE for run in self.runs)
 
     @property
-    def masked(self) -> int:
+    def masked_runs(self) -> int:
         """The number of runs that hide their gradient, and report only the chosen attack."""
         return sum(_is_masked(run) for run in self.runs if run.results.get("attack/reported") != WORST_CASE)
 

@@ -245,7 +245,7 @@ def why_withheld(finding: Finding) -> str:
     reason, blamed = _WITHHELD[finding.withheld], finding.blamed
     if blamed is None:
         return reason
-    masked = f"{blamed.masked} of {counted(len(blamed.runs), 'run')}"
+    masked = f"{blamed.masked_runs} of {counted(len(blamed.runs), 'run')}"
     return reason.format(model=printable(blamed.name), masked=masked)
 
 
