@@ -5,7 +5,7 @@ import pandas as pd
 from hypexp.analysis.comparison import within_reach
 from hypexp.analysis.experiments import get_experiment
 from hypexp.analysis.statistics import Difference, estimate
-from hypexp.report.tables import as_text
+from hypexp.report.tables import as_text, end_as_text
 from scripts.markdown import table
 from scripts.results import files
 from scripts.results.claims import BY_SOURCE, UNDECIDED, Claim, Formula
@@ -61,7 +61,7 @@ def _verdict(claim: Claim, difference: Difference, withheld: str | float) -> str
     verdict = claim.verdict(low, high)
     if verdict == UNDECIDED:
         side, end = ("above", high) if claim.below is None else ("below", low)
-        return f"*{UNDECIDED}*, but not {side} {as_text(end, _digits(claim.metric), '+')}"
+        return f"*{UNDECIDED}*, but not {side} {end_as_text(end, _digits(claim.metric))}"
     if withheld == claim.despite:
         return f"*{verdict}*, with {withheld}"
     return f"*{verdict}*" if pd.isna(withheld) else f"*{UNDECIDED}* ({withheld}), and rules out nothing"

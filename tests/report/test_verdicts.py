@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from hypexp.analysis.analyse import analyse
-from hypexp.analysis.statistics import Estimate
+from hypexp.analysis.statistics import Difference, Estimate
 from hypexp.config.report import ReportConfig
 from hypexp.report.curvature import curvature_sentences
 from hypexp.report.figures.forest import draw_forest, forest_text
@@ -205,6 +205,18 @@ def test_runs_that_compare_no_models_open_with_their_result(tmp_path):
 
 def test_a_deviation_is_printed_only_where_something_varied():
     assert [as_text(Estimate(5, each), 2) for each in (0.0, None, 0.5)] == ["5.00", "5.00", "5.00 ± 0.50"]
+
+
+@pytest.mark.parametrize(
+    ("difference", "text"),
+    [
+        (Difference(-0.5, (-1, -0.004)), "−0.50 [−1.00, −0.00]"),
+        (Difference(-0.001, (-1, 0.004)), "+0.00 [−1.00, +0.00]"),
+        (Difference(-0.0, (-0.0, 0.0)), "+0.00 [+0.00, +0.00]"),
+    ],
+)
+def test_an_interval_ends_on_the_side_of_zero_that_its_verdict_says(difference, text):
+    assert as_text(difference, 2) == text
 
 
 def test_latex_has_a_label_and_no_path(tmp_path):

@@ -8,10 +8,10 @@ from statistics import fmean
 from hypexp.analysis.comparison import CURVED, FLAT, TESTED, Comparison, Finding, Withheld, other_changes
 from hypexp.analysis.records import group_by
 from hypexp.analysis.sections import Group, Section
-from hypexp.analysis.statistics import CONFIDENCE
+from hypexp.analysis.statistics import CONFIDENCE, Difference
 from hypexp.analysis.usual import FAIR_KNN, unseen_metrics
 from hypexp.config.unseen import EVALUATIONS
-from hypexp.report.tables import as_text
+from hypexp.report.tables import as_text, end_as_text
 from hypexp.text import MODEL_KEYS, counted, listed, plural, printable, setting_name
 
 # With more comparisons than this, only the wins and losses get a sentence, and at most this many.
@@ -289,12 +289,12 @@ def marked_verdict(finding: Finding) -> str:
 def amount_of(finding: Finding, with_verdict: bool = False) -> str:
     """Return a difference in words, such as "+3.00 points (interval +1.76 to +4.24)"."""
     digits = finding.definition.digits
-    amount = as_text(finding.difference.value, digits, sign="+")
+    amount = as_text(Difference(finding.difference.value), digits)
     if finding.definition.percent:
         amount += " points"
     remarks = []
     if finding.difference.interval:
-        low, high = (as_text(end, digits, sign="+") for end in finding.difference.interval)
+        low, high = (end_as_text(end, digits) for end in finding.difference.interval)
         remarks.append(f"interval {low} to {high}")
     if with_verdict and finding.verdict:
         remarks.append(finding.verdict)

@@ -106,26 +106,30 @@ class Table:
         ]
 
 
-def as_text(cell: Cell, digits: int | None, sign: str = "") -> str:
-    """Format a cell. With `sign="+"`, a plain number that is positive gets its sign too."""
-
-    def number(value: float, sign: str = "") -> str:
-        text = f"{value:{sign}z#.3g}".rstrip(".") if digits is None else f"{value:{sign}z.{digits}f}"
-        return re.sub("^-", "−", text)
-
+def as_text(cell: Cell, digits: int | None) -> str:
     match cell:
         case None:
             return MISSING
         case str():
             return printable(cell)
         case Estimate(mean, deviation):  # Where nothing varied, "± 0.00" would read as certainty.
-            return number(mean) + (f" ± {number(deviation)}" if deviation else "")
+            return _number(mean, digits) + (f" ± {_number(deviation, digits)}" if deviation else "")
         case Difference(value, interval):
-            ends = f" [{number(interval[0], '+')}, {number(interval[1], '+')}]" if interval else ""
-            return number(value, "+") + ends
+            ends = f" [{', '.join(end_as_text(end, digits) for end in interval)}]" if interval else ""
+            return _number(value, digits, "+z") + ends
         case Judged(difference, verdict):
             return f"{as_text(difference, digits)} {verdict}"
-    return number(cell, sign)
+    return _number(cell, digits)
+
+
+def end_as_text(end: float, digits: int | None) -> str:
+    """Format an end of an interval. Its sign decides the verdict, and so stays even if it rounds to zero."""
+    return _number(end, digits, "+" if end else "+z")
+
+
+def _number(value: float, digits: int | None, sign: str = "z") -> str:
+    text = f"{value:{sign}#.3g}".rstrip(".") if digits is None else f"{value:{sign}.{digits}f}"
+    return re.sub("^-", "−", text)
 
 
 def to_csv(table: Table) -> str:
