@@ -209,7 +209,7 @@ STUDIES = {
         by={"statistics": None},
     ),
     "authors_ood": Study(
-        (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD} ood.scores=all"),
+        (AUTHORS, f"hypexp ood -m 'run=authors/*' {OOD} ood.scores=all ood.centre_logits=false"),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES},
     ),
     "fast_recipe": Study(
