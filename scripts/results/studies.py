@@ -117,9 +117,10 @@ def _clip_radius(data: str, arms: Mapping[str, str], more: str = "") -> Study:
 
 def _temperature(dimensions: int) -> Study:
     # The vanilla model is so touchy about its temperature that the usual range would be too coarse.
+    # Without a warm-up, the best rates wreck about one run in thirteen, of either model, in its first epoch.
     command = (
         f"{PAPERS_MNIST} 'models=[clipped_hnn,vanilla_hnn]' 'contrast=[vanilla_hnn,clipped_hnn]' r=1 "
-        f"model.embedding_dim={dimensions} 'search.model.temperature=[0.2,2]' max_seeds=20"
+        f"model.embedding_dim={dimensions} 'search.model.temperature=[0.2,2]' warmup=1 max_seeds=20"
     )
     return Study((command,), TOP1)
 
