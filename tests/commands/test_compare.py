@@ -15,6 +15,7 @@ from scipy.stats import norm, t
 import hypexp
 from hypexp import register
 from hypexp.commands import train
+from hypexp.compare.launcher import JobLauncher
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.training import loop
 from tests.cli import TINY, run_cli
@@ -302,6 +303,32 @@ def test_diverged_trials_count_against_the_budget(tmp_path):
     result = run_cli("compare", *words, "trials=1", "lr=1e30", folder=tmp_path / "all")
     result.assert_refused("No trial of euclidean finished", "finite")
     assert json.loads((tmp_path / "all" / "run.json").read_text())["status"] == "failed"
+
+
+@pytest.mark.slow
+def test_a_model_that_collapsed_is_never_handed_over(tmp_path, monkeypatch):
+    run, doomed = JobLauncher.run, {"seed=0"}
+
+    def without_learning(launcher, jobs, *arguments, **options):
+        for folder, words in jobs.items():
+            if folder.name == "model" and words["seed"].lstrip("+") in doomed:
+                words["schedule"], words["warmup"] = "schedule=constant", "warmup=0"
+                words["backbone_lr_factor"], words["batch_size"] = "backbone_lr_factor=1e-9", "batch_size=999"
+        run(launcher, jobs, *arguments, **options)
+
+    monkeypatch.setattr(JobLauncher, "run", without_learning)
+    words = ("compare", TWO, *SMALL, "trials=1", "seeds=1", "epochs=3", "dataset.limit=600")
+    result = run_cli(*words, folder=tmp_path / "once")
+    assert result.code == 0 and "With seed 0, the model to use collapsed" in result.out, result.out
+    assert len(report_on(result.folder).chapters) == 1
+    resumed = run_cli("compare", f"resume={result.folder}")
+    assert resumed.code == 0 and "With seed" not in resumed.out, resumed.out
+    model = RunFolder(result.folder / "model")
+    assert model.config["seed"] == 1 and model.results["train/top1"] > 70
+
+    doomed |= {"seed=1", "seed=2"}
+    run_cli(*words, folder=tmp_path / "always").assert_refused("collapsed on all the images with 3 seeds")
+    assert not (tmp_path / "always" / "model").exists()
 
 
 @pytest.mark.slow

@@ -119,6 +119,17 @@ def test_a_model_cannot_win_on_the_seeds_that_survived(tmp_path):
     assert "is undecided" in sentence and "Some seeds failed" in sentence
 
 
+@pytest.mark.parametrize(("trained", "collapsed"), [(11, True), (97, False)])
+def test_a_collapsed_seed_is_named_in_place_of_a_call_for_more_seeds(trained, collapsed, tmp_path):
+    write_seeds(tmp_path, [98, 98.2, 98.1, 97.9], {"model": "euclidean"}, results={"train/top1": 99})
+    write_seeds(tmp_path, [99, 99.2, 99.1], {"model": "clipped_hnn"}, results={"train/top1": 99})
+    write_run(tmp_path, {"test/top1": 10, "train/top1": trained}, {"model": "clipped_hnn", "seed": 3})
+    (chapter,) = report_on(tmp_path).chapters
+    assert "is undecided" in chapter.findings[0]
+    assert ("would decide it" not in chapter.findings[0]) == collapsed
+    assert any("collapsed in 1 of 4 runs of clipped_hnn" in each for each in chapter.caveats) == collapsed
+
+
 @pytest.mark.parametrize(("scaled", "expected"), [(2.0, "undecided"), (6.0, "better")])
 def test_calibration_is_not_credited_with_the_logits_scale(tmp_path, scaled, expected):
     for seed, noise in enumerate([-0.1, 0, 0.1]):

@@ -39,6 +39,7 @@ Pair = tuple[Group, Group]
 # Why a difference is called undecided, whatever its interval says.
 Withheld = Literal[
     "failed seeds",
+    "collapsed seeds",
     "masked gradients",
     "stronger attacks",
     "scale",
@@ -308,6 +309,8 @@ def _judged(finding: Finding, tuning: Tuning | None) -> Finding:
             return replace(undecided, withheld="edge", blamed=loser)
         if tuning.was_misled(loser):
             return replace(undecided, withheld="short trials", blamed=loser)
+    if outcome == "undecided" and any(group.collapsed_runs for group in pair):
+        return replace(undecided, withheld="collapsed seeds")
     if outcome == "undecided" and finding.difference.interval:
         goal = (finding.confidence, finding.margin)
         found = finding.contrast

@@ -13,6 +13,8 @@ from hypexp.config.identity import Settings, changed_inputs
 from hypexp.text import MODEL_KEYS, describe, is_number, printable, without_folders
 
 SHOTS = "dataset.shots"
+# In points of accuracy. Runs with the same settings lie this far apart only if training broke down in one.
+COLLAPSE = 30.0
 
 
 @dataclass(eq=False)
@@ -51,6 +53,13 @@ class Group:
     def masked_runs(self) -> int:
         """The number of runs that hide their gradient, and report only the chosen attack."""
         return sum(_is_masked(run) for run in self.runs if run.results.get("attack/reported") != WORST_CASE)
+
+    @property
+    def collapsed_runs(self) -> int:
+        """The number of runs that ended far below the best one, on training and test images alike."""
+        train, test = self.values("train/top1"), self.values("test/top1")
+        pairs = zip(train, test, strict=False)
+        return sum(min(max(train) - trained, max(test) - tested) > COLLAPSE for trained, tested in pairs)
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
         return self.runs[0].at(keys)

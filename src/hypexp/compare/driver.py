@@ -73,7 +73,7 @@ def run_comparison(request: Request) -> None:
             tuning, comparison = _decide(config, job, procedure, tuning)
             best = recommend(comparison, tuning.primary.metric if tuning.primary else ACCURACY)
             save_names(images, folder)
-            hand_over(procedure, tuning.searches_of(best.model), drew_test_images)
+            hand_over(procedure, tuning.searches_of(best.model), best, drew_test_images)
             job.describe(comparison=asdict(replace(tuning, recommended=best.model)))
             if config.report and not config.on_classes:
                 save_mistakes(best.runs[0], folder)

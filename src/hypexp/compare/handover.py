@@ -1,12 +1,13 @@
 """Trains the recommended model on every image that the user did not set aside for testing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from hypexp.analysis.search import Search, Split
+from hypexp.analysis.sections import COLLAPSE, Group
 from hypexp.compare.design import needs_validation
 from hypexp.compare.job_trials import first_failure
 from hypexp.compare.plan import Subject, on_every_image
@@ -18,26 +19,51 @@ from hypexp.console import log
 from hypexp.errors import UserError
 from hypexp.runs.folder import MODEL, RunFolder, is_run
 
+MOST_COLLAPSES = 3
 
-def hand_over(procedure: Procedure, searches: Sequence[Search], with_test_images: bool) -> None:
+
+def hand_over(
+    procedure: Procedure, searches: Sequence[Search], tested: Group, with_test_images: bool
+) -> None:
     """Train the model of these searches, `with_test_images` if it was hypexp that held those out."""
     plan, model = procedure.plan, searches[0].model
-    config, folder = plan.candidate(model).config, plan.folder / MODEL
+    config = plan.candidate(model).config
     with procedure.counter.stage("The model to use", 1 if len(searches) == 1 else 2):
         values, temperature = _settings_and_temperature(procedure, searches)
-        settings: dict[str, Any] = {"seed": config.seed}
-        settings |= {f"{each.prefix}.name": "none" for each in chosen_evaluations(config)}
+        settings: dict[str, Any] = {f"{each.prefix}.name": "none" for each in chosen_evaluations(config)}
         if with_test_images:
             settings["dataset.test_fraction"] = 0
         if not needs_validation(config, plan.design):
             settings |= {"dataset.val_fraction": 0} | on_every_image(temperature)
         if config.on_cached_features and plan.design.folds:
             settings["precision"] = "float32"  # So that it takes the features that the folds computed.
-        overrides = plan.overrides(model, values, settings, measured=False)
+        # After several searches, no tested run has these settings, so none tells what they should reach.
+        usual = median(tested.values("train/top1") or [0]) if len(searches) == 1 else 0
+        _train(procedure, model, values, settings, least_top1=usual - COLLAPSE)
+
+
+def _train(
+    procedure: Procedure, model: str, values: Values, settings: Mapping[str, Any], least_top1: float
+) -> None:
+    """Train the model, and try the next seed if it collapses. Nothing tests it afterwards."""
+    plan = procedure.plan
+    first, folder = plan.candidate(model).config.seed, plan.folder / MODEL
+    for seed in range(first, first + MOST_COLLAPSES):
+        collapsed = plan.folder / f"collapsed-{plan.stem(model)}-seed{seed}"
+        if collapsed.exists():
+            continue
+        overrides = plan.overrides(model, values, {"seed": seed, **settings}, measured=False)
         _set_aside_another(folder, overrides, [*values, "model.name"])
         procedure.jobs.run({folder: overrides}, procedure.counter.ended, measured=False)
-    if not RunFolder(folder).finished:
-        raise UserError(f"{model} could not be trained on all the images: {first_failure(folder)}")
+        if not RunFolder(folder).finished:
+            raise UserError(f"{model} could not be trained on all the images: {first_failure(folder)}")
+        if (RunFolder(folder).results.get("train/top1") or 0) >= least_top1:
+            return
+        log(f"With seed {seed}, the model to use collapsed. That run is now in {folder.rename(collapsed)}")
+    raise UserError(
+        f"{model} collapsed on all the images with {MOST_COLLAPSES} seeds, so there is no model to use.\n"
+        "Start a new comparison with a warm-up, such as warmup=1, or with lower rates in search.lr."
+    )
 
 
 def _settings_and_temperature(

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from hypexp.analysis.comparison import CURVED, FLAT, TESTED, Comparison, Finding, Withheld, other_changes
 from hypexp.analysis.records import group_by
-from hypexp.analysis.sections import Group, Section
+from hypexp.analysis.sections import COLLAPSE, Group, Section
 from hypexp.analysis.statistics import CONFIDENCE, Difference
 from hypexp.analysis.usual import FAIR_KNN, unseen_metrics
 from hypexp.config.unseen import EVALUATIONS
@@ -19,6 +19,7 @@ MAX_SENTENCES = 24
 _ATTACK_ALIKE = "To attack both models alike, add attack.worst_case=true."
 _WITHHELD: dict[Withheld, str] = {
     "failed seeds": "Some seeds failed, and a mean without them may look too good.",
+    "collapsed seeds": "Some seeds collapsed, so steadier training would help more than further seeds.",
     "masked gradients": "{model} masks its gradients in {masked}, so it may look more robust than it is. "
     + _ATTACK_ALIKE,
     "stronger attacks": f"{{model}} masks its gradients, so it was given stronger attacks. {_ATTACK_ALIKE}",
@@ -143,6 +144,13 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     """Point out anything other than the models that could explain a difference."""
     section, findings = comparison.section, comparison.findings
     yield from _second_changes(comparison)
+    for group in section.groups:
+        if group.collapsed_runs:
+            yield (
+                f"Training collapsed in {group.collapsed_runs} of {counted(len(group.runs), 'run')} of "
+                f"{comparison.name(group)}, which ended over {COLLAPSE:g} points below the best one. "
+                "A warm-up, such as warmup=1, or a lower rate often prevents that."
+            )
     classifies = "model.name" in section.first.settings
     if classifies and not _scale_was_tuned(section):
         if any(_differ_in_scale(model, base) for model, base in comparison.pairs):
