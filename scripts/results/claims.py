@@ -172,7 +172,7 @@ BY_SOURCE = {
         *_radii("A radius far from 1 is less accurate (figure 1).", (0.1, 10), below=0),
         *_radii("One near it loses less than a point.", (0.5, 2), above=-1),
         _temperature("A tuned temperature loses less than a point to clipping (figure 3).", 2, above=-1),
-        _temperature("It loses more.", 64, below=-1),
+        _temperature("It loses more than a point.", 64, below=-1),
         _nouns(
             "The ball embeds WordNet better than flat space (table 7).",
             "poincare epochs=10",

@@ -92,7 +92,7 @@ def interval_note(comparison: Comparison) -> str:
     if comparison.primary and len(findings) > 2:
         note += f". The primary one holds by itself, and the other {len(findings) - 1} hold together"
     elif len(findings) > 1 and not comparison.primary:
-        note += f". They are widened so that all {len(findings)} hold together"
+        note += f". They are widened so that the {len(findings)} of them hold together"
     return f"{note}."
 
 
