@@ -48,8 +48,8 @@ def from_sweeps(study: Study, folders: Sequence[Path], questions: Sequence[Quest
 def _arm_of(run: Run, study: Study) -> str:
     own = [
         f"{key}={setting_value(key, run.settings[key])}"
-        for key in (*study.by, study.across)
-        if run.settings.get(key) not in (None, study.by.get(key))
+        for key, unsaid in study.by.items()
+        if run.settings.get(key) not in (None, unsaid)
     ]
     return " ".join([run.settings.get("model.name") or run.settings["geometry"], *own])
 

@@ -10,14 +10,13 @@ class Study(NamedTuple):
     metrics: Mapping[str, str]  # result keys, and their headings
     # The settings that, after the model's name, tell its arms apart, each with the value that goes unsaid.
     by: Mapping[str, object] = MappingProxyType({})
-    across: str | None = None  # one more, whose values get columns of their own
 
 
 TOP1, VALIDATION = {"test/top1": "Top-1 %"}, {"val/top1": "Validation top-1 %"}
 SECONDS, SEVERITY = {"train/seconds": "Seconds"}, {"test/mistake_severity": "Severity"}
 AFTER_CRM = {"test/crm/top1": "Top-1 % after CRM", "test/crm/mistake_severity": "Severity after CRM"}
 CIFAR10 = "dataset=cifar10 dataset.path=data/cifar10"
-CIFAR100 = "dataset.path=data/cifar100-jpeg"
+CIFAR100 = "dataset=cifar100 dataset.path=data/cifar100"
 OOD = "ood=folder 'ood.path=[data/iSUN,data/ood32/svhn,data/ood32/dtd,data/ood32/miniplaces]'"
 SCORES = ("msp", "energy", "max_logit", "gen", "knn", "knn_normalised", "rmds", "vim", "origin")
 AUTHORS = (
@@ -26,7 +25,6 @@ AUTHORS = (
 PAPERS_OOD = {"ood/mean/msp/auroc": "`msp` AUROC", "ood/mean/energy/auroc": "`energy` AUROC"}
 AUTHORS_EPS = ("0.4/255", "0.8/255", "1.2/255", "1.6/255")
 TRIAL = f"hypexp train -m {CIFAR10} dataset.val_fraction=0.2 test=false"
-SMALL_RESNET = "backbone=resnet8 schedule=cosine warmup=1"
 FACTOR = {"model.riemannian_gradient": True}
 WITH_FACTOR = "model.riemannian_gradient=true"
 FGSM = "attack=fgsm attack.worst_case=false"
@@ -54,9 +52,7 @@ SHORT_EMBEDDING = (
     "epochs=10 steps_per_epoch=30 lr=0.3 temperature=0.2 burn_in=0.25 start_radius=1.5 end_radius=7"
 )
 
-
-LOSSLESS_CIFAR100 = "dataset=cifar100 dataset.path=data/cifar100"
-CIFARS = {"cifar10": CIFAR10, "cifar100": LOSSLESS_CIFAR100}
+CIFARS = {"cifar10": CIFAR10, "cifar100": CIFAR100}
 SHORT_TRIALS = "recipe=fast dataset.val_fraction=0.1 trial_epochs=3 search.weight_decay=null"
 # Without a layer of its own before the head, the vanilla model could not even shrink its features.
 PAPERS_BALL = "c=1 model.embedding_dim=128"
@@ -142,13 +138,13 @@ CPCC_ARMS = {
     "cpcc in flat space": "euclidean loss=cpcc loss.space=flat",
     "cpcc on a shuffled tree": "euclidean loss=cpcc taxonomy.shuffle=true",
 }
-ON_THE_TREE = f"{LOSSLESS_CIFAR100} taxonomy=cifar100 {SHORT_TRIALS} {NARROW} trials=10"
+ON_THE_TREE = f"{CIFAR100} taxonomy=cifar100 {SHORT_TRIALS} {NARROW} trials=10"
 
 
 STUDIES = {
     **{f"clipped_{name}": _clipped_paper(data) for name, data in CIFARS.items()},
     "radius_cifar10": _clip_radius(CIFAR10, RADIUS_ARMS),
-    "radius_cifar100": _clip_radius(LOSSLESS_CIFAR100, _with_penalised(RADIUS_ARMS), PENALTIES),
+    "radius_cifar100": _clip_radius(CIFAR100, _with_penalised(RADIUS_ARMS), PENALTIES),
     "muon": Study((f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SMALL_BALL} r=1",), TOP1),
     "poincare_airbench": Study(
         (
@@ -370,22 +366,5 @@ STUDIES = {
         ),
         RECONSTRUCTION,
         by={"epochs": None},
-    ),
-    "taxonomy": Study(
-        (
-            f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.size=16 {SMALL_RESNET} epochs=8 "
-            "trials=6 seeds=5",
-        ),
-        TOP1 | SEVERITY,
-        across="model.embedding_dim",
-    ),
-    "taxonomy_frozen": Study(
-        (
-            f"hypexp compare -m experiment=taxonomy {CIFAR100} dataset.limit=10000 dataset.size=96 "
-            "dataset.crop_fraction=1 dataset.interpolation=bilinear "
-            "backbone=timm/resnet18.a1_in1k recipe=frozen precision=float32",
-        ),
-        TOP1 | SEVERITY,
-        across="model.embedding_dim",
     ),
 }

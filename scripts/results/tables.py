@@ -26,22 +26,16 @@ def _as_code(arm: str) -> str:
 
 def study_table(name: str) -> str:
     study, runs = STUDIES[name], files.read(name)
-    pieces = runs["arm"].str.partition(f" {study.across}=")
-    arms, across = pieces[0], pieces[2]
 
-    def cell(arm: str, value: str, metric: str) -> str:
-        seeds = runs.loc[(arms == arm) & (across == value), [*study.metrics]]
-        values, diverged = seeds[metric].dropna().tolist(), seeds.isna().all(axis=1).sum()
-        text = as_text(estimate(values) if values else None, _digits(metric))
-        return f"{text}†" if diverged else text
+    def cell(seeds: pd.DataFrame, metric: str) -> str:
+        values = seeds[metric].dropna().tolist()
+        return as_text(estimate(values) if values else None, _digits(metric))
 
-    ascending = sorted(across.unique(), key=lambda value: float(value or 0))
-    columns = [(value, metric) for value in ascending for metric in study.metrics]
-    header = [
-        f"{study.metrics[metric]}, {value}" if value else study.metrics[metric] for value, metric in columns
+    rows = [
+        [_as_code(arm), *(cell(seeds, metric) for metric in study.metrics)]
+        for arm, seeds in runs.groupby("arm", sort=False)
     ]
-    rows = [[_as_code(arm), *(cell(arm, *column) for column in columns)] for arm in arms.unique()]
-    return table(["Model", *header], rows)
+    return table(["Model", *study.metrics.values()], rows)
 
 
 def _published(claim: Claim) -> str:
