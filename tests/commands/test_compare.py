@@ -15,6 +15,7 @@ from scipy.stats import norm, t
 import hypexp
 from hypexp import register
 from hypexp.commands import train
+from hypexp.compare import progress
 from hypexp.compare.launcher import JobLauncher
 from hypexp.runs.folder import RunFolder, find_runs
 from hypexp.training import loop
@@ -311,7 +312,8 @@ def test_a_model_that_collapsed_is_never_handed_over(tmp_path, monkeypatch):
 
     def without_learning(launcher, jobs, *arguments, **options):
         for folder, words in jobs.items():
-            if folder.name == "model" and words["seed"].lstrip("+") in doomed:
+            cold = words.get("warmup") != "warmup=1"
+            if folder.name == "model" and cold and words["seed"].lstrip("+") in doomed:
                 words["schedule"], words["warmup"] = "schedule=constant", "warmup=0"
                 words["backbone_lr_factor"], words["batch_size"] = "backbone_lr_factor=1e-9", "batch_size=999"
         run(launcher, jobs, *arguments, **options)
@@ -327,8 +329,22 @@ def test_a_model_that_collapsed_is_never_handed_over(tmp_path, monkeypatch):
     assert model.config["seed"] == 1 and model.results["train/top1"] > 70
 
     doomed |= {"seed=1", "seed=2"}
-    run_cli(*words, folder=tmp_path / "always").assert_refused("collapsed on all the images with 3 seeds")
-    assert not (tmp_path / "always" / "model").exists()
+    refused = run_cli(*words, folder=tmp_path / "always")
+    refused.assert_refused("collapsed on all the images with 3 seeds")
+    assert "such as warmup=1" in refused.out and not (tmp_path / "always" / "model").exists()
+
+    remedied = run_cli(*words, "warmup=1", folder=tmp_path / "warm")
+    assert remedied.code == 0 and "With seed" not in remedied.out, remedied.out
+    assert RunFolder(remedied.folder / "model").results["train/top1"] > 70
+
+
+def test_a_job_that_is_tried_again_adds_to_the_total(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    counter = progress.Counter()
+    with counter.stage("The model to use", 1):
+        counter.advance(1)
+        counter.advance(1)
+    assert capsys.readouterr().out.splitlines() == ["The model to use: 1 of 1", "The model to use: 2 of 2"]
 
 
 @pytest.mark.slow

@@ -51,7 +51,8 @@ class Counter:
     def advance(self, count: int) -> None:
         assert self.bar
         task = self.bar.tasks[0]
-        self.bar.advance(task.id, count)
+        # A job that has to be tried again was not in the total.
+        self.bar.update(task.id, total=max(task.total or 0, task.completed + count), advance=count)
         if not self.console.is_terminal and time.time() - self.printed >= SECONDS_BETWEEN_LINES:
             self.printed = time.time()
             left = f", about {in_words(task.time_remaining)} left" if task.time_remaining else ""
