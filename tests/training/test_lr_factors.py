@@ -1,4 +1,4 @@
-"""Ganea's head under Adam, on wide features that share a direction, as a ReLU network's do."""
+"""The parameters that learn at a rate of their own."""
 
 import pytest
 import torch
@@ -18,6 +18,7 @@ from hypexp.training.optimizer import ScheduledOptimizer, parameters_by_lr_facto
 
 
 def trained(steps, **settings):
+    """Train Ganea's head by Adam, on wide features that share a direction, as a ReLU network's do."""
     torch.manual_seed(0)
     labels = torch.randint(20, (steps + 8, 32))
     features = (torch.randn(20, 512)[labels] / 3 + torch.randn(*labels.shape, 512)).relu()
@@ -42,6 +43,35 @@ def test_by_default_the_points_stay_near_the_origin_and_the_head_is_more_accurat
     assert 2 * free.point.norm(dim=1).max() > free.max_theta
     assert 2 * held.point.norm(dim=1).max() <= 1 + 1e-5
     assert after > before + 0.1
+
+
+def head_under_sgd(r, c, **settings):
+    """Return a head, and its logits after steps of SGD at the temperature that makes up for its radius."""
+    torch.manual_seed(0)
+    model = {"clip": True, "embedding_dim": 16, **settings}
+    config = from_plain(
+        TrainConfig,
+        {"model": model, "r": r, "c": c, "optimizer": "sgd", "lr": 1.0, "weight_decay": 0.0, "epochs": 1},
+    )
+    head = build_model(config, DataInfo("made", tuple("abcde"), 1, 28, (0.5,), (0.5,))).head
+    labels = torch.randint(5, (64,))
+    features = torch.randn(5, 16)[labels] + torch.randn(64, 16)
+    optimizer = ScheduledOptimizer(head, config, 20)
+    for _ in range(20):
+        F.cross_entropy(head(features) / r, labels).backward()
+        optimizer.step()
+    return head, head(features) / r
+
+
+@pytest.mark.parametrize("head", ["ganea", "flat"])
+def test_under_sgd_a_small_radius_trains_as_a_flatter_ball_does(head):
+    (_, small), (_, usual) = head_under_sgd(0.1, 1.0, head=head), head_under_sgd(1.0, 0.01, head=head)
+    torch.testing.assert_close(small, usual, rtol=1e-3, atol=1e-3)
+
+
+def test_the_papers_free_points_keep_their_rate_at_a_small_radius():
+    head, _ = head_under_sgd(0.1, 1.0, head="ganea", point_limit=0, point_lr_factor=1)
+    assert list(parameters_by_lr_factor(head)) == [1]
 
 
 def test_a_curvature_that_the_head_shares_keeps_the_full_rate():

@@ -16,6 +16,7 @@ from hypexp.errors import UserError
 from hypexp.kernels.backend import use_kernels
 from hypexp.models.backbones.backbone import Backbone
 from hypexp.models.classifier import Classifier
+from hypexp.models.heads import fit_points_to_clip
 from hypexp.models.modes import evaluating
 from hypexp.models.reuse import load_once
 from hypexp.models.weights_folder import digest_of_weights_folder
@@ -100,6 +101,8 @@ class _Builder:
         curvature = self.curvature if component.takes("curvature") else None
         head = self._as_head(component, self._call(component, in_features=width), width, curvature)
         head.clip_radius = self.config.r if model.clip else None
+        if self.config.optimizer == "sgd" and model.point_limit != 0:  # The paper's points move freely.
+            fit_points_to_clip(head)
         return head
 
     def _call(self, component: Component, **inputs: Any) -> Any:

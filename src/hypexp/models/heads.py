@@ -14,7 +14,7 @@ POINT_LR_FACTOR = 0.05
 PointLrFactor = Annotated[
     Positive,
     "The factor on lr for the classes' points in the heads ganea and flat. A step of a point moves a logit "
-    "far more than a step of a bias does.",
+    "far more than a step of a bias does. Under SGD, a clip radius r below 1 multiplies it by r².",
 ]
 
 
@@ -45,7 +45,8 @@ def ganea(
     point_limit: Annotated[
         NotNegative,
         "After each step, the classes' points in Ganea's head are drawn back to within this distance of the "
-        "origin, times 1/√c, so that they cannot run away to the boundary. 0 means no limit.",
+        "origin, times 1/√c, so that they cannot run away to the boundary. 0 leaves them free, and then they "
+        "do not shrink with a small r either.",
     ] = 1.0,
 ) -> Head:
     head = GaneaHead(in_features, num_classes, curvature, riemannian_gradient=riemannian_gradient)
@@ -53,6 +54,18 @@ def ganea(
     if point_limit:
         vars(head)["after_step"] = partial(head.limit_points, point_limit)
     return head
+
+
+def fit_points_to_clip(head: Head) -> None:
+    """Shrink the classes' points, and their steps under SGD, along with a clip radius below 1.
+
+    The head then trains as it would at a radius of 1 on a flatter ball. Otherwise the points lie far outside
+    the features, and steps of SGD, which unlike Adam's grow with the gradient, make the logits diverge.
+    """
+    factors, radius = vars(head).get("lr_factors", {}), head.clip_radius or 1
+    if "point" in factors and radius < 1:
+        head.get_parameter("point").data *= radius
+        factors["point"] *= radius**2
 
 
 @register.head("hnnpp", "HNN++")
