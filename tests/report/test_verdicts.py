@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from hypexp.analysis.analyse import analyse
+from hypexp.analysis.recommendation import recommend
 from hypexp.analysis.statistics import Difference, Estimate
 from hypexp.config.report import ReportConfig
 from hypexp.report.curvature import curvature_sentences
@@ -20,6 +21,11 @@ def write_images(root, model, columns_by_seed, results=None, parts=(), **setting
         own |= {key: np.nanmean(values) for key, values in columns.items() if "/" in key}
         folder = write_run(root, own, {"model": model, "seed": seed, **settings}, parts=parts)
         pd.DataFrame(columns).to_csv(folder / "test_images.csv", index_label="index")
+
+
+def write_accuracies(root, model, accuracies, **settings):
+    for seed, top1 in enumerate(accuracies):
+        write_run(root, {"test/top1": top1, "train/top1": top1}, {"model": model, "seed": seed, **settings})
 
 
 def right(*counts, images=1000):
@@ -128,6 +134,29 @@ def test_a_collapsed_seed_is_named_in_place_of_a_call_for_more_seeds(trained, co
     assert "is undecided" in chapter.findings[0]
     assert ("would decide it" not in chapter.findings[0]) == collapsed
     assert any("collapsed in 1 of 4 runs of clipped_hnn" in each for each in chapter.caveats) == collapsed
+
+
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_a_warm_up_is_advised_only_to_a_model_without_one(warmup, tmp_path):
+    write_accuracies(tmp_path, "euclidean", [98, 98.2], warmup=warmup)
+    write_accuracies(tmp_path, "clipped_hnn", [99, 99.2, 10], warmup=warmup)
+    (caveat,) = [each for each in report_on(tmp_path).chapters[0].caveats if "collapsed" in each]
+    assert "lower rate" in caveat and ("warmup=1" in caveat) == (warmup == 0)
+
+
+@pytest.mark.parametrize(
+    ("simple", "complicated", "expected"),
+    [
+        ([21, 81.5, 80.8, 81], [86.1, 86.3, 86, 86.7], "clipped_hnn"),
+        ([81.2, 81.5, 80.8, 81], [21, 86.3, 86, 86.7], "clipped_hnn"),
+        ([21, 86.4, 85.9, 86.6], [86.1, 86.3, 86, 86.7], "euclidean"),
+        ([21, 20, 86.4, 86.6], [86.1, 86.3, 86, 86.7], "clipped_hnn"),
+    ],
+)
+def test_a_collapsed_seed_shields_no_model_from_being_beaten(simple, complicated, expected, tmp_path):
+    write_accuracies(tmp_path, "euclidean", simple)
+    write_accuracies(tmp_path, "clipped_hnn", complicated)
+    assert recommend(report_on(tmp_path).chapters[0].comparison, "test/top1").name == expected
 
 
 @pytest.mark.parametrize(("scaled", "expected"), [(2.0, "undecided"), (6.0, "better")])

@@ -13,16 +13,15 @@ def recommend(comparison: Comparison, metric: str) -> Group:
     direction = definition.direction
     margin = comparison.margin if definition.margin is None else definition.margin
     measured = [group for group in groups if group.values(metric)] or groups
-    is_robustness = metric.endswith("/robust_top1")
-    sound = [
-        group for group in measured if not (group.failed or (is_robustness and group.masked_runs))
-    ] or measured
+    sound = [group for group in measured if _is_sound(group, metric)] or measured
     confidence = comparison.primary.confidence if comparison.primary else CONFIDENCE
 
     def loses(model: Group, rival: Group) -> bool:
         """Go by the pair's own interval. A win that is withheld is still no reason to use the loser."""
         if not (model.values(metric) and rival.values(metric)):
             return False
+        # One collapse widens the interval so far that it would hide any loss.
+        model, rival = model.without_collapses(), rival.without_collapses()
         difference = contrast_of(model, rival, metric, comparison.influences).difference(confidence)
         if difference.interval is None:  # With one seed, only the margin can tell.
             return direction * difference.value < -margin
@@ -32,6 +31,12 @@ def recommend(comparison: Comparison, metric: str) -> Group:
         model for model in sound if not any(loses(model, rival) for rival in sound if rival is not model)
     ]
     return min(unbeaten, key=_complexity)
+
+
+def _is_sound(group: Group, metric: str) -> bool:
+    is_masked = metric.endswith("/robust_top1") and group.masked_runs
+    often_collapses = 2 * len(group.collapsed_runs) >= len(group.runs)
+    return not (group.failed or is_masked or often_collapses)
 
 
 def _complexity(group: Group) -> tuple[bool, bool, float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hypexp.analysis.metrics import Metric, get_metric
@@ -15,6 +15,11 @@ from hypexp.text import MODEL_KEYS, describe, is_number, printable, without_fold
 SHOTS = "dataset.shots"
 # In points of accuracy. Runs with the same settings lie this far apart only if training broke down in one.
 COLLAPSE = 30.0
+
+
+def remedy_for_collapse(warmup: float | None) -> str:
+    """Return what to try, for a model that collapsed with this many epochs of warm-up."""
+    return "a lower rate" if warmup else "a warm-up, such as warmup=1, or a lower rate"
 
 
 @dataclass(eq=False)
@@ -55,11 +60,18 @@ class Group:
         return sum(_is_masked(run) for run in self.runs if run.results.get("attack/reported") != WORST_CASE)
 
     @property
-    def collapsed_runs(self) -> int:
-        """The number of runs that ended far below the best one, on training and test images alike."""
+    def collapsed_runs(self) -> list[Run]:
+        """The runs that ended far below the best one, on training and test images alike."""
         train, test = self.values("train/top1"), self.values("test/top1")
-        pairs = zip(train, test, strict=False)
-        return sum(min(max(train) - trained, max(test) - tested) > COLLAPSE for trained, tested in pairs)
+        return [
+            run
+            for run, trained, tested in zip(self.runs, train, test, strict=False)
+            if min(max(train) - trained, max(test) - tested) > COLLAPSE
+        ]
+
+    def without_collapses(self) -> "Group":
+        collapsed = {run.seed for run in self.collapsed_runs}
+        return replace(self, runs=[run for run in self.runs if run.seed not in collapsed])
 
     def at(self, keys: Iterable[str]) -> tuple[Any, ...]:
         return self.runs[0].at(keys)

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import Any
 
 from hypexp.analysis.search import Search, Split
-from hypexp.analysis.sections import COLLAPSE, Group
+from hypexp.analysis.sections import COLLAPSE, Group, remedy_for_collapse
 from hypexp.compare.design import needs_validation
 from hypexp.compare.job_trials import first_failure
 from hypexp.compare.plan import Subject, on_every_image
@@ -38,7 +38,7 @@ def hand_over(
         if config.on_cached_features and plan.design.folds:
             settings["precision"] = "float32"  # So that it takes the features that the folds computed.
         # After several searches, no tested run has these settings, so none tells what they should reach.
-        usual = median(tested.values("train/top1") or [0]) if len(searches) == 1 else 0
+        usual = median(tested.without_collapses().values("train/top1") or [0]) if len(searches) == 1 else 0
         _train(procedure, model, values, settings, least_top1=usual - COLLAPSE)
 
 
@@ -47,8 +47,8 @@ def _train(
 ) -> None:
     """Train the model, and try the next seed if it collapses. Nothing tests it afterwards."""
     plan = procedure.plan
-    first, folder = plan.candidate(model).config.seed, plan.folder / MODEL
-    for seed in range(first, first + MOST_COLLAPSES):
+    config, folder = plan.candidate(model).config, plan.folder / MODEL
+    for seed in range(config.seed, config.seed + MOST_COLLAPSES):
         collapsed = plan.folder / f"collapsed-{plan.stem(model)}-seed{seed}"
         if collapsed.exists():
             continue
@@ -62,7 +62,7 @@ def _train(
         log(f"With seed {seed}, the model to use collapsed. That run is now in {folder.rename(collapsed)}")
     raise UserError(
         f"{model} collapsed on all the images with {MOST_COLLAPSES} seeds, so there is no model to use.\n"
-        "Start a new comparison with a warm-up, such as warmup=1, or with lower rates in search.lr."
+        f"Start a new comparison with {remedy_for_collapse(config.warmup)} in search.lr."
     )
 
 

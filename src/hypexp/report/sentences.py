@@ -7,7 +7,7 @@ from statistics import fmean
 
 from hypexp.analysis.comparison import CURVED, FLAT, TESTED, Comparison, Finding, Withheld, other_changes
 from hypexp.analysis.records import group_by
-from hypexp.analysis.sections import COLLAPSE, Group, Section
+from hypexp.analysis.sections import COLLAPSE, Group, Section, remedy_for_collapse
 from hypexp.analysis.statistics import CONFIDENCE, Difference
 from hypexp.analysis.usual import FAIR_KNN, unseen_metrics
 from hypexp.config.unseen import EVALUATIONS
@@ -147,9 +147,9 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     for group in section.groups:
         if group.collapsed_runs:
             yield (
-                f"Training collapsed in {group.collapsed_runs} of {counted(len(group.runs), 'run')} of "
+                f"Training collapsed in {len(group.collapsed_runs)} of {counted(len(group.runs), 'run')} of "
                 f"{comparison.name(group)}, which ended over {COLLAPSE:g} points below the best one. "
-                "A warm-up, such as warmup=1, or a lower rate often prevents that."
+                f"Try {remedy_for_collapse(group.settings.get('warmup'))}."
             )
     classifies = "model.name" in section.first.settings
     if classifies and not _scale_was_tuned(section):
