@@ -101,7 +101,8 @@ class _Builder:
         curvature = self.curvature if component.takes("curvature") else None
         head = self._as_head(component, self._call(component, in_features=width), width, curvature)
         head.clip_radius = self.config.r if model.clip else None
-        if self.config.optimizer == "sgd" and model.point_limit != 0:  # The paper's points move freely.
+        has_free_points = vars(model).get("point_limit") == 0  # as in the clipped paper
+        if self.config.optimizer == "sgd" and not has_free_points:
             fit_points_to_clip(head)
         return head
 
