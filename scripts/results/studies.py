@@ -37,7 +37,10 @@ FAST_CHANGES = (
 )  # fmt: skip
 ABLATIONS = "plugins=scripts/results/ablations.py"
 SMALL_NETWORK = "model.depth=8 'model.widths=[8,16,32]' epochs=4"
-NOISE = "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
+ON_NOISE = (
+    f"hypexp train -m {CIFAR10} recipe=fast "
+    "ood=default 'ood.sets=[uniform,gaussian]' ood.limit=1000 ood.bank=5000 ood.repeats=2"
+)
 MNIST_EPS = (0.1, 0.2, 0.3)
 UNDER_FGSM = {
     **{f"attack/eps={eps}/robust_top1": f"FGSM, {eps}" for eps in MNIST_EPS},
@@ -327,12 +330,12 @@ STUDIES = {
     ),
     "noise": Study(
         (
-            f"hypexp train -m {FAST} {ONE_MINUTE} {NOISE} "
+            f"{ON_NOISE} {ONE_MINUTE} "
             "model=clipped_hnn,euclidean,poincare_airbench,vanilla_hnn,clipped_euclidean,ideal_prototypes",
-            f"hypexp train -m {FAST} 'model.widths=[32,64,128]' epochs=2 {NOISE} taxonomy=file "
-            "taxonomy.path=data/cifar10_tree.csv "
+            f"{ON_NOISE} {ONE_MINUTE} taxonomy=file taxonomy.path=scripts/results/cifar10_tree.csv "
+            "'taxonomy.levels=[class,family,kind]' "
             "model=prototype_hnn,prototype_euclidean,prototype_spherical,prototype_shuffled",
-            f"hypexp train -m {FAST} model.depth=8 'model.widths=[8,16,32]' epochs=4 {NOISE} "
+            f"{ON_NOISE} {SMALL_NETWORK} "
             "model=poincare_resnet,lorentz_resnet,euclidean_twin,hyperbolic_head_twin,lorentz_twin",
         ),
         {f"ood/mean/{score}/auroc": f"`{score}`" for score in SCORES if score != "origin"},
