@@ -173,7 +173,7 @@ STUDIES = {
             f"{PAPERS_MNIST} 'models=[euclidean,vanilla_hnn,clipped_hnn]' r=1 "
             "'contrast=[clipped_hnn,euclidean]' "
             f"adversarial=fgsm adversarial.eps=0.05 {FGSM} 'eps=[0.1,0.2,0.3]' {AUDIT} "
-            "'primary=\"attack/eps=0.2/robust_top1\"' max_seeds=24",
+            "'primary=\"attack/eps=0.2/robust_top1\"' warmup=1 max_seeds=24",
         ),
         TOP1 | UNDER_FGSM,
     ),
