@@ -5,6 +5,7 @@ from unittest.mock import MagicMock
 import pytest
 import wandb
 
+from hypexp.config.job import WandbSettings
 from hypexp.runs import wandb_client, wandb_logger
 from hypexp.runs.folder import RunFolder
 from hypexp.runs.wandb_outage import Outage
@@ -79,7 +80,7 @@ def test_the_mode_follows_the_login(requested, variable, logged_in, mode, tmp_pa
     if variable:
         monkeypatch.setenv("WANDB_MODE", variable)
     monkeypatch.setattr(wandb_client, "is_logged_in", lambda mode: logged_in)
-    assert wandb_logger.choose_mode(requested, Outage(tmp_path, "launch")) == mode
+    assert wandb_logger.choose_mode(WandbSettings(requested), Outage(tmp_path, "launch")) == mode
 
 
 def test_wandbs_variables_hold_unless_a_setting_is_given(tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """`hypexp dashboard`: saves a view of the runs in a W&B project."""
 
-import os
 from importlib.util import find_spec
 
 from hypexp.checks import require
@@ -25,7 +24,7 @@ def prepare(config: DashboardConfig) -> None:
             f"W&B allows no symbols in a view's name, so it would refuse {config.name!r}."
         ) from error
     if config.save:
-        mode = os.environ.get("WANDB_MODE") if config.wandb.mode == "auto" else config.wandb.mode
+        mode = config.wandb.wanted_mode
         require(
             mode not in ("offline", "disabled"),
             f"A workspace lives on W&B's server, and W&B is {mode} here. Add wandb.mode=online, "

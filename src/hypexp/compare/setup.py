@@ -101,7 +101,7 @@ def set_up(config: CompareConfig, job: Job, jobs: JobLauncher) -> Setup:
     trials = HeadTrials(plan, backbones, counter) if design.together else JobTrials(plan, jobs, counter)
     if cost.small and not jobs.on_cluster and job.device.type == "cpu":
         jobs.use_every_core()
-        if config.wandb.mode != "disabled":
+        if config.wandb.wanted_mode != "disabled":
             import wandb  # noqa: F401  Once, and not in each copy of this process.
     procedure = Procedure(plan, spaces, trials, jobs, counter)
     return Setup(procedure, tuning, found.manifest, holds_out_itself(config.dataset, data, jobs.typed))

@@ -53,6 +53,11 @@ class WandbSettings:
         if self.tags is None:
             self.tags = [tag for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag]
 
+    @property
+    def wanted_mode(self) -> str:
+        """The mode that the setting or else W&B's variable names. If it is auto, the login decides."""
+        return os.environ.get("WANDB_MODE", "auto") if self.mode == "auto" else self.mode
+
 
 @dataclass
 class JobConfig:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -25,13 +24,13 @@ CURVES = ("train", "val", "test", "geometry", "embed")
 _PATIENCE_IN_OUTAGE_SECONDS = 2
 
 
-def choose_mode(requested: str, outage: Outage) -> str:
-    mode = os.environ.get("WANDB_MODE", "auto") if requested == "auto" else requested
+def choose_mode(settings: WandbSettings, outage: Outage) -> str:
+    mode = settings.wanted_mode
     if mode not in ("auto", "online"):
         return mode
     if outage.has_begun:
         return "offline"
-    if client.is_logged_in(requested):
+    if client.is_logged_in(settings.mode):
         return "online"
     if mode == "online":
         outage.begin("W&B is not logged in (`wandb login` does that)")
@@ -62,7 +61,7 @@ class WandbLogger:
         with self._guard():
             self.mode = "online"  # So that a malformed key counts as a refused login.
             with self._offline_on_failure():
-                self.mode = choose_mode(settings.mode, self.outage)
+                self.mode = choose_mode(settings, self.outage)
                 if self.mode != "disabled":
                     self._open()
 
