@@ -8,6 +8,7 @@ from hypexp.analysis.analyse import analyse
 from hypexp.analysis.recommendation import recommend
 from hypexp.analysis.statistics import Difference, Estimate
 from hypexp.config.report import ReportConfig
+from hypexp.report.answer import choice
 from hypexp.report.curvature import curvature_sentences
 from hypexp.report.figures.forest import draw_forest, forest_text
 from hypexp.report.sentences import footnotes
@@ -157,6 +158,28 @@ def test_a_collapsed_seed_shields_no_model_from_being_beaten(simple, complicated
     write_accuracies(tmp_path, "euclidean", simple)
     write_accuracies(tmp_path, "clipped_hnn", complicated)
     assert recommend(report_on(tmp_path).chapters[0].comparison, "test/top1").name == expected
+
+
+@pytest.mark.parametrize(
+    ("masked", "expected"),
+    [
+        ([], "Use euclidean, which did best."),
+        (["euclidean", "clipped_hnn"], "Use euclidean, which did best."),
+        (
+            ["euclidean"],
+            "The recommendation passes over euclidean for its masked gradients. "
+            "Of the rest, use clipped_hnn, which did best.",
+        ),
+    ],
+)
+def test_a_recommendation_names_the_models_that_it_passes_over(masked, expected, tmp_path):
+    key = "attack/robust_top1"
+    for model, values in {"euclidean": [82, 82.2], "clipped_hnn": [75, 75.3]}.items():
+        audit = {"attack/audit/verdict": "masked" if model in masked else "clear"}
+        for seed, value in enumerate(values):
+            write_run(tmp_path, attack_results({0.2: value}) | audit, {"model": model, "seed": seed})
+    comparison = report_on(tmp_path).chapters[0].comparison
+    assert choice(recommend(comparison, key), comparison.section, key) == expected
 
 
 @pytest.mark.parametrize(("scaled", "expected"), [(2.0, "undecided"), (6.0, "better")])

@@ -1,10 +1,14 @@
 """Chooses the model to use: the simplest of those that a comparison cannot tell from the best."""
 
+from collections.abc import Sequence
 from statistics import fmean
+from typing import Literal
 
 from hypexp.analysis.comparison import Comparison, contrast_of
 from hypexp.analysis.sections import Group
 from hypexp.analysis.statistics import CONFIDENCE, verdict
+
+Flaw = Literal["failed seeds", "masked gradients", "collapsed seeds"]
 
 
 def recommend(comparison: Comparison, metric: str) -> Group:
@@ -13,7 +17,7 @@ def recommend(comparison: Comparison, metric: str) -> Group:
     direction = definition.direction
     margin = comparison.margin if definition.margin is None else definition.margin
     measured = [group for group in groups if group.values(metric)] or groups
-    sound = [group for group in measured if _is_sound(group, metric)] or measured
+    sound = [group for group in measured if group not in passed_over(groups, metric)]
     confidence = comparison.primary.confidence if comparison.primary else CONFIDENCE
 
     def loses(model: Group, rival: Group) -> bool:
@@ -33,10 +37,18 @@ def recommend(comparison: Comparison, metric: str) -> Group:
     return min(unbeaten, key=_complexity)
 
 
-def _is_sound(group: Group, metric: str) -> bool:
-    is_masked = metric.endswith("/robust_top1") and group.masked_runs
-    often_collapses = 2 * len(group.collapsed_runs) >= len(group.runs)
-    return not (group.failed or is_masked or often_collapses)
+def passed_over(groups: Sequence[Group], metric: str) -> dict[Group, Flaw]:
+    """Return the models whose result may be too good, with the reason. If that is all of them, none is."""
+    flaws = {group: _flaw(group, metric) for group in groups if group.values(metric)}
+    return {} if all(flaws.values()) else {group: flaw for group, flaw in flaws.items() if flaw}
+
+
+def _flaw(group: Group, metric: str) -> Flaw | None:
+    if group.failed:
+        return "failed seeds"
+    if metric.endswith("/robust_top1") and group.masked_runs:
+        return "masked gradients"
+    return "collapsed seeds" if 2 * len(group.collapsed_runs) >= len(group.runs) else None
 
 
 def _complexity(group: Group) -> tuple[bool, bool, float]:

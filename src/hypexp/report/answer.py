@@ -4,13 +4,15 @@ import shlex
 from pathlib import Path
 
 from hypexp.analysis.comparison import Comparison, Finding
+from hypexp.analysis.recommendation import passed_over
 from hypexp.analysis.search import Tuning
+from hypexp.analysis.sections import Group, Section
 from hypexp.config.compare import ACCURACY
 from hypexp.config.unseen import evaluation_of
 from hypexp.report.sentences import amount_of, what_is_known
 from hypexp.report.tables import Cell, Column, Table, as_text
 from hypexp.runs.folder import MODEL, RunFolder
-from hypexp.text import counted, printable
+from hypexp.text import counted, listed, printable
 
 _EFFECTS = {"better": "improves", "worse": "harms", "equivalent": "makes no difference to"}
 
@@ -50,17 +52,28 @@ def advice(tuning: Tuning, comparison: Comparison, folder: Path) -> tuple[str, s
         next(each for each in section.groups if each.model == tuning.recommended),
         section.metric(key),
     )
-    estimates = {each: estimate.mean for each in section.groups if (estimate := each.estimate(key))}
-    leads = max(estimates, key=lambda each: metric.direction * estimates[each]) is group
-    reason = "did best" if leads else "is the simplest model that no other clearly beat"
-    figure = as_text(estimates.get(group), metric.digits) + ("%" if metric.percent else "")
+    estimate = group.estimate(key)
+    figure = as_text(estimate and estimate.mean, metric.digits) + ("%" if metric.percent else "")
     model = RunFolder(folder / MODEL)
     sentence = (
-        f"Use {printable(group.name)}, which {reason}. Its {metric.name} was {figure}, and it has now been "
+        f"{choice(group, section, key)} Its {metric.name} was {figure}, and it has now been "
         f"trained on {counted(model.results['data/train_count'], 'image')}. To export it:"
     )
     plugins = [word for word in model.record["overrides"] if word.startswith("plugins=")]
     return sentence, printable(shlex.join(["hypexp", "export", f"run={folder}", *plugins]))
+
+
+def choice(group: Group, section: Section, key: str) -> str:
+    """Say why this model is the one to use, and why any others were not considered."""
+    flawed, direction = passed_over(section.groups, key), section.metric(key).direction
+    means = {each: own.mean for each in section.groups if each not in flawed and (own := each.estimate(key))}
+    leads = max(means, key=lambda each: direction * means[each]) is group
+    reason = "did best" if leads else "is the simplest model that no other clearly beat"
+    sentence = f"{printable(group.name)}, which {reason}."
+    if not flawed:
+        return f"Use {sentence}"
+    others = listed(f"{printable(each.name)} for its {flaw}" for each, flaw in flawed.items())
+    return f"The recommendation passes over {others}. Of the rest, use {sentence}"
 
 
 def accuracy_table(comparison: Comparison) -> Table:
