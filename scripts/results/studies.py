@@ -94,7 +94,7 @@ def _clipped_paper(data: str) -> Study:
     arms = {label: f"{model} model.norm_penalty=0" for label, model in unpenalised.items()}
     command = (
         f"hypexp compare {data} {_arms(arms | {'penalised_hnn': 'vanilla_hnn'})} {FULL_TRIALS} {PAPERS_BALL} "
-        "r=1 optimizer=sgd epochs=16 warmup=3 seeds=8 'search.lr=[0.25,2.5]' "
+        "r=1 optimizer=sgd epochs=12 warmup=3 seeds=8 'search.lr=[0.25,2.5]' "
         f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES} ood.centre_logits=false"
     )
     return Study((command,), TOP1 | OOD_AUROCS)
