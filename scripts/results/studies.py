@@ -144,7 +144,7 @@ STUDIES = {
     "muon": Study((f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SMALL_BALL} epochs=4 seeds=6 r=1",), TOP1),
     "poincare_airbench": Study(
         (
-            f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {FULL_TRIALS} "
+            f"hypexp compare {CIFAR10} 'models=[euclidean,poincare_airbench]' {SHORT_TRIALS} {NARROW} "
             f"seeds=10 {ROBUSTNESS}",
         ),
         TOP1 | ROBUST,
