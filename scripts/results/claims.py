@@ -138,6 +138,16 @@ BY_SOURCE = {
     "The clipped supplement": [
         *_clipped("Clipping is more accurate than none (table 8).", TOP1, VANILLA, "norm_penalty"),
         *_clipped("It beats a norm penalty.", TOP1, "penalised_hnn", "norm_penalty"),
+        Claim(
+            "",
+            "radius_cifar100",
+            TOP1,
+            USUAL_RADIUS,
+            "penalised_hnn",
+            "CIFAR-100, small",
+            above=0,
+            published=("norm_penalty", "cifar100"),
+        ),
         *_clipped(
             "Its softmax AUROC beats a Euclidean model's (tables 1, 2).", MSP, "euclidean", "ood_cifar"
         ),

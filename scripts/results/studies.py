@@ -62,11 +62,13 @@ PAPERS_BALL = "c=1 model.embedding_dim=128"
 THREE_SCORES = "'ood.scores=[msp,energy,knn_normalised]'"
 OOD_AUROCS = PAPERS_OOD | {"ood/mean/knn_normalised/auroc": "`knn_normalised` AUROC"}
 NARROW = "'model.widths=[32,64,128]'"
+PENALTIES = "'search.model.norm_penalty=[0.001,0.1]'"
 # The trials are as long as the tested runs, since a rate that suits a shorter one can wreck these models.
 FULL_TRIALS = "recipe=fast dataset.val_fraction=0.1 trials=10 search.weight_decay=null"
 SMALL_BALL = f"{FULL_TRIALS} {NARROW} {PAPERS_BALL} {WITH_FACTOR}"
 RADII = (1, 0.1, 0.5, 2, 10)
-AT_RADII = ",".join(f"clipped_hnn r={r}" for r in RADII)
+RADIUS_ARMS = {f"clipped_hnn r={r}": f"clipped_hnn r={r}" for r in RADII}
+AT_RADII = ",".join(RADIUS_ARMS)
 AUDIT = "attack.audit=true attack.audit_limit=128 attack.audit_queries=200"
 ROBUSTNESS = f"attack=pgd eps=0.8/255 attack.steps=10 attack.limit=5000 {AUDIT} {OOD} {THREE_SCORES}"
 ROBUST = {"attack/robust_top1": "PGD", "attack/audit/worst_top1": "Worst case"} | OOD_AUROCS
@@ -81,6 +83,12 @@ def _arms(arms: Mapping[str, str]) -> str:
     return f"'models=[{','.join(arms.values())}]' 'labels=[{','.join(arms)}]'"
 
 
+def _with_penalised(arms: Mapping[str, str]) -> dict[str, str]:
+    """Add the penalised model, and keep the search for its penalty from the others."""
+    unpenalised = {label: f"{model} model.norm_penalty=0" for label, model in arms.items()}
+    return unpenalised | {"penalised_hnn": "vanilla_hnn"}
+
+
 def _clipped_paper(data: str) -> Study:
     unpenalised = {
         "euclidean": "euclidean",
@@ -90,19 +98,17 @@ def _clipped_paper(data: str) -> Study:
         "clipped_hnn with the factor": f"clipped_hnn {WITH_FACTOR}",
         "vanilla_hnn": "vanilla_hnn",
     }
-    # Only the model that has no penalty of its own gets one from the search.
-    arms = {label: f"{model} model.norm_penalty=0" for label, model in unpenalised.items()}
     command = (
-        f"hypexp compare {data} {_arms(arms | {'penalised_hnn': 'vanilla_hnn'})} {FULL_TRIALS} {PAPERS_BALL} "
-        "r=1 optimizer=sgd epochs=12 warmup=3 seeds=8 'search.lr=[0.25,2.5]' "
-        f"'search.model.norm_penalty=[0.001,0.1]' {OOD} {THREE_SCORES} ood.centre_logits=false"
+        f"hypexp compare {data} {_arms(_with_penalised(unpenalised))} {SHORT_TRIALS} {PAPERS_BALL} "
+        "r=1 optimizer=sgd epochs=8 trials=12 seeds=8 'search.lr=[0.25,2.5]' "
+        f"{PENALTIES} {OOD} {THREE_SCORES} ood.centre_logits=false"
     )
     return Study((command,), TOP1 | OOD_AUROCS)
 
 
-def _clip_radius(data: str) -> Study:
+def _clip_radius(data: str, models: str) -> Study:
     command = (
-        f"hypexp compare {data} 'models=[{AT_RADII}]' {SMALL_BALL} optimizer=sgd epochs=8 warmup=2 seeds=8 "
+        f"hypexp compare {data} {models} {SMALL_BALL} optimizer=sgd epochs=8 warmup=2 seeds=8 "
         "'search.lr=[0.25,2.5]'"
     )
     return Study((command,), TOP1)
@@ -140,7 +146,8 @@ ON_THE_TREE = f"{CIFAR100} taxonomy=cifar100 {SHORT_TRIALS} {NARROW} trials=10"
 
 STUDIES = {
     **{f"clipped_{name}": _clipped_paper(data) for name, data in CIFARS.items()},
-    **{f"radius_{name}": _clip_radius(data) for name, data in CIFARS.items()},
+    "radius_cifar10": _clip_radius(CIFAR10, f"'models=[{AT_RADII}]'"),
+    "radius_cifar100": _clip_radius(CIFAR100, f"{_arms(_with_penalised(RADIUS_ARMS))} {PENALTIES}"),
     "muon": Study((f"hypexp compare {CIFAR10} {_arms(MUON_ARMS)} {SMALL_BALL} epochs=4 seeds=6 r=1",), TOP1),
     "poincare_airbench": Study(
         (
@@ -184,7 +191,7 @@ STUDIES = {
     "tiny_imagenet": Study(
         (
             "hypexp compare dataset=tiny_imagenet dataset.path=data/tiny-imagenet-200 "
-            f"{SHORT_TRIALS} r=1 c=1 trials=8 seeds=5",
+            f"{SHORT_TRIALS} {NARROW} r=1 c=1 trials=8 seeds=5",
         ),
         TOP1,
     ),
