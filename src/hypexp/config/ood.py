@@ -26,7 +26,7 @@ OTHER_CLASSES = "other_classes"
 ALL = "all"  # in ood.scores
 CENTRE_LOGITS_TEXT = (
     "Whether each image's mean logit is subtracted before its OOD score is computed. null means true for "
-    "heads that can shift all logits together, which are all but the linear ones."
+    "hypexp's heads and plugins' heads, and false for any other model."
 )
 
 

@@ -23,9 +23,6 @@ class Head(nn.Module):
     max_theta: float = MAX_THETA
     # The length of the ball's tangent vector that a feature vector of length 1 stands for.
     tangent_scale = 1.0
-    # Whether all of an image's logits may move together. The softmax ignores such a shift, so training never
-    # fixes it. Flat hyperplanes hardly learn one, as their normals' gradients sum to zero. Curved ones do.
-    shifts_logits = True
 
     def __init__(
         self,
@@ -87,8 +84,6 @@ class Head(nn.Module):
 class LinearHead(Head):
     """A linear layer behind the clip."""
 
-    shifts_logits = False
-
     def __init__(self, in_features: int, num_classes: int, clip_radius: float | None = None) -> None:
         super().__init__(in_features, num_classes, None, clip_radius)
         self.weight = self._uniform_parameter(num_classes, in_features)
@@ -116,8 +111,6 @@ class FlatHead(Head):
 
     It has that head's parameters, starting values and scale, so the two differ in curvature alone.
     """
-
-    shifts_logits = False
 
     def __init__(self, in_features: int, num_classes: int, clip_radius: float | None = None) -> None:
         super().__init__(in_features, num_classes, None, clip_radius)

@@ -42,12 +42,21 @@ def test_scores_of_logits_follow_their_definitions(classes, temperature):
 
 
 @pytest.mark.parametrize("kind", [LinearHead, FlatHead, GaneaHead, HNNPPHead, LorentzHead])
-def test_the_energy_of_a_curved_head_ignores_what_its_logits_share(kind):
+def test_the_energy_of_a_head_ignores_what_its_logits_share(kind):
     model, pixels = bare(kind(6, 4)).double(), normal(20, 1, 2, 3)
     logits = model(pixels)
-    shared = 0 if model.head.curvature is None else logits.mean(1)
     found = toys.scorer(model, scores="energy").score_batch(pixels)["energy"]
-    torch.testing.assert_close(found, logits.exp().sum(1).log() - shared)
+    torch.testing.assert_close(found, logits.exp().sum(1).log() - logits.mean(1))
+
+
+@pytest.mark.parametrize("score", ["energy", "max_logit"])
+def test_linear_heads_with_the_same_probabilities_get_the_same_scores(score):
+    model, pixels = bare(LinearHead(6, 4)).double(), normal(20, 1, 2, 3)
+    scorer = toys.scorer(model, scores=score)
+    probabilities, scores = model(pixels).softmax(1), scorer.score_batch(pixels)
+    model.head.weight += normal(6)
+    torch.testing.assert_close(model(pixels).softmax(1), probabilities)
+    torch.testing.assert_close(scorer.score_batch(pixels), scores)
 
 
 @pytest.mark.parametrize("scale", [100, 1e4])

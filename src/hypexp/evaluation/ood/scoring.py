@@ -48,9 +48,10 @@ class Scorer:
         self.head = model.head if isinstance(model, Classifier) and not features else None
         curvature = self.head and self.head.curvature
         self.inputs = {"head": self.head, "curvature": float(curvature().detach()) if curvature else None}
-        self.centres_logits = (
-            _shifts_logits(model) if settings.centre_logits is None else settings.centre_logits
-        )
+        # The softmax ignores a shift that an image's logits share, so in our heads that shift is an accident.
+        # Another model may have been trained to give it a meaning.
+        is_ours = any(isinstance(module, Head) for module in model.modules())
+        self.centres_logits = is_ours if settings.centre_logits is None else settings.centre_logits
         self.scores: dict[str, Callable[..., Any]] = {}
         self.components = [score for score in settings.score_components() if self._applies(score)]
 
@@ -176,7 +177,3 @@ def _misleads(score: Component, head: Head | None, train: Outputs | None) -> boo
         # The classes fill all of so few directions, and the residual would measure confidence.
         return train.embedding.shape[1] < 16
     return False
-
-
-def _shifts_logits(model: nn.Module) -> bool:
-    return any(module.shifts_logits for module in model.modules() if isinstance(module, Head))
