@@ -116,7 +116,8 @@ def frozen_backbone(model: Classifier, config: TrainConfig, splits: Splits) -> F
         remedy = " ".join(obstacles)
         log(f"The frozen backbone runs on every batch. With {remedy}, its features are computed only once.")
     elif not fits_in_memory(backbone, images):
-        log("The frozen backbone runs on every batch, since its features would take more than 1 GiB.")
+        limit = f"{MAX_RESIDENT_BYTES / 2**30:g} GiB"
+        log(f"The frozen backbone runs on every batch, since its features would take more than {limit}.")
     else:
         log("The head trains on the frozen backbone's cached features, so no image is augmented.")
         return FrozenBackbone(model, backbone, config, splits.info)

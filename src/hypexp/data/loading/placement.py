@@ -28,7 +28,8 @@ from hypexp.data.readers.listing import SHOWN_NAMES, as_text, first_few
 from hypexp.errors import UserError
 from hypexp.files import write_text
 
-MAX_RESIDENT_BYTES = 2**30
+# Enough for Tiny-ImageNet, whose small files would take a GPU far longer to decode than to learn from.
+MAX_RESIDENT_BYTES = 2 * 2**30
 
 
 class _Unreadable(Exception):
